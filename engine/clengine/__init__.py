@@ -1,0 +1,42 @@
+"""Contrastive learning in energy-based dynamical systems, from a YAML spec."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clengine.errors import RunError, SpecError
+
+if TYPE_CHECKING:
+    from clengine.analysis.landscape import landscape
+    from clengine.analysis.probe import probe
+    from clengine.analysis.unroll import unroll
+    from clengine.commands import check, init, run
+    from clengine.plugin.hooks import hookimpl
+
+__all__ = [
+    "RunError",
+    "SpecError",
+    "check",
+    "hookimpl",
+    "init",
+    "landscape",
+    "probe",
+    "run",
+    "unroll",
+]
+
+# Imported on first use, so that `clengine --help` loads neither numba nor xarray.
+_HOMES = {
+    "check": "commands",
+    "init": "commands",
+    "run": "commands",
+    "hookimpl": "plugin.hooks",
+    "landscape": "analysis.landscape",
+    "probe": "analysis.probe",
+    "unroll": "analysis.unroll",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'clengine' has no attribute {name!r}")
+    return getattr(import_module(f"clengine.{_HOMES[name]}"), name)

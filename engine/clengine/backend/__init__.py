@@ -1,0 +1,1 @@
+"""Stage 4: executing a plan."""

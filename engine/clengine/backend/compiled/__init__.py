@@ -1,0 +1,1 @@
+"""The numba backend: fused loops over SIMD vectors, generated as Python source."""

@@ -1,0 +1,193 @@
+"""Elementary functions on vectors, within a few units in the last place over their whole range.
+
+Each reduces its argument to a short interval and uses a Taylor series or a Padé approximant there.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from clengine.backend.compiled.vector import Vector
+
+LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
+
+
+@dataclass(frozen=True)
+class Format:
+    real: type
+    mantissa: int
+    bias: int
+    pade_degree: int
+    exp_degree: int
+    log_terms: int
+    sine_terms: int
+    largest_angle: float
+
+    @property
+    def rounder(self) -> float:
+        """Added to a small number, it leaves the nearest integer, plus `bias`, in the low bits."""
+        return 1.5 * 2**self.mantissa + self.bias
+
+    def pieces(self, constant: Fraction, count: int) -> list[float]:
+        """Numbers of this format that add up to a constant to `count` times its precision."""
+        first = float(self.real(float(constant)))
+        return [first, *self.pieces(constant - Fraction(first), count - 1)] if count else []
+
+
+FORMATS = {
+    64: Format(np.float64, 52, 1023, 6, 13, 11, 8, 1e12),
+    32: Format(np.float32, 23, 127, 3, 7, 5, 5, 1e5),
+}
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float | Vector]) -> Vector:
+    """By Estrin's scheme, whose chain of dependent steps is short."""
+    if len(coefficients) == 1:
+        return x.like(coefficients[0])
+    pairs = zip(coefficients[::2], [*coefficients[1::2], None], strict=False)
+    return _polynomial(x * x, [low if high is None else x * high + low for low, high in pairs])
+
+
+def _reduced(x: Vector, unit: Fraction, pieces: int) -> tuple[Vector, Vector]:
+    """`n + rounder` and `r`, where `x = n * unit + r`."""
+    form = FORMATS[x.bits]
+    marked = x.fma(float(1 / unit), form.rounder)
+    n = marked - form.rounder
+    for piece in form.pieces(unit, pieces):
+        x = n.fma(-piece, x)
+    return marked, x
+
+
+def _power_of_two(marked: Vector) -> Vector:
+    return marked.reinterpreted().integer("shl", FORMATS[marked.bits].mantissa).reinterpreted()
+
+
+def _pade(r: Vector, scale: float) -> tuple[Vector, Vector]:
+    """`even` and `odd`, with `exp(scale * r) = (even + odd) / (even - odd)`."""
+    m = FORMATS[r.bits].pade_degree
+    terms = [scale**k * math.comb(m, k) / math.perm(2 * m, k) for k in range(m + 1)]
+    return _polynomial(r * r, terms[::2]), r * _polynomial(r * r, terms[1::2])
+
+
+def tanh(x: Vector) -> Vector:
+    marked, r = _reduced(x.at_least(-20.0).at_most(20.0), LN2 / 2, 1)
+    scale, (even, odd) = _power_of_two(marked), _pade(r, 2)
+    below, above = scale - 1.0, scale + 1.0
+    return above.fma(odd, below * even) / below.fma(odd, above * even)
+
+
+def sigmoid(x: Vector) -> Vector:
+    overflow = (FORMATS[x.bits].bias + 1) * math.log(2)
+    marked, r = _reduced((-x).at_least(-50.0).at_most(overflow), LN2, 2)
+    even, odd = _pade(r, 1)
+    return (even - odd) / _power_of_two(marked).fma(even + odd, even - odd)
+
+
+def exp(x: Vector) -> Vector:
+    form = FORMATS[x.bits]
+    marked, r = _reduced(x.at_least(-1.0 * form.bias).at_most(1.0 * form.bias), LN2, 2)
+    series = [1 / math.factorial(k) for k in range(1, form.exp_degree + 1)]
+    # Scaling in two halves reaches overflow and the subnormal numbers in good order.
+    half = (marked - form.rounder).fma(0.5, form.rounder)
+    rest = marked - half + form.rounder
+    return r.fma(_polynomial(r, series), 1.0) * _power_of_two(half) * _power_of_two(rest)
+
+
+def log(x: Vector) -> Vector:
+    form = FORMATS[x.bits]
+    subnormal = x.compare("<", 2.0 ** (1 - form.bias))
+    bits = x.unless(subnormal, x * 2.0**form.mantissa).reinterpreted()
+    # Split x into 2**n * m with m between 1 / sqrt(2) and sqrt(2).
+    root = int(form.real(math.sqrt(0.5)).view(f"i{x.bits // 8}"))
+    shifted = bits.integer("add", (form.bias << form.mantissa) - root)
+    m = shifted.integer("and_", (1 << form.mantissa) - 1).integer("add", root).reinterpreted()
+    carrier = x.like(form.rounder - form.bias).reinterpreted()
+    n = (
+        shifted.integer("lshr", form.mantissa).integer("or_", carrier).reinterpreted()
+        - form.rounder
+    )
+    n = n.unless(subnormal, n - float(form.mantissa))
+    s = (m - 1.0) / (m + 1.0)
+    tail = s * s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
+    high, low = form.pieces(LN2, 2)
+    value = n.fma(high, s.fma(2.0, s.fma(tail, n * low)))
+    value = x.unless(x.compare("<", math.inf), value)
+    return value.unless(x.compare("==", 0.0), -math.inf).unless(x.compare("<", 0.0), math.nan)
+
+
+def log1p(x: Vector) -> Vector:
+    whole = x + 1.0
+    lost = (x - (whole - 1.0)) / whole
+    return log(whole) + x.like(0.0).unless(lost.compare("==", lost), lost)
+
+
+def sin(x: Vector) -> Vector:
+    return _circular(x, "sin", 0)
+
+
+def cos(x: Vector) -> Vector:
+    return _circular(x, "cos", 1)
+
+
+def _circular(x: Vector, name: str, quarter_turns: int) -> Vector:
+    form, builder = FORMATS[x.bits], x.builder
+    marked, r = _reduced(x, HALF_PI, 3)
+    square, terms = r * r, range(1, form.sine_terms + 1)
+    odd = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms[:-1]])
+    even = _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    quadrant = marked.reinterpreted().integer("add", quarter_turns - form.bias)
+    swapped = quadrant.integer("shl", x.bits - 1).map(
+        lambda a, b: builder.icmp_signed("<", a, b), 0
+    )
+    value = (r * square).fma(odd, r).unless(swapped, square.fma(even, 1.0))
+    sign = quadrant.integer("and_", 2).integer("shl", x.bits - 2)
+    value = value.reinterpreted().integer("xor", sign).reinterpreted()
+
+    huge, usual = abs(x).compare(">", form.largest_angle), builder.block
+    with builder.if_then(huge.any(), likely=False):
+        function = _out_of_line(x, name)
+        exact, rare = (
+            value.unless(huge, x.map(lambda part: builder.call(function, [part]))),
+            builder.block,
+        )
+
+    def joined(quick: ir.Value, slow: ir.Value) -> ir.Value:
+        either = builder.phi(x.type)
+        either.add_incoming(quick, usual)
+        either.add_incoming(slow, rare)
+        return either
+
+    return value.map(joined, exact)
+
+
+def _out_of_line(x: Vector, name: str) -> ir.Function:
+    """libm on every lane, in a function of its own, so that the kernel around it stays small."""
+    symbol, signature = (
+        f"clengine.{name}.{x.type.count}x{x.bits}",
+        ir.FunctionType(x.type, [x.type]),
+    )
+    function = cgutils.get_or_insert_function(x.builder.module, signature, symbol)
+    if not function.blocks:
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        function.attributes.add("cold")
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(Vector(builder, [function.args[0]]).call(name).parts[0])
+    return function
+
+
+def from_libm(name: str, *arguments: Vector) -> Vector:
+    """For the rarer functions: one call for each lane."""
+    x = arguments[0]
+    signature = ir.FunctionType(x.type.element, [x.type.element] * len(arguments))
+    function = cgutils.get_or_insert_function(
+        x.builder.module, signature, name + "f" * (x.bits == 32)
+    )
+    rows = zip(*(argument.lanes() for argument in arguments), strict=True)
+    return Vector.of(x.builder, [x.builder.call(function, row) for row in rows], x.type.count)

@@ -1,0 +1,96 @@
+"""How buffers lie in memory, and so what the lanes of a vector stand for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numba.core.codegen import get_host_cpu_features
+
+from clengine.plan.ir import Assign, Buffer, Counter, Scope, Solve, buffers, walk
+from clengine.plan.routines import Routine
+
+ALIGNMENT = 64
+SCAN = 8
+"""How many entries of a sparse input are tested at once."""
+MOST_REGISTERS = 8
+"""Of one vector: enough independent sums to keep the multipliers busy."""
+
+
+@cache
+def register_bytes() -> int:
+    features = get_host_cpu_features().split(",")
+    return 32 if "+avx" in features else 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """With `members` above 1, the lanes are members of a sweep. Otherwise they are units."""
+
+    dtype: np.dtype
+    members: int = 1
+
+    @classmethod
+    def choose(cls, routines: Sequence[Routine], dtype: np.dtype, members: int) -> "Layout":
+        body = [statement for routine in routines for statement in routine.body]
+        largest = max(math.prod(buffer.shape) for buffer in buffers(body))
+        unit_by_unit = any(
+            isinstance(s, Assign)
+            and (s.span or any(isinstance(k, Counter) for k in s.target.index[-1:]))
+            for s in walk(body)
+            if isinstance(s, Assign)
+            and not s.target.buffer.is_external
+            and s.target.buffer.scope is not Scope.BATCH
+        )
+        # Members side by side fill every lane, but multiply what has to stay in the cache.
+        fits = largest <= (50_000 if unit_by_unit else 400)
+        native = cls(dtype).native
+        if members < 3 or not fits or any(isinstance(s, Solve) for s in walk(body)):
+            return cls(dtype)
+        return cls(dtype, native if members < 4 * native else 2 * native)
+
+    @property
+    def native(self) -> int:
+        return register_bytes() // self.dtype.itemsize
+
+    def padded(self, size: int) -> int:
+        """The extent in memory of a last axis: a whole number of equal vectors."""
+        if self.members > 1 or size <= 1:
+            return size
+        if size <= self.native:
+            return 1 << (size - 1).bit_length()
+        registers = math.ceil(size / self.native)
+        while registers > MOST_REGISTERS and all(
+            registers % k for k in range(4, MOST_REGISTERS + 1)
+        ):
+            registers += 1
+        return registers * self.native
+
+    def width(self, size: int, most_registers: int) -> int:
+        """Of the vectors in which an axis is walked."""
+        registers = self.padded(size) // self.native
+        if registers == 0:
+            return self.padded(size)
+        return self.native * max(k for k in range(1, most_registers + 1) if registers % k == 0)
+
+    def lanes(self, buffer: Buffer) -> int:
+        return 1 if buffer.scope is Scope.SHARED else self.members
+
+    def extents(self, buffer: Buffer, rows: int = 0) -> tuple[int, ...]:
+        shape = [self.padded(size) for size in buffer.shape[-1:]]
+        return tuple(size or rows for size in (*buffer.shape[:-1], *shape))
+
+    def strides(self, buffer: Buffer) -> list[int]:
+        extents = self.extents(buffer)
+        return [self.lanes(buffer) * math.prod(extents[k + 1 :]) for k in range(len(extents))]
+
+    def entries(self, buffer: Buffer) -> int:
+        return self.lanes(buffer) * math.prod(self.extents(buffer))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % ALIGNMENT
+    return memory[first : first + size].view(dtype).reshape(shape)

@@ -1,0 +1,98 @@
+"""The command line. Each command is a thin call of a public function."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import clengine
+
+app = typer.Typer(
+    help="Contrastive learning in energy-based dynamical systems.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Spec = Annotated[Path, typer.Argument(help="A YAML file.", metavar="SPEC")]
+Result = Annotated[Path, typer.Argument(help="A netCDF file of clengine run.", metavar="RESULT")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", help="Change one place of the spec.", metavar="PATH=VALUE"),
+]
+Plugins = Annotated[
+    list[Path] | None, typer.Option("--plugin", help="Load a plugin.", metavar="FILE.py")
+]
+Backend = Annotated[str, typer.Option(help="numba, or numpy for the slow reference.")]
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        typer.echo(record.getMessage(), err=True)
+
+
+@contextmanager
+def _reporting(quiet: bool = False) -> Iterator[None]:
+    """Show the engine's notes, and turn its errors into messages and exit codes."""
+    log, notes = logging.getLogger("clengine"), _Notes()
+    level = log.level
+    log.addHandler(notes)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield
+    except clengine.SpecError as error:
+        for fault in error.faults:
+            typer.echo(f"error: {fault}", err=True)
+        raise typer.Exit(2) from None
+    except (clengine.RunError, OSError, MemoryError) as error:
+        typer.echo(f"error: {str(error) or 'out of memory.'}", err=True)
+        raise typer.Exit(1) from None
+    finally:
+        log.removeHandler(notes)
+        log.setLevel(level)
+
+
+@app.command()
+def run(
+    spec: Spec,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: results/NAME.nc.")
+    ] = None,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    backend: Backend = "numba",
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")] = False,
+) -> None:
+    """Run a spec and save its result."""
+    from clengine.terminal import progress_bar, summary
+
+    with _reporting(quiet):
+        checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
+        output = output or Path("results") / f"{checked.name}.nc"
+        try:
+            with progress_bar(checked.name, quiet) as progress:
+                result = clengine.run(checked, output=output, backend=backend, progress=progress)
+        except clengine.RunError as error:
+            kept = "" if error.result is None else f" What there is, is in {output}."
+            raise clengine.RunError(f"{error}{kept}") from None
+        if not quiet:
+            typer.echo(summary(result, output))
+
+
+@app.command()
+def check(spec: Spec, settings: Settings = None, plugins: Plugins = None) -> None:
+    """Find what is wrong with a spec, without running it."""
+    with _reporting():
+        checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
+        typer.echo(f"{spec} is fine: {checked.members:,} member(s), {checked.steps:,} step(s).")
+
+
+@app.command()
+def init() -> None:
+    """Write the shipped specs to ./specs. A file that is there already is kept."""
+    with _reporting():
+        for path, written in clengine.init().items():
+            typer.echo(f"{'wrote' if written else 'kept '} {path}")

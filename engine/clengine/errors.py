@@ -1,0 +1,68 @@
+"""Errors that a user can act on."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+Place = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing wrong with the input: what, under which key, and in which file and line."""
+
+    message: str
+    place: Place = ()
+    origin: str = ""
+
+    def __str__(self) -> str:
+        key = ".".join(map(str, self.place))
+        where = f"{self.origin} ({key})" if self.origin and key else self.origin or key
+        return f"{where}: {self.message}" if where else self.message
+
+
+class SpecError(Exception):
+    """Bad input, found before the run starts. The command line exits with status 2."""
+
+    def __init__(self, message: str, *place: str | int, origin: str = "") -> None:
+        super().__init__(message)
+        self.faults = [Fault(message, place, origin)]
+
+    @classmethod
+    def of(cls, faults: Iterable[Fault]) -> "SpecError":
+        error = cls("")
+        error.faults = list(dict.fromkeys(faults))
+        return error
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+class RunError(Exception):
+    """The run started and could not finish. The command line exits with status 1."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+        """The dataset of what was done, if there is one."""
+
+
+@contextmanager
+def within(*place: str | int) -> Iterator[None]:
+    """Put `place` in front of the place of every fault raised inside."""
+    try:
+        yield
+    except SpecError as error:
+        error.faults = [replace(fault, place=place + fault.place) for fault in error.faults]
+        raise
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among `known`, with the way out."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    if close:
+        return f"unknown {kind} {name!r}. Did you mean {close[0]!r}?"
+    return f"unknown {kind} {name!r}. Available: {', '.join(choices) or 'none'}."

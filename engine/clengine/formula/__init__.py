@@ -1,0 +1,1 @@
+"""Formulas: their text, their functions and their values."""

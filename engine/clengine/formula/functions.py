@@ -1,0 +1,143 @@
+"""The functions that sympy lacks, or differentiates in a way that does not suit us.
+
+Every backend gets its derivatives from here, so all agree at kinks. A condition is a number:
+1 for true and 0 for false.
+"""
+
+import sympy
+from sympy import Expr, S
+
+
+class Below(sympy.Function):
+    """Whether `a < b`. False if either is NaN."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        gap = b - a
+        return S(int(bool(gap > 0))) if gap.is_Number and gap is not S.NaN else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
+
+
+class AtMost(sympy.Function):
+    """Whether `a <= b`. False if either is NaN."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        return S(int(bool(a <= b))) if a.is_Number and b.is_Number else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
+
+
+class Where(sympy.Function):
+    """`yes` where the condition holds, else `no`. A NaN on the other side does no harm."""
+
+    @classmethod
+    def eval(cls, condition: Expr, yes: Expr, no: Expr) -> Expr | None:
+        if condition.is_Number:
+            return no if condition.is_zero else yes
+        return yes if yes == no else None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        condition, yes, no = self.args
+        return Where(condition, yes.diff(symbol), no.diff(symbol))
+
+
+class Larger(sympy.Function):
+    """`max(a, b)`. A tie follows `a`, so a state that starts at a bound can leave it."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        if a.is_Number:
+            return max(a, b) if b.is_Number else cls(b, a)
+        return a if b in (a, S.NegativeInfinity) else None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        a, b = self.args
+        return Where(Below(a, b), b.diff(symbol), a.diff(symbol))
+
+
+class Smaller(sympy.Function):
+    """`min(a, b)`. A tie follows `a`."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        if a.is_Number:
+            return min(a, b) if b.is_Number else cls(b, a)
+        return a if b in (a, S.Infinity) else None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        a, b = self.args
+        return Where(Below(b, a), b.diff(symbol), a.diff(symbol))
+
+
+class AbsPower(sympy.Function):
+    """`abs(x) ** p`, whose slope is a signed power and so is defined at `x = 0`."""
+
+    @classmethod
+    def eval(cls, x: Expr, p: Expr) -> Expr | None:
+        if x.is_Number and p.is_Number:
+            return abs(x) ** p
+        return x**p if p.is_Integer and p.is_even else None
+
+    def _eval_power(self, exponent: Expr) -> Expr:
+        return AbsPower(self.args[0], self.args[1] * exponent)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        x, p = self.args
+        if argindex == 1:
+            return p * SignedPower(x, p - 1)
+        return Where(x, self * sympy.log(absolute(x)), 0)
+
+
+class SignedPower(sympy.Function):
+    """`sign(x) * abs(x) ** p`."""
+
+    @classmethod
+    def eval(cls, x: Expr, p: Expr) -> Expr | None:
+        if x.is_Number and p.is_Number:
+            return sympy.sign(x) * abs(x) ** p if x else S.Zero
+        return x**p if p.is_Integer and p.is_odd else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        x, p = self.args
+        if argindex == 1:
+            return p * AbsPower(x, p - 1)
+        return Where(x, self * sympy.log(absolute(x)), 0)
+
+
+class Sigmoid(sympy.Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self * (1 - self)
+
+
+class Log1p(sympy.Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 1 / (1 + self.args[0])
+
+
+class Floor(sympy.Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
+
+
+def absolute(x: Expr) -> Expr:
+    return AbsPower(x, 1)
+
+
+def sign(x: Expr) -> Expr:
+    return SignedPower(x, 0)
+
+
+def clip(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
+    """`x` kept within the bounds that are not None."""
+    above = x if low is None else Larger(x, low)
+    return above if high is None else Smaller(above, high)
+
+
+def exact(number: float) -> Expr:
+    """A number for sympy: whole numbers become integers, so that 0, 1 and powers simplify."""
+    whole = float(number).is_integer() and abs(number) < 2**31
+    return sympy.Integer(int(number)) if whole else sympy.Float(number)

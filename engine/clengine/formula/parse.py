@@ -1,0 +1,135 @@
+"""Formula text to sympy, by a walk of Python's syntax tree. Nothing is executed."""
+
+import ast
+import math
+import operator
+import re
+import warnings
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from clengine.errors import SpecError, unknown
+from clengine.formula import functions as fn
+from clengine.formula.evaluate import evaluate
+
+LONGEST = 2000
+DEEPEST = 100
+LARGEST_EXPONENT = 1000
+
+FUNCTIONS: dict[str, tuple[Callable[..., Expr], int]] = {
+    **{
+        name: (getattr(sympy, name), 1)
+        for name in "sin cos tan asin acos atan sinh cosh tanh atanh exp log sqrt erf".split()  # noqa: SIM905
+    },
+    "abs": (fn.absolute, 1),
+    "sign": (fn.sign, 1),
+    "floor": (fn.Floor, 1),
+    "log1p": (fn.Log1p, 1),
+    "sigmoid": (fn.Sigmoid, 1),
+    "max": (fn.Larger, 2),
+    "min": (fn.Smaller, 2),
+    "clip": (fn.clip, 3),
+    "where": (fn.Where, 3),
+}
+OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.Mod: lambda a, b: a - b * fn.Floor(a / b),
+    ast.FloorDiv: lambda a, b: fn.Floor(a / b),
+    ast.Lt: fn.Below,
+    ast.LtE: fn.AtMost,
+    ast.Gt: lambda a, b: fn.Below(b, a),
+    ast.GtE: lambda a, b: fn.AtMost(b, a),
+}
+
+
+def parse(text: str, variables: Collection[str] | None = None) -> Expr:
+    """The formula, with a plain symbol for each name. `variables` lists the names allowed."""
+    formula = _parse(" ".join(text.split()))
+    for name in sorted(symbol.name for symbol in formula.free_symbols):
+        if variables is not None and name not in variables:
+            raise SpecError(f"in {text!r}: {unknown('symbol', name, variables)}")
+    return formula
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Expr:
+    if len(text) > LONGEST:
+        raise SpecError(f"a formula may have {LONGEST} characters, and this one has {len(text)}.")
+    if re.search(r"\blambda\b", text):
+        raise SpecError(f"in {text!r}: 'lambda' is a reserved word. Write 'lam'.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, mode="eval")
+        return _convert(tree.body, 0)
+    except (SyntaxError, ValueError) as error:
+        raise SpecError(f"in {text!r}: {error.args[0].rstrip('.')}.") from None
+    except (RecursionError, MemoryError, OverflowError):
+        raise SpecError(f"in {text!r}: the formula is too large.") from None
+
+
+def _convert(node: ast.expr, depth: int) -> Expr:
+    if depth > DEEPEST:
+        raise ValueError(f"a formula may be nested {DEEPEST} deep")
+
+    def apply(function: Callable[..., Expr], *operands: ast.expr) -> Expr:
+        arguments = [_convert(operand, depth + 1) for operand in operands]
+        if all(argument.is_Number for argument in arguments):
+            return _constant(node, function, arguments)
+        if function is operator.pow and arguments[1].is_Number:
+            _limit_exponent(*arguments)
+        result = function(*arguments)
+        if result.has(sympy.zoo, sympy.nan, sympy.oo, -sympy.oo, sympy.I):
+            raise ValueError(f"{ast.unparse(node)} has no finite value")
+        return result
+
+    match node:
+        case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+            return _finite(node, float(value))
+        case ast.Name(id="pi"):
+            return sympy.Float(math.pi)
+        case ast.Name(id=name):
+            return sympy.Symbol(name)
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
+            return apply(operator.neg if isinstance(op, ast.USub) else operator.pos, operand)
+        case ast.BinOp(op=ast.BitXor()):
+            raise ValueError("'^' is not a power. Write '**'")
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
+            return apply(OPERATORS[type(op)], left, right)
+        case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):
+            if name not in FUNCTIONS:
+                raise ValueError(unknown("function", name, FUNCTIONS))
+            function, count = FUNCTIONS[name]
+            if len(operands) != count:
+                raise ValueError(f"{name} takes {count} argument(s), not {len(operands)}")
+            return apply(function, *operands)
+    raise ValueError(f"{ast.unparse(node)!r} is not arithmetic")
+
+
+def _limit_exponent(base: Expr, exponent: Expr) -> None:
+    # sympy merges nested powers and raises coefficients exactly, so both are bounded here.
+    inner = [abs(power.exp) for power in base.atoms(sympy.Pow) if power.exp.is_Number]
+    if abs(exponent) * max(inner, default=1) > LARGEST_EXPONENT:
+        raise ValueError(f"an exponent may be at most {LARGEST_EXPONENT}")
+
+
+def _constant(node: ast.expr, function: Callable[..., Expr], arguments: list[Expr]) -> Expr:
+    """Fold in floating point: exact arithmetic would try to write out 9**9**9."""
+    holders = sympy.symbols(f"a:{len(arguments)}")
+    values: dict[Expr, Any] = {h: np.float64(a) for h, a in zip(holders, arguments, strict=True)}
+    with np.errstate(all="ignore"):
+        return _finite(node, float(evaluate(function(*holders), values)))
+
+
+def _finite(node: ast.expr, value: float) -> Expr:
+    if not math.isfinite(value):
+        raise ValueError(f"{ast.unparse(node)} has no finite value")
+    return fn.exact(value)

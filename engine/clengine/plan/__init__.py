@@ -1,0 +1,1 @@
+"""Stage 3: what one step computes, as loops and assignments that any backend can execute."""

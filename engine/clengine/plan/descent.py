@@ -1,0 +1,114 @@
+"""The nearest minimum of the energy for each unit of a group, given all other units."""
+
+from collections.abc import Mapping
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import AtMost, Below, Larger, Where, absolute, clip, sign
+from clengine.plan.energy import Operator, local, surroundings
+from clengine.plan.network import Activity, Network, View
+from clengine.plan.stepping import largest
+from clengine.system.derive import slope
+from clengine.system.parts import Group
+from clengine.system.symbols import Axis, V, Variable, X, leg
+
+MOST_ITERATIONS = 100
+FIRST_REACH = 0.5
+
+
+def minimum(
+    network: Network, view: View, group: Group, now: Activity, at: Mapping[Axis, Expr]
+) -> tuple[Expr, Expr]:
+    """`u` and `v` there: in closed form where the slope is linear, and else by a search."""
+    gain, function = network.resolve(group.gain), group.activation.function
+
+    def around(operator: Operator) -> Expr:
+        return local(network, view, group.name, operator, at=at)
+
+    found = None
+    around_unit = surroundings(network, view, group.name, at)
+    if all(_is_linear(formula, leg(frame.own)) for _, frame, formula in around_unit):
+        zero = sympy.S.Zero
+        leak = around(lambda formula, v: slope(formula, v).diff(X))
+        spring = around(lambda formula, v: slope(formula, v).diff(v))
+        offset = around(lambda formula, v: slope(formula, v).xreplace({v: zero, X: zero}))
+        if spring == 0 and leak != 0:
+            found = (network.script.keep("x", (-offset / leak).xreplace(at)),) * 2
+        elif group.activation.inverse == V:
+            found = _of_parabola(network, group, leak, spring, offset, now.v, at)
+    x, inside = found or (_search(network, view, group, now, at),) * 2
+    if group.bounds == (None, None):
+        return x / gain, function.xreplace({X: inside})
+    u = network.script.keep("u", network.bounded(group, x / gain).xreplace(at))
+    return u, function.xreplace({X: gain * u})
+
+
+def _is_linear(formula: Expr, own: Variable) -> bool:
+    force = slope(formula, own)
+    return bool(force.is_polynomial(own, X)) and not any(
+        force.diff(v).has(own, X) for v in (own, X)
+    )
+
+
+def _of_parabola(
+    network: Network,
+    group: Group,
+    leak: Expr,
+    spring: Expr,
+    offset: Expr,
+    v: Expr,
+    at: Mapping[Axis, Expr],
+) -> tuple[Expr, Expr]:
+    """For an activation that only clips: `x`, and a value with the same `v` that costs less."""
+    script = network.script
+    curvature = script.keep("curvature", (leak + spring).xreplace(at))
+    offset = script.keep("offset", offset.xreplace(at))
+    pull = offset + curvature * v
+    # Without a minimum the unit runs to its bound, or to infinity and so is seen to diverge.
+    away = Where(Below(0, pull), -sympy.oo, Where(Below(pull, 0), sympy.oo, v + pull))
+    vertex = away if curvature == 0 else Where(Below(0, curvature), -offset / curvature, away)
+    vertex = script.keep("x", vertex.xreplace(at))
+    if leak == 0 or group.activation.limits == (None, None):
+        return vertex, vertex
+    return -(offset + spring * group.activation.function.xreplace({X: vertex})) / leak, vertex
+
+
+def _search(
+    network: Network, view: View, group: Group, now: Activity, at: Mapping[Axis, Expr]
+) -> Expr:
+    """Newton's method in `x`, walking downhill until a minimum is bracketed, then staying inside."""
+    script, function = network.script, group.activation.function
+    axes = tuple(axis for axis in network.system.state_axes(group.name) if axis not in at)
+    gain = network.resolve(group.gain)
+    x = script.variable("x", now.x.xreplace(at), axes)
+    low, high = script.variable("low", -sympy.oo, axes), script.variable("high", sympy.oo, axes)
+    reach = script.variable("reach", FIRST_REACH)
+    with script.loop("search", MOST_ITERATIONS):
+        trial = Activity(script.keep("v", function.xreplace({X: x})), x, changing=True)
+
+        def around(operator: Operator) -> Expr:
+            return local(network, view, group.name, operator, trial, at)
+
+        pull = script.copy("slope", around(slope), axes)
+        curvature = around(lambda formula, v: slope(formula, v).diff(X))
+        steepness = function.diff(X).xreplace({X: x})
+        curvature += steepness * around(lambda formula, v: slope(formula, v).diff(v))
+        curvature = script.copy("curvature", curvature, axes)
+        script.assign(low, Where(Below(pull, 0), x, low))
+        script.assign(high, Where(Below(0, pull), x, high))
+        convex = Below(0, curvature) * Below(curvature, sympy.oo)
+        step = Where(convex, clip(-pull / curvature, -reach, reach), -sign(pull) * reach)
+        guess = script.copy("guess", x + step, axes)
+        precision = 8 * network.epsilon * (1 + absolute(x))
+        usable = Larger(
+            Below(low, guess) * Below(guess, high), AtMost(absolute(guess - x), precision)
+        )
+        new = gain * network.bounded(group, Where(usable, guess, (low + high) / 2) / gain)
+        new = script.copy("x", new.xreplace(at), axes)
+        unsettled = largest(script, [(Below(precision, absolute(new - x)), axes)])
+        unsettled = script.keep("unsettled", unsettled)
+        script.assign(x, new)
+        script.assign(reach, 2 * reach)
+        script.proceed_if(unsettled)
+    return x

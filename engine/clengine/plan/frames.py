@@ -1,0 +1,213 @@
+"""The structures: for a given unit, which elements of a term it takes part in."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import sympy
+from sympy import Expr, Rational
+
+from clengine.formula.functions import Where
+from clengine.plan.ir import Counter, Span
+from clengine.plan.network import Edges, Network
+from clengine.system.derive import is_separable
+from clengine.system.parts import Structure, Term
+from clengine.system.symbols import Array, Axis, leg
+from clengine.system.terms import twin
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A sum over elements of a term, as seen from the unit on the leg `own`."""
+
+    own: int
+    units: tuple[Expr, ...]
+    points: tuple[Expr | None, ...]
+    """With `units`, where each leg stands."""
+    entry: tuple[Expr, ...]
+    """The index of the parameters."""
+    weight: Expr
+    over: tuple[Axis, ...] = ()
+    span: Span | None = None
+    mask: Expr = sympy.S.One
+    """0 for elements that do not count."""
+    share: Expr = sympy.S.One
+    """Its part in the energy, when the frames of all units of its group are added."""
+    merged: dict[Expr, Expr] = field(default_factory=dict)
+    """Other legs that stand on the very same unit."""
+
+
+def frames(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    """The frames whose slopes add up to that of `formula` for one unit."""
+    return AROUND[term.structure](network, term, formula, group, unit, point)
+
+
+def elements(network: Network, term: Term) -> Frame:
+    """One element for each entry of the parameters, summed over the path."""
+    path = network.system.path
+    point, over = (path.axis, (path.axis,)) if path else (None, ())
+    frame = Frame(0, term.axes, (point,) * len(term.groups), term.axes, network.point_weight(point))
+    if term.structure is Structure.EDGES:
+        (edge,) = term.axes
+        ends = [
+            network.table(f"{term.name}:end{k}", edge.size, lambda e, k=k: e[term.name][:, k])  # type: ignore[misc]
+            for k in range(len(term.groups))
+        ]
+        frame = replace(frame, units=tuple(end.at(edge) for end in ends))
+    elif term.structure is Structure.DELAY:
+        delay, *units = term.axes
+        points = (point, _shifted(network, point, -delay - 1))
+        frame = replace(frame, units=tuple(units), points=points, weight=sympy.S.One)
+    elif term.structure is Structure.LINK:
+        frame = _link(network, term, sympy.S.Zero, "", term.axes[0], point)[0]
+    return replace(frame, over=over)
+
+
+def multiplicity(term: Term) -> Expr:
+    """What the derivative of one element counts for in a parameter that is stored mirrored."""
+    if term.repeats == 1:
+        return sympy.S.One
+    if term.structure is Structure.DELAY:
+        delay, i, j = term.axes
+        return Where((i - j) ** 2 + (2 * delay - delay.size + 1) ** 2, 1, Rational(1, 2))
+    return Where(_distinct(term, term.axes), 1, Rational(int(term.diagonal), 2))
+
+
+def _distinct(term: Term, units: tuple[Expr, ...]) -> Expr:
+    pairs = itertools.combinations(zip(term.groups, units, strict=True), 2)
+    return sympy.Mul(*(i - j for (a, i), (b, j) in pairs if a == b))
+
+
+def _shifted(network: Network, point: Expr, by: Expr) -> Expr:
+    assert network.system.path
+    return sympy.Mod(point + by, network.system.path.axis.size, evaluate=False)
+
+
+def _site(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    return [Frame(0, (unit,), (point,), (unit,), network.point_weight(point))]
+
+
+def _dense(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    mine = [k for k, name in enumerate(term.groups) if name == group]
+    # The array is symmetric, so pick the leg that makes the inner loop run along its rows.
+    own = mine[0] if isinstance(unit, Counter) else mine[-1]
+    units = list(term.axes)
+    for copy, k in enumerate((k for k in mine if k != own), 1):
+        units[k] = twin(term.axes[mine[0]], copy)
+    units[own] = unit
+    weight = network.point_weight(point)
+    frame = Frame(
+        own,
+        tuple(units),
+        (point,) * len(units),
+        tuple(units),
+        weight * len(mine) / term.repeats,
+        over=tuple(axis for k, axis in enumerate(units) if k != own),
+        share=Rational(1, len(mine)),
+    )
+    if term.repeats == 1:
+        return [frame]
+    separable = is_separable(formula, len(units))
+    quantities = network.system.quantities
+    zeros = {a: sympy.S.Zero for a in formula.atoms(Array) if quantities[a.name].axes}
+    if separable and not term.diagonal and formula.xreplace(zeros) == 0:
+        return [frame]
+    alone = replace(frame, units=(unit, unit), entry=(unit, unit), over=())
+    # Taking the unit's own pair away afterwards lets the sum be shared between all units.
+    found = [frame, replace(alone, weight=-weight)]
+    if not separable or len(units) > 2:
+        found = [replace(frame, mask=_distinct(term, frame.units))]
+    if term.diagonal:
+        merged = {leg(1 - own): leg(own)}
+        found.append(replace(alone, weight=weight / 2, share=sympy.S.One, merged=merged))
+    return found
+
+
+def _edges(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    legs, size = len(term.groups), network.system.groups[group].axis.size
+    mine = [k for k, name in enumerate(term.groups) if name == group]
+    both_ways = legs == len(mine) == 2 and term.symmetric
+    found = []
+    for own in mine[:1] if both_ways else mine:
+        name = f"{term.name}:by{own}"
+        entry = Axis(name, term.axes[0].size * (1 + both_ways))
+        column = _incidence(term.name, own, both_ways, size)
+        offsets = network.table(f"{name}:offsets", size + 1, column("offsets"))
+        ends = [network.table(f"{name}:{k}", entry.size, column(k)) for k in range(legs)]
+        frame = Frame(
+            own,
+            tuple(unit if k == own else end.at(entry) for k, end in enumerate(ends)),
+            (point,) * legs,
+            (network.table(f"{name}:edge", entry.size, column("edge")).at(entry),),
+            network.point_weight(point),
+            over=(entry,),
+            span=Span(offsets, ends[own], unit),
+            share=Rational(int(own == mine[0]), 1 + both_ways),
+        )
+        found.append(frame)
+    return found
+
+
+def _incidence(term: str, own: int, both_ways: bool, size: int) -> Callable:
+    """The columns of a term's edge list, sorted by the unit on one leg."""
+    last: list = [None, None]
+
+    def columns(edges: Edges) -> dict:
+        if last[0] is not edges[term]:
+            listed = np.vstack([edges[term], edges[term][:, ::-1]]) if both_ways else edges[term]
+            order = np.argsort(listed[:, own], kind="stable")
+            offsets = np.append(0, np.cumsum(np.bincount(listed[:, own], minlength=size)))
+            found = {"offsets": offsets, "edge": order % len(edges[term])}
+            last[:] = edges[term], found | dict(enumerate(listed[order].T))
+        return last[1]
+
+    return lambda key: lambda edges: columns(edges)[key]
+
+
+def _delay(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    delay, i, j = term.axes
+    one, share = sympy.S.One, Rational(1, term.repeats)
+    if term.groups[1] != group:
+        points = (point, _shifted(network, point, -delay - 1))
+        return [Frame(0, (unit, j), points, (delay, unit, j), one, (delay, j))]
+    if term.repeats > 1:
+        i = j  # the second axis over these units, as the first is taken by `unit`
+    points = (_shifted(network, point, delay + 1), point)
+    return [Frame(1, (i, unit), points, (delay, i, unit), one, (delay, i), share=share)]
+
+
+def _link(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    path = network.system.path
+    assert path
+    if path.ends == "periodic":
+        after, before = _shifted(network, point, 1), _shifted(network, point, -1)
+        masks = sympy.S.One, sympy.S.One
+    else:
+        after = network.by_point("after", point, lambda k: np.minimum(k + 1, k[-1]))
+        before = network.by_point("before", point, lambda k: np.maximum(k - 1, 0))
+        masks = after - point, point - before
+    ahead = Frame(0, (unit, unit), (point, after), (unit,), path.dt, mask=masks[0])
+    behind = replace(ahead, own=1, points=(before, point), mask=masks[1], share=sympy.S.Zero)
+    return [ahead, behind]
+
+
+AROUND = {
+    Structure.SITE: _site,
+    Structure.DENSE: _dense,
+    Structure.EDGES: _edges,
+    Structure.DELAY: _delay,
+    Structure.LINK: _link,
+}

@@ -1,0 +1,70 @@
+"""The routines that leave the weights alone: scoring patterns, and replaying their phases."""
+
+import sympy
+from sympy import Expr
+
+from clengine.plan.energy import energy
+from clengine.plan.ir import Scope
+from clengine.plan.network import Activity, Network, View
+from clengine.plan.phases import Relaxation, convergence, length_of, measure, relax, report
+from clengine.plan.script import external
+from clengine.plan.setting import Pattern, Setting
+from clengine.plugin.learning import Phase
+from clengine.system.parts import System
+
+
+def frozen_phases(system: System) -> list[Phase]:
+    if system.learning:
+        return system.learning.rule.phases()
+    return [Phase("free" if system.simulated_beta == 0 else "forced", beta=system.simulated_beta)]
+
+
+def score(network: Network) -> None:
+    phases = frozen_phases(network.system)
+    with network.script.loop("pattern", network.count("count:patterns"), True) as position:
+        pattern = Pattern.fetch(network, position)
+        endings = relax(network, pattern, phases)
+        measure(network, phases, endings, position)
+        for name in pattern.targets:
+            _store(
+                network, f"answer:{name}", name, position, endings[phases[0].name].view.seen[name].v
+            )
+
+
+def replay(network: Network) -> None:
+    script, times = network.script, network.count("count:times")
+
+    def advance(relaxation: Relaxation) -> None:
+        setting = relaxation.setting
+        strides = network.series(
+            f"strides:{length_of(network.system, setting.phase)}", Scope.SHARED, "index"
+        )
+        with script.loop("moment", times) as moment:
+            relaxation.advance(strides.at(moment))
+            own = relaxation.own()
+            view = setting.view(own, "others_see_state")
+            record_state(network, setting, setting.phase.name, position * times + moment, own, view)
+
+    with script.loop("pattern", network.count("count:patterns"), True) as position:
+        pattern = Pattern.fetch(network, position)
+        endings = relax(network, pattern, frozen_phases(network.system), advance=advance)
+        for name, ending in endings.items():
+            found = convergence(network, [ending])
+            report(network, position, **{f"{name}:{key}": value for key, value in found.items()})
+
+
+def record_state(
+    network: Network, setting: Setting, label: str, row: Expr, own: dict[str, Activity], view: View
+) -> None:
+    for name, group in network.system.groups.items():
+        if not group.is_input:
+            u = own[name].x / setting.gain(group, view.arrays) if name in own else sympy.nan
+            _store(network, f"{label}:u:{name}", name, row, u)
+            _store(network, f"{label}:v:{name}", name, row, view.seen[name].v)
+    report(network, row, **{f"{label}:energy": energy(network, view)})
+
+
+def _store(network: Network, label: str, group: str, row: Expr, value: Expr) -> None:
+    axes = network.system.state_axes(group)
+    buffer = external(f"out:{label}", (0, *(axis.size for axis in axes)), Scope.MEMBER)
+    network.script.assign(buffer.at(row, *axes), value)

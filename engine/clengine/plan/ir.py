@@ -1,0 +1,231 @@
+"""The statements of a plan.
+
+A plan describes one member of a sweep, in index notation. An assignment holds for every value of
+the axes in its target. A backend may run many members, or the patterns of a batch, side by side.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any, Literal
+
+import sympy
+from sympy import Expr
+
+from clengine.plugin.dynamics import External
+from clengine.system.symbols import Axis, Tagged
+
+
+class Scope(Enum):
+    SHARED = "supplied by the run, the same for all members"
+    MEMBER = "exchanged with the run, one for each member"
+    BATCH = "carries the patterns of a batch to its update"
+    LOCAL = "a variable of the pattern at hand"
+    TEMPORARY = "local, and assigned by one statement only"
+
+
+class Buffer(Tagged):
+    """`Buffer(name, shape, scope, kind)`. A first extent of 0 is left for the run to choose."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tag[0]
+
+    @property
+    def scope(self) -> Scope:
+        return self.tag[1]
+
+    @property
+    def kind(self) -> Literal["real", "sparse", "index"]:
+        """`sparse` is real and mostly zero."""
+        return self.tag[2]
+
+    @property
+    def is_external(self) -> bool:
+        return self.scope in (Scope.SHARED, Scope.MEMBER)
+
+    def at(self, *index: Expr | int) -> "Ref":
+        return Ref(self, *map(sympy.sympify, index))
+
+
+class Counter(Tagged):
+    """The variable of a loop."""
+
+
+class Ref(Expr):
+    """One entry of a buffer."""
+
+    is_commutative = True
+    is_number = False
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.args[0]
+
+    @property
+    def index(self) -> tuple[Expr, ...]:
+        return self.args[1:]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.buffer.name}[{', '.join(map(printer.doprint, self.index))}]"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Limits a sum to the entries from `offsets[row]` to `offsets[row + 1]`."""
+
+    offsets: Buffer
+    owners: Buffer
+    """The row of each entry."""
+    row: Expr
+
+
+@dataclass(frozen=True)
+class Assign:
+    target: Ref
+    value: Expr
+    over: tuple[Axis, ...] = ()
+    """The axes that `value` is reduced over."""
+    how: Literal["sum", "max"] = "sum"
+    """`max` is for values from 0 up."""
+    span: Span | None = None
+    adds: bool = False
+    """Add to the target, for every value of every axis. Entries may be hit many times."""
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        own = [a for index in self.target.index for a in sorted(index.atoms(Axis), key=str)]
+        return tuple(dict.fromkeys(own + (list(axes_of(self.value)) if self.adds else [])))
+
+
+@dataclass(frozen=True)
+class Continue:
+    """Leave the enclosing loop unless the condition holds."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class Solve:
+    """LAPACK's `gbsv`, in place. A matrix that is exactly singular gives NaN."""
+
+    band: Buffer
+    sides: Buffer
+
+
+@dataclass(frozen=True)
+class Block:
+    body: list["Statement"] = field(default_factory=list, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Loop(Block):
+    counter: Counter
+    count: Expr
+    """The same for all members."""
+    independent: bool = False
+    """The passes are patterns, and none sees another's local variables."""
+
+
+@dataclass(frozen=True)
+class Together(Block):
+    """Loops that do not depend on one another, and so may be interleaved."""
+
+
+@dataclass(frozen=True)
+class When(Block):
+    """Runs if `index`, which is the same for all members, is not negative."""
+
+    index: Expr
+
+
+@dataclass(frozen=True)
+class Delegate(Block):
+    """A Python integrator advances `states` by its `dt`. The body gives `rates` from `trials`."""
+
+    integrator: External
+    options: dict[str, Expr]
+    states: tuple[Ref, ...]
+    trials: tuple[Ref, ...]
+    rates: tuple[Ref, ...]
+    resumes: Expr
+    """0 where the motion does not go on from the last call."""
+
+
+Statement = Assign | Continue | Solve | Block
+
+
+def axes_of(value: Expr) -> tuple[Axis, ...]:
+    """The axes of an expression, in the order in which its buffers store them."""
+    depth = dict.fromkeys(value.atoms(Axis), 0)
+    for ref in value.atoms(Ref):
+        for behind, index in enumerate(reversed(ref.index)):
+            for axis in index.atoms(Axis):
+                depth[axis] = max(depth[axis], behind)
+    return tuple(sorted(depth, key=lambda axis: (-depth[axis], axis.name)))
+
+
+def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Block):
+            yield from walk(statement.body)
+
+
+def operands(statement: Statement) -> list[Expr]:
+    """What a statement itself evaluates, apart from its body."""
+    match statement:
+        case Assign(target, value, span=span, adds=adds):
+            rows = [span.offsets, span.owners, span.row] if span else []
+            return [value, *target.index, *rows, *([target] if adds else [])]
+        case Continue(value) | Loop(count=value) | When(index=value):
+            return [value]
+        case Solve(band, sides):
+            return [band, sides]
+        case Delegate():
+            return [
+                *statement.states,
+                *statement.rates,
+                statement.resumes,
+                *statement.options.values(),
+            ]
+    return []
+
+
+def reads(statements: Iterable[Statement]) -> set[Expr]:
+    """The buffers, counters and axes that the statements mention."""
+    return {s for each in walk(statements) for value in operands(each) for s in value.free_symbols}
+
+
+def writes(statements: Iterable[Statement]) -> set[Expr]:
+    """The buffers and counters that the statements change."""
+    written: set[Expr] = set()
+    for statement in walk(statements):
+        match statement:
+            case Assign(target):
+                written.add(target.buffer)
+            case Loop(counter):
+                written.add(counter)
+            case Solve(band, sides):
+                written |= {band, sides}
+            case Delegate(states=states, trials=trials):
+                written |= {ref.buffer for ref in states + trials}
+    return written
+
+
+def buffers(statements: list[Statement]) -> list[Buffer]:
+    used = reads(statements) | writes(statements)
+    return sorted((s for s in used if isinstance(s, Buffer)), key=lambda buffer: buffer.name)
+
+
+def substituted(statement: Statement, changes: dict[Expr, Expr]) -> Statement:
+    """The statement with `changes` made in what it evaluates, apart from its body."""
+    match statement:
+        case Assign(target, value, span=span):
+            span = span and replace(span, row=span.row.xreplace(changes))
+            value = value.xreplace(changes)
+            return replace(statement, target=target.xreplace(changes), value=value, span=span)
+        case Continue(condition):
+            return Continue(condition.xreplace(changes))
+    return statement

@@ -1,0 +1,55 @@
+"""Lets patterns, members or phases share one loop, although each stops at its own time."""
+
+from collections import Counter as Tally
+from dataclasses import replace
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import Where
+from clengine.plan.ir import Assign, Block, Buffer, Continue, Loop, Scope, Statement, walk
+
+
+def assignments(statements: list[Statement]) -> Tally[Buffer]:
+    return Tally(s.target.buffer for s in walk(statements) if isinstance(s, Assign))
+
+
+def masked(
+    statements: list[Statement], everywhere: Tally[Buffer], live: Expr = sympy.S.One
+) -> list[Statement]:
+    """The same computation, in which one that has left a loop may run on in it, unchanged.
+
+    A `Continue` then has to end its loop only once its condition fails for all that share it.
+    `everywhere` counts the assignments of the whole routine.
+    """
+    return _masked(statements, everywhere, live, set())
+
+
+def _masked(
+    statements: list[Statement], everywhere: Tally[Buffer], live: Expr, own: set[Buffer]
+) -> list[Statement]:
+    result: list[Statement] = []
+    for statement in statements:
+        match statement:
+            case Loop(counter) if any(isinstance(inner, Continue) for inner in statement.body):
+                inside = Buffer(f"live {counter.name}", (), Scope.LOCAL, "real").at()
+                # What only this loop assigns is of no use outside it, and needs no protection.
+                private = {
+                    buffer
+                    for buffer, count in assignments(statement.body).items()
+                    if count == everywhere[buffer]
+                    and buffer.scope in (Scope.LOCAL, Scope.TEMPORARY)
+                }
+                body = _masked(statement.body, everywhere, inside, private)
+                result += [Assign(inside, live), replace(statement, body=body)]
+            case Block():
+                result.append(
+                    replace(statement, body=_masked(statement.body, everywhere, live, own))
+                )
+            case Continue(condition):
+                result += [Assign(live, Where(condition, live, 0)), Continue(live)]
+            case Assign(target, value) if target.buffer not in own:
+                result.append(replace(statement, value=Where(live, value, target)))
+            case _:
+                result.append(statement)
+    return result

@@ -1,0 +1,152 @@
+"""Three passes that spare every backend repeated work."""
+
+from dataclasses import replace
+
+from sympy import Expr
+
+from clengine.plan.ir import (
+    Assign,
+    Block,
+    Delegate,
+    Loop,
+    Ref,
+    Scope,
+    Statement,
+    Together,
+    axes_of,
+    reads,
+    substituted,
+    writes,
+)
+from clengine.plan.script import Script
+from clengine.system.symbols import Axis
+
+
+def optimise(script: Script) -> list[Statement]:
+    return prune(share(hoist(script.statements, script), {}, {}))
+
+
+def hoist(statements: list[Statement], script: Script) -> list[Statement]:
+    """Compute before a loop what stays the same in it, such as the drive from held inputs."""
+    result: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, Block):
+            statement = replace(statement, body=hoist(statement.body, script))
+        if isinstance(statement, Loop):
+            statement = replace(statement, body=_lift(statement, result, script))
+        elif isinstance(statement, Together):
+            result += [inner for inner in statement.body if not isinstance(inner, Loop)]
+            loops: list[Statement] = [inner for inner in statement.body if isinstance(inner, Loop)]
+            statement = Together(body=loops)
+        result.append(statement)
+    return result
+
+
+def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement]:
+    changing = writes([loop])
+    handed_over = reads([replace(s, body=[]) for s in loop.body if isinstance(s, Delegate)])
+
+    def lifted(value: Expr) -> Expr:
+        if value.is_Atom:
+            return value
+        if changing.isdisjoint(value.free_symbols):
+            if not _is_costly(value):
+                return value
+            target = script.declare("constant", axes_of(value), Scope.TEMPORARY)
+            before.append(Assign(target, value))
+            return target
+        if isinstance(value, Ref):
+            return value
+        arguments = list(value.args)
+        if value.is_Add or value.is_Mul:
+            fixed = [a for a in arguments if changing.isdisjoint(a.free_symbols)]
+            rank = max((len(axes_of(a)) for a in fixed), default=0)
+            if len(axes_of(value.func(*fixed))) == rank:  # never an outer product
+                arguments = [a for a in arguments if a not in fixed] + [value.func(*fixed)]
+        return value.func(*map(lifted, arguments))
+
+    body: list[Statement] = []
+    for statement in loop.body:
+        if not isinstance(statement, Assign):
+            body.append(statement)
+        elif (
+            _is_temporary(statement)
+            and statement.target.buffer not in handed_over
+            and changing.isdisjoint(reads([statement]))
+        ):
+            before.append(statement)
+            changing.remove(statement.target.buffer)
+        else:
+            body.append(replace(statement, value=lifted(statement.value)))
+    return body
+
+
+def _is_costly(value: Expr) -> bool:
+    """Whether a stored copy is cheaper to read than `value` is to compute."""
+    if isinstance(value, Ref):
+        with_axes = [index for index in value.index if index.has(Axis)]
+        return len({index for index in with_axes if isinstance(index, Axis)}) < len(with_axes)
+    if value.is_Atom or not value.has(Ref):
+        return False
+    if value.is_Add and sum(summand.has(Axis) for summand in value.args) > 1:
+        return True
+    return not (value.is_Add or value.is_Mul) or any(map(_is_costly, value.args))
+
+
+def _is_temporary(statement: Statement) -> bool:
+    return isinstance(statement, Assign) and statement.target.buffer.scope is Scope.TEMPORARY
+
+
+def share(
+    statements: list[Statement],
+    known: dict[Assign, tuple[Expr, set[Expr]]],
+    same: dict[Expr, Expr],
+) -> list[Statement]:
+    """Reuse a temporary wherever its value is computed again from unchanged buffers."""
+    result: list[Statement] = []
+    for statement in statements:
+        statement = substituted(statement, same)
+        if isinstance(statement, Assign) and _is_temporary(statement):
+            key = replace(statement, target=Ref(Axis("any", 0), *statement.target.index))
+            if key in known:
+                same[statement.target.buffer] = known[key][0]
+                continue
+            known[key] = statement.target.buffer, reads([statement])
+        else:
+            changed = writes([statement])
+            known = {key: kept for key, kept in known.items() if changed.isdisjoint(kept[1])}
+        if isinstance(statement, Block):
+            statement = replace(statement, body=share(statement.body, dict(known), same))
+        result.append(statement)
+    return result
+
+
+def prune(statements: list[Statement]) -> list[Statement]:
+    """Drop assignments that nothing outside the routine can ever notice."""
+    feeds: dict[Expr, set[Expr]] = {}
+    wanted: list[Expr] = []
+
+    def note(block: list[Statement]) -> None:
+        for statement in block:
+            if isinstance(statement, Assign) and not statement.target.buffer.is_external:
+                feeds.setdefault(statement.target.buffer, set()).update(reads([statement]))
+            elif isinstance(statement, Block):
+                wanted.extend(reads([replace(statement, body=[])]))
+                note(statement.body)
+            else:
+                wanted.extend(reads([statement]))
+
+    note(statements)
+    while wanted:
+        wanted.extend(feeds.pop(wanted.pop(), ()))
+
+    def kept(block: list[Statement]) -> list[Statement]:
+        return [
+            replace(statement, body=kept(statement.body))
+            if isinstance(statement, Block)
+            else statement
+            for statement in block
+            if not (isinstance(statement, Assign) and statement.target.buffer in feeds)
+        ]
+
+    return kept(statements)

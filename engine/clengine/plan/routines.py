@@ -1,0 +1,38 @@
+"""The routines of a system. Each is planned when it is first needed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from clengine.plan import frozen
+from clengine.plan.continuous import train_continuously
+from clengine.plan.ir import Buffer, Statement, buffers
+from clengine.plan.network import Network, Table
+from clengine.plan.passes import optimise
+from clengine.plan.training import train
+from clengine.plugin.learning import ContinuousRule
+from clengine.system.parts import System
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    name: str
+    body: list[Statement]
+    tables: dict[str, Table]
+    """How to fill the buffers that follow from the system and its edges."""
+
+    @cached_property
+    def externals(self) -> dict[str, Buffer]:
+        """The buffers that it exchanges with the run, by name."""
+        return {buffer.name: buffer for buffer in buffers(self.body) if buffer.is_external}
+
+
+def plan(system: System, name: Literal["train", "score", "replay"]) -> Routine:
+    network = Network(system)
+    if name != "train":
+        {"score": frozen.score, "replay": frozen.replay}[name](network)
+    elif system.learning and isinstance(system.learning.rule, ContinuousRule):
+        train_continuously(network, system.learning.rule)
+    else:
+        train(network)
+    return Routine(name, optimise(network.script), network.tables)

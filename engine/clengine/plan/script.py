@@ -1,0 +1,120 @@
+"""Records statements, so that the rest of the plan reads like the computation itself."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import sympy
+from sympy import Expr
+
+from clengine.plan.ir import (
+    Assign,
+    Block,
+    Buffer,
+    Continue,
+    Counter,
+    Loop,
+    Ref,
+    Scope,
+    Span,
+    Statement,
+    axes_of,
+)
+from clengine.system.symbols import Axis, Number
+
+
+def external(name: str, shape: tuple[int, ...], scope: Scope, kind: str = "real") -> Buffer:
+    return Buffer(name, shape, scope, kind)
+
+
+def with_arguments(value: Expr | float) -> Expr:
+    """`value` with each number of the spec read from its argument."""
+    value = sympy.sympify(value, strict=True)
+    numbers = value.atoms(Number)
+    return value.xreplace({n: external(f"number:{n.name}", (), Scope.MEMBER).at() for n in numbers})
+
+
+class Script:
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self._open = self.statements
+        self._serial = itertools.count()
+
+    def emit(self, statement: Statement) -> None:
+        self._open.append(statement)
+
+    def declare(
+        self, label: str, axes: tuple[Axis, ...], scope: Scope = Scope.LOCAL, kind: str = "real"
+    ) -> Ref:
+        shape = tuple(axis.size for axis in axes)
+        return Buffer(f"{label}:{next(self._serial):04}", shape, scope, kind).at(*axes)
+
+    def assign(self, target: Ref, value: Expr | float, **how: Any) -> Ref:
+        self.emit(Assign(target, with_arguments(value), **how))
+        return target
+
+    def variable(self, label: str, value: Expr | float, axes: tuple[Axis, ...] = ()) -> Ref:
+        return self.assign(self.declare(label, axes), value)
+
+    def copy(self, label: str, value: Expr, axes: tuple[Axis, ...] | None = None) -> Ref:
+        """The present value, which no later assignment changes."""
+        axes = axes_of(value) if axes is None else axes
+        return self.assign(self.declare(label, axes, Scope.TEMPORARY), value)
+
+    def keep(self, label: str, value: Expr) -> Expr:
+        """`value`, computed once here unless it is a plain entry or number already."""
+        return value if value.is_Atom or isinstance(value, Ref) else self.copy(label, value)
+
+    def reduce(
+        self,
+        label: str,
+        value: Expr,
+        over: tuple[Axis, ...],
+        how: Literal["sum", "max"] = "sum",
+        span: Span | None = None,
+        axes: tuple[Axis, ...] | None = None,
+    ) -> Expr:
+        if not over or value == 0:
+            return value
+        if axes is None:
+            rows = axes_of(span.row) if span else ()
+            axes = tuple(a for a in axes_of(value) if a not in over + rows) + rows
+        target = self.declare(label, axes, Scope.TEMPORARY)
+        return self.assign(target, value, over=over, how=how, span=span)
+
+    def total(self, product: Expr, over: tuple[Axis, ...], span: Span | None = None) -> Expr:
+        """The sum of a product. Factors stay outside the sums that they do not depend on."""
+        sums: dict[frozenset[Axis], Expr] = {frozenset([axis]): sympy.S.One for axis in over}
+        outside = sympy.S.One
+        for factor in sympy.Mul.make_args(product):
+            if joined := [axes for axes in sums if factor.has(*axes)]:
+                inside = sympy.Mul(factor, *(sums.pop(axes) for axes in joined))
+                sums[frozenset().union(*joined)] = inside
+            else:
+                outside *= factor
+        for axes, inside in sums.items():
+            ordered = tuple(axis for axis in over if axis in axes)
+            if inside == 1 and not span:
+                outside *= sympy.Mul(*(axis.size for axis in ordered))
+            elif outside != 0:
+                outside *= self.reduce("field", inside, ordered, span=span)
+        return outside
+
+    def proceed_if(self, condition: Expr) -> None:
+        self.emit(Continue(with_arguments(condition)))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        self.emit(block)
+        outer, self._open = self._open, block.body
+        try:
+            yield
+        finally:
+            self._open = outer
+
+    @contextmanager
+    def loop(self, label: str, count: Expr | int, independent: bool = False) -> Iterator[Counter]:
+        counter = Counter(f"{label}:{next(self._serial):04}")
+        with self.inside(Loop(counter, sympy.sympify(count), independent)):
+            yield counter

@@ -1,0 +1,122 @@
+"""A phase that a solver takes toward a stationary state, sweep by sweep."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import AtMost, Below, Larger, absolute
+from clengine.plan import descent, marching, newton
+from clengine.plan.ir import Ref
+from clengine.plan.network import Activity, View
+from clengine.plan.setting import Ending, Setting
+from clengine.plan.stepping import largest
+from clengine.plugin.dynamics import Solver
+from clengine.system.parts import Group, Structure
+from clengine.system.symbols import Axis, X
+
+
+class Solving:
+    """This is the `Landscape` that a solver is given."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.network = setting, setting.network
+        script, system = self.network.script, self.network.system
+        self.u: dict[str, Ref] = {}
+        self.v: dict[str, Ref] = {}
+        for group in setting.moving:
+            name, axes = group.name, system.state_axes(group.name)
+            self.u[name] = script.variable("u", setting.first_u(group), axes)
+            v = group.activation.function.xreplace({X: setting.gain(group) * self.u[name]})
+            self.v[name] = script.variable(
+                "v", setting.start.own[name].v if setting.start else v, axes
+            )
+        self.change = script.variable("change", sympy.oo)
+        self.singular: Expr = sympy.S.Zero
+        solver = system.integrator
+        assert isinstance(solver, Solver)
+        self.solver = solver
+        if solver.finds_saddles:
+            self.singular = script.variable("singular", 0)
+
+    def own(self) -> dict[str, Activity]:
+        return {
+            group.name: Activity(self.v[group.name], self.setting.gain(group) * self.u[group.name])
+            for group in self.setting.moving
+        }
+
+    def advance(self, steps: Expr) -> None:
+        script, tolerance = self.network.script, self.network.system.tolerance
+        with script.loop("sweep", steps):
+            # After a sweep that changed nothing, the rest would change nothing either.
+            script.proceed_if(
+                Below(0, self.change) if tolerance == 0 else AtMost(tolerance, self.change)
+            )
+            script.assign(self.change, 0)
+            self.solver.sweep(self)
+
+    def finish(self) -> Ending:
+        return self.setting.ending(self.own(), residual=self.change, singular=self.singular)
+
+    @property
+    def groups(self) -> list[str]:
+        return list(self.u)
+
+    def points(self) -> Iterator[Expr | None]:
+        if path := self.network.system.path:
+            with self.network.script.loop("point", path.axis.size) as point:
+                yield point
+        else:
+            yield None
+
+    def minimise(self, group: str, point: Expr | None) -> None:
+        network, system = self.network, self.network.system
+        moved = system.groups[group]
+        at = {system.path.axis: point} if system.path else {}
+        changing = self.groups if system.path else []
+        with ExitStack() as loops:
+            if any(
+                term.structure in (Structure.DENSE, Structure.EDGES)
+                and term.groups.count(group) > 1
+                for term in system.terms
+            ):
+                at[moved.axis] = loops.enter_context(network.script.loop("unit", moved.axis.size))
+                changing = [*changing, group]
+            u, v = descent.minimum(network, self._view(changing), moved, self.own()[group], at)
+            self._move(moved, u, v, at)
+
+    def newton_step(self) -> None:
+        own = self.own()
+        steps, singular = newton.step(self.network, self._view([]), own)
+        self.network.script.assign(self.singular, Larger(self.singular, singular))
+        for group in self.setting.moving:
+            u = self.network.script.copy("u", self.u[group.name] + steps[group.name])
+            x = self.setting.gain(group) * u
+            self._move(group, u, group.activation.function.xreplace({X: x}), {})
+
+    def march(self) -> None:
+        start = self.setting.start
+        retraced = start.view if start and self.setting.phase.backward else None
+        marching.march(self.network, self._view(self.groups), self.v, retraced, self.change)
+        for group in self.setting.moving:
+            self.network.script.assign(
+                self.u[group.name], self.v[group.name] / self.setting.gain(group)
+            )
+
+    def _view(self, changing: list[str]) -> View:
+        own = {n: replace(activity, changing=n in changing) for n, activity in self.own().items()}
+        return self.setting.view(own)
+
+    def _move(self, group: Group, u: Expr, v: Expr, at: Mapping[Axis, Expr]) -> None:
+        network, script = self.network, self.network.script
+        old_u, old_v = self.u[group.name], self.v[group.name]
+        axes = tuple(axis for axis in old_u.index if axis not in at)
+        u = script.copy("u", network.unless_pinned(u, old_u).xreplace(at), axes)
+        v = script.copy("v", network.unless_pinned(v, old_v).xreplace(at), axes)
+        moved = script.copy("moved", absolute(v - old_v.xreplace(at)), axes)
+        script.assign(old_u.xreplace(at), u)
+        script.assign(old_v.xreplace(at), v)
+        # The new value comes first, so that a NaN in it is kept.
+        script.assign(self.change, Larger(largest(script, [(moved, axes)]), self.change))

@@ -1,0 +1,42 @@
+"""What all pluggable things share, and how a spec selects one."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import PlainValidator, ValidationInfo
+
+from clengine.errors import unknown
+from clengine.plugin.options import Options, invalid
+
+Catalogue = Mapping[str, Mapping[str, type["Plugin"]]]
+"""Every installed class, by kind and then by name."""
+
+
+class Plugin(Options):
+    """A thing that a spec selects with `{type: name, option: ...}`. Its fields are its options.
+
+    While the engine derives equations from it, a `float` option is a sympy symbol, so that a new
+    value needs no new compilation. Do arithmetic on it, and do not branch on it.
+    """
+
+    kind: ClassVar[str]
+    type: str = ""
+
+
+def select(kind: str, given: Any, info: ValidationInfo, default: str | None = None) -> Plugin:
+    catalogue: Catalogue = info.context or {}
+    options = {"type": given} if isinstance(given, str) else given
+    if not isinstance(options, dict):
+        raise ValueError(f"expected a name or {{type: name, ...}}, not {given!r:.60}.")
+    name = options.get("type", default)
+    if name is None:
+        raise ValueError(f"'type' is required. Available: {', '.join(sorted(catalogue[kind]))}.")
+    if not isinstance(name, str) or name not in catalogue[kind]:
+        place = () if isinstance(given, str) else ("type",)
+        raise invalid((place, unknown(kind, name, catalogue[kind])))
+    return catalogue[kind][name].model_validate(options | {"type": name}, context=catalogue)
+
+
+def selected(kind: str, default: str | None = None) -> PlainValidator:
+    """Validates a field by the installed class that it names."""
+    return PlainValidator(lambda given, info: select(kind, given, info, default))

@@ -1,0 +1,150 @@
+"""Activations, flows and integrators: how an energy becomes motion."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol
+
+import numpy as np
+from sympy import Expr
+
+from clengine.plugin.base import Plugin
+from clengine.plugin.options import Positive
+
+
+class Activation(Plugin):
+    """`v = function(x)`, where `x = gain * u`. It must never decrease."""
+
+    kind = "activation"
+    function: ClassVar[str]
+    """A formula in `x`."""
+    inverse: ClassVar[str]
+    """A formula in `v`."""
+    integral: ClassVar[str]
+    """The integral of `inverse` from `function(0)` to `v`, in `x` and `v`, finite for any `x`."""
+    limits: ClassVar[tuple[float | None, float | None]] = (None, None)
+    """The least and greatest `v`."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What a flow may use, each as the formula for one unit."""
+
+    u: Expr
+    v: Expr
+    gain: Expr
+    mobility: Expr
+    slope: Expr
+    """dE/dv."""
+    force: Expr
+    """-dE/dv without the leak."""
+    tau: Expr
+    """The time constant of the leak."""
+    activation: Callable[[Expr], Expr]
+
+
+class Flow(Plugin):
+    """Turns forces into the rate of change of a unit."""
+
+    kind = "flow"
+    moves: ClassVar[Literal["u", "v"]] = "u"
+    needs_leak: ClassVar[bool] = False
+
+    @abstractmethod
+    def velocity(self, unit: Unit) -> Expr: ...
+
+
+@dataclass(frozen=True)
+class State:
+    """Everything that moves, as one vector: states add, and scale by numbers."""
+
+    parts: tuple[Expr, ...]
+
+    def __add__(self, other: "State") -> "State":
+        return State(tuple(a + b for a, b in zip(self.parts, other.parts, strict=True)))
+
+    def __sub__(self, other: "State") -> "State":
+        return self + other * -1
+
+    def __mul__(self, factor: Expr | float) -> "State":
+        return State(tuple(factor * part for part in self.parts))
+
+    def __truediv__(self, divisor: Expr | float) -> "State":
+        return State(tuple(part / divisor for part in self.parts))
+
+    __rmul__ = __mul__
+
+
+Velocity = Callable[[State], State]
+
+
+class Integrator(Plugin):
+    """Advances a phase. Subclass one of the four kinds below, not this class."""
+
+    kind = "integrator"
+
+
+class Follower(Integrator):
+    """An integrator that follows the flow in time, and reports on a grid of `dt`."""
+
+    dt: Positive = 0.1
+
+
+class FixedStep(Follower):
+    @abstractmethod
+    def step(self, velocity: Velocity, x: State) -> State:
+        """The state `dt` later."""
+
+
+class AdaptiveStep(Follower):
+    """The engine chooses the steps, none longer than `dt`, to keep the error within tolerance."""
+
+    order: ClassVar[int]
+    rtol: Positive = 1e-6
+    atol: Positive = 1e-9
+
+    @abstractmethod
+    def attempt(self, velocity: Velocity, x: State, slope: State, h: Expr) -> tuple[State, State]:
+        """The state `h` later and an estimate of its error. `slope` is `velocity(x)`."""
+
+
+class External(Follower):
+    """Free-form Python on NumPy arrays. It runs on the `numpy` backend."""
+
+    @abstractmethod
+    def follow(
+        self, velocity: Callable[[np.ndarray], np.ndarray], x: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Yield the state after `dt`, `2 dt` and so on, for as long as it is asked."""
+
+
+class Landscape(Protocol):
+    """The moves that a `Solver` may make on the energy."""
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups that move in this phase, in the order of the spec."""
+
+    def points(self) -> Iterable[Expr | None]:
+        """Loop over the points of the path in order. Without a path, there is one pass."""
+
+    def minimise(self, group: str, point: Expr | None) -> None:
+        """Move a group to the nearest minimum, given everything else."""
+
+    def newton_step(self) -> None:
+        """Move all groups by one step of Newton's method toward dE/dv = 0."""
+
+    def march(self) -> None:
+        """Solve dE/dv = 0 point after point along the path: an initial-value problem."""
+
+
+class Solver(Integrator):
+    """An integrator that seeks a stationary state directly, by one sweep per time unit."""
+
+    marches: ClassVar[bool] = False
+    """True for a solver of `ends: initial`, which is done after one sweep."""
+    keeps_bounds: ClassVar[bool] = True
+    finds_saddles: ClassVar[bool] = False
+
+    @abstractmethod
+    def sweep(self, landscape: Landscape) -> None: ...

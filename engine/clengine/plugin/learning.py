@@ -1,0 +1,86 @@
+"""Rules, which turn phases into a gradient, and optimizers, which apply it."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pydantic import Field
+from sympy import Expr
+
+from clengine.plugin.base import Plugin
+from clengine.plugin.options import Count, Formula, Positive
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One relaxation. The gradient is the sum over phases of `weight * dE/dθ`."""
+
+    name: str
+    beta: Expr | float = 0
+    weight: Expr | float = 0
+    start: str | None = None
+    """The phase whose end it starts from, in place of the initial state."""
+    nudge: Expr | float | None = None
+    """Hold the targets' groups at `v + nudge * (target - v)`, with `v` from `start`."""
+    update: int = 0
+    """Phases with a larger number relax after the update from those with a smaller one."""
+    backward: bool = False
+    """On `ends: initial`: retrace the path from where `start` ended."""
+
+
+class Rule(Plugin):
+    kind = "rule"
+    duration: Positive | None = Field(None, description="The length of the taught phases.")
+
+    @abstractmethod
+    def phases(self) -> list[Phase]:
+        """The free phase, then the others."""
+
+    def random_phases(self, coin: Expr) -> list[Phase]:
+        """The phases of a learning step, given a `coin` that is 1 or -1, drawn once per step."""
+        return self.phases()
+
+
+class ContinuousRule(Rule):
+    """One unbroken motion of states and parameters under a periodic teacher.
+
+    `phases` serves only to score frozen weights. Each learned parameter has a `memory`.
+    """
+
+    period: Positive
+    periods_per_pattern: Count = 1
+
+    @abstractmethod
+    def teaching(self, time: Expr, middle: Expr) -> tuple[Expr, Expr]:
+        """β and the factor on dE/dθ, at a `time` within the period.
+
+        `middle` is the middle of the integrator's step. A wave that jumps should use it.
+        """
+
+    @abstractmethod
+    def readings(self) -> tuple[float, float]:
+        """The times in the period at which β is last lowest and last highest."""
+
+    @abstractmethod
+    def rates(self, signal: Expr, memory: Expr) -> tuple[Expr, Expr]:
+        """The rates of change of the memory and of the parameter."""
+
+    def periods_per_update(self) -> int | None:
+        """If set, the optimizer takes the memory as its gradient this often, and clears it."""
+        return None
+
+
+class Optimizer(Plugin):
+    kind = "optimizer"
+    memory: ClassVar[tuple[str, ...]] = ()
+    """The names of the numbers that it keeps for each parameter. They start at 0."""
+
+    rate: float = Field(0.01, ge=0)
+    schedule: Formula | None = Field(None, description="Multiplies every rate.")
+
+    @abstractmethod
+    def update(
+        self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr
+    ) -> tuple[Expr, Mapping[str, Expr]]:
+        """The change of one parameter and its new memory, at update number `count` (from 1)."""

@@ -1,0 +1,135 @@
+"""The building blocks of a spec: strict option sets, and the types of their fields."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from clengine.errors import Place, SpecError, unknown
+from clengine.formula.parse import parse
+
+
+class Text(str):
+    """A string from a spec file, which knows the folder that a path in it is relative to."""
+
+    folder: Path
+    is_path = False
+
+
+class Options(BaseModel):
+    """A frozen set of typed options that refuses unknown keys and suggests the nearest."""
+
+    model_config = ConfigDict(
+        strict=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _suggest_keys(cls, given: Any, handler: ValidatorFunctionWrapHandler) -> Self:
+        try:
+            return handler(given)
+        except ValidationError as error:
+            raise invalid(*((e["loc"], _explain(cls, e)) for e in error.errors())) from None
+
+    @field_validator("*")
+    @classmethod
+    def _complete_from_default(cls, value: Any, info: ValidationInfo) -> Any:
+        """`w: {rate: 0.1}` keeps the rest of the default that its term declares for `w`."""
+        default = cls.model_fields[str(info.field_name)].default
+        if isinstance(value, Options) and type(default) is type(value):
+            given = {key: getattr(value, key) for key in value.model_fields_set}
+            return default.model_copy(update=given)
+        return value
+
+
+def invalid(*faults: tuple[Place, str]) -> ValidationError:
+    """An error that pydantic reports at the given places below the field being validated."""
+    details = [
+        InitErrorDetails(
+            type=PydanticCustomError("explained", "{text}", {"text": text}), loc=place, input=None
+        )
+        for place, text in faults
+    ]
+    return ValidationError.from_exception_data("spec", details)
+
+
+def _explain(options: type[Options], error: Any) -> str:
+    given = error["input"]
+    match error["type"]:
+        case "explained":
+            return error["msg"]
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "extra_forbidden" | "invalid_key":
+            keys = [field.alias or name for name, field in options.model_fields.items()]
+            return unknown("key", error["loc"][-1], keys)
+        case "missing":
+            return "this key is required."
+        case "literal_error":
+            return unknown("choice", given, re.findall("'([^']*)'", error["ctx"]["expected"]))
+        case "model_type" | "dict_type":
+            return f"expected keys and values, not {given!r:.60}."
+    return f"{error['msg'].replace('Input should', 'should')}, not {given!r:.60}."
+
+
+def _whole(given: Any) -> Any:
+    return int(given) if isinstance(given, float) and given.is_integer() else given
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[^\x00-\x2f\x3a-\x40\x7f][^\x00-\x1f\x7f./\\=]{0,63}(?<!\s)", text):
+        raise ValueError(
+            f"{text!r:.80} cannot be a name. Start with a letter or a digit, use at most 64 "
+            "characters, and leave out . / \\ and =."
+        )
+    return str(text)
+
+
+def _formula(given: Any) -> str:
+    if isinstance(given, bool) or not isinstance(given, str | int | float):
+        raise ValueError(f"expected a formula, not {given!r:.60}.")
+    try:
+        parse(str(given))
+    except SpecError as error:
+        raise ValueError(str(error)) from None
+    return str(given)
+
+
+def _path(given: Any) -> Path:
+    if not isinstance(given, str | Path) or "\0" in str(given):
+        raise ValueError(f"expected a path, not {given!r:.60}.")
+    if isinstance(given, Text):
+        given.is_path = True
+    return resolve(given)
+
+
+def resolve(path: str | Path) -> Path:
+    folder = path.folder if isinstance(path, Text) else Path.cwd()
+    return folder / (Path(path).expanduser() if str(path).startswith("~/") else path)
+
+
+Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**63)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Name = Annotated[str, AfterValidator(_name)]
+Formula = Annotated[str, PlainValidator(_formula)]
+SpecPath = Annotated[Path, PlainValidator(_path)]

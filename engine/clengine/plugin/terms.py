@@ -1,0 +1,121 @@
+"""Terms: a structure, which the base class chooses, and the energy of one of its elements."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from clengine.plugin.base import Plugin, select
+from clengine.plugin.files import numbers
+from clengine.plugin.values import File, Parameter
+
+
+class Graph(Plugin):
+    """Generates the `edges` of a term."""
+
+    kind = "graph"
+
+    @abstractmethod
+    def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
+        """One row per edge, with one unit index for each of the term's `groups`."""
+
+
+def _edges(given: Any, info: ValidationInfo) -> Any:
+    if isinstance(given, list | np.ndarray):
+        return numbers(given)
+    if isinstance(given, dict) and "type" not in given:
+        return File.model_validate(given)
+    return select(Graph.kind, given, info)
+
+
+def _one_or_more(given: Any) -> Any:
+    names = given if isinstance(given, list) and given else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"expected the name of a group or a list of names, not {given!r:.60}.")
+    return given
+
+
+Edges = Annotated[np.ndarray | File | Graph, PlainValidator(_edges)]
+GroupNames = Annotated[str | list[str], BeforeValidator(_one_or_more)]
+
+
+class Term(Plugin):
+    """One summand of the energy. Forces and learning signals are derived from its formula.
+
+    The formula may name the variables of its structure, every `Parameter` field and every `float`
+    field. Subclass one of the structures below, not this class.
+    """
+
+    kind = "term"
+    energy: ClassVar[str]
+
+    def energy_formula(self) -> str:
+        """Override this where the formula depends on the options."""
+        return self.energy
+
+    def declared_parameters(self) -> dict[str, Parameter]:
+        return {name: value for name, value in self if isinstance(value, Parameter)}
+
+
+class GroupTerm(Term):
+    """A term on one group. A list of groups stands for one term on each."""
+
+    group: GroupNames
+    loss: ClassVar[str] = "(target - v)**2 / 2"
+    score: ClassVar[str] = "v"
+    """As a teacher: the loss of one unit, and a score that is largest for the predicted class."""
+
+
+class SiteTerm(GroupTerm):
+    """A sum over units.
+
+    Variables: the activity `v`; `target`, which makes the term a teacher and multiplies it by β;
+    the group's `gain`; and `integral`, the integral of the inverse activation up to `v`.
+    """
+
+
+class ActionTerm(GroupTerm):
+    """A sum over units and the points of a path. Variables: `v`, `v_dot`, `t`."""
+
+
+@dataclass(frozen=True)
+class Hold:
+    """How a group is tied to its target while β is not 0. By default it has no state at all."""
+
+    others_see_state: bool = False
+    rule_sees_state: bool = False
+    velocity: str | None = None
+    """du/dt in `u` and `target_u`, in place of the flow's."""
+
+
+class HoldTerm(GroupTerm):
+    """A teacher that adds no energy, but holds its group."""
+
+    @abstractmethod
+    def hold(self) -> Hold: ...
+
+
+class PairTerm(Term):
+    """A sum over pairs of units, all of them or those in `edges`. Variables: `vi`, `vj`."""
+
+    groups: list[str] = Field(min_length=2, max_length=2)
+    edges: Edges | None = None
+
+    def has_diagonal(self) -> bool:
+        """Whether, within one group, each unit also pairs with itself, at half weight."""
+        return False
+
+
+class TupleTerm(Term):
+    """A sum over sets of distinct units, one from each group. Variables: `v0`, `v1`, ..."""
+
+    groups: list[str] = Field(min_length=3, max_length=8)
+    edges: Edges | None = None
+
+
+class DelayTerm(Term):
+    """A sum over pairs of units, points and delays `d`: `vi` at `k` and `vj` at `k - d - 1`."""
+
+    groups: list[str] = Field(min_length=2, max_length=2)

@@ -1,0 +1,118 @@
+"""Values (numbers, arrays, files, random draws) and the parameters that start from them."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from clengine.errors import SpecError, unknown
+from clengine.plugin.files import Files, numbers
+from clengine.plugin.options import Formula, Options, SpecPath, invalid
+
+OMITTED = "omitted array"
+
+
+class Distribution(Options):
+    @abstractmethod
+    def quantile(self, share: np.ndarray) -> np.ndarray: ...
+
+
+class Normal(Distribution):
+    type: Literal["normal"] = "normal"
+    mean: float = 0.0
+    std: float = Field(1.0, ge=0)
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtri
+
+        return self.mean + self.std * ndtri(share)
+
+
+class Uniform(Distribution):
+    type: Literal["uniform"] = "uniform"
+    low: float = 0.0
+    high: float = 1.0
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not 0 <= self.high - self.low < np.inf:
+            raise ValueError(f"low ({self.low}) must not be above high ({self.high}).")
+        return self
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        return self.low + (self.high - self.low) * share
+
+
+class File(Options):
+    file: SpecPath
+
+
+def as_value(given: Any) -> float | np.ndarray | File | Distribution:
+    if isinstance(given, File | Distribution):
+        return given
+    if isinstance(given, dict):
+        if "type" not in given:
+            return File.model_validate(given)
+        kinds: dict[str, type[Distribution]] = {"normal": Normal, "uniform": Uniform}
+        if not isinstance(given["type"], str) or given["type"] not in kinds:
+            raise invalid((("type",), unknown("distribution", given["type"], kinds)))
+        return kinds[given["type"]].model_validate(given)
+    if isinstance(given, str) and given.startswith(OMITTED):
+        raise ValueError("this array was too large to store in the spec. Give it as a .npy file.")
+    if isinstance(given, bool) or not isinstance(given, int | float | list | np.ndarray):
+        raise ValueError(f"expected a number, a list, a file or a distribution, not {given!r:.60}.")
+    array = numbers(given)
+    return array if array.ndim else float(array)
+
+
+Value = Annotated[float | np.ndarray | File | Distribution, PlainValidator(as_value)]
+
+
+def fixed_array(value: float | np.ndarray | File, shape: tuple[int, ...], files: Files) -> Any:
+    """A value that involves no draw: a number for every entry, or an array of just this shape."""
+    if isinstance(value, float):
+        return value
+    array = files.array(value.file) if isinstance(value, File) else value
+    # A table cannot tell a vector from a matrix with one row or column.
+    if array.squeeze().shape != tuple(size for size in shape if size != 1):
+        hint = " Transpose it?" if array.shape == shape[::-1] else ""
+        raise SpecError(f"expected shape {shape}, not {array.shape}.{hint}")
+    return array.reshape(shape)
+
+
+def _ordered_bounds(bounds: list[Any]) -> list[Any]:
+    low, high = bounds
+    if isinstance(low, float) and isinstance(high, float) and low > high:
+        raise ValueError(f"the lower bound {low} is above the upper bound {high}.")
+    return bounds
+
+
+Bounds = Annotated[
+    list[Value | None], Field(min_length=2, max_length=2), AfterValidator(_ordered_bounds)
+]
+
+
+class Parameter(Options):
+    """A number per unit, pair or edge of a term."""
+
+    init: Value = Field(0.0, description="The value at the start.")
+    learn: bool = Field(False, description="Whether the rule changes it.")
+    rate: float | None = Field(None, ge=0, description="Stands in for the optimizer's rate.")
+    bounds: Bounds | None = Field(None, description="Clips it at the start and after each update.")
+    shared: bool = Field(False, description="One number for the whole term.")
+    schedule: Formula | None = Field(
+        None, description="Multiplies the rate if it is learned, and else the value."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_value(cls, given: Any) -> Any:
+        if isinstance(given, Parameter):
+            return given
+        if not isinstance(given, dict):
+            return {"init": given}
+        if "init" in given or not given.keys() & {"type", "file"}:
+            return given
+        own = {key: item for key, item in given.items() if key in cls.model_fields}
+        return own | {"init": {key: item for key, item in given.items() if key not in own}}

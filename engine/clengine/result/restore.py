@@ -1,0 +1,153 @@
+"""From a result back to a spec, with the weights of any step."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from clengine.backend.base import Backend
+from clengine.errors import SpecError, unknown
+from clengine.plugin.base import Catalogue
+from clengine.plugin.files import Files
+from clengine.running.cohorts import Cohort, prepare
+from clengine.running.trainer import Trainer
+from clengine.spec import yaml_text
+from clengine.spec.load import expand_model, validate_experiment
+from clengine.spec.sweep import dimensions
+from clengine.spec.tree import Section, assign
+from clengine.system.terms import instances
+
+REPLAYED_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class Member:
+    """One member of a stored run."""
+
+    result: xr.Dataset
+    tree: Section
+    cohort: Cohort
+    backend: Backend
+
+    @classmethod
+    def of(
+        cls, result: xr.Dataset, at: Mapping[str, Any], catalogue: Catalogue, backend: Backend
+    ) -> "Member":
+        tree = yaml_text.read(
+            result.attrs["spec_as_given"], lambda line: f"stored spec:{line}", Path.cwd()
+        )
+        swept = dimensions(tree)
+        for name in at.keys() - {dimension.name for dimension in swept}:
+            raise SpecError(unknown("sweep dimension", name, [d.name for d in swept]), name)
+        for dimension in swept:
+            labels = dimension.labels.tolist()
+            label = at.get(dimension.name, labels[0] if len(labels) == 1 else None)
+            found = [
+                k
+                for k, each in enumerate(labels)
+                if each in (label, json.dumps(label, default=str))
+            ]
+            if not found:
+                shown = ", ".join(map(str, labels[:10])) + ", ..." * (len(labels) > 10)
+                raise SpecError(
+                    f"choose one {dimension.name!r} of this sweep: {shown}.", dimension.name
+                )
+            tree, result = dimension.apply(tree, found[0]), result.isel({dimension.name: found[0]})
+        tree, files = expand_model(tree, catalogue), Files()
+        (cohort,) = prepare(validate_experiment(tree, catalogue), files).cohorts
+        for path, digest in json.loads(result.attrs["file_hashes"]).items():
+            if files.hashes.get(path, digest) != digest:
+                raise SpecError(f"{path} has changed since this result was made.")
+        return cls(result, tree, cohort, backend)
+
+    def weights(self, step: int | None) -> dict[str, np.ndarray]:
+        """After so many steps, or after the last. They are replayed if no snapshot has them."""
+        done = int(self.result["steps_done"])
+        step = done if step is None else step
+        if type(step) is not int or not 0 <= step <= done:
+            raise SpecError(f"expected a step from 0 to {done}, not {step!r}.", "step")
+        if not self.cohort.system.learned:
+            return {}
+        stored = self.result["snapshot"].values
+        first = next(int(k) for k in stored[stored <= step][::-1] if self._has_snapshot(k))
+        if first == step:
+            return self._snapshot(step)
+        trainer = self.trainer(first)
+        if trainer.has_memory:
+            trainer = self.trainer(0)
+        while trainer.done + REPLAYED_AT_ONCE < step:
+            trainer.advance(trainer.done + REPLAYED_AT_ONCE, np.empty(0, int), np.empty(0, int))
+        chunk = trainer.advance(step, np.array([step]), np.empty(0, int))
+        return {name: values[0, 0] for name, values in chunk.weights.items()}
+
+    def trainer(self, step: int) -> Trainer:
+        weights = {name: values[None] for name, values in self._snapshot(step).items()}
+        return Trainer(self.cohort, self.backend, weights, step)
+
+    def _has_snapshot(self, step: int) -> bool:
+        return all(np.isfinite(values).all() for values in self._snapshot(step).values())
+
+    def _snapshot(self, step: int) -> dict[str, np.ndarray]:
+        found = {}
+        for quantity in self.cohort.system.learned:
+            stored = self.result[quantity.name].sel(snapshot=step)
+            # In a sweep of sizes or of `shared`, the stored array is wider than this member's.
+            own = {axis.name: slice(axis.size) for axis in quantity.axes}
+            found[quantity.name] = stored.isel(
+                {dim: own.get(str(dim), 0) for dim in stored.dims}
+            ).values
+        return found
+
+    def spec_with(self, weights: Mapping[str, np.ndarray]) -> Section:
+        """The member's spec, with these as the first values of its parameters."""
+        setup, tree, origin = self.cohort.setup, self.tree, self.tree.origin
+        for key, term in setup.spec.energy.items():
+            names = [name for name, _ in instances(key, term)]
+            if names != [key] and any(
+                f"{names[0]}_{p}" in weights for p in term.declared_parameters()
+            ):
+                tree = _split(tree, key, dict(instances(key, term)))
+            for name in names:
+                for option in term.declared_parameters():
+                    path = [
+                        "energy",
+                        name,
+                        *([] if option in type(term).model_fields else ["parameters"]),
+                        option,
+                    ]
+                    tree = _with_init(tree, path, weights.get(f"{name}_{option}"), origin)
+        for name in setup.spec.groups:
+            tree = _with_init(tree, ["groups", name, "gain"], weights.get(f"{name}_gain"), origin)
+        return tree
+
+
+def _split(tree: Section, key: str, terms: dict[str, list[str]]) -> Section:
+    """One entry for each group of a term on a list of groups, as each now has its own values."""
+    energy = Section(tree.origin)
+    for other, entry in tree["energy"].items():
+        for name, (group,) in terms.items() if other == key else ():
+            energy.put(name, assign(entry, ["group"], group, tree.origin), tree.origin)
+        if other != key:
+            energy.put(other, entry, tree.origin)
+    return assign(tree, ["energy"], energy, tree.origin)
+
+
+def _with_init(tree: Section, path: list[str], values: np.ndarray | None, origin: str) -> Section:
+    if values is None:
+        return tree
+    given: Any = tree
+    for key in path:
+        given = given.get(key) if isinstance(given, dict) else None
+    entry = Section(origin)
+    for key in (
+        given.keys() & {"learn", "rate", "bounds", "shared", "schedule"}
+        if isinstance(given, dict)
+        else ()
+    ):
+        entry.put(key, given[key], origin)
+    entry.put("init", values.astype(float), origin)
+    return assign(tree, path, entry, origin)

@@ -1,0 +1,1 @@
+"""Stage 5: data, chunks of steps, sweeps and progress."""

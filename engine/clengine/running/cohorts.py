@@ -1,0 +1,239 @@
+"""Dividing a sweep into cohorts: members that one machine can run side by side."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from clengine.backend.base import Backend, Machine
+from clengine.errors import SpecError
+from clengine.formula.evaluate import evaluate
+from clengine.plan.network import stored_axes
+from clengine.plan.routines import Routine, plan
+from clengine.plugin.files import Files
+from clengine.plugin.sources import Patterns
+from clengine.running.timetable import Recording, Timetable, recording
+from clengine.spec.load import Experiment
+from clengine.spec.tree import located
+from clengine.system.build import build
+from clengine.system.fold import folded
+from clengine.system.parts import System
+from clengine.system.setup import EPOCH, STEP, Setup
+
+COHORT_ENTRIES = 2**24
+"""A cohort holds at most this many parameters and states, unless one member has more."""
+
+
+class Family:
+    """The variants of a sweep that share a system, and with it their compiled routines."""
+
+    def __init__(self, setups: list[Setup]) -> None:
+        self.system = folded(setups)
+        self.routine = cache(partial(plan, self.system))
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    family: Family
+    parts: list[tuple[Setup, np.ndarray]]
+    """Variants, each with some of its seeds."""
+    members: np.ndarray
+    """Their places in the flattened sweep."""
+    edges: dict[str, np.ndarray]
+    timetable: Timetable
+    recording: Recording
+
+    @property
+    def system(self) -> System:
+        return self.family.system
+
+    @property
+    def setup(self) -> Setup:
+        """Stands for all, in what they have in common."""
+        return self.parts[0][0]
+
+    @cached_property
+    def seeds(self) -> np.ndarray:
+        return np.concatenate([seeds for _, seeds in self.parts])
+
+    @property
+    def scored_sets(self) -> dict[str, Patterns]:
+        sets = {name: getattr(self.setup.data, name) for name in self.recording.evaluate}
+        return {n: rows for n, rows in sets.items() if rows is not None and self.system.learning}
+
+    def drawn(self, name: str) -> np.ndarray:
+        """The first value of a parameter or quantity, for each member."""
+        sources = [(s.ledger.parameters | s.ledger.sources)[name].draw(k) for s, k in self.parts]
+        return sources[0] if len(sources) == 1 else np.concatenate(sources)
+
+    def each(self, values: list[Any]) -> np.ndarray:
+        """One value for each variant, as one for each member."""
+        return np.repeat(np.array(values), [len(seeds) for _, seeds in self.parts], axis=0)
+
+    def schedules(self, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each schedule's name, and its value for each member at these steps."""
+        clock = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // self.timetable.steps_per_epoch)}
+        for symbol in self.setup.ledger.schedules:
+            with np.errstate(all="ignore"):
+                rows = [
+                    evaluate(s.ledger.schedules[symbol], clock) + 0 * steps for s, _ in self.parts
+                ]
+            yield symbol.name, self.each(rows)
+
+    def in_memory_order(self, name: str, array: np.ndarray) -> np.ndarray:
+        """Between the spec's order of a quantity's axes and the plan's, either way."""
+        quantity = self.system.quantities[name]
+        return (
+            array if stored_axes(self.system, quantity) == quantity.axes else array.swapaxes(-1, -2)
+        )
+
+    def machine(
+        self, backend: Backend, routine: Routine, copies: int, usual_copies: int
+    ) -> Machine:
+        """A machine for so many copies of the members, with all that learning leaves alone."""
+        count = len(self.members)
+        machine = backend.machine(
+            [routine], self.system.dtype, copies * count, usual_copies * count
+        )
+
+        def write(name: str, array: np.ndarray) -> None:
+            machine.write(name, np.concatenate([array] * copies))
+
+        for number in self.setup.ledger.numbers:
+            write(
+                f"number:{number.name}",
+                self.each([s.ledger.numbers[number] for s, _ in self.parts]),
+            )
+        for name, quantity in self.system.quantities.items():
+            if not quantity.learn:
+                write(f"array:{name}", self.in_memory_order(name, self.drawn(name)))
+        for name in routine.tables.keys() & routine.externals.keys():
+            machine.write(name, routine.tables[name](self.edges))
+        machine.write("steps:dynamics", np.array(self.timetable.dynamics_steps))
+        machine.write("steps:rule", np.array(self.timetable.rule_steps))
+        return machine
+
+    def write_weights(self, machine: Machine, weights: Mapping[str, np.ndarray]) -> None:
+        for name, array in weights.items():
+            machine.write(f"array:{name}", self.in_memory_order(name, array))
+
+
+def write_patterns(machine: Machine, patterns: Patterns) -> None:
+    for part, groups in vars(patterns).items():
+        for group, rows in groups.items():
+            machine.write(f"{part}:{group}", rows)
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment that has passed every check."""
+
+    experiment: Experiment
+    cohorts: list[Cohort]
+    thinned: list[str]
+    files: Files
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(dimension.labels) for dimension in self.experiment.dimensions)
+
+
+def prepare(experiment: Experiment, files: Files) -> Job:
+    dimensions = experiment.dimensions
+    places = np.arange(math.prod(len(d.labels) for d in dimensions)).reshape(
+        [len(d.labels) for d in dimensions]
+    )
+    swept_seeds = next((dimension.labels for dimension in dimensions if not dimension.paths), None)
+
+    def seeds_of(seed: int) -> np.ndarray:
+        return np.array([seed]) if swept_seeds is None else swept_seeds
+
+    setups = [build(v, files, int(seeds_of(v.spec.seed)[0])) for v in experiment.variants]
+    records = _alike(setups, lambda setup: setup.spec.record)
+    chosen = [recording(alike[0].spec.record, setups, places.size) for alike in records]
+    recordings = {
+        s: found for alike, (found, _) in zip(records, chosen, strict=True) for s in alike
+    }
+    cohorts = []
+    for relatives in _alike(
+        setups, lambda s: (s.system, s.ledger.numbers.keys(), s.ledger.schedules.keys())
+    ):
+        family = Family(relatives)
+        teams: dict[tuple, list[tuple[Setup, np.ndarray, np.ndarray, dict]]] = {}
+        for setup in relatives:
+            at = tuple(setup.variant.position.get(d.name, slice(None)) for d in dimensions)
+            order = setup.spec.learning and setup.spec.learning.order
+            for seeds, members, edges in _by_edges(
+                setup, seeds_of(setup.spec.seed), places[at].ravel()
+            ):
+                shared = (id(setup.data), order, _readings(setup), *(id(e) for e in edges.values()))
+                key = (Timetable.of(setup), recordings[setup], shared)
+                teams.setdefault(key, []).append((setup, seeds, members, edges))
+        for (timetable, kept, _), team in teams.items():
+            kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, timetable.patterns)})
+            for parts, members in _packs(team, family.system):
+                cohorts.append(Cohort(family, parts, members, team[0][3], timetable, kept))
+    for cohort in cohorts:
+        _check_schedules(cohort)
+    thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
+    return Job(experiment, cohorts, thinned, files)
+
+
+def _alike(setups: list[Setup], key_of: Any) -> list[list[Setup]]:
+    """Grouped by a key that can be compared, but not hashed."""
+    keys: list[Any] = []
+    groups: list[list[Setup]] = []
+    for setup in setups:
+        if (key := key_of(setup)) not in keys:
+            keys.append(key)
+            groups.append([])
+        groups[keys.index(key)].append(setup)
+    return groups
+
+
+def _readings(setup: Setup) -> tuple[float, ...]:
+    return getattr(setup.spec.learning and setup.spec.learning.rule, "readings", tuple)()
+
+
+def _by_edges(setup: Setup, seeds: np.ndarray, members: np.ndarray) -> Iterator[tuple]:
+    """Members run side by side only on the same graph, and a generated one differs by seed."""
+
+    def edges(seed: int) -> dict[str, np.ndarray]:
+        return {name: source(int(seed)) for name, source in setup.ledger.edges.items()}
+
+    first = edges(seeds[0])
+    if all(a is b for a, b in zip(first.values(), edges(seeds[-1]).values(), strict=True)):
+        yield seeds, members, first
+        return
+    for k, seed in enumerate(seeds):
+        for name, found in edges(seed).items():
+            if len(found) != len(first[name]):
+                raise SpecError(
+                    f"the generator of {name!r} must give every seed as many edges.", "energy"
+                )
+        yield seeds[k : k + 1], members[k : k + 1], edges(seed)
+
+
+def _packs(team: list[tuple], system: System) -> Iterator[tuple[list, np.ndarray]]:
+    shapes = [q.axes for q in system.quantities.values()] + [
+        system.state_axes(g) for g in system.groups
+    ]
+    entries = 32 + sum(math.prod(axis.size for axis in axes) for axes in shapes)
+    owners = np.repeat(np.arange(len(team)), [len(seeds) for _, seeds, *_ in team])
+    seeds, members = (np.concatenate([part[k] for part in team]) for k in (1, 2))
+    count = min(len(members), math.ceil(len(members) * entries / COHORT_ENTRIES))
+    for pack in np.array_split(np.arange(len(members)), count):
+        runs = np.split(pack, np.flatnonzero(np.diff(owners[pack])) + 1)
+        yield [(team[owners[run[0]]][0], seeds[run]) for run in runs], members[pack]
+
+
+def _check_schedules(cohort: Cohort) -> None:
+    steps = np.unique(np.linspace(0, max(cohort.timetable.steps - 1, 0), 16).astype(np.int64))
+    for name, values in cohort.schedules(steps):
+        if not (usable := np.isfinite(values).all(axis=0)).all():
+            with located(cohort.setup.variant.tree):
+                message = f"this has no finite value at step {steps[usable.argmin()]}."
+                raise SpecError(message, *name.split("."), "schedule")

@@ -1,0 +1,142 @@
+"""Scoring and replaying frozen weights. The weights of several steps run side by side."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from clengine.backend.base import Backend, Machine
+from clengine.formula.evaluate import evaluate
+from clengine.plan.frozen import frozen_phases
+from clengine.plan.routines import Routine
+from clengine.plugin.sources import Patterns
+from clengine.running.cohorts import Cohort, write_patterns
+from clengine.running.timetable import marks
+from clengine.system.symbols import TARGET, V
+
+AT_ONCE = 2**21
+"""About how many numbers one call may write."""
+
+
+class Observer:
+    def __init__(
+        self, cohort: Cohort, backend: Backend, routine: Routine, usual_copies: int
+    ) -> None:
+        self.cohort, self.backend, self.routine, self.usual_copies = (
+            cohort,
+            backend,
+            routine,
+            usual_copies,
+        )
+        self._last: tuple[int, Machine] | None = None
+        self.outputs = {
+            name: math.prod(buffer.shape[1:])
+            for name, buffer in routine.externals.items()
+            if name.startswith("out:")
+        }
+
+    def loaded(self, weights: Mapping[str, np.ndarray], steps: np.ndarray) -> Machine:
+        """A machine with a copy of the cohort for each step. `weights` are by member and step."""
+        if not self._last or self._last[0] != len(steps):
+            self._last = (
+                len(steps),
+                self.cohort.machine(self.backend, self.routine, len(steps), self.usual_copies),
+            )
+        machine = self._last[1]
+        self.cohort.write_weights(
+            machine, {name: _copies(array) for name, array in weights.items()}
+        )
+        for name, values in self.cohort.schedules(steps):
+            machine.write(f"schedule:{name}", _copies(values)[:, None])
+        return machine
+
+    def passes(
+        self, machine: Machine, count: int, rows_each: int
+    ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+        """Run the first `count` patterns, some at a time. Outputs are by member, step and row."""
+        members = len(self.cohort.members)
+        size = members * self.usual_copies * rows_each * sum(self.outputs.values())
+        stride = max(1, min(AT_ONCE // size, 2048))
+        for first in range(0, count, stride):
+            rows = np.arange(first, min(first + stride, count))
+            machine.write("count:patterns", np.array(len(rows)))
+            machine.write("rows", rows[None])
+            for name in self.outputs:
+                machine.reserve(name, len(rows) * rows_each)
+            machine.run(self.routine)
+            found = {name.removeprefix("out:"): machine.read(name) for name in self.outputs}
+            by_member = {
+                n: a.reshape(-1, members, *a.shape[1:]).swapaxes(0, 1) for n, a in found.items()
+            }
+            yield slice(first, first + len(rows)), by_member
+
+
+def _copies(array: np.ndarray) -> np.ndarray:
+    return array.swapaxes(0, 1).reshape(-1, *array.shape[2:])
+
+
+class Scorer(Observer):
+    def score(
+        self, patterns: Patterns, weights: Mapping[str, np.ndarray], steps: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Means over the patterns, by member and step."""
+        machine = self.loaded(weights, steps)
+        write_patterns(machine, patterns)
+        sums = dict.fromkeys(("loss", "contrast", "accuracy"), np.zeros(()))
+        for rows, found in self.passes(machine, len(patterns), 1):
+            with np.errstate(all="ignore"):
+                right = [
+                    self._right(g, found[f"answer:{g}"], t[rows])
+                    for g, t in patterns.targets.items()
+                ]
+                found["accuracy"] = np.where(
+                    np.isfinite(found["loss"]), np.prod(right, axis=0), np.nan
+                )
+                sums = {
+                    name: total + found[name].sum(axis=2, dtype=float)
+                    for name, total in sums.items()
+                }
+        return {name: total / len(patterns) for name, total in sums.items()}
+
+    def _right(self, name: str, answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Whether each answer is the target's class, or on a path, at what share of the points."""
+        group = self.cohort.system.groups[name]
+        assert group.score is not None and group.loss is not None
+        if group.axis.size > 1:
+            scores = [evaluate(group.score, {V: values}) for values in (answers, targets)]
+            right = scores[0].argmax(axis=-1) == scores[1].argmax(axis=-1)
+        else:
+            own = evaluate(group.loss, {V: answers, TARGET: targets})
+            right = np.ones(own.shape, bool)
+            for other in np.unique(self.cohort.setup.data.train.targets[name]):
+                right &= own <= evaluate(group.loss, {V: answers, TARGET: other})
+            right = right[..., 0]
+        return right.mean(axis=-1) if self.cohort.system.path else right
+
+
+class Replayer(Observer):
+    def replay(
+        self, weights: Mapping[str, np.ndarray], steps: np.ndarray
+    ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+        """For some patterns at a time: arrays by member, step, pattern, phase and perhaps time."""
+        cohort, machine = self.cohort, self.loaded(weights, steps)
+        table, phases = cohort.timetable, [phase.name for phase in frozen_phases(cohort.system)]
+        moments = marks(max(table.dynamics_steps, table.rule_steps), cohort.recording.stride)
+        write_patterns(machine, cohort.setup.data.train)
+        machine.write("count:times", np.array(len(moments)))
+        for owner, length in (("dynamics", table.dynamics_steps), ("rule", table.rule_steps)):
+            machine.write(f"strides:{owner}", np.diff(np.minimum(moments, length), prepend=0))
+        for rows, found in self.passes(machine, cohort.recording.patterns, len(moments)):
+            count, arrays = rows.stop - rows.start, {}
+            for key in (
+                name.partition(":")[2] for name in found if name.startswith(f"{phases[0]}:")
+            ):
+                parts = [found[f"{phase}:{key}"] for phase in phases]
+                if key in ("residual", "unconverged", "singular"):
+                    parts = [part[:, :, :count] for part in parts]
+                else:
+                    parts = [
+                        p.reshape(*p.shape[:2], count, len(moments), *p.shape[3:]) for p in parts
+                    ]
+                arrays[key] = np.stack(parts, axis=3)
+            yield rows, arrays

@@ -1,0 +1,45 @@
+"""The metrics of single steps, gathered into the windows that a result stores."""
+
+import numpy as np
+
+FOLDS = {
+    "contrast": ("contrast", np.add),
+    "loss": ("loss", np.add),
+    "energy": ("energy", np.add),
+    "loss_max": ("loss", np.maximum),
+    "contrast_min": ("contrast", np.minimum),
+    "residual": ("residual", np.maximum),
+    "unconverged": ("unconverged", np.add),
+}
+MEANS = ("contrast", "loss", "energy")
+
+
+class Windows:
+    """Steps are folded strictly in order, so no digit depends on where a chunk ends."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.unfinished: dict[str, np.ndarray] = {}
+
+    def add(self, first: int, metrics: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Take the steps from `first` on. Returns each window that they touch, as it stands now."""
+        count = metrics["loss"].shape[1]
+        head = min(-first % self.length, count)
+        whole = (count - head) // self.length * self.length
+        starts = np.arange(first - first % self.length, first + count, self.length)
+        sizes = np.minimum(starts + self.length, first + count) - starts
+        windows = {}
+        for name, (source, fold) in FOLDS.items():
+            values, members = metrics[source], len(metrics[source])
+            blocks = [
+                np.hstack([self.unfinished[name], values[:, :head]])[:, None]
+                if head
+                else values[:, :0, None],
+                values[:, head : head + whole].reshape(members, -1, self.length),
+                values[:, None, head + whole :],
+            ]
+            with np.errstate(all="ignore"):
+                folded = np.hstack([fold.accumulate(b, axis=-1)[..., -1] for b in blocks if b.size])
+            self.unfinished[name] = folded[:, -1:]
+            windows[name] = folded / sizes if name in MEANS else folded
+        return windows

@@ -1,0 +1,121 @@
+"""From a file or a dict, with `from`, `--set`, `model` and `sweep`, to validated specs."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clengine.errors import SpecError, within
+from clengine.plugin.base import Catalogue
+from clengine.plugin.files import Files
+from clengine.spec import yaml_text
+from clengine.spec.schema import ModelChoice, Spec, StoredStart, validate
+from clengine.spec.sweep import Dimension, dimensions
+from clengine.spec.tree import Section, assign, from_python, located, merge
+
+Source = str | Path | Mapping[str, Any]
+Settings = Mapping[str, Any] | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One point of a sweep, for all of its seeds."""
+
+    position: dict[str, int]
+    spec: Spec
+    tree: Section
+
+
+@dataclass(frozen=True)
+class Experiment:
+    tree: Section
+    dimensions: list[Dimension]
+    variants: list[Variant]
+
+    @property
+    def name(self) -> str:
+        return self.variants[0].spec.name
+
+
+def read_tree(source: Source, files: Files, restore: Callable[[StoredStart], Section]) -> Section:
+    """The spec laid over what it starts `from`. `restore` gives the spec of a stored result."""
+    if isinstance(source, Mapping):
+        tree = source if isinstance(source, Section) else from_python(source)
+        name, chain = "experiment", []
+    else:
+        tree, name, chain = _read_file(Path(source), files), Path(source).stem, [Path(source)]
+    name_origin, name = tree.origins.get("name", tree.origin), tree.get("name", name)
+    layers = [tree]
+    while (start := layers[-1].get("from")) is not None:
+        with located(layers[-1]), within("from"):
+            stored = validate(StoredStart, {"file": start} if isinstance(start, str) else start)
+            if stored.file.suffix.lower() == ".nc":
+                layers.append(restore(stored))
+            elif stored.at:
+                raise SpecError("'at' applies to a result (.nc), not to a spec.", "at")
+            elif stored.file.resolve() in (path.resolve() for path in chain):
+                raise SpecError(f"{stored.file.name} starts from itself.")
+            else:
+                chain.append(stored.file)
+                layers.append(_read_file(stored.file, files))
+    tree = Section(tree.origin)
+    for layer in reversed(layers):
+        tree = merge(tree, layer)
+    tree.pop("from", None)
+    tree.put("name", name if "name" in layers[0] else name.replace(".", "_")[:64], name_origin)
+    return tree
+
+
+def _read_file(path: Path, files: Files) -> Section:
+    tree = yaml_text.read(files.read(path), lambda line: f"{path}:{line}", path.parent.absolute())
+    if not isinstance(tree, Section):
+        raise SpecError("a spec has keys such as 'groups' and 'energy'.", origin=f"{path}:1")
+    return tree
+
+
+def apply_settings(tree: Section, settings: Settings) -> Section:
+    """`settings` maps dotted paths to values, or lists `dotted.path=value` texts."""
+    for setting in settings:
+        origin = f"--set {setting}"
+        if isinstance(settings, Mapping):
+            path, value = setting, from_python(settings[setting], origin)
+        else:
+            path, equals, text = setting.partition("=")
+            if not equals:
+                raise SpecError("expected dotted.path=value.", origin=origin)
+            value = yaml_text.read(text, lambda _, origin=origin: origin, Path.cwd())  # type: ignore[misc]
+        if path.strip().split(".")[0] == "from":
+            raise SpecError("'from' can be given in the spec only.", origin=origin)
+        tree = assign(tree, path.strip().split("."), value, origin)
+    return tree
+
+
+def expand_model(tree: Section, catalogue: Catalogue) -> Section:
+    """The tree with its `model` written out, and without its sweep."""
+    own = tree.copy()
+    own.pop("sweep", None)
+    if (choice := own.pop("model", None)) is None:
+        return own
+    with located(tree):
+        model = validate(ModelChoice, {"model": choice}, catalogue).model
+        with within("model"):
+            expanded = merge(from_python(model.expand(), tree.origins["model"]), own)
+    expanded.origin = tree.origin
+    return expanded
+
+
+def validate_experiment(tree: Section, catalogue: Catalogue) -> Experiment:
+    with located(tree):
+        grid = dimensions(tree)
+    varied = [dimension for dimension in grid if dimension.paths]
+    variants = []
+    for indices in itertools.product(*(range(len(dimension.labels)) for dimension in varied)):
+        member = tree
+        for dimension, index in zip(varied, indices, strict=True):
+            member = dimension.apply(member, index)
+        member = expand_model(member, catalogue)
+        position = {dimension.name: index for dimension, index in zip(varied, indices, strict=True)}
+        with located(member):
+            variants.append(Variant(position, validate(Spec, member, catalogue), member))
+    return Experiment(tree, grid, variants)

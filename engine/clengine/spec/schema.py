@@ -1,0 +1,178 @@
+"""The keys of a spec."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from clengine.errors import Fault, SpecError, unknown
+from clengine.plugin.base import Catalogue, selected
+from clengine.plugin.dynamics import Activation, Flow, Integrator
+from clengine.plugin.learning import Optimizer, Rule
+from clengine.plugin.options import Count, Formula, Name, Options, Positive, SpecPath, Whole
+from clengine.plugin.sources import DataSource, Model
+from clengine.plugin.terms import Term
+from clengine.plugin.values import Bounds, Parameter, Value
+
+T = TypeVar("T", bound=Options)
+
+
+def _named(default: Any, description: str) -> Any:
+    return Field(default, validate_default=True, description=description)
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _without_removed(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    return {name: entry for name, entry in given.items() if entry is not None}
+
+
+def _marks(*words: str) -> BeforeValidator:
+    def check(given: Any) -> Any:
+        if isinstance(given, str) and given not in words:
+            raise ValueError(f"{unknown('choice', given, words)} Or give a number of steps.")
+        if given is None or isinstance(given, str):
+            return given
+        if type(given) not in (int, float) or not 1 <= given < 2**63 or given % 1:
+            raise ValueError(f"expected a number of steps, or {' or '.join(words)}.")
+        return int(given)
+
+    return BeforeValidator(check)
+
+
+class Group(Options):
+    size: Count | None = Field(None, description="The number of units.")
+    shape: list[Count] | None = Field(None, description="Their layout, for pictures.")
+    activation: Annotated[Activation, selected("activation")] = _named(
+        "identity", "v = activation(gain * u)."
+    )
+    gain: Parameter = Field(Parameter(init=1.0), description="It learns through the leak.")
+    initial: Value = Field(0.0, description="u at the start of a phase.")
+    mobility: Formula = Field("1", description="A formula in u that multiplies the force.")
+    bounds: Bounds | None = Field(None, description="[low, high] on u, each a value or null.")
+
+    @property
+    def count(self) -> int:
+        return self.size or int(np.prod(self.shape or [], dtype=object))
+
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        if not self.size and not self.shape:
+            raise ValueError("a group needs a 'size'.")
+        if self.shape and np.prod(self.shape, dtype=object) != self.count:
+            raise ValueError(f"the shape {self.shape} does not hold {self.size} units.")
+        return self
+
+
+class TimePath(Options):
+    points: Annotated[Count, Field(ge=2)]
+    dt: Positive = 1.0
+    ends: Literal["periodic", "free", "fixed", "fixed_start", "initial"] = "periodic"
+
+
+class Dynamics(Options):
+    flow: Annotated[Flow, selected("flow")] = _named("gradient", "Turns forces into motion.")
+    integrator: Annotated[Integrator, selected("integrator", "rk4")] = _named(
+        "rk4", "Follows the motion."
+    )
+    duration: float = Field(100.0, ge=0, description="The longest a phase may last.")
+    tolerance: float | None = Field(None, ge=0, description="The residual at which it stops.")
+    beta: float = Field(0.0, description="Without learning, the phase to simulate.")
+
+
+class Metrics(Options):
+    loss: Formula | None = Field(None, description="Of one unit, in v and target.")
+    score: Formula | None = Field(None, description="In v. The largest is the predicted class.")
+
+
+class Learning(Options):
+    rule: Annotated[Rule, selected("rule")]
+    optimizer: Annotated[Optimizer, selected("optimizer", "sgd")] = _named(
+        "sgd", "Applies the gradient."
+    )
+    epochs: Whole = 1
+    batch: Count = 1
+    order: Literal["shuffled", "cyclic", "random"] = "shuffled"
+    metrics: Metrics | None = None
+
+
+class Record(Options):
+    metrics: Count | None = Field(None, description="Store the mean of every n steps.")
+    weights: Annotated[int | Literal["ends"] | None, _marks("ends")] = None
+    trajectories: Annotated[int | Literal["ends", "none"] | None, _marks("ends", "none")] = None
+    patterns: Count | None = Field(None, description="How many patterns to replay.")
+    stride: Count | None = Field(None, description="Keep every n-th state, and the last.")
+    evaluate: Annotated[list[Literal["train", "test"]], BeforeValidator(_listed)] = Field(
+        ["test"], description="The sets to score after each epoch."
+    )
+
+
+class Spec(Options):
+    """One experiment, with `from`, `model` and the sweep already applied."""
+
+    name: Name
+    seed: Whole = 0
+    dtype: Literal["float64", "float32"] = "float64"
+    groups: Annotated[dict[Name, Group], BeforeValidator(_without_removed), Field(min_length=1)]
+    energy: Annotated[
+        dict[Name, Annotated[Term, selected("term")]],
+        BeforeValidator(_without_removed),
+        Field(min_length=1),
+    ]
+    path: TimePath | None = None
+    dynamics: Dynamics = _named({}, "How a phase moves.")
+    data: Annotated[DataSource, selected("data source", "arrays")] | None = None
+    learning: Learning | None = None
+    metrics: Metrics | None = Field(None, description="The same as learning.metrics.")
+    record: Record = _named({}, "What the result keeps.")
+    # These three are applied before validation, and listed so that a slip suggests them.
+    start: None = Field(None, alias="from")
+    model: None = None
+    sweep: None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _integrator_from_rest(cls, given: Any) -> Any:
+        match given:
+            case {"path": {"ends": "initial"}} if isinstance(given.get("dynamics", {}), dict):
+                return given | {"dynamics": {"integrator": "verlet", **given.get("dynamics", {})}}
+        return given
+
+    @property
+    def tolerance(self) -> float:
+        default = 1e-8 if self.dtype == "float64" else 1e-5
+        return default if self.dynamics.tolerance is None else self.dynamics.tolerance
+
+
+class ModelChoice(Options):
+    model: Annotated[Model, selected("model")]
+
+
+class StoredStart(Options):
+    file: SpecPath
+    at: dict[str, Any] = Field({}, description="A label for each sweep dimension, and a step.")
+
+
+class SweepEntry(Options):
+    set: Annotated[list[str], BeforeValidator(_listed)] = []
+    values: Any = None
+    count: Count | None = None
+
+
+class SweepChoice(Options):
+    sweep: Annotated[dict[Name, SweepEntry], BeforeValidator(_without_removed)]
+
+
+def validate(options: type[T], tree: Any, catalogue: Catalogue | None = None) -> T:
+    try:
+        return options.model_validate(tree, context=catalogue)
+    except ValidationError as error:
+        faults = (
+            Fault(e["msg"], tuple(key for key in e["loc"] if key != "[key]"))
+            for e in error.errors()
+        )
+        raise SpecError.of(faults) from None

@@ -1,0 +1,1 @@
+"""Stage 2: groups, terms and parameters, with their derivatives."""

@@ -1,0 +1,80 @@
+"""Calculus on the formula of a term."""
+
+import math
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import AbsPower
+from clengine.system.symbols import INTEGRAL, Number, Variable, X, leg
+
+# Past this, multiplying a formula out costs more than it saves, and loses digits.
+MOST_PRODUCTS = 4
+
+
+def slope(energy: Expr, own: Variable) -> Expr:
+    """dE/dv for the leg `own`. The integral of the inverse activation has the slope `X`."""
+    return energy.diff(own) + X * energy.diff(INTEGRAL)
+
+
+def exponents(energy: Expr) -> set[Number]:
+    """The numbers that stand in an exponent."""
+    powers = energy.atoms(sympy.Pow, AbsPower)
+    return {number for power in powers for number in power.args[1].atoms(Number)}
+
+
+def products(formula: Expr, legs: int) -> list[Expr]:
+    """`formula` as summands, each a product of functions of one leg wherever that is possible.
+
+    Such a product needs one function value per unit rather than one per pair.
+    """
+    variables = frozenset(leg(k) for k in range(legs))
+    return [
+        product
+        for summand in sympy.Add.make_args(formula)
+        for product in _split(summand, variables) or [summand]
+    ]
+
+
+def is_separable(formula: Expr, legs: int) -> bool:
+    variables = {leg(k) for k in range(legs)}
+    factors = (factor for p in products(formula, legs) for factor in sympy.Mul.make_args(p))
+    return all(len(factor.free_symbols & variables) < 2 for factor in factors)
+
+
+def _split(formula: Expr, legs: frozenset[Variable]) -> list[Expr] | None:
+    if len(formula.free_symbols & legs) < 2:
+        return [formula]
+    if isinstance(formula, sympy.sin | sympy.cos):
+        return _split_angle(formula, legs)
+    if formula.is_Pow and formula.exp == 2:
+        parts = [_split(formula.base, legs)] * 2
+    elif formula.is_Add or formula.is_Mul:
+        parts = [_split(argument, legs) for argument in formula.args]
+    else:
+        return None
+    found = [part for part in parts if part is not None]
+    if len(found) < len(parts):
+        return None
+    if formula.is_Add:
+        summands = [summand for part in found for summand in part]
+    elif math.prod(map(len, found)) > MOST_PRODUCTS**2:
+        return None
+    else:
+        summands = [sympy.S.One]
+        for part in found:
+            summands = [a * b for a in summands for b in part]
+    merged = list(sympy.Add.make_args(sympy.Add(*summands)))
+    return merged if len(merged) <= MOST_PRODUCTS else None
+
+
+def _split_angle(formula: Expr, legs: frozenset[Variable]) -> list[Expr] | None:
+    angles = _split(formula.args[0], legs)
+    if angles is None or any(len(angle.free_symbols & legs) > 1 for angle in angles):
+        return None
+    first = min(formula.free_symbols & legs, key=str)
+    a = sympy.Add(*(angle for angle in angles if angle.has(first)))
+    b = sympy.Add(*(angle for angle in angles if not angle.has(first)))
+    if isinstance(formula, sympy.cos):
+        return _split(sympy.cos(a) * sympy.cos(b) - sympy.sin(a) * sympy.sin(b), legs)
+    return _split(sympy.sin(a) * sympy.cos(b) + sympy.cos(a) * sympy.sin(b), legs)

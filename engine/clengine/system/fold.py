@@ -1,0 +1,40 @@
+"""Which numbers a kernel is compiled for, rather than handed."""
+
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from sympy import Expr
+
+from clengine.formula.functions import exact
+from clengine.plugin.base import Plugin
+from clengine.system.derive import exponents
+from clengine.system.parts import System
+from clengine.system.setup import Setup
+
+
+def folded(setups: Sequence[Setup]) -> System:
+    """The system that these setups share, with each 0, 1 and exponent they agree on written in."""
+    system, numbers = setups[0].system, setups[0].ledger.numbers
+    in_exponents = {number for term in system.terms for number in exponents(term.energy)}
+    constants = {
+        number: exact(value)
+        for number, value in numbers.items()
+        if (value in (0, 1) or number in in_exponents)
+        and all(setup.ledger.numbers.get(number) == value for setup in setups)
+    }
+    return _with(system, constants)
+
+
+def _with(part: Any, constants: dict[Expr, Expr]) -> Any:
+    if isinstance(part, Expr):
+        return part.xreplace(constants)
+    if isinstance(part, Plugin):
+        return part.model_copy(update={key: _with(value, constants) for key, value in part})
+    if is_dataclass(part) and not isinstance(part, type):
+        return replace(
+            part, **{f.name: _with(getattr(part, f.name), constants) for f in fields(part)}
+        )
+    if isinstance(part, dict):
+        return {key: _with(value, constants) for key, value in part.items()}
+    return tuple(_with(item, constants) for item in part) if isinstance(part, tuple) else part

@@ -1,0 +1,137 @@
+"""A system together with its numbers, and the ledger that collects them."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from clengine.errors import Place, SpecError, within
+from clengine.formula.parse import parse
+from clengine.plugin.base import Plugin
+from clengine.plugin.files import Files
+from clengine.plugin.sources import Data
+from clengine.plugin.values import Distribution, Parameter, fixed_array
+from clengine.spec.load import Variant
+from clengine.spec.schema import Spec
+from clengine.system.edges import EdgeSource
+from clengine.system.parts import Quantity, System
+from clengine.system.symbols import Array, Axis, Number, Schedule
+from clengine.system.values import Source, Symmetry
+
+P = TypeVar("P", bound=Plugin)
+STEP, EPOCH = Symbol("step"), Symbol("epoch")
+
+
+@dataclass
+class Ledger:
+    """Hands out a symbol for each number or array of a spec, and keeps the value behind it."""
+
+    files: Files
+    learning_rate: Expr | None = None
+    numbers: dict[Number, float] = field(default_factory=dict)
+    schedules: dict[Schedule, Expr] = field(default_factory=dict)
+    quantities: dict[str, Quantity] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    parameters: dict[str, Source] = field(default_factory=dict)
+    """Every parameter, by its name in the result."""
+    edges: dict[str, EdgeSource] = field(default_factory=dict)
+
+    def number(self, place: Place, value: float) -> Number:
+        symbol = Number(_dotted(place))
+        self.numbers[symbol] = value
+        return symbol
+
+    def symbolic(self, plugin: P, *place: str) -> P:
+        """A copy of the plugin with symbols for its `float` options."""
+        floats = {key: value for key, value in plugin if isinstance(value, float)}
+        return plugin.model_copy(update={k: self.number((*place, k), v) for k, v in floats.items()})
+
+    def schedule(self, place: Place, formula: str | None) -> Expr | int:
+        if formula is None:
+            return 1
+        symbol = Schedule(_dotted(place))
+        with within("schedule"):
+            self.schedules[symbol] = parse(formula, [STEP.name, EPOCH.name])
+        return symbol
+
+    def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
+        if not isinstance(value, Distribution):
+            value = fixed_array(value, tuple(axis.size for axis in axes), self.files)
+        return Source(
+            place, axes, value if axes or isinstance(value, Distribution) else float(value)
+        )
+
+    def constant(self, source: Source) -> Expr:
+        if isinstance(source.value, float):
+            return self.number(source.place, source.value)
+        name = _dotted(source.place)
+        self.quantities[name], self.sources[name] = Quantity(name, source.axes), source
+        return Array(name)
+
+    def bounds(self, place: Place, axes: tuple[Axis, ...], given: list[Any] | None) -> Any:
+        """The sources of a pair of bounds, and their symbols."""
+        sources: list[Source | None] = []
+        for side, value in enumerate(given or [None, None]):
+            with within("bounds", side):
+                at = (*place, "bounds", side)
+                sources.append(None if value is None else self.source(at, axes, value))
+        low, high = (source and source.value for source in sources)
+        if all(isinstance(side, float | np.ndarray) for side in (low, high)) and np.any(
+            np.greater(low, high)  # type: ignore[arg-type]
+        ):
+            raise SpecError("a lower bound is above its upper bound.", "bounds")
+        return tuple(sources), tuple(source and self.constant(source) for source in sources)
+
+    def parameter(
+        self,
+        name: str,
+        place: Place,
+        declared: Parameter,
+        axes: tuple[Axis, ...],
+        symmetry: Symmetry | None = None,
+    ) -> Expr:
+        """What stands for a parameter in a formula. One that is fixed and uniform is a number."""
+        if name in self.parameters:
+            raise SpecError(f"two parameters would be called {name!r} in the result. Rename one.")
+        if declared.shared:
+            axes, symmetry = (), None
+        with within("init"):
+            value = self.source(place, axes, declared.init).value
+            if symmetry and isinstance(value, np.ndarray):
+                symmetry.check(value)
+        limits, bounds = self.bounds(place, axes, declared.bounds)
+        source = self.parameters[name] = Source(place, axes, value, symmetry, limits)
+        schedule = self.schedule(place, declared.schedule)
+        if declared.learn and self.learning_rate is not None:
+            rate = self.learning_rate
+            if declared.rate is not None:
+                own = self.number((*place, "rate"), declared.rate)
+                rate = rate.xreplace(dict.fromkeys(rate.atoms(Number), own))
+            self.quantities[name] = Quantity(name, axes, True, rate * schedule, bounds)
+            self.sources[name] = source
+            return Array(name)
+        if declared.learn:
+            schedule = 1  # it belongs to the rate, and nothing is learned here
+        if isinstance(value, float) and not any(limits):
+            return self.number(place, value) * schedule
+        self.quantities[name], self.sources[name] = Quantity(name, axes), source
+        return Array(name) * schedule
+
+
+def _dotted(place: Place) -> str:
+    return ".".join(map(str, place))
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """One variant of an experiment, ready to run for any seed."""
+
+    variant: Variant
+    system: System
+    ledger: Ledger
+    data: Data
+
+    @property
+    def spec(self) -> Spec:
+        return self.variant.spec

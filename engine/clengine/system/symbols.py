@@ -1,0 +1,65 @@
+"""The symbols of a system. Each kind has its own class, so no name in a spec can collide."""
+
+from typing import Any, Self
+
+from sympy import Symbol
+
+
+class Variable(Symbol):
+    """What a term's formula is a function of."""
+
+
+class Number(Symbol):
+    """One number of the spec, by its place. It reaches a kernel as an argument."""
+
+
+class Array(Symbol):
+    """The entry, for the unit, pair or edge at hand, of the `Quantity` with this name."""
+
+
+class Schedule(Symbol):
+    """The present value of the schedule at this place."""
+
+
+class Tagged(Symbol):
+    """A symbol that carries data. The data is part of its identity."""
+
+    tag: tuple[Any, ...]
+
+    def __new__(cls, name: str, *tag: Any) -> Self:
+        symbol = Symbol.__xnew__(cls, name)
+        symbol.tag = tag
+        symbol._identity = (name, repr(tag))
+        return symbol
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self.name, *self.tag), {}
+
+    def _hashable_content(self) -> tuple[str, str]:
+        return self._identity
+
+
+class Axis(Tagged):
+    """`Axis(name, size)`: an index that runs from 0 to `size`."""
+
+    @property
+    def size(self) -> int:
+        return self.tag[0]
+
+
+def leg(k: int) -> Variable:
+    """The activity of the `k`-th unit that an element of a term joins."""
+    return Variable(f"v{k}")
+
+
+V = leg(0)
+X = Variable("x")  # gain * u, the argument of the activation
+U = Variable("u")
+INTEGRAL = Variable("integral")
+TARGET = Variable("target")
+TARGET_U = Variable("target_u")
+BETA = Variable("beta")
+TIME = Variable("t")
+PATH_DT = Number("path.dt")
+TOLERANCE = Number("dynamics.tolerance")
+SIMULATED_BETA = Number("dynamics.beta")

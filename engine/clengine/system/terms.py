@@ -1,0 +1,199 @@
+"""From the entries of `energy` to terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+from sympy import Expr, Symbol
+
+from clengine.errors import SpecError, unknown, within
+from clengine.formula.evaluate import evaluate
+from clengine.formula.parse import parse
+from clengine.plugin import terms as declared
+from clengine.spec.schema import Spec
+from clengine.system import symbols
+from clengine.system.edges import edge_source
+from clengine.system.parts import Group, Hold, Structure, Term
+from clengine.system.setup import Ledger
+from clengine.system.symbols import BETA, INTEGRAL, PATH_DT, TARGET, TIME, Axis, V, leg
+from clengine.system.values import Symmetry
+
+V_DOT = symbols.Variable("v_dot")
+
+
+def instances(key: str, term: declared.Term) -> Iterator[tuple[str, list[str]]]:
+    """The name and groups of each term that an entry of `energy` stands for."""
+    if not isinstance(term, declared.GroupTerm):
+        yield key, getattr(term, "groups", [])
+    elif isinstance(term.group, str):
+        yield key, [term.group]
+    else:
+        yield from ((f"{key}_{group}", [group]) for group in term.group)
+
+
+@dataclass
+class TermBuilder:
+    """Builds terms. A teacher also gives its group a loss, a score and perhaps a hold."""
+
+    spec: Spec
+    ledger: Ledger
+    groups: dict[str, Group]
+    first_seed: int
+
+    def build(self, key: str, name: str, term: declared.Term, groups: list[str]) -> Term | None:
+        for group in groups:
+            if group not in self.groups:
+                field = "group" if isinstance(term, declared.GroupTerm) else "groups"
+                raise SpecError(unknown("group", group, self.groups), field)
+        if isinstance(term, declared.HoldTerm):
+            self._teach(term, groups[0], _hold(term.hold()))
+            return None
+        shell, names = self._structure(key, name, term, groups)
+        own = self._own_names(key, shell, term)
+        if taken := sorted(own.keys() & (names.keys() - {"gain", "integral"} | {"pi"})):
+            raise SpecError(f"{taken[0]!r} is a variable here, so it cannot name a parameter.")
+        names |= own
+        with within(*self._formula_key(term)):
+            written = parse(term.energy_formula(), names)
+        for unused in term.declared_parameters().keys() - {s.name for s in written.free_symbols}:
+            raise SpecError(f"the parameter {unused!r} is not in the formula.")
+        energy = _bind(written, names)
+        if not energy.has(*(leg(k) for k in range(len(groups))), INTEGRAL, V_DOT):
+            raise SpecError("the formula depends on no unit's activity.")
+        if isinstance(term, declared.SiteTerm) and energy.has(TARGET):
+            self._teach(term, groups[0], None)
+            energy = BETA * energy
+        if shell.structure is Structure.LINK:
+            momentum = -energy.diff(V_DOT).xreplace({V_DOT: sympy.S.Zero})
+            shell = replace(shell, groups=(groups[0],) * 2, momentum_at_rest=momentum)
+            return replace(shell, energy=self._on_link(energy))
+        symmetric = _is_symmetric(energy, groups)
+        if not symmetric and shell.repeats > 1:
+            raise SpecError(
+                "within one group the formula must not change when its units are swapped. "
+                "For a formula with a direction, list the 'edges'.",
+                *self._formula_key(term),
+            )
+        return replace(shell, energy=energy, symmetric=symmetric)
+
+    def _structure(
+        self, key: str, name: str, term: declared.Term, groups: list[str]
+    ) -> tuple[Term, dict[str, Expr]]:
+        """The term without its energy, and the variables that its formula may use."""
+        copies = [groups[:k].count(group) for k, group in enumerate(groups)]
+        axes = tuple(twin(self.groups[g].axis, n) for g, n in zip(groups, copies, strict=True))
+        shell = Term(name, Structure.SITE, tuple(groups), axes, sympy.S.Zero)
+        path = self.spec.path
+        if isinstance(term, declared.SiteTerm):
+            gain = self.groups[groups[0]].gain
+            return shell, {"v": V, "target": TARGET, "gain": gain, "integral": INTEGRAL}
+        if isinstance(term, declared.ActionTerm):
+            if not path:
+                raise SpecError("this term needs a 'path'.", "type")
+            return replace(shell, structure=Structure.LINK), {"v": V, "v_dot": V_DOT, "t": TIME}
+        if isinstance(term, declared.DelayTerm):
+            if not path or path.ends != "periodic":
+                raise SpecError("this term needs a periodic 'path'.", "type")
+            axes = (Axis("delay", path.points - 1), *axes)
+            return replace(shell, structure=Structure.DELAY, axes=axes), {"vi": V, "vj": leg(1)}
+        if not isinstance(term, declared.PairTerm | declared.TupleTerm):
+            raise SpecError("a term must subclass one of the structures, such as SiteTerm.", "type")
+        is_pair = isinstance(term, declared.PairTerm)
+        legs = ["vi", "vj"] if is_pair else [f"v{k}" for k in range(len(groups))]
+        names: dict[str, Expr] = {variable: leg(k) for k, variable in enumerate(legs)}
+        diagonal = isinstance(term, declared.PairTerm) and term.has_diagonal()
+        if diagonal and (groups[0] != groups[1] or term.edges is not None):
+            raise SpecError("only a term within one group, without edges, has one.", "diagonal")
+        if term.edges is None:
+            return replace(shell, structure=Structure.DENSE, diagonal=diagonal), names
+        sizes = [axis.size for axis in axes]
+        source = edge_source(term.edges, groups, sizes, ("energy", key, "edges"), self.ledger.files)
+        self.ledger.edges[name] = source
+        with within("edges"):
+            axes = (Axis(f"{name}_edge", len(source(self.first_seed))),)
+        return replace(shell, structure=Structure.EDGES, axes=axes), names
+
+    def _own_names(self, key: str, shell: Term, term: declared.Term) -> dict[str, Expr]:
+        floats = {option: value for option, value in term if isinstance(value, float)}
+        names: dict[str, Expr] = {
+            option: self.ledger.number(("energy", shell.name, option), value)
+            for option, value in floats.items()
+        }
+        symmetry = Symmetry(shell) if shell.repeats > 1 else None
+        for option, parameter in term.declared_parameters().items():
+            with within(*(() if option in type(term).model_fields else ("parameters",)), option):
+                place = ("energy", shell.name, option)
+                names[option] = self.ledger.parameter(
+                    f"{shell.name}_{option}", place, parameter, shell.axes, symmetry
+                )
+        return names
+
+    @staticmethod
+    def _formula_key(term: declared.Term) -> list[str]:
+        formula = term.energy_formula()
+        return [k for k, text in term if k != "type" and isinstance(text, str) and text in formula][
+            -1:
+        ]
+
+    def _teach(self, term: declared.GroupTerm, name: str, hold: Hold | None) -> None:
+        group = self.groups[name]
+        if group.is_input:
+            raise SpecError(f"{name!r} is an input, so no teacher can move it.", "group")
+        if hold and group.hold:
+            raise SpecError(f"another term holds {name!r} already.", "group")
+        if group.loss is None:
+            group = with_metrics(group, term.loss, term.score)
+        self.groups[name] = replace(group, hold=hold or group.hold)
+
+    def _on_link(self, energy: Expr) -> Expr:
+        """The mean energy per unit time between two points, whose activities are the legs."""
+        first = energy.xreplace({V_DOT: (leg(1) - V) / PATH_DT})
+        if self.spec.path and self.spec.path.ends == "periodic":
+            return first
+        later = {V: leg(1), V_DOT: (leg(1) - V) / PATH_DT, TIME: TIME + PATH_DT}
+        return (first + energy.xreplace(later)) / 2
+
+
+def with_metrics(group: Group, loss: str | None, score: str | None) -> Group:
+    """The group with those of its loss and score replaced that are given."""
+    with within("loss"):
+        group = replace(group, loss=formula_in(loss, v=V, target=TARGET)) if loss else group
+    with within("score"):
+        return replace(group, score=formula_in(score, v=V)) if score else group
+
+
+def twin(axis: Axis, copy: int) -> Axis:
+    """A further axis over the same units: `hidden_2` is copy 1 of `hidden`."""
+    return Axis(f"{axis.name}_{copy + 1}", axis.size) if copy else axis
+
+
+def formula_in(text: str, **names: Expr) -> Expr:
+    return _bind(parse(text, names), names)
+
+
+def _bind(formula: Expr, names: dict[str, Expr]) -> Expr:
+    return formula.xreplace({Symbol(name): meaning for name, meaning in names.items()})
+
+
+def _hold(hold: declared.Hold) -> Hold:
+    velocity = hold.velocity and formula_in(hold.velocity, u=symbols.U, target_u=symbols.TARGET_U)
+    return Hold(hold.others_see_state, hold.rule_sees_state, velocity)
+
+
+def _is_symmetric(energy: Expr, groups: list[str]) -> bool:
+    """Tested at random points, as no simplifier recognises every identity."""
+    swaps = [(groups.index(g), k) for k, g in enumerate(groups) if groups.index(g) != k]
+    for a, b in swaps:
+        swapped = energy.xreplace({leg(a): leg(b), leg(b): leg(a)})
+        if swapped == energy:
+            continue
+        random = np.random.default_rng(0)
+        scale = np.repeat([0.3, 1, 10], 100)
+        variables = sorted(energy.free_symbols | swapped.free_symbols, key=str)
+        points = {symbol: scale * random.uniform(-0.5, 1, scale.size) for symbol in variables}
+        with np.errstate(all="ignore"):
+            one, other = evaluate(energy, points), evaluate(swapped, points)
+            if not np.allclose(one, other, rtol=1e-7, atol=1e-9, equal_nan=True):
+                return False
+    return True

@@ -1,0 +1,102 @@
+"""The arrays behind a system: given, read from files, or drawn from a seed."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from clengine.errors import Place, SpecError
+from clengine.plugin.values import Distribution
+from clengine.system.parts import Structure, Term
+from clengine.system.streams import uniforms
+from clengine.system.symbols import Axis
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """Which entries of a term's parameter are one number, and which are always zero.
+
+    It applies to the last axes of an array, so members and snapshots may lead.
+    """
+
+    term: Term
+
+    @cached_property
+    def _mirrors(self) -> list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]:
+        """Each way to swap entries, with a mask of the entries that stand for both."""
+        shape = [axis.size for axis in self.term.axes]
+        index = np.indices(shape, sparse=True)
+        if self.term.structure is Structure.DELAY:
+            late = 2 * index[0] - (shape[0] - 1)
+            keep = (late < 0) | ((late == 0) & (index[1] <= index[2]))
+            return [(lambda w: np.flip(w, -3).swapaxes(-1, -2), keep)]
+        return [
+            (lambda w, a=a, b=b: w.swapaxes(a - len(shape), b - len(shape)), index[a] <= index[b])  # type: ignore[misc]
+            for a, b in self._twins
+        ]
+
+    @property
+    def _twins(self) -> list[tuple[int, int]]:
+        # In this order the swaps form a sorting network, so one pass settles every entry.
+        pairs = itertools.combinations(enumerate(self.term.groups), 2)
+        return [(a, b) for (a, first), (b, second) in pairs if first == second][::-1]
+
+    @cached_property
+    def _distinct(self) -> Any:
+        index = np.indices([axis.size for axis in self.term.axes], sparse=True)
+        distinct: Any = True
+        if self.term.structure is Structure.DENSE and not self.term.diagonal:
+            for a, b in self._twins:
+                distinct = distinct & (index[a] != index[b])
+        return distinct
+
+    def impose(self, array: np.ndarray) -> np.ndarray:
+        for mirror, keep in self._mirrors:
+            array = np.where(keep, array, mirror(array))
+        return np.where(self._distinct, array, 0)
+
+    def check(self, array: np.ndarray) -> None:
+        if len(filled := np.argwhere(np.where(self._distinct, 0, array))):
+            hint = "Set it to 0, or add 'diagonal: true'." if array.ndim == 2 else "Set it to 0."
+            raise SpecError(f"entry {filled[0].tolist()} joins a unit to itself. {hint}")
+        slack = 1e-12 * np.abs(array).max()
+        for mirror, _ in self._mirrors:
+            if len(unequal := np.argwhere(np.abs(1.0 * array - mirror(array)) > slack)):
+                is_delay = self.term.structure is Structure.DELAY
+                rule = "w[d, i, j] = w[points - 2 - d, j, i]" if is_delay else "symmetric"
+                raise SpecError(
+                    f"within one group this must be {rule}, but entry {unequal[0].tolist()} "
+                    "differs from its mirror image."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Where the entries of a quantity come from."""
+
+    place: Place
+    axes: tuple[Axis, ...]
+    value: float | np.ndarray | Distribution
+    symmetry: Symmetry | None = None
+    bounds: tuple["Source | None", "Source | None"] = (None, None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    def draw(self, seeds: np.ndarray) -> np.ndarray:
+        """The value for each seed, along a new first axis."""
+        if isinstance(self.value, Distribution):
+            drawn = uniforms(seeds, self.place, math.prod(self.shape))
+            array = self.value.quantile(drawn).reshape(len(seeds), *self.shape)
+        else:
+            array = np.broadcast_to(self.value, (1, *self.shape))
+        if any(self.bounds):
+            array = np.clip(array, *(bound and bound.draw(seeds) for bound in self.bounds))
+        if self.symmetry:
+            array = self.symmetry.impose(array)
+        return np.broadcast_to(array, (len(seeds), *self.shape))

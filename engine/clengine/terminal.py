@@ -1,0 +1,81 @@
+"""What a run shows in the terminal."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+Progress = Callable[[float, float], None]
+
+
+@contextmanager
+def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
+    if quiet:
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[note]}"),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task(name, total=1, note="compiling")
+
+        def note(loss: float) -> str:
+            return "" if math.isnan(loss) else f"loss {loss:.3g}"
+
+        yield lambda done, loss: bar.update(task, completed=done, note=note(loss))
+        bar.update(task, completed=1)
+
+
+def summary(result: xr.Dataset, path: Path) -> str:
+    """For a sweep, each figure is the median over the members that finished."""
+    status = result["status"].values.ravel()
+    done = status == "done"
+
+    def ends(values: xr.DataArray, count: int = 1) -> tuple[float, float]:
+        """The means of the first and last so many values of each member, padding apart."""
+        rows = values.values.reshape(len(status), -1)[done]
+        known = np.isfinite(rows)
+        first, last = known.cumsum(axis=1) <= count, known[:, ::-1].cumsum(axis=1)[:, ::-1] <= count
+        with np.errstate(all="ignore"):
+            means = [
+                np.where(known & end, rows, 0).sum(axis=1) / (known & end).sum(axis=1)
+                for end in (first, last)
+            ]
+        return float(np.median(means[0])), float(np.median(means[1]))
+
+    lines = {}
+    if len(status) > 1:
+        counts = ", ".join(
+            f"{n:,} {word}" for word, n in zip(*np.unique(status, return_counts=True), strict=True)
+        )
+        lines["members"] = f"{counts} (figures are medians)"
+    if result.sizes.get("step"):
+        count = min(max(1, result.sizes["step"] // 100), 100)
+        count = -(-count // 4) * 4 if result.sizes["step"] >= 8 else count
+        lines["steps"] = f"{int(result['steps_done'].max()):,}"
+        lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(
+            *ends(result["loss"], count)
+        )
+    elif "trajectory_energy" in result:
+        energy = result["trajectory_energy"].mean("pattern")
+        lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(*ends(energy))
+    for label in ("train", "test"):
+        if f"{label}_accuracy" in result:
+            lines[f"{label} accuracy"] = f"{ends(result[f'{label}_accuracy'])[1]:.2%} at the end"
+    missed = result.get("unconverged", result.get("trajectory_unconverged"))
+    if missed is not None:
+        lines["unconverged"] = f"{int(missed.sum()):,} relaxations missed the tolerance"
+    lines["time"] = f"{result.attrs['seconds']:.1f} s on {result.attrs['backend']}"
+    lines["result"] = str(path)
+    width = max(map(len, lines))
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())

@@ -1,0 +1,99 @@
+"""Everything that ships with clengine. It uses the public plugin API and nothing else."""
+
+from clengine.plugin import hookimpl
+from clengine_builtin import (
+    activations,
+    arrays,
+    flows,
+    graphs,
+    integrators,
+    mnist,
+    models,
+    optimizers,
+    oscillating,
+    rules,
+    solvers,
+    teachers,
+    terms,
+)
+
+
+@hookimpl
+def clengine_models() -> dict[str, type]:
+    return {"layered": models.Layered, "winner_take_all": models.WinnerTakeAll}
+
+
+@hookimpl
+def clengine_terms() -> dict[str, type]:
+    return {
+        "quadratic_coupling": terms.QuadraticCoupling,
+        "bias": terms.Bias,
+        "integral_leak": terms.IntegralLeak,
+        "higher_order": terms.HigherOrder,
+        "cosine_oscillator": terms.CosineOscillator,
+        "resistor": terms.Resistor,
+        "delayed_cyclic": terms.DelayedCyclic,
+        "site": terms.Site,
+        "pair": terms.Pair,
+        "action": terms.Action,
+        "teacher_forcing": teachers.TeacherForcing,
+        "cosine_teacher": teachers.CosineTeacher,
+        "clamp": teachers.Clamp,
+    }
+
+
+@hookimpl
+def clengine_graphs() -> dict[str, type]:
+    return {"random": graphs.RandomGraph}
+
+
+@hookimpl
+def clengine_activations() -> dict[str, type]:
+    return {
+        "identity": activations.Identity,
+        "tanh": activations.Tanh,
+        "sigmoid": activations.Sigmoid,
+        "relu": activations.Relu,
+        "hard_sigmoid": activations.HardSigmoid,
+    }
+
+
+@hookimpl
+def clengine_flows() -> dict[str, type]:
+    return {"gradient": flows.Gradient, "rate": flows.Rate}
+
+
+@hookimpl
+def clengine_integrators() -> dict[str, type]:
+    return {
+        "euler": integrators.Euler,
+        "heun": integrators.Heun,
+        "rk4": integrators.RungeKutta4,
+        "tsit5": integrators.Tsitouras5,
+        "scipy": integrators.SciPy,
+        "block_descent": solvers.BlockDescent,
+        "newton": solvers.Newton,
+        "verlet": solvers.Verlet,
+    }
+
+
+@hookimpl
+def clengine_rules() -> dict[str, type]:
+    return {
+        "contrastive": rules.Contrastive,
+        "alternating": rules.Alternating,
+        "echo": rules.Echo,
+        "equilibrium_propagation": rules.EquilibriumPropagation,
+        "coupled_learning": rules.CoupledLearning,
+        "oscillating": oscillating.Oscillating,
+    }
+
+
+@hookimpl
+def clengine_optimizers() -> dict[str, type]:
+    return {"sgd": optimizers.Sgd}
+
+
+@hookimpl
+def clengine_data_sources() -> dict[str, type]:
+    return {"arrays": arrays.Arrays, "mnist": mnist.Mnist}

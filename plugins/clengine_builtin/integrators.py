@@ -1,0 +1,89 @@
+"""Integrators that follow the flow in time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+from sympy import Expr
+
+from clengine.plugin import AdaptiveStep, External, FixedStep, Positive, State, Velocity
+
+
+class Euler(FixedStep):
+    def step(self, velocity: Velocity, x: State) -> State:
+        return x + velocity(x) * self.dt
+
+
+class Heun(FixedStep):
+    def step(self, velocity: Velocity, x: State) -> State:
+        start = velocity(x)
+        return x + (start + velocity(x + start * self.dt)) * self.dt / 2
+
+
+class RungeKutta4(FixedStep):
+    def step(self, velocity: Velocity, x: State) -> State:
+        a = velocity(x)
+        b = velocity(x + a * self.dt / 2)
+        c = velocity(x + b * self.dt / 2)
+        d = velocity(x + c * self.dt)
+        return x + (a + 2 * b + 2 * c + d) * self.dt / 6
+
+
+# fmt: off
+TSITOURAS_STAGES = (
+    (0.161,),
+    (-0.008480655492356989, 0.335480655492357),
+    (2.8971530571054935, -6.359448489975075, 4.3622954328695815),
+    (5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525),
+    (5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401,
+     -0.028269050394068383),
+    (0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081,
+     2.324710524099774),
+)
+TSITOURAS_ERROR = (
+    -0.00178001105222577714, -0.0008164344596567469, 0.007880878010261995, -0.1447110071732629,
+    0.5823571654525552, -0.45808210592918697, 1 / 66,
+)
+# fmt: on
+
+
+class Tsitouras5(AdaptiveStep):
+    """Tsitouras's Runge-Kutta pair of orders 5 and 4."""
+
+    order = 5
+
+    def attempt(self, velocity: Velocity, x: State, slope: State, h: Expr) -> tuple[State, State]:
+        slopes = [slope]
+        for weights in TSITOURAS_STAGES:
+            stage = x + _combine(weights, slopes) * h
+            slopes.append(velocity(stage))
+        return stage, _combine(TSITOURAS_ERROR, slopes) * h
+
+
+def _combine(weights: Sequence[float], slopes: list[State]) -> State:
+    first, *rest = (slope * weight for weight, slope in zip(weights, slopes, strict=True))
+    return sum(rest, first)
+
+
+class SciPy(External):
+    """Any method of scipy.integrate.solve_ivp. Radau, BDF and LSODA suit stiff systems."""
+
+    method: Literal["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"] = "RK45"
+    rtol: Positive = 1e-6
+    atol: Positive = 1e-9
+
+    def follow(
+        self, velocity: Callable[[np.ndarray], np.ndarray], x: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        import scipy.integrate
+
+        # At rest, a solver's step would grow until it overflows.
+        options = {"rtol": self.rtol, "atol": self.atol, "max_step": 1000 * self.dt}
+        method = getattr(scipy.integrate, self.method)
+        solver = method(lambda _, y: velocity(y), 0.0, x, 1e12 * self.dt, **options)
+        reported = 0
+        while solver.step() is None and np.isfinite(solver.y).all():
+            between = solver.dense_output()
+            while (reported + 1) * self.dt <= solver.t:
+                reported += 1
+                yield between(reported * self.dt)

@@ -1,0 +1,112 @@
+"""The MNIST digits, collected by NIST and prepared by LeCun, Cortes and Burges."""
+
+import gzip
+import hashlib
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import platformdirs
+from pydantic import Field
+
+from clengine.plugin import (
+    Count,
+    Data,
+    DataSource,
+    Files,
+    Name,
+    Patterns,
+    SpecError,
+    SpecPath,
+    Whole,
+    within,
+)
+
+CLASSES = 10
+
+
+class Mnist(DataSource):
+    """Pixels in 0..1 and one-hot targets, from IDX files, packed or not."""
+
+    url: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"
+    # Of the unpacked bytes, as mirrors pack them in different ways.
+    md5: ClassVar[dict[str, str]] = {
+        "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
+        "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",
+        "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
+        "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
+    }
+
+    path: SpecPath | None = Field(None, description="A folder. Without it, they are downloaded.")
+    input: Name = "input"
+    target: Name = "output"
+    train: Count | None = Field(None, description="Use only the first so many training images.")
+    test: Whole | None = Field(None, description="Use only the first so many test images.")
+
+    def load(self, files: Files, dtype: np.dtype) -> Data:
+        train = self._split("train", "train", files, dtype)
+        return Data(train, None if self.test == 0 else self._split("t10k", "test", files, dtype))
+
+    def _split(self, prefix: str, key: str, files: Files, dtype: np.dtype) -> Patterns:
+        with within("path"):
+            images = self._array(f"{prefix}-images-idx3-ubyte", 3, files)
+            labels = self._array(f"{prefix}-labels-idx1-ubyte", 1, files)
+            if len(images) != len(labels) or labels.max(initial=0) >= CLASSES:
+                raise SpecError(f"the {prefix} files do not hold one digit for each image.")
+        count = getattr(self, key) or len(images)
+        if count > len(images):
+            raise SpecError(f"there are only {len(images)} images.", key)
+        pixels = np.divide(images[:count].reshape(count, -1), 255, dtype=dtype)
+        one_hot = np.eye(CLASSES, dtype=dtype)[labels[:count]]
+        return Patterns({self.input: pixels}, {self.target: one_hot})
+
+    def _array(self, name: str, rank: int, files: Files) -> np.ndarray:
+        path = _find(self.path, name) if self.path else self._download(name)
+        content = _unpack(path, files.read(path))
+        header = 4 + 4 * rank
+        if len(content) >= header and content[:4] == bytes([0, 0, 8, rank]):
+            shape = struct.unpack(f">{rank}I", content[4:header])
+            if len(content) == header + math.prod(shape):
+                return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
+        raise SpecError(f"{path} is not a whole IDX file of bytes with {rank} dimension(s).")
+
+    def _download(self, name: str) -> Path:
+        import pooch
+
+        def fetch(url: str, destination: str, owner: object) -> None:
+            pooch.HTTPDownloader(timeout=30)(url, destination, owner)
+            content = _unpack(Path(name + ".gz"), Path(destination).read_bytes())
+            if hashlib.md5(content, usedforsecurity=False).hexdigest() != self.md5[name]:
+                raise SpecError("its content has the wrong hash.")
+
+        url, folder = f"{self.url}{name}.gz", platformdirs.user_cache_path("clengine") / self.type
+        try:
+            # pooch moves the file into the cache only once `fetch` has accepted it.
+            return Path(pooch.retrieve(url, None, f"{name}.gz", folder, downloader=fetch))
+        except (OSError, SpecError) as error:
+            cause = error if isinstance(error, SpecError) else f"{type(error).__name__}."
+            raise SpecError(
+                f"could not download {url}: {cause} Put the four IDX files in a folder, and "
+                "give it with --set data.path=FOLDER."
+            ) from None
+
+
+def _find(folder: Path, name: str) -> Path:
+    # Browsers and archives turn `-idx3` into `.idx3`, or wrap a file in a folder of its name.
+    pattern = re.compile(name.replace("-", "[-._]") + r"(\.gz)?", re.I)
+    for level in ("*", "*/*"):
+        for path in sorted(folder.glob(level)):
+            if pattern.fullmatch(path.name) and path.is_file():
+                return path
+    raise SpecError(f"there is no file {name} or {name}.gz in {folder}.")
+
+
+def _unpack(path: Path, content: bytes) -> bytes:
+    try:
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (OSError, EOFError, zlib.error) as error:
+        raise SpecError(f"{path} is damaged: {error}.") from None

@@ -1,0 +1,92 @@
+"""Rules that compare separate phases."""
+
+from typing import Literal
+
+from sympy import Expr
+
+from clengine.plugin import Phase, Positive, Rule
+
+
+class Contrastive(Rule):
+    """Descends E(1) - E(0), with one update from both phases."""
+
+    start: Literal["initial", "free"] = "initial"
+
+    def phases(self) -> list[Phase]:
+        return [Phase("free", weight=-1), self.forced(update=0)]
+
+    def forced(self, update: int) -> Phase:
+        start = "free" if self.start == "free" else None
+        return Phase("forced", beta=1, weight=1, start=start, update=update)
+
+
+class Alternating(Contrastive):
+    """An anti-Hebbian update after the free phase, then a Hebbian one after the forced phase."""
+
+    def phases(self) -> list[Phase]:
+        return [Phase("free", weight=-1), self.forced(update=1)]
+
+
+class Echo(Rule):
+    """The forced phase retraces the free motion backward in time."""
+
+    def phases(self) -> list[Phase]:
+        forced = Phase("forced", beta=1, weight=1, start="free", backward=True)
+        return [Phase("free", weight=-1), forced]
+
+
+class FiniteDifference(Rule):
+    """Estimates a gradient from small pushes on the free state."""
+
+    variant: Literal["centred", "positive", "negative", "random_sign"]
+
+    def size(self) -> Expr | float:
+        raise NotImplementedError
+
+    def pushed(self, name: str, push: Expr | float, weight: Expr | float) -> Phase:
+        raise NotImplementedError
+
+    def phases(self) -> list[Phase]:
+        size = self.size()
+        if self.variant in ("positive", "negative"):
+            return self._one_sided(self.variant, size if self.variant == "positive" else -size)
+        # Frozen weights are scored as `centred`, which is what random signs come to on average.
+        return [
+            Phase("free"),
+            self.pushed("positive", size, 1 / (2 * size)),
+            self.pushed("negative", -size, -1 / (2 * size)),
+        ]
+
+    def random_phases(self, coin: Expr) -> list[Phase]:
+        if self.variant == "random_sign":
+            return self._one_sided("pushed", coin * self.size())
+        return self.phases()
+
+    def _one_sided(self, name: str, push: Expr | float) -> list[Phase]:
+        return [Phase("free", weight=-1 / push), self.pushed(name, push, 1 / push)]
+
+
+class EquilibriumPropagation(FiniteDifference):
+    """Pushes with a weak teacher. As beta shrinks, it follows the gradient of the loss."""
+
+    beta: Positive = 0.1
+    variant: Literal["centred", "positive", "negative", "random_sign"] = "centred"
+
+    def size(self) -> Expr | float:
+        return self.beta
+
+    def pushed(self, name: str, push: Expr | float, weight: Expr | float) -> Phase:
+        return Phase(name, beta=push, weight=weight, start="free")
+
+
+class CoupledLearning(FiniteDifference):
+    """Pushes by holding the outputs a little nearer to their targets."""
+
+    nudge: Positive = 0.1
+    variant: Literal["centred", "positive", "negative", "random_sign"] = "positive"
+
+    def size(self) -> Expr | float:
+        return self.nudge
+
+    def pushed(self, name: str, push: Expr | float, weight: Expr | float) -> Phase:
+        return Phase(name, nudge=push, weight=weight, start="free")

@@ -1,0 +1,44 @@
+"""Terms that pull a group toward its target."""
+
+from typing import Literal
+
+from pydantic import field_validator
+
+from clengine.plugin import Hold, HoldTerm, Parameter, SiteTerm
+
+
+class TeacherForcing(SiteTerm):
+    """A force of gamma * abs(error)**alpha. Below alpha = 1 the target is a terminal attractor."""
+
+    energy = "gamma / (alpha + 1) * abs(target - v)**(alpha + 1)"
+    gamma: Parameter = Parameter(init=1.0)
+    alpha: Parameter = Parameter(init=1.0)
+
+    @field_validator("alpha")
+    @classmethod
+    def _positive(cls, alpha: Parameter) -> Parameter:
+        if isinstance(alpha.init, float) and alpha.init <= 0:
+            raise ValueError(f"alpha must be above 0, not {alpha.init}.")
+        return alpha
+
+
+class CosineTeacher(SiteTerm):
+    """Couples each oscillator to one that stands at its target phase."""
+
+    energy = "gamma * (1 - cos(target - v))"
+    loss = "1 - cos(target - v)"
+    score = "sin(v)"
+    gamma: Parameter = Parameter(init=1.0)
+
+
+class Clamp(HoldTerm):
+    """Holds v at the target while β is not 0."""
+
+    mode: Literal["hard", "relaxing", "soft"] = "hard"
+
+    def hold(self) -> Hold:
+        return {
+            "hard": Hold(),
+            "relaxing": Hold(others_see_state=True, velocity="target_u - u"),
+            "soft": Hold(rule_sees_state=True),
+        }[self.mode]
