@@ -28,9 +28,9 @@ Rows = dict[Name, Annotated[Value, AfterValidator(_rows)]]
 
 
 class Split(Options):
-    inputs: Rows = {}  # noqa: RUF012
-    targets: Rows = {}  # noqa: RUF012
-    initial: Rows = {}  # noqa: RUF012
+    inputs: Rows = {}
+    targets: Rows = {}
+    initial: Rows = {}
 
     def patterns(self, files: Files) -> Patterns:
         parts: dict[str, dict[str, Any]] = {}

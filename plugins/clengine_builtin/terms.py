@@ -72,7 +72,7 @@ class DelayedCyclic(DelayTerm):
 
 
 class UserParameters(Term):
-    parameters: dict[Name, Parameter] = {}  # noqa: RUF012
+    parameters: dict[Name, Parameter] = {}
 
     def declared_parameters(self) -> dict[str, Parameter]:
         return self.parameters

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from clengine.system.setup import Ledger, Setup
 from clengine.system.symbols import (
     PATH_DT,
     SIMULATED_BETA,
-    TARGET,
     TOLERANCE,
     Axis,
     Number,
@@ -75,7 +73,9 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
         for owner, place in ((spec, ()), (spec.learning, ("learning",))):
             if group.has_target and owner and owner.metrics:
                 with within(*place, "metrics"):
-                    groups[name] = with_metrics(groups[name], owner.metrics.loss, owner.metrics.score)
+                    groups[name] = with_metrics(
+                        groups[name], owner.metrics.loss, owner.metrics.score
+                    )
     return System(
         spec.dtype,
         groups,

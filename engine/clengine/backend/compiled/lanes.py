@@ -63,7 +63,9 @@ def _lowering(compute: Callable[..., Vector]) -> Callable[..., Any]:
         lanes = _widest(signature.args)
         assert lanes
         given = zip(values, signature.args, strict=True)
-        return signature.return_type.pack(compute(*(lanes.unpack(context, builder, *g) for g in given)))
+        return signature.return_type.pack(
+            compute(*(lanes.unpack(context, builder, *g) for g in given))
+        )
 
     return lower
 
