@@ -99,7 +99,9 @@ class Solving:
     def march(self) -> None:
         start = self.setting.start
         retraced = start.view if start and self.setting.phase.backward else None
-        marching.march(self.network, self._view(self.groups), self.v, retraced, self.change)
+        # Only v is marched, and with the identity activation it is also the x that a leak reads.
+        view = self.setting.view({name: Activity(v, v, True) for name, v in self.v.items()})
+        marching.march(self.network, view, self.v, retraced, self.change)
         for group in self.setting.moving:
             self.network.script.assign(
                 self.u[group.name], self.v[group.name] / self.setting.gain(group)
