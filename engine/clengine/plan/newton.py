@@ -46,7 +46,8 @@ def step(network: Network, view: View, own: dict[str, Activity]) -> tuple[dict[s
         if system.path and system.path.ends == "periodic":
             # Folding the ring flat (0, last, 1, ...) keeps neighbours within two places.
             point = network.by_point("folded", point, lambda k: np.minimum(2 * k, 2 * k[::-1] + 1))
-        return (point * units if system.path else 0) + first[name] + unit
+        # Counted from the end, as an axis that is a whole index must span the whole buffer.
+        return size - 1 - ((point * units if system.path else 0) + first[name] + unit)
 
     def add(row: Expr, column: Expr, value: Expr, changes: dict[Expr, Expr]) -> None:
         if value != 0:
