@@ -91,6 +91,41 @@ def check(spec: Spec, settings: Settings = None, plugins: Plugins = None) -> Non
 
 
 @app.command()
+def probe(
+    result: Result,
+    at: Annotated[
+        list[str] | None,
+        typer.Option(help="Choose a member of a sweep, such as seed=3.", metavar="NAME=LABEL"),
+    ] = None,
+    step: Annotated[
+        int | None, typer.Option(help="Default: just before the first spike, or else the last.")
+    ] = None,
+    pattern: Annotated[
+        int | None, typer.Option(help="Default: the one that spikes, or else 0.")
+    ] = None,
+    starts: Annotated[int, typer.Option(help="How many relaxations.")] = 100,
+    spread: Annotated[float, typer.Option(help="The noise on the initial state.")] = 0.1,
+    jump: Annotated[float, typer.Option(help="The change of an answer that is a spike.")] = 0.5,
+    plugins: Plugins = None,
+) -> None:
+    """Find the attractors of the free phase at a spike, or at any step."""
+    from clengine.analysis.report import describe
+
+    with _reporting():
+        probed = clengine.probe(
+            result,
+            at=at or (),
+            step=step,
+            pattern=pattern,
+            starts=starts,
+            spread=spread,
+            jump=jump,
+            plugins=plugins or (),
+        )
+        typer.echo(describe(probed))
+
+
+@app.command()
 def init() -> None:
     """Write the shipped specs to ./specs. A file that is there already is kept."""
     with _reporting():

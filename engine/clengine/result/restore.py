@@ -68,6 +68,7 @@ class Member:
         """After so many steps, or after the last. They are replayed if no snapshot has them."""
         done = int(self.result["steps_done"])
         step = done if step is None else step
+        step = int(step) if isinstance(step, np.integer) else step
         if type(step) is not int or not 0 <= step <= done:
             raise SpecError(f"expected a step from 0 to {done}, not {step!r}.", "step")
         if not self.cohort.system.learned:

@@ -1,0 +1,110 @@
+"""The contrast along a line or over a plane in weight space."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from clengine.analysis.stored import (
+    Labels,
+    Result,
+    check_whole,
+    member_of,
+    repeated_pattern,
+    scorer_of,
+)
+from clengine.errors import SpecError, unknown, within
+from clengine.result.restore import Member
+from clengine.system.streams import generator
+
+Direction = Mapping[str, ArrayLike] | int | Literal["random"]
+Weights = dict[str, np.ndarray]
+
+
+def landscape(
+    result: Result,
+    x: Direction = "random",
+    y: Direction | None = None,
+    *,
+    at: Labels = (),
+    step: int | None = None,
+    offsets: ArrayLike | None = None,
+    pattern: int | None = None,
+    seed: int = 0,
+    plugins: Iterable[object] = (),
+) -> xr.Dataset:
+    """The contrast, loss and accuracy at the weights of `step`, moved by `offsets` along each axis.
+
+    A direction maps learned parameters to their changes; or is another step, whose weights then lie
+    at offset 1; or is "random", of length 1. `step` defaults to the last, `offsets` to 41 from -1
+    to 1, and `pattern` to the mean over the training set.
+    """
+    check_whole("seed", seed, 0, 2**63 - 1)
+    member = member_of(result, at, plugins)
+    if not member.cohort.system.learning:
+        raise SpecError("this run has no 'learning', and so no contrast.")
+    offsets = np.linspace(-1, 1, 41) if offsets is None else np.asarray(offsets, float)
+    if offsets.ndim != 1 or not len(offsets):
+        raise SpecError("expected a list of numbers.", "offsets")
+    train = member.cohort.setup.data.train
+    patterns = train if pattern is None else repeated_pattern(member, pattern, 1)
+    step = int(member.result["steps_done"]) if step is None else step
+    centre, directions = member.weights(step), {}
+    for axis, given in ({"x": x} if y is None else {"x": x, "y": y}).items():
+        with within(axis):
+            directions[axis] = _direction(member, given, centre, generator(seed, (axis,)))
+    grid = np.stack(np.meshgrid(*[offsets] * len(directions), indexing="ij"), axis=-1)
+    places, scorer, scores = grid.reshape(-1, len(directions)), scorer_of(member), []
+    for first in range(0, len(places), scorer.usual_copies):
+        some = places[first : first + scorer.usual_copies]
+        weights = {
+            name: values + np.tensordot(some, [d[name] for d in directions.values()], 1)[None]
+            for name, values in centre.items()
+        }
+        scores.append(scorer.score(patterns, weights, np.full(len(some), step)))
+    variables = {
+        name: (
+            tuple(directions),
+            np.hstack([each[name] for each in scores]).reshape(grid.shape[:-1]),
+            {"long_name": f"{name} at the moved weights"},
+        )
+        for name in scores[0]
+    }
+    coordinates = {a: (a, offsets, {"long_name": f"offset along {a}"}) for a in directions}
+    return xr.Dataset(variables, coordinates, {"step": int(step)})
+
+
+def _direction(
+    member: Member, given: Direction, centre: Weights, random: np.random.Generator
+) -> Weights:
+    if isinstance(given, Mapping):
+        for name in given.keys() - centre.keys():
+            raise SpecError(unknown("learned parameter", name, centre))
+        return {name: _change(member, name, given.get(name, 0)) for name in centre}
+    if not isinstance(given, str):
+        return {name: values - centre[name] for name, values in member.weights(given).items()}
+    if given != "random":
+        raise SpecError(f"expected 'random', a step or a mapping of parameters, not {given!r}.")
+    drawn = {}
+    for name, values in centre.items():
+        symmetry = member.cohort.setup.ledger.parameters[name].symmetry
+        noise = random.normal(size=values.shape)
+        drawn[name] = symmetry.impose(noise) if symmetry else noise
+    length = np.sqrt(sum((values**2).sum() for values in drawn.values()))
+    return {name: values / length for name, values in drawn.items()}
+
+
+def _change(member: Member, name: str, given: ArrayLike) -> np.ndarray:
+    source = member.cohort.setup.ledger.parameters[name]
+    change = np.asarray(given, float)
+    if not change.ndim:
+        change = np.full(source.shape, change)
+        return source.symmetry.impose(change) if source.symmetry else change
+    with within(name):
+        if change.shape != source.shape:
+            raise SpecError(f"expected the shape {source.shape}, not {change.shape}.")
+        if source.symmetry:
+            source.symmetry.check(change)
+    return change

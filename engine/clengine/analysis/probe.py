@@ -1,0 +1,151 @@
+"""The attractors of the free phase, found by relaxing from many starts."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from clengine.analysis.spikes import first_spike
+from clengine.analysis.stored import Labels, Result, check_whole, member_of, repeated_pattern
+from clengine.commands import run
+from clengine.errors import RunError, SpecError
+from clengine.result.restore import Member
+from clengine.running.timetable import Timetable
+from clengine.spec.tree import Section
+from clengine.system.streams import generator
+from clengine.system.symbols import Array
+
+MOST_STARTS = 1_000_000
+LONGER = 10
+"""Two starts must settle closer together than learning needs, so they get more time."""
+TOLERANCE = {"float64": 1e-7, "float32": 1e-5}
+
+
+def probe(
+    result: Result,
+    *,
+    at: Labels = (),
+    step: int | None = None,
+    pattern: int | None = None,
+    starts: int = 100,
+    spread: float = 0.1,
+    jump: float = 0.5,
+    merge: float = 0.01,
+    seed: int = 0,
+    plugins: Iterable[object] = (),
+) -> xr.Dataset:
+    """The attractors of one pattern at one step, lowest energy first, and their shares.
+
+    Without `step`, this takes the presentation before the first spike, which is a change above
+    `jump` in a pattern's free answer, or else the end of the run. Each start is the usual initial
+    state plus normal noise of size `spread`. End states within `merge` in every v count as one.
+    """
+    check_whole("starts", starts, 1, MOST_STARTS)
+    check_whole("seed", seed, 0, 2**63 - 1)
+    for name, value in {"spread": spread, "jump": jump, "merge": merge}.items():
+        if not 0 < value < math.inf:
+            raise SpecError(f"expected a number above 0, not {value!r}.", name)
+    plugins = list(plugins)
+    member = member_of(result, at, plugins)
+    system = member.cohort.system
+    if system.path and system.path.ends == "initial":
+        raise SpecError("a motion from rest does not settle, so it has no attractors.")
+    repeated_pattern(member, pattern or 0, 1)  # refuses a bad pattern before the search
+    found: dict[str, Any] = {}
+    if step is None and system.learning and (spike := first_spike(member, jump, pattern)):
+        step, pattern = spike.before, spike.pattern
+        found = {"spike_step": spike.after, "spike_size": spike.size}
+    step, pattern = int(member.result["steps_done"]) if step is None else step, pattern or 0
+    ends = _relaxed(member, step, _data(member, pattern, starts, spread, seed), plugins)
+    chosen = {"step": int(step), "pattern": int(pattern), "starts": starts, "spread": spread}
+    return _attractors(ends, merge).assign_attrs(chosen | found)
+
+
+def _data(member: Member, pattern: int, starts: int, spread: float, seed: int) -> dict[str, Any]:
+    """One row for each start, after one for the usual initial state."""
+    setup, rows = member.cohort.setup, repeated_pattern(member, pattern, starts + 1)
+    system, initial = setup.system, {}
+    for name, group in system.groups.items():
+        if group.is_input:
+            continue
+        shape = (starts + 1, *(axis.size for axis in system.state_axes(name)))
+        noise = generator(seed, ("probe", name)).normal(0, spread, shape)
+        noise[0] = 0
+        if system.path:  # a fixed end stays where it starts
+            noise[:, {"fixed": [0, -1], "fixed_start": [0]}.get(system.path.ends, [])] = 0
+        if name in rows.initial:
+            initial[name] = rows.initial[name] + noise
+        elif isinstance(group.initial, Array):
+            initial[name] = member.cohort.drawn(group.initial.name)[0] + noise
+        else:
+            initial[name] = setup.ledger.numbers[group.initial] + noise
+    return {"inputs": rows.inputs, "initial": initial}
+
+
+def _relaxed(member: Member, step: int, data: dict[str, Any], plugins: list[object]) -> xr.Dataset:
+    """The end of the free phase for each row of `data`."""
+    spec, table = member.cohort.setup.spec, member.cohort.timetable
+    tolerance = TOLERANCE[spec.dtype]
+    frozen = {
+        "learning": None,
+        "metrics": None,
+        "data": data,
+        "dynamics.beta": 0,
+        "dynamics.duration": LONGER * spec.dynamics.duration,
+        "dynamics.tolerance": min(spec.tolerance or tolerance, tolerance),
+        "record": {"patterns": MOST_STARTS + 1, "stride": LONGER * (table.dynamics_steps + 1)},
+    }
+    tree = _with_clock_stopped(member.spec_with(member.weights(step)), step, table)
+    try:
+        relaxed = run(tree, set=frozen, plugins=plugins, backend=member.result.attrs["backend"])
+    except RunError as error:  # a start that diverges is counted, like one that does not settle
+        relaxed = error.result
+    return relaxed.isel(trace=0, phase=0, time=-1, drop=True)
+
+
+def _with_clock_stopped(tree: Any, step: int, table: Timetable) -> Any:
+    """The spec with each schedule held at its value at `step`."""
+    if not isinstance(tree, Section):
+        return tree
+    clock, stopped = {"step": step, "epoch": step // table.steps_per_epoch}, tree.copy()
+    for key, entry in tree.items():
+        if key == "schedule" and isinstance(entry, str):
+            stopped[key] = re.sub(r"\b(step|epoch)\b", lambda name: f"{clock[name[0]]}.0", entry)
+        else:
+            stopped[key] = _with_clock_stopped(entry, step, table)
+    return stopped
+
+
+def _attractors(ends: xr.Dataset, merge: float) -> xr.Dataset:
+    """Row 0 of `ends` comes from the usual initial state, and has no part in the shares."""
+    names = [n for n, v in ends.data_vars.items() if str(n).endswith("_v") and "pattern" in v.dims]
+    count, energy = ends.sizes["pattern"], ends["trajectory_energy"].values
+    states = np.hstack([ends[name].values.reshape(count, -1) for name in names])
+    waiting = np.isfinite(energy) & (ends["trajectory_unconverged"].values == 0)
+    waiting[0] = False
+    unsettled = count - 1 - int(waiting.sum())
+    leaders, sizes, usual = [], [], []
+    for row in np.argsort(energy):
+        if waiting[row]:
+            near = np.abs(states - states[row]).max(axis=1) <= merge
+            leaders.append(row)
+            sizes.append((near & waiting).sum())
+            usual.append(near[0])
+            waiting &= ~near
+    found = ends[names].isel(pattern=leaders).drop_vars("pattern").rename(pattern="attractor")
+    columns = {
+        "energy": (energy[leaders], "energy of the free phase"),
+        "share": (np.array(sizes) / (count - 1), "share of the starts that end here"),
+        "usual": (np.array(usual, bool), "whether the usual initial state ends here"),
+    }
+    found = found.assign(
+        {
+            name: ("attractor", values, {"long_name": text})
+            for name, (values, text) in columns.items()
+        }
+    )
+    found.attrs = {"unsettled": unsettled}
+    return found

@@ -1,0 +1,62 @@
+"""Opening one member of a result for analysis."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from clengine.backend import base as backends
+from clengine.errors import SpecError, within
+from clengine.plugin.registry import discover
+from clengine.plugin.sources import Patterns
+from clengine.result.files import opened
+from clengine.result.restore import Member
+from clengine.running.observers import AT_ONCE, Scorer
+from clengine.spec import yaml_text
+
+Result = str | Path | xr.Dataset
+Labels = Mapping[str, Any] | Iterable[str]
+
+MOST_SIDE_BY_SIDE = 256
+
+
+def member_of(result: Result, at: Labels, plugins: Iterable[object]) -> Member:
+    """`at` maps each sweep dimension to a label, or lists `name=label` texts."""
+    dataset = opened(result)
+    with within("at"):
+        labels = at if isinstance(at, Mapping) else dict(map(_label, at))
+        backend = backends.load(dataset.attrs["backend"])
+        return Member.of(dataset, labels, discover(plugins).catalogue, backend)
+
+
+def _label(text: str) -> tuple[str, Any]:
+    name, equals, label = text.partition("=")
+    if not equals:
+        raise SpecError(f"expected name=label, such as seed=3, not {text!r}.")
+    return name.strip(), yaml_text.read(label, lambda _: f"--at {text}", Path.cwd())
+
+
+def scorer_of(member: Member) -> Scorer:
+    """It takes up to `usual_copies` sets of weights at a time."""
+    cohort = member.cohort
+    size = sum(values.size for values in member.weights(0).values())
+    copies = int(np.clip(AT_ONCE // size, 1, MOST_SIDE_BY_SIDE))
+    return Scorer(cohort, member.backend, cohort.family.routine("score"), copies)
+
+
+def repeated_pattern(member: Member, pattern: int, times: int) -> Patterns:
+    train = member.cohort.setup.data.train
+    check_whole("pattern", pattern, 0, len(train) - 1)
+    return Patterns(
+        **{
+            part: {group: rows[[pattern] * times] for group, rows in groups.items()}
+            for part, groups in vars(train).items()
+        }
+    )
+
+
+def check_whole(name: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, int | np.integer) or not low <= value <= high:
+        raise SpecError(f"expected a whole number from {low} to {high:,}, not {value!r}.", name)
