@@ -25,6 +25,7 @@ from clengine.running.session import Session
 from clengine.spec.load import Settings, Source, apply_settings, read_tree, validate_experiment
 from clengine.spec.schema import StoredStart
 from clengine.spec.tree import Section
+from clengine.system.refusals import check_ignored
 
 log = logging.getLogger("clengine")
 
@@ -69,6 +70,7 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
 
     tree = apply_settings(read_tree(spec, files, restore), set)
     job = prepare(validate_experiment(tree, registry.catalogue), files)
+    check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
     return Checked(job, layout_of(job), registry)
 
 

@@ -59,10 +59,16 @@ def within(*place: str | int) -> Iterator[None]:
         raise
 
 
+def nearest(name: object, known: Iterable[str]) -> str | None:
+    """The known name that `name` is probably a slip for."""
+    lowered = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    return lowered[close[0]] if close else None
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not among `known`, with the way out."""
     choices = sorted(known)
-    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
-    if close:
-        return f"unknown {kind} {name!r}. Did you mean {close[0]!r}?"
+    if close := nearest(name, choices):
+        return f"unknown {kind} {name!r}. Did you mean {close!r}?"
     return f"unknown {kind} {name!r}. Available: {', '.join(choices) or 'none'}."

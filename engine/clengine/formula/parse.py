@@ -66,12 +66,21 @@ def _parse(text: str) -> Expr:
         raise SpecError(f"a formula may have {LONGEST} characters, and this one has {len(text)}.")
     if re.search(r"\blambda\b", text):
         raise SpecError(f"in {text!r}: 'lambda' is a reserved word. Write 'lam'.")
+    if "#" in text:  # lines are joined, so a comment would swallow those below it
+        raise SpecError(f"in {text!r}: a formula cannot hold a comment. Remove the '#'.")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text, mode="eval")
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):  # Python turns ϕ into φ, but the spec's keys keep it
+                node.id = text.encode()[node.col_offset : node.end_col_offset].decode()
         return _convert(tree.body, 0)
-    except (SyntaxError, ValueError) as error:
-        raise SpecError(f"in {text!r}: {error.args[0].rstrip('.')}.") from None
+    except SyntaxError as error:
+        hint = "Write as in Python (2*v), and in quotes if there is a comma."
+        raise SpecError(f"in {text!r}: {error.msg.rstrip('.')}. {hint}") from None
+    except ValueError as error:
+        end = "" if str(error).endswith((".", "?")) else "."
+        raise SpecError(f"in {text!r}: {error}{end}") from None
     except (RecursionError, MemoryError, OverflowError):
         raise SpecError(f"in {text!r}: the formula is too large.") from None
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import PlainValidator, ValidationInfo
 
 from clengine.errors import unknown
-from clengine.plugin.options import Options, invalid
+from clengine.plugin.options import Options, invalid, untyped
 
 Catalogue = Mapping[str, Mapping[str, type["Plugin"]]]
 """Every installed class, by kind and then by name."""
@@ -30,7 +30,8 @@ def select(kind: str, given: Any, info: ValidationInfo, default: str | None = No
         raise ValueError(f"expected a name or {{type: name, ...}}, not {given!r:.60}.")
     name = options.get("type", default)
     if name is None:
-        raise ValueError(f"'type' is required. Available: {', '.join(sorted(catalogue[kind]))}.")
+        available = ", ".join(sorted(catalogue[kind]))
+        raise untyped(options, ["type"], f"'type' is required. Available: {available}.")
     if not isinstance(name, str) or name not in catalogue[kind]:
         place = () if isinstance(given, str) else ("type",)
         raise invalid((place, unknown(kind, name, catalogue[kind])))

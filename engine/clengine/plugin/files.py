@@ -10,9 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from clengine.errors import SpecError, unknown
+from clengine.errors import SpecError, nearest
 
 T = TypeVar("T")
+SUFFIXES = (".npy", ".csv", ".tsv", ".txt")
+MISSING = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#.*[!?]|#n/a|[-?]", re.I)
+GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+"""A number such as 1,234, whose mark may set off decimals or thousands."""
 
 
 class Files:
@@ -26,8 +30,8 @@ class Files:
         try:
             content = path.read_bytes()
         except FileNotFoundError:
-            beside = [other.name for other in path.parent.glob(f"*{path.suffix}")][:50]
-            hint = unknown("file", path.name, beside).partition(". ")[2] if beside else ""
+            close = nearest(path.name, (other.name for other in path.parent.glob("*")))
+            hint = f"Did you mean {close!r}?" if close else ""
             raise SpecError(f"there is no file {path}. {hint}".strip()) from None
         except OSError as error:
             raise SpecError(f"cannot read {path}: {error.strerror}.") from None
@@ -51,7 +55,7 @@ class Files:
 
     def _array(self, path: Path) -> np.ndarray:
         suffix = path.suffix.lower()
-        if suffix not in (".npy", ".csv", ".tsv", ".txt"):
+        if suffix not in SUFFIXES:
             raise SpecError(f"{path.name} is not a .npy or .csv file.")
         content = self.read(path)
         try:
@@ -60,7 +64,7 @@ class Files:
             return _table(content.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise SpecError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        except (ValueError, csv.Error, MemoryError) as error:
+        except (ValueError, EOFError, csv.Error, MemoryError) as error:
             raise SpecError(f"in {path}: {error}") from None
 
 
@@ -93,15 +97,18 @@ def _check_nested(given: Any, index: tuple[int, ...]) -> tuple[int, ...]:
 
 def _table(text: str) -> np.ndarray:
     lines = text.splitlines()
-    last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
-    delimiter = next((mark for mark in ";\t,|" if mark in last), " ")
+    numeric = "".join(line for line in lines if re.match(r'[\s",;|]*[-+−]?\.?\d', line))
+    delimiter = next((mark for mark in ";\t,|" if mark in numeric), " ")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows: list[list[float]] = []
+    written: dict[str, int] = {}
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
         values = [_number(cell) for cell in cells]
-        if not cells or (not rows and all(value is None for value in values)):
+        is_text = all(value is None for value in values)
+        is_gap = all(MISSING.fullmatch(cell.strip()) for cell in cells)
+        if not cells or (not rows and is_text and not is_gap):
             continue  # an empty row, or a title or header above the numbers
         if None in values:
             column = values.index(None)
@@ -113,12 +120,28 @@ def _table(text: str) -> np.ndarray:
                 f"line {reader.line_num} has {len(cells)} columns, and those above {len(rows[0])}."
             )
         rows.append([value for value in values if value is not None])
+        written.update((cell.strip(), reader.line_num) for cell in cells)
     if not rows:
         raise ValueError("there is no row of numbers.")
+    _check_decimal_marks(written)
     return np.array(rows)
 
 
+def _check_decimal_marks(lines: dict[str, int]) -> None:
+    """A comma counts as a decimal mark only if some number in the file can be read no other way."""
+    has_decimal_commas = any("," in cell and not GROUPED.fullmatch(cell) for cell in lines)
+    doubtful = "." if has_decimal_commas else ","
+    for cell, line in lines.items():
+        if doubtful in cell and GROUPED.fullmatch(cell):
+            raise ValueError(
+                f"line {line}: the {doubtful!r} in {cell!r} may set off decimals or thousands. "
+                "Write every number with a decimal point and no thousands separator."
+            )
+
+
 def _number(cell: str) -> float | None:
+    if "_" in cell:  # float would read the label 1_2 as 12
+        return None
     try:
         value = float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:

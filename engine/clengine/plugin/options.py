@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from clengine.errors import Place, SpecError, unknown
+from clengine.errors import Place, SpecError, nearest, unknown
 from clengine.formula.parse import parse
 
 
@@ -48,7 +48,12 @@ class Options(BaseModel):
         try:
             return handler(given)
         except ValidationError as error:
-            raise invalid(*((e["loc"], _explain(cls, e)) for e in error.errors())) from None
+            found = error.errors()
+        # A key that is missing because it is misspelt is one mistake, not two.
+        strays = [e["loc"][-1] for e in found if e["type"] == "extra_forbidden"]
+        meant = {(nearest(key, _keys(cls)),) for key in strays}
+        kept = (e for e in found if e["type"] != "missing" or e["loc"] not in meant)
+        raise invalid(*((e["loc"], _explain(cls, e)) for e in kept))
 
     @field_validator("*")
     @classmethod
@@ -72,6 +77,18 @@ def invalid(*faults: tuple[Place, str]) -> ValidationError:
     return ValidationError.from_exception_data("spec", details)
 
 
+def _keys(options: type[Options]) -> list[str]:
+    return [field.alias or name for name, field in options.model_fields.items()]
+
+
+def untyped(given: dict[str, Any], keys: list[str], otherwise: str) -> Exception:
+    """The error for a mapping that has none of the `keys` that would say what it is."""
+    for key in given:
+        if nearest(key, keys):
+            return invalid(((key,), unknown("key", key, keys)))
+    return ValueError(otherwise)
+
+
 def _explain(options: type[Options], error: Any) -> str:
     given = error["input"]
     match error["type"]:
@@ -80,8 +97,19 @@ def _explain(options: type[Options], error: Any) -> str:
         case "value_error":
             return str(error["ctx"]["error"])
         case "extra_forbidden" | "invalid_key":
-            keys = [field.alias or name for name, field in options.model_fields.items()]
-            return unknown("key", error["loc"][-1], keys)
+            key = str(error["loc"][-1])
+            if given is None and ":" in key:
+                return "put a space after the colon."
+            if given is None and not key.isidentifier():
+                return (
+                    f"{key!r} was read as a key, as a comma inside {{...}} ends the value before "
+                    "it. Write decimals with a point, and put a formula in quotes."
+                )
+            return unknown("key", key, _keys(options))
+        case "string_type" if isinstance(given, int | float):
+            return f"expected a name. Put {given} in quotes."
+        case "bool_type":
+            return f"expected true or false, not {given!r:.60}."
         case "missing":
             return "this key is required."
         case "literal_error":

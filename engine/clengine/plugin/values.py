@@ -4,11 +4,11 @@ from abc import abstractmethod
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from clengine.errors import SpecError, unknown
-from clengine.plugin.files import Files, numbers
-from clengine.plugin.options import Formula, Options, SpecPath, invalid
+from clengine.errors import SpecError, nearest, unknown
+from clengine.plugin.files import SUFFIXES, Files, numbers
+from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped
 
 OMITTED = "omitted array"
 
@@ -52,14 +52,19 @@ def as_value(given: Any) -> float | np.ndarray | File | Distribution:
     if isinstance(given, File | Distribution):
         return given
     if isinstance(given, dict):
-        if "type" not in given:
+        if "file" in given:
             return File.model_validate(given)
+        if "type" not in given:
+            expected = "expected {type: normal, ...}, {type: uniform, ...} or {file: path}."
+            raise untyped(given, ["type", "file"], expected)
         kinds: dict[str, type[Distribution]] = {"normal": Normal, "uniform": Uniform}
         if not isinstance(given["type"], str) or given["type"] not in kinds:
             raise invalid((("type",), unknown("distribution", given["type"], kinds)))
         return kinds[given["type"]].model_validate(given)
     if isinstance(given, str) and given.startswith(OMITTED):
         raise ValueError("this array was too large to store in the spec. Give it as a .npy file.")
+    if isinstance(given, str) and given.lower().endswith(SUFFIXES):
+        raise ValueError(f"to read a file, write {{file: {given}}}.")
     if isinstance(given, bool) or not isinstance(given, int | float | list | np.ndarray):
         raise ValueError(f"expected a number, a list, a file or a distribution, not {given!r:.60}.")
     array = numbers(given)
@@ -88,8 +93,15 @@ def _ordered_bounds(bounds: list[Any]) -> list[Any]:
     return bounds
 
 
+def _open_where_infinite(given: Any) -> Any:
+    if not isinstance(given, list) or len(given) != 2:
+        raise ValueError(f"expected [low, high], each a value or null, not {given!r:.60}.")
+    sides = zip(given, (-np.inf, np.inf), strict=True)
+    return [None if isinstance(side, float) and side == end else side for side, end in sides]
+
+
 Bounds = Annotated[
-    list[Value | None], Field(min_length=2, max_length=2), AfterValidator(_ordered_bounds)
+    list[Value | None], BeforeValidator(_open_where_infinite), AfterValidator(_ordered_bounds)
 ]
 
 
@@ -114,5 +126,8 @@ class Parameter(Options):
             return {"init": given}
         if "init" in given or not given.keys() & {"type", "file"}:
             return given
-        own = {key: item for key, item in given.items() if key in cls.model_fields}
+        # A slip such as `lern` stays with the parameter, where it gets the right suggestion.
+        of_values = Normal.model_fields | Uniform.model_fields | File.model_fields
+        keys = [*cls.model_fields, *of_values]
+        own = {key: item for key, item in given.items() if nearest(key, keys) in cls.model_fields}
         return own | {"init": {key: item for key, item in given.items() if key not in own}}

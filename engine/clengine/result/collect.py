@@ -70,6 +70,8 @@ class Collector:
     def _attributes(self) -> dict[str, Any]:
         experiment = self.job.experiment
         resolved = yaml_text.plain(experiment.variants[0].spec)
+        if "evaluate" not in experiment.variants[0].spec.record.model_fields_set:
+            del resolved["record"]["evaluate"]  # spelt out, it would demand a test set
         if experiment.dimensions:
             resolved["sweep"] = experiment.tree["sweep"]
         return {

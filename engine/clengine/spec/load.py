@@ -1,12 +1,13 @@
 """From a file or a dict, with `from`, `--set`, `model` and `sweep`, to validated specs."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clengine.errors import SpecError, within
+from clengine.errors import SpecError, unknown, within
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
 from clengine.spec import yaml_text
@@ -63,8 +64,13 @@ def read_tree(source: Source, files: Files, restore: Callable[[StoredStart], Sec
     for layer in reversed(layers):
         tree = merge(tree, layer)
     tree.pop("from", None)
-    tree.put("name", name if "name" in layers[0] else name.replace(".", "_")[:64], name_origin)
+    tree.put("name", name if "name" in layers[0] else _name_from(name), name_origin)
     return tree
+
+
+def _name_from(stem: str) -> str:
+    """Whatever a file is called, its stem serves as the name."""
+    return re.sub(r"^\W|[^\w ()+,-]| $", "_", stem[:64])
 
 
 def _read_file(path: Path, files: Files) -> Section:
@@ -76,6 +82,7 @@ def _read_file(path: Path, files: Files) -> Section:
 
 def apply_settings(tree: Section, settings: Settings) -> Section:
     """`settings` maps dotted paths to values, or lists `dotted.path=value` texts."""
+    changed = {}
     for setting in settings:
         origin = f"--set {setting}"
         if isinstance(settings, Mapping):
@@ -85,10 +92,32 @@ def apply_settings(tree: Section, settings: Settings) -> Section:
             if not equals:
                 raise SpecError("expected dotted.path=value.", origin=origin)
             value = yaml_text.read(text, lambda _, origin=origin: origin, Path.cwd())  # type: ignore[misc]
-        if path.strip().split(".")[0] == "from":
+        keys = path.strip().split(".")
+        if keys[0] == "from":
             raise SpecError("'from' can be given in the spec only.", origin=origin)
-        tree = assign(tree, path.strip().split("."), value, origin)
+        if value is None:
+            _check_removal(tree, keys, origin)
+        tree, changed[path.strip()] = assign(tree, keys, value, origin), origin
+    with located(tree):
+        swept = [dimension for dimension in dimensions(tree) if dimension.paths] if changed else []
+    for dimension in swept:
+        for path in filter(dimension.overwrites, changed):
+            raise SpecError(
+                f"the sweep {dimension.name!r} overwrites this. Change its values, or remove it "
+                f"with --set sweep.{dimension.name}=null.",
+                origin=changed[path],
+            )
     return tree
+
+
+def _check_removal(tree: Section, keys: list[str], origin: str) -> None:
+    """Removing an entry by a misspelt name would leave it in, unnoticed."""
+    kinds = {"sweep": "sweep"} | (
+        {} if tree.get("model") else {"groups": "group", "energy": "term"}
+    )
+    entries = tree.get(keys[0])
+    if len(keys) == 2 and keys[0] in kinds and isinstance(entries, dict) and keys[1] not in entries:
+        raise SpecError(unknown(kinds[keys[0]], keys[1], entries), origin=origin)
 
 
 def expand_model(tree: Section, catalogue: Catalogue) -> Section:

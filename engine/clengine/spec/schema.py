@@ -5,11 +5,20 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from clengine.errors import Fault, SpecError, unknown
+from clengine.errors import Fault, SpecError, nearest, unknown
 from clengine.plugin.base import Catalogue, selected
 from clengine.plugin.dynamics import Activation, Flow, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.plugin.options import Count, Formula, Name, Options, Positive, SpecPath, Whole
+from clengine.plugin.options import (
+    Count,
+    Formula,
+    Name,
+    Options,
+    Positive,
+    SpecPath,
+    Whole,
+    invalid,
+)
 from clengine.plugin.sources import DataSource, Model
 from clengine.plugin.terms import Term
 from clengine.plugin.values import Bounds, Parameter, Value
@@ -29,6 +38,26 @@ def _without_removed(given: Any) -> Any:
     if not isinstance(given, dict):
         return given
     return {name: entry for name, entry in given.items() if entry is not None}
+
+
+def _entries(kind: str, *defining: str) -> BeforeValidator:
+    """An entry without a `defining` key may be an attempt to change one of a similar name."""
+
+    def check(given: Any) -> Any:
+        if not isinstance(entries := _without_removed(given), dict):
+            return entries
+        partial = [
+            name
+            for name, entry in entries.items()
+            if isinstance(entry, dict) and not any(nearest(key, defining) for key in entry)
+        ]
+        whole = entries.keys() - set(partial)
+        for name in (name for name in partial if nearest(name, whole)):
+            hint = f"A new {kind} needs a {defining[0]!r}."
+            raise invalid(((name,), f"{unknown(kind, name, whole)} {hint}"))
+        return entries
+
+    return BeforeValidator(check)
 
 
 def _marks(*words: str) -> BeforeValidator:
@@ -117,10 +146,10 @@ class Spec(Options):
     name: Name
     seed: Whole = 0
     dtype: Literal["float64", "float32"] = "float64"
-    groups: Annotated[dict[Name, Group], BeforeValidator(_without_removed), Field(min_length=1)]
+    groups: Annotated[dict[Name, Group], _entries("group", "size", "shape"), Field(min_length=1)]
     energy: Annotated[
         dict[Name, Annotated[Term, selected("term")]],
-        BeforeValidator(_without_removed),
+        _entries("term", "type"),
         Field(min_length=1),
     ]
     path: TimePath | None = None
@@ -161,6 +190,13 @@ class SweepEntry(Options):
     set: Annotated[list[str], BeforeValidator(_listed)] = []
     values: Any = None
     count: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError("expected {set: path, values: [...]}, or {count: n} for the seed.")
+        return given
 
 
 class SweepChoice(Options):

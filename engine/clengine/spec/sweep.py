@@ -1,5 +1,6 @@
 """The grid of a sweep."""
 
+import itertools
 import json
 import math
 from dataclasses import dataclass
@@ -25,6 +26,9 @@ class Dimension:
     values: list[Any]
     origin: str
 
+    def overwrites(self, path: str) -> bool:
+        return any(f"{path}.".startswith(f"{own}.") for own in self.paths or ["seed"])
+
     def apply(self, tree: Section, position: int) -> Section:
         if not self.paths:
             return assign(tree, ["seed"], int(self.labels[position]), self.origin)
@@ -45,12 +49,21 @@ def dimensions(tree: Section) -> list[Dimension]:
                 found.append(Dimension(name, _seeds(entry, tree.get("seed", 0)), [], [], origin))
             else:
                 found.append(_dimension(name, entry, origin))
+    _check_overlaps(found)
     members = math.prod(len(dimension.labels) for dimension in found)
     variants = math.prod(len(dimension.labels) for dimension in found if dimension.paths)
     if members > MOST_MEMBERS or variants > MOST_VARIANTS:
         limits = f"{MOST_MEMBERS:,} members, and {MOST_VARIANTS:,} apart from seeds"
         raise SpecError(f"a sweep may have {limits}. This one has {members:,}.", "sweep")
     return found
+
+
+def _check_overlaps(found: list[Dimension]) -> None:
+    """A later entry may refine an earlier one, but not undo it."""
+    for earlier, later in itertools.combinations(sorted(found, key=lambda d: not d.paths), 2):
+        for path in filter(later.overwrites, earlier.paths):
+            message = f"the sweep {later.name!r} sets {path} too, so this one would do nothing."
+            raise SpecError(message, "sweep", earlier.name, "set")
 
 
 def _seeds(entry: SweepEntry, first: Any) -> np.ndarray:

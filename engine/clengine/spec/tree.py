@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clengine.errors import Place, SpecError
+from clengine.errors import Fault, Place, SpecError
 
 DEEPEST = 50
 
@@ -66,6 +66,8 @@ def assign(tree: Any, path: list[str], value: Any, origin: str) -> Any:
     if not path:
         return value
     key, *rest = path
+    if not key:
+        raise SpecError("expected a path of keys, such as learning.epochs.", origin=origin)
     if isinstance(tree, list) and key.isdecimal():
         if int(key) >= len(tree):
             raise SpecError(f"there is no entry {key} in a list of {len(tree)}.", origin=origin)
@@ -74,7 +76,8 @@ def assign(tree: Any, path: list[str], value: Any, origin: str) -> Any:
         return items
     section = _opened(tree, origin)
     inner = assign(section.get(key), rest, value, origin)
-    section.put(key, inner, section.origins.get(key, origin) if rest else origin)
+    was_open = bool(rest) and isinstance(section.get(key), Section)
+    section.put(key, inner, section.origins[key] if was_open else origin)
     return section
 
 
@@ -94,10 +97,13 @@ def located(tree: Section) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        error.faults = [
-            fault if fault.origin else replace(fault, origin=_origin(tree, fault.place))
-            for fault in error.faults
-        ]
+        distinct: dict[object, Fault] = {}
+        for fault in error.faults:
+            origin = fault.origin or _origin(tree, fault.place)
+            # A slip under an anchor shows at each alias, but it was written once.
+            key = (origin, fault.place[-1:], fault.message) if origin else fault
+            distinct.setdefault(key, replace(fault, origin=origin))
+        error.faults = list(distinct.values())
         raise
 
 

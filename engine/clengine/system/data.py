@@ -60,4 +60,6 @@ def _shaped_rows(rows: np.ndarray, name: str, spec: Spec) -> np.ndarray:
     if rows.shape[1:] not in accepted or not len(rows):
         wanted = ", ".join(["patterns", *map(str, shape)])
         raise SpecError(f"the group {name!r} needs shape ({wanted}), not {rows.shape}.")
+    if max(float(rows.max()), -float(rows.min())) > float(np.finfo(spec.dtype).max):
+        raise SpecError(f"these numbers are too large for {spec.dtype}. Scale them down.")
     return np.ascontiguousarray(rows.reshape(len(rows), *shape), spec.dtype)

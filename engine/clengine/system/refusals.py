@@ -1,21 +1,25 @@
 """Well-formed specs that would silently learn nothing, or the wrong thing."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import psutil
+from sympy import Pow
 
-from clengine.errors import Fault, SpecError
+from clengine.errors import Fault, Place, SpecError, nearest
 from clengine.formula.evaluate import evaluate
 from clengine.plugin import terms as declared
 from clengine.plugin.dynamics import Follower, Solver
 from clengine.plugin.learning import ContinuousRule
+from clengine.plugin.options import Options
+from clengine.plugin.values import Parameter
 from clengine.spec.schema import Spec
+from clengine.spec.tree import located
 from clengine.system.parts import Group, Structure
 from clengine.system.setup import Setup
 from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
-from clengine.system.terms import instances
+from clengine.system.terms import instances, option_keys
 
 MOST_STEPS = 2**31 - 1
 
@@ -52,9 +56,78 @@ def check_teaching(spec: Spec, groups: dict[str, Group]) -> None:
 
 
 def check(setup: Setup) -> None:
-    checks = (_learned, _dynamics, _path, _durations, _held_values)
+    checks = (_learned, _dynamics, _path, _durations, _held_values, _leaks)
     if faults := [fault for find in checks for fault in find(setup)]:
         raise SpecError.of(faults)
+
+
+def check_ignored(setups: Sequence[Setup]) -> None:
+    """Settings that would have no effect. In a sweep, it is enough that one member uses them."""
+    first, *others = (dict(_ignored(setup)) for setup in setups)
+    unused = [place for place in first if all(place in other for other in others)]
+    if unused:
+        with located(setups[0].variant.tree):
+            raise SpecError.of(
+                Fault(f"this would be ignored, as {first[place]}. Remove it.", place)
+                for place in unused
+            )
+
+
+def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
+    spec, is_solver = setup.spec, isinstance(setup.system.integrator, Solver)
+    for name, group in spec.groups.items():
+        if setup.system.groups[name].is_input:
+            for key in _changed(group) & {"initial", "mobility", "bounds"}:
+                yield ("groups", name, key), "an input is always held"
+        elif is_solver and "mobility" in _changed(group):
+            yield ("groups", name, "mobility"), f"{spec.dynamics.integrator.type} follows no flow"
+    if not spec.learning:
+        return  # so that `learning: null` turns any spec into a simulation
+    asks_for_test = "evaluate" in spec.record.model_fields_set and "test" in spec.record.evaluate
+    if asks_for_test and setup.data.test is None:
+        yield ("record", "evaluate"), "'data' has no 'test' set to score"
+    rule = spec.learning.rule
+    drifts = isinstance(rule, ContinuousRule) and not rule.periods_per_update()
+    no_optimizer = "this form of the rule moves the parameters without an optimizer"
+    for key in _changed(spec.learning.optimizer) - {"type"} if drifts else ():
+        yield ("learning", "optimizer", key), no_optimizer
+    for place, parameter in _parameters(spec):
+        if parameter.rate is not None and not parameter.learn:
+            yield (*place, "rate"), "the parameter does not have 'learn: true'"
+        for key in _changed(parameter) & {"rate", "schedule"} if drifts and parameter.learn else ():
+            yield (*place, key), no_optimizer
+
+
+def _changed(options: Options) -> set[str]:
+    """The keys that differ from their defaults. A stored spec spells out all of them."""
+    fields = type(options).model_fields
+    return {
+        key
+        for key, value in options
+        if isinstance(value, np.ndarray) or value != fields[key].default
+    }
+
+
+def _parameters(spec: Spec) -> Iterator[tuple[Place, Parameter]]:
+    for name, group in spec.groups.items():
+        yield ("groups", name, "gain"), group.gain
+    for key, term in spec.energy.items():
+        for option, parameter in term.declared_parameters().items():
+            yield ("energy", key, *option_keys(term, option)), parameter
+
+
+def _leaks(setup: Setup) -> Iterator[Fault]:
+    """A leak that is divided by zero has no value, and a negative one drives its units away."""
+    leaks = {term.name: term.energy.diff(INTEGRAL) for term in setup.system.terms}
+    for key, entry in setup.spec.energy.items():
+        for name, _ in instances(key, entry):
+            for option in entry.declared_parameters() if name in leaks else ():
+                source = setup.ledger.parameters[f"{name}_{option}"]
+                symbols = Array(f"{name}_{option}"), Number(f"energy.{name}.{option}")
+                divisors = {p.base for p in leaks[name].atoms(Pow) if p.exp.is_negative}
+                if divisors & {*symbols} and source.draw(np.array([setup.spec.seed])).min() <= 0:
+                    place = ("energy", key, *option_keys(entry, option))
+                    yield Fault(f"{option} divides the leak, so it must be above 0.", place)
 
 
 def _teaching(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
@@ -110,7 +183,11 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
     for group in free:
         terms = [term for term in system.terms if group.name in term.groups]
         if not terms:
-            yield Fault("no term acts on this group, and it is no input.", ("groups", group.name))
+            close = nearest(group.name, system.groups.keys() - {group.name})
+            hint = f" Did you mean {close!r}?" if close else ""
+            yield Fault(
+                f"no term acts on this group, and it is no input.{hint}", ("groups", group.name)
+            )
         elif system.flow.needs_leak and not any(term.energy.has(INTEGRAL) for term in terms):
             yield Fault(f"this flow needs a leak on {group.name!r}.", ("dynamics", "flow"))
         bounded = group.bounds != (None, None)

@@ -32,6 +32,11 @@ def instances(key: str, term: declared.Term) -> Iterator[tuple[str, list[str]]]:
         yield from ((f"{key}_{group}", [group]) for group in term.group)
 
 
+def option_keys(term: declared.Term, option: str) -> tuple[str, ...]:
+    """Where a parameter stands within its entry of `energy`."""
+    return (option,) if option in type(term).model_fields else ("parameters", option)
+
+
 @dataclass
 class TermBuilder:
     """Builds terms. A teacher also gives its group a loss, a score and perhaps a hold."""
@@ -122,7 +127,7 @@ class TermBuilder:
         }
         symmetry = Symmetry(shell) if shell.repeats > 1 else None
         for option, parameter in term.declared_parameters().items():
-            with within(*(() if option in type(term).model_fields else ("parameters",)), option):
+            with within(*option_keys(term, option)):
                 place = ("energy", shell.name, option)
                 names[option] = self.ledger.parameter(
                     f"{shell.name}_{option}", place, parameter, shell.axes, symmetry
