@@ -44,13 +44,12 @@ def summary(result: xr.Dataset, path: Path) -> str:
     def ends(values: xr.DataArray, count: int = 1) -> tuple[float, float]:
         """The means of the first and last so many values of each member, padding apart."""
         rows = values.values.reshape(len(status), -1)[done]
+        rows = rows[np.isfinite(rows).any(axis=1)]  # a member may have no steps at all
+        if not len(rows):
+            return math.nan, math.nan
         known = np.isfinite(rows)
         first, last = known.cumsum(axis=1) <= count, known[:, ::-1].cumsum(axis=1)[:, ::-1] <= count
-        with np.errstate(all="ignore"):
-            means = [
-                np.where(known & end, rows, 0).sum(axis=1) / (known & end).sum(axis=1)
-                for end in (first, last)
-            ]
+        means = [rows.mean(axis=1, where=known & end) for end in (first, last)]
         return float(np.median(means[0])), float(np.median(means[1]))
 
     lines = {}

@@ -21,7 +21,7 @@ class Distribution(Options):
 class Normal(Distribution):
     type: Literal["normal"] = "normal"
     mean: float = 0.0
-    std: float = Field(1.0, ge=0)
+    std: float = Field(default=1.0, ge=0)
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
         from scipy.special import ndtri
@@ -108,13 +108,17 @@ Bounds = Annotated[
 class Parameter(Options):
     """A number per unit, pair or edge of a term."""
 
-    init: Value = Field(0.0, description="The value at the start.")
-    learn: bool = Field(False, description="Whether the rule changes it.")
-    rate: float | None = Field(None, ge=0, description="Stands in for the optimizer's rate.")
-    bounds: Bounds | None = Field(None, description="Clips it at the start and after each update.")
-    shared: bool = Field(False, description="One number for the whole term.")
+    init: Value = Field(default=0.0, description="The value at the start.")
+    learn: bool = Field(default=False, description="Whether the rule changes it.")
+    rate: float | None = Field(
+        default=None, ge=0, description="Stands in for the optimizer's rate."
+    )
+    bounds: Bounds | None = Field(
+        default=None, description="Clips it at the start and after each update."
+    )
+    shared: bool = Field(default=False, description="One number for the whole term.")
     schedule: Formula | None = Field(
-        None, description="Multiplies the rate if it is learned, and else the value."
+        default=None, description="Multiplies the rate if it is learned, and else the value."
     )
 
     @model_validator(mode="before")

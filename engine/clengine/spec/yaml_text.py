@@ -24,6 +24,10 @@ MOST_BYTES = 20_000_000
 MOST_NODES = 2_000_000
 LARGEST_STORED_ARRAY = 100_000
 
+HINTS = {
+    "start any token": "Indent with spaces, not tabs, and quote text that starts with ` or @.",
+    "mapping values": "Check the indentation, and that a plain space follows each key's colon.",
+}
 SCALARS: list[tuple[re.Pattern[str], Callable[[str], Any]]] = [
     (re.compile(r"[-+]?[0-9](_?[0-9]){0,40}"), int),
     (re.compile(r"[-+]?(\.[0-9]+|[0-9](_?[0-9])*(\.[0-9]*)?)([eE][-+]?[0-9]+)?"), float),
@@ -43,7 +47,7 @@ def read(source: bytes | str, origin: Callable[[int], str], folder: Path) -> Any
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" ({error.context} in line {m.line + 1})" if (m := error.context_mark) else ""
-        hint = " Indent with spaces, not tabs." if "start any token" in str(error.problem) else ""
+        hint = "".join(f" {text}" for words, text in HINTS.items() if words in str(error.problem))
         raise SpecError(f"{error.problem}{begun}.{hint}", origin=origin(line)) from None
     except (yaml.YAMLError, UnicodeError):
         raise SpecError("this is not UTF-8 text.", origin=origin(1)) from None

@@ -22,6 +22,8 @@ from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
 from clengine.system.terms import instances, option_keys
 
 MOST_STEPS = 2**31 - 1
+MOST_PRESENTATIONS = 2**53
+"""Schedules count in floating point, which is exact up to here."""
 
 
 def check_memory(size: float, what: str, *place: str) -> None:
@@ -56,7 +58,7 @@ def check_teaching(spec: Spec, groups: dict[str, Group]) -> None:
 
 
 def check(setup: Setup) -> None:
-    checks = (_learned, _dynamics, _path, _durations, _held_values, _leaks)
+    checks = (_learned, _dynamics, _path, _durations, _epochs, _held_values, _leaks)
     if faults := [fault for find in checks for fault in find(setup)]:
         raise SpecError.of(faults)
 
@@ -255,7 +257,7 @@ def _durations(setup: Setup) -> Iterator[Fault]:
     rule = spec.learning.rule if spec.learning else None
     for length, place in (
         (spec.dynamics.duration, ("dynamics", "duration")),
-        (rule and rule.duration, ("learning", "rule", "duration")),
+        (rule.duration if rule else None, ("learning", "rule", "duration")),
         (getattr(rule, "period", None), ("learning", "rule", "period")),
     ):
         if length is not None and not 0.5 < length / dt <= MOST_STEPS:
@@ -270,6 +272,20 @@ def _durations(setup: Setup) -> Iterator[Fault]:
                     f"a period must be a whole number of steps of {dt}, with one in each part."
                 )
                 yield Fault(message, ("learning", "rule", "period"))
+
+
+def _epochs(setup: Setup) -> Iterator[Fault]:
+    if not (learning := setup.spec.learning):
+        return
+    presentations, rule = learning.epochs * len(setup.data.train), learning.rule
+    if isinstance(rule, ContinuousRule):
+        presentations *= rule.periods_per_pattern
+        if 0 < presentations < (window := rule.periods_per_update() or 0):
+            message = f"the run ends after {presentations} periods, before the update at {window}."
+            yield Fault(message, ("learning", "epochs"))
+    if presentations > MOST_PRESENTATIONS:
+        message = f"a run may show {MOST_PRESENTATIONS:.0e} patterns in all."
+        yield Fault(message, ("learning", "epochs"))
 
 
 def _held_values(setup: Setup) -> Iterator[Fault]:

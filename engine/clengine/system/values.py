@@ -96,7 +96,8 @@ class Source:
         else:
             array = np.broadcast_to(self.value, (1, *self.shape))
         if any(self.bounds):
-            array = np.clip(array, *(bound and bound.draw(seeds) for bound in self.bounds))
+            low, high = (bound.draw(seeds) if bound else None for bound in self.bounds)
+            array = np.clip(array, low, high)
         if self.symmetry:
             array = self.symmetry.impose(array)
         return np.broadcast_to(array, (len(seeds), *self.shape))
