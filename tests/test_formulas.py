@@ -1,0 +1,91 @@
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from sympy import Symbol
+
+from clengine import SpecError
+from clengine.formula.evaluate import evaluate
+from clengine.formula.parse import parse
+from tiny import decay, learn
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("-x**2 + 2**-1", -8.5),
+        ("7 % x + 7 // x", 3),
+        ("where(x > 2, sin(pi / 2), 5)", 1),
+        ("clip(x, 0, 1) + max(x, 4) + abs(-x)", 8),
+        ("log(x)\n + 1", math.log(3) + 1),
+        ("0.1 + 0.2", 0.30000000000000004),
+    ],
+)
+def test_values(text, expected):
+    assert evaluate(parse(text), {Symbol("x"): 3.0}) == expected
+
+
+@pytest.mark.parametrize("name", ["E", "I", "N", "S", "beta", "gamma", "ϕ", "µ"])
+def test_any_name_is_an_ordinary_parameter(name):
+    term = f"{{type: site, group: x, formula: {name}*v**2/2, parameters: {{{name}: 0.5}}}}"
+    assert decay(f"energy.leak={term}")["x_u"].values.ravel().tolist() == [1, 0.75, 0.5625]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a*x^2", "Write '**'"),
+        ("lambda*x", "Write 'lam'"),
+        ("9**9**9", "no finite value"),
+        ("(x**999)**999", "at most 1000"),
+        ("x/0", "no finite value"),
+        ("sinn(x)", "Did you mean 'sin'?"),
+        ("max(x)", "takes 2"),
+        ("2x", "2*v"),
+        ("x # decay\n + 1", "comment"),
+        ("open('made', 'w')", "unknown function"),
+        ("__import__('os').mkdir('made')", "not arithmetic"),
+    ],
+)
+def test_refused_and_never_executed(text, expected):
+    with pytest.raises(SpecError, match=re.escape(expected)):
+        parse(text)
+    assert not Path("made").exists()
+
+
+FORMULAS = st.recursive(
+    st.sampled_from(["x", "y", "0", "1", "-2", "0.5", "999", "1e308"]),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from(["**", "//", *"+-*/%<"]), inner)
+        | st.builds("{}({})".format, st.sampled_from(["abs", "sqrt", "log", "exp", "sign"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
+@given(FORMULAS | st.text("xy01e.,()[]*+-/^<='\\ \0é", max_size=12))
+def test_any_text_is_a_formula_or_refused(text):
+    try:
+        formula = parse(text, ["x", "y"])
+    except SpecError as error:
+        assert str(error).startswith("in ")
+    else:
+        with np.errstate(all="ignore"):
+            assert np.isrealobj(evaluate(formula, {Symbol(n): np.float64(0.7) for n in "xy"}))
+
+
+def test_a_schedule_multiplies_the_rate_of_a_learned_parameter():
+    plain = learn()["readout_w"].diff("snapshot").values
+    halved = learn("energy.readout.w.schedule=0.5*(epoch < 1)")["readout_w"].diff("snapshot").values
+    np.testing.assert_allclose(halved[0], plain[0] / 2)
+    assert halved[1].all() and not halved[2:].any()
+
+
+def test_a_schedule_multiplies_the_value_of_a_fixed_parameter():
+    scheduled = learn("energy.teacher.gamma.schedule=2 + 0*step")
+    np.testing.assert_allclose(scheduled["contrast"], learn("energy.teacher.gamma=2")["contrast"])
