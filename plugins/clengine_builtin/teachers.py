@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import field_validator
 
 from clengine.plugin import Hold, HoldTerm, Parameter, SiteTerm
@@ -17,8 +18,8 @@ class TeacherForcing(SiteTerm):
     @field_validator("alpha")
     @classmethod
     def _positive(cls, alpha: Parameter) -> Parameter:
-        if isinstance(alpha.init, float) and alpha.init <= 0:
-            raise ValueError(f"alpha must be above 0, not {alpha.init}.")
+        if isinstance(alpha.init, float | np.ndarray) and (least := np.min(alpha.init)) <= 0:
+            raise ValueError(f"alpha must be above 0, not {least}.")
         return alpha
 
 

@@ -19,7 +19,7 @@ from clengine.spec import yaml_text
 from clengine.spec.load import expand_model, validate_experiment
 from clengine.spec.sweep import dimensions
 from clengine.spec.tree import Section, assign
-from clengine.system.terms import instances
+from clengine.system.terms import instances, option_keys
 
 REPLAYED_AT_ONCE = 100_000
 
@@ -114,12 +114,7 @@ class Member:
                 tree = _split(tree, key, dict(instances(key, term)))
             for name in names:
                 for option in term.declared_parameters():
-                    path = [
-                        "energy",
-                        name,
-                        *([] if option in type(term).model_fields else ["parameters"]),
-                        option,
-                    ]
+                    path = ["energy", name, *option_keys(term, option)]
                     tree = _with_init(tree, path, weights.get(f"{name}_{option}"), origin)
         for name in setup.spec.groups:
             tree = _with_init(tree, ["groups", name, "gain"], weights.get(f"{name}_gain"), origin)
