@@ -1,0 +1,69 @@
+"""The files in specs/ are valid, and the main ones learn."""
+
+import struct
+
+import numpy as np
+import pytest
+from networks import SPECS
+
+import clengine
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """IDX files in which each class lights a band of its own, under noise."""
+    random = np.random.default_rng(0)
+    for prefix, count in (("train", 300), ("t10k", 100)):
+        labels = (np.arange(count) % 10).astype(np.uint8)
+        lit = (np.arange(784) // 78 == labels[:, None]) & (random.random((count, 784)) < 0.7)
+        images = struct.pack(">4i", 2051, count, 28, 28) + (255 * lit).astype(np.uint8).tobytes()
+        (tmp_path / f"{prefix}-images-idx3-ubyte").write_bytes(images)
+        header = struct.pack(">2i", 2049, count)
+        (tmp_path / f"{prefix}-labels-idx1-ubyte").write_bytes(header + labels.tobytes())
+    return {"data.path": tmp_path}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in SPECS.glob("*.yaml")))
+def test_it_passes_the_check(name, digits):
+    settings = digits if name.startswith("mnist") else {}
+    assert clengine.check(SPECS / f"{name}.yaml", set=settings).name == name
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs"),
+    [
+        ("oscillators", 50),
+        ("xor", 2000),
+        ("sigma_pi", 100),
+        ("error_correction", 30),
+        ("delayed_xor", 300),
+        ("lagrange_periodic", 300),
+    ],
+)
+def test_most_seeds_cut_their_loss_to_a_tenth(name, epochs):
+    settings = {"learning.epochs": epochs, "record.trajectories": "none", "sweep.seed.count": 8}
+    loss = clengine.run(SPECS / f"{name}.yaml", set=settings)["loss"].values
+    assert (loss[:, -24:].mean(axis=1) < loss[:, :4].mean(axis=1) / 10).sum() >= 6
+
+
+def test_the_oscillating_teacher_reaches_xor():
+    """The motion never returns to u = 0, so nothing makes an answer from there last."""
+    settings = {"record.trajectories": "none", "sweep.seed.count": 8}
+    loss = clengine.run(SPECS / "oscillating.yaml", set=settings)["train_loss"]
+    every_error_below_a_fifth = 4 * loss < 0.2**2 / 2
+    assert every_error_below_a_fifth.any("epoch").sum() >= 6
+
+
+def test_the_layered_network_learns_to_classify(digits):
+    settings = digits | {"learning.epochs": 3, "record.trajectories": "none"}
+    accuracy = clengine.run(SPECS / "mnist.yaml", set=settings)["test_accuracy"]
+    assert accuracy[0] < 0.4
+    assert accuracy[-1] > 0.95
+
+
+def test_frozen_input_weights_stay_bit_for_bit():
+    settings = {"learning.epochs": 1, "dynamics.duration": 1, "sweep.seed.count": 2}
+    w = clengine.run(SPECS / "frozen_inputs.yaml", set=settings, backend="numpy")["drive_w"]
+    first = w.sel(inputs="adaptive", snapshot=0).values
+    np.testing.assert_array_equal(w.sel(inputs="frozen", snapshot=4), first)
+    assert (w.sel(inputs="adaptive", snapshot=4).values != first).all()
