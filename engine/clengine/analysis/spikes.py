@@ -48,7 +48,7 @@ def _presentations(member: Member) -> Iterator[tuple[int, int, np.ndarray]]:
         machine.write("count:patterns", np.array(rows.shape[1]))
         for name in scorer.outputs:
             machine.reserve(name, rows.shape[1])
-        machine.run(scorer.routine)
+        machine.run()
         by_group = [machine.read(f"out:answer:{g}").reshape(*rows.shape, -1) for g in train.targets]
         answers = np.concatenate(by_group, axis=-1)
         for (k, slot), pattern in np.ndenumerate(rows):

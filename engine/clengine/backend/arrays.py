@@ -1,13 +1,16 @@
-"""One assignment of a plan as operations on whole arrays.
+"""One assignment of a plan as operations on whole arrays, for NumPy and for JAX.
 
-Every array spans the same grid: the members, the patterns that run side by side, and then the axes
-of the statement. Where a value does not depend on one of these, its extent there is 1.
+Every array spans the same grid: the patterns that run side by side, the axes of the statement, and
+the members, if there are several. Where a value does not depend on one of these, its extent there
+is 1.
 """
 
 import math
+import operator
 import string
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
 from types import ModuleType
 from typing import Any
 
@@ -15,140 +18,208 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.formula.evaluate import evaluate
-from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope
+from clengine.formula.evaluate import compiled
+from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope, Span
 from clengine.system.symbols import Axis
 
-MEMBERS, PATTERNS = 0, 1
+State = dict[Buffer | Counter, Any]
+"""The array of each buffer, and the value of each counter."""
+Getter = Callable[[State], Any]
+
 # Below this many products, planning a matrix product costs more than it saves.
-FEW = 20_000
+FEW = 2000
 
 
-def leading_dimensions(buffer: Buffer) -> int:
-    """How many of members and patterns come before a buffer's own shape."""
-    return {Scope.SHARED: 0, Scope.MEMBER: 1, Scope.BATCH: 1}.get(buffer.scope, 2)
+def _is_local(buffer: Buffer) -> bool:
+    return buffer.scope in (Scope.LOCAL, Scope.TEMPORARY)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Grid:
+    """Turns expressions into functions of the state."""
+
     xp: ModuleType
     dtype: np.dtype
-    arrays: dict[Buffer, Any]
-    counters: dict[Counter, Any]
-    """A number for a loop that runs in order, and a `range` for one that runs side by side."""
+    members: tuple[int, ...]
+    """Their number, or nothing for one: a last dimension of extent 1 keeps XLA from vectorising."""
+    side_by_side: Counter | None = None
+    """The counter of the patterns that the first dimension runs over. Its state is their number."""
     axes: tuple[Axis, ...] = ()
-
-    def value(self, formula: Expr, as_index: bool = False) -> Any:
-        leaves = {leaf: self._leaf(leaf) for leaf in _leaves(formula)}
-        if not as_index:
-            leaves = {leaf: self.xp.asarray(x, self.dtype) for leaf, x in leaves.items()}
-        return evaluate(formula, leaves, self.xp)
-
-    def full(self, formula: Expr) -> Any:
-        """The value, spread over every axis of the statement."""
-        value = self.xp.asarray(self.value(formula), self.dtype)
-        shape = (1, 1, *(axis.size for axis in self.axes))
-        return self.xp.broadcast_to(value, np.broadcast_shapes(value.shape, shape))
-
-    def _along(self, position: int, size: int) -> Any:
-        return self.xp.arange(size).reshape([-1 if k == position else 1 for k in range(self.rank)])
 
     @property
     def rank(self) -> int:
-        return 2 + len(self.axes)
+        return 1 + len(self.axes) + len(self.members)
 
-    def _leaf(self, leaf: Expr) -> Any:
+    def zeros(self, buffer: Buffer, patterns: int) -> Any:
+        return self.xp.zeros(
+            (patterns,) * _is_local(buffer) + buffer.shape + self.members, self.dtype
+        )
+
+    def index(self, formula: Expr) -> Getter:
+        return compiled(formula, self._leaf, self.xp)
+
+    def real(self, formula: Expr) -> Getter:
+        def leaf(part: Expr) -> Getter | None:
+            get = self._leaf(part)
+            if get is None or (isinstance(part, Ref) and part.buffer.kind != "index"):
+                return get
+            return lambda state: self.xp.asarray(get(state), self.dtype)
+
+        return compiled(formula, leaf, self.xp)
+
+    def spread(self, formula: Expr, over: tuple[Axis, ...] = ()) -> Getter:
+        """The value as an array of the grid's rank, with its full extent along `over`."""
+        get = self.real(formula)
+        shape = (
+            1,
+            *(axis.size if axis in over else 1 for axis in self.axes),
+            *[1] * len(self.members),
+        )
+        if formula.has(Axis) and all(formula.has(axis) for axis in over):
+            return get
+        zeros = np.broadcast_to(self.dtype.type(-0.0), shape)
+        return lambda state: self.xp.asarray(get(state), self.dtype) + zeros
+
+    def _along(self, position: int, size: int) -> np.ndarray:
+        return np.arange(size).reshape([-1 if k == position else 1 for k in range(self.rank)])
+
+    def _leaf(self, leaf: Expr) -> Getter | None:
         if isinstance(leaf, Axis):
-            return self._along(2 + self.axes.index(leaf), leaf.size)
+            steps = self._along(1 + self.axes.index(leaf), leaf.size)
+            return lambda state: steps
+        if leaf == self.side_by_side:
+            return lambda state: self._along(0, state[leaf])
         if isinstance(leaf, Counter):
-            count = self.counters[leaf]
-            return self._along(PATTERNS, len(count)) if isinstance(count, range) else count
-        array = self.arrays[leaf.buffer]
-        if (sliced := self.slices(leaf)) is None:
-            return array[self.gathers(leaf)]
+            return operator.itemgetter(leaf)
+        if not isinstance(leaf, Ref):
+            return None
+        buffer, sliced = leaf.buffer, self.slices(leaf)
+        if sliced is None:
+            gathers = self.gathers(leaf)
+            return lambda state: state[buffer][gathers(state)]
         index, positions = sliced
         if not positions:
-            return array[index]
-        spread = tuple(slice(None) if k in positions else None for k in range(self.rank))
-        return array[index].transpose(sorted(range(len(positions)), key=positions.__getitem__))[
-            spread
-        ]
+            return lambda state: state[buffer][index(state)]
+        order = sorted(range(len(positions)), key=positions.__getitem__)
+        opened = tuple(slice(None) if k in positions else None for k in range(self.rank))
+        if (
+            leaf.index == self.axes
+            and len(positions) == self.rank
+            and buffer.shape == tuple(axis.size for axis in self.axes)
+        ):
+            return operator.itemgetter(buffer)
+        return lambda state: state[buffer][index(state)].transpose(order)[opened]
 
-    def slices(self, ref: Ref) -> tuple[tuple[Any, ...], list[int]] | None:
+    def slices(self, ref: Ref) -> tuple[Getter, list[int]] | None:
         """A basic index for `ref`, and the place on the grid of each dimension that it leaves."""
-        positions = list(range(leading_dimensions(ref.buffer)))
-        index: list[Any] = [slice(None)] * len(positions)
+        positions = [0] * _is_local(ref.buffer)
+        entries: list[Getter] = [_constant(slice(None))] * len(positions)
         for entry in ref.index:
-            if isinstance(entry, Axis) and 2 + self.axes.index(entry) not in positions:
-                positions.append(2 + self.axes.index(entry))
-                index.append(slice(None))
-            elif np.ndim(fixed := self.value(entry, as_index=True)) == 0:
-                index.append(fixed)
-            else:
+            if isinstance(entry, Axis) and 1 + self.axes.index(entry) not in positions:
+                positions.append(1 + self.axes.index(entry))
+                entries.append(_constant(slice(entry.size)))
+            elif self._varies(entry):
                 return None
-        return tuple(index), positions
+            else:
+                entries.append(self.index(entry))
+        positions += [self.rank - 1] * self._is_per_member(ref.buffer)
+        return (lambda state: tuple([entry(state) for entry in entries])), positions
 
-    def gathers(self, ref: Ref) -> tuple[Any, ...]:
+    def _is_per_member(self, buffer: Buffer) -> bool:
+        return bool(self.members) and buffer.scope is not Scope.SHARED
+
+    def _varies(self, index: Expr) -> bool:
+        return any(
+            isinstance(s, Axis)
+            or s == self.side_by_side
+            or (isinstance(s, Buffer) and self._is_per_member(s))
+            for s in index.free_symbols
+        )
+
+    def gathers(self, ref: Ref) -> Getter:
         """An index of arrays on the grid."""
-        sizes = self.arrays[ref.buffer].shape[: leading_dimensions(ref.buffer)]
-        leading = [self._along(position, size) for position, size in enumerate(sizes)]
-        return (*leading, *(self.value(entry, as_index=True) for entry in ref.index))
+        buffer, entries = ref.buffer, [self.index(entry) for entry in ref.index]
+        if _is_local(buffer):
+            entries.insert(0, lambda state: self._along(0, len(state[buffer])))
+        if self._is_per_member(buffer):
+            entries.append(lambda state: self._along(self.rank - 1, state[buffer].shape[-1]))
+        return lambda state: tuple([entry(state) for entry in entries])
 
-    def result(self, statement: Assign) -> Any:
+    def result(self, statement: Assign) -> Getter:
         """The value of an assignment, on this grid of its own axes."""
         if not statement.over:
-            return self.full(statement.value)
+            return self.spread(statement.value)
         if statement.span:
-            return self._by_rows(statement)
-        wide = self._with(self.axes + statement.over)
-        reduced = tuple(range(self.rank, wide.rank))
-        if statement.how == "max":
-            return wide.full(statement.value).max(axis=reduced)
-        if math.prod(axis.size for axis in wide.axes) < FEW:
-            return wide.full(statement.value).sum(axis=reduced)
-        total = self.full(sympy.S.Zero)
-        for product in sympy.Add.make_args(statement.value):
-            total = total + wide._contracted(product, self.rank)
-        return total
+            return self._by_rows(statement, statement.span)
+        wide = replace(self, axes=self.axes + statement.over)
+        reduced = tuple(range(1 + len(self.axes), 1 + len(wide.axes)))
+        if statement.how == "max" or math.prod(axis.size for axis in wide.axes) < FEW:
+            summands = wide.spread(statement.value, statement.over)
+            return lambda state: self.fold(statement.how, summands(state), reduced)
+        parts = [wide._contracted(p, reduced) for p in sympy.Add.make_args(statement.value)]
+        return lambda state: reduce(operator.add, [part(state) for part in parts])
 
-    def _with(self, axes: tuple[Axis, ...]) -> "Grid":
-        return Grid(self.xp, self.dtype, self.arrays, self.counters, axes)
+    def fold(self, how: str, array: Any, dimensions: tuple[int, ...]) -> Any:
+        return array.max(axis=dimensions) if how == "max" else array.sum(axis=dimensions)
 
-    def _contracted(self, product: Expr, kept: int) -> Any:
-        """The sum of a product over the last axes, without forming the product."""
-        factors = [self.xp.asarray(self.value(f), self.dtype) for f in sympy.Mul.make_args(product)]
-        spans = [[k for k, size in enumerate(factor.shape) if size > 1] for factor in factors]
-        present = {k for span in spans for k in span}
-        words = ["".join(string.ascii_letters[k] for k in span) for span in spans]
-        out = "".join(string.ascii_letters[k] for k in range(kept) if k in present)
-        total = self.xp.einsum(
-            f"{','.join(words)}->{out}", *(f.squeeze() for f in factors), optimize=True
-        )
-        absent = math.prod(
-            self.axes[k - 2].size for k in range(kept, self.rank) if k not in present
-        )
-        return absent * total[tuple(slice(None) if k in present else None for k in range(kept))]
+    def _contracted(self, product: Expr, reduced: tuple[int, ...]) -> Getter:
+        """The sum of a product over some dimensions, without forming the product."""
+        getters = [self.spread(factor) for factor in sympy.Mul.make_args(product)]
+        kept = [k for k in range(self.rank) if k not in reduced]
 
-    def _by_rows(self, statement: Assign) -> Any:
-        assert statement.span
-        span, (entry,) = statement.span, statement.over
+        def contract(state: State) -> Any:
+            factors = [get(state) for get in getters]
+            spans = [[k for k, size in enumerate(factor.shape) if size > 1] for factor in factors]
+            present = {k for span in spans for k in span}
+            *words, out = (
+                "".join(string.ascii_letters[k] for k in s if k in present) for s in [*spans, kept]
+            )
+            total = self.einsum(
+                f"{','.join(words)}->{out}", [factor.squeeze() for factor in factors]
+            )
+            absent = math.prod(self.axes[k - 1].size for k in reduced if k not in present)
+            return absent * total[tuple(slice(None) if k in present else None for k in kept)]
+
+        return contract
+
+    def einsum(self, subscripts: str, factors: list[Any]) -> Any:
+        return np.einsum(subscripts, *factors, optimize=True)
+
+    def _by_rows(self, statement: Assign, span: Span) -> Getter:
+        (entry,) = statement.over
         if not isinstance(span.row, Axis):
-            mine = self._with((*self.axes, entry))
-            owned = mine.value(span.owners.at(entry) - span.row, as_index=True) == 0
-            return self.xp.where(owned, mine.full(statement.value), 0).sum(axis=-1)
-        by_entry = self._with((*self.axes[:-1], entry))
-        summands = by_entry.full(statement.value.xreplace({span.row: span.owners.at(entry)}))
-        return self.row_sums(summands, self.arrays[span.offsets], self.arrays[span.owners])
+            mine = replace(self, axes=(*self.axes, entry))
+            other, summands = (
+                mine.index(span.owners.at(entry) - span.row),
+                mine.spread(statement.value),
+            )
+            return lambda state: self.xp.where(other(state) == 0, summands(state), 0).sum(
+                axis=len(mine.axes)
+            )
+        by_entry = replace(self, axes=(*self.axes[:-1], entry))
+        summands = by_entry.spread(
+            statement.value.xreplace({span.row: span.owners.at(entry)}), (entry,)
+        )
+        return lambda state: self.row_sums(summands(state), span, state)
 
-    def row_sums(self, summands: Any, offsets: Any, owners: Any) -> Any:
+    def row_sums(self, summands: Any, span: Span, state: State) -> Any:
+        offsets, rows = state[span.offsets], state[span.rows]
         filled = np.diff(offsets) > 0
-        sums = np.zeros((*summands.shape[:-1], len(filled)), self.dtype)
-        sums[..., filled] = np.add.reduceat(summands, offsets[:-1][filled], axis=-1)
+        sums, before = (
+            np.zeros(self.by_rows(summands, span), self.dtype),
+            (slice(None),) * len(self.axes),
+        )
+        sums[*before, rows[filled]] = np.add.reduceat(
+            summands, offsets[:-1][filled], len(self.axes)
+        )
         return sums
 
+    def by_rows(self, summands: Any, span: Span) -> tuple[int, ...]:
+        """The shape of the summands, with rows in place of entries."""
+        return tuple(
+            span.rows.shape[0] if k == len(self.axes) else n for k, n in enumerate(summands.shape)
+        )
 
-@lru_cache(maxsize=4096)
-def _leaves(formula: Expr) -> frozenset[Expr]:
-    if isinstance(formula, Ref | Axis | Counter):
-        return frozenset([formula])
-    return frozenset().union(*map(_leaves, formula.args))
+
+def _constant(value: Any) -> Getter:
+    return lambda state: value

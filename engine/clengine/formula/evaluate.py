@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -12,24 +13,35 @@ from sympy import Expr
 
 from clengine.formula import functions as fn
 
+Getter = Callable[[Any], Any]
 
-def evaluate(formula: Expr, values: Mapping[Expr, Any], xp: ModuleType = np) -> Any:
-    """`values` gives an array or a number for every leaf. `xp` is NumPy or its like."""
-    if formula in values:
-        return values[formula]
+
+def evaluate(formula: Expr, values: Mapping[Expr, Any]) -> Any:
+    """`values` gives a NumPy array or a number for every symbol."""
+    return compiled(
+        formula, lambda part: operator.itemgetter(part) if part in values else None, np
+    )(values)
+
+
+def compiled(formula: Expr, leaf: Callable[[Expr], Getter | None], xp: ModuleType) -> Getter:
+    """A function of a state, from which `leaf` knows how to get the symbols. `xp` is like NumPy."""
+    if get := leaf(formula):
+        return get
     if formula.is_Atom:
-        return int(formula) if formula.is_Integer else float(formula)
-    arguments = [evaluate(argument, values, xp) for argument in formula.args]
-    name = formula.func.__name__
-    if formula.func in OPERATIONS:
-        return OPERATIONS[formula.func](xp, *arguments)
-    return getattr(xp, name)(*arguments)
+        number = int(formula) if formula.is_Integer else float(formula)
+        return lambda state: number
+    arguments = [compiled(argument, leaf, xp) for argument in formula.args]
+    known = OPERATIONS.get(formula.func)
+    operation = partial(known, xp) if known else getattr(xp, formula.func.__name__)
+    if formula.is_number and xp is not np:
+        return compiled(formula, leaf, np)
+    if formula.is_number:  # unlike a NumPy scalar, a plain number widens no array
+        return lambda state: float(operation(*[argument(state) for argument in arguments]))
+    return lambda state: operation(*[argument(state) for argument in arguments])
 
 
 def _erf(xp: ModuleType, x: Any) -> Any:
-    from scipy.special import erf
-
-    return erf(x)
+    return import_module(xp.__name__.replace("numpy", "scipy.special")).erf(x)
 
 
 def _as_number(xp: ModuleType, condition: Any) -> Any:
@@ -37,7 +49,7 @@ def _as_number(xp: ModuleType, condition: Any) -> Any:
     return xp.asarray(condition, dtype=xp.float32)
 
 
-OPERATIONS: dict[type, Callable[..., Any]] = {
+OPERATIONS: dict[type, Any] = {
     sympy.Add: lambda xp, *terms: reduce(operator.add, terms),
     sympy.Mul: lambda xp, *factors: reduce(operator.mul, factors),
     sympy.Pow: lambda xp, base, exponent: xp.asarray(base * 1.0) ** exponent,

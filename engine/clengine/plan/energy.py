@@ -8,6 +8,7 @@ from sympy import Expr
 
 from clengine.formula.functions import Where
 from clengine.plan.frames import Frame, elements, frames, multiplicity
+from clengine.plan.ir import symbols_in
 from clengine.plan.network import Activity, Network, View, stored_axes
 from clengine.system.derive import is_separable, products
 from clengine.system.parts import Quantity, Structure, Term
@@ -33,7 +34,7 @@ def surroundings(
         # A field from units that stand still is computed for all units at once, and so hoisted.
         still = not any(view.seen[name].changing for name in others)
         whole = bool(others) and still and is_separable(formula, len(term.groups))
-        here = (unit, point) if whole else (at.get(unit, unit), at.get(point, point))
+        here = (unit, point) if whole else (at.get(unit, unit), point and at.get(point, point))
         for frame in frames(network, term, formula, group, *here):
             yield term, frame, formula.xreplace(frame.merged)
 
@@ -108,13 +109,17 @@ def placed(
     return [frame.weight * Where(frame.mask, summand, 0) for summand in bound if summand != 0]
 
 
+def _variables(formula: Expr) -> set[Expr]:
+    return {symbol for symbol in symbols_in(formula) if isinstance(symbol, Variable | Array)}
+
+
 def _with_features(
     network: Network, product: Expr, activities: list[Activity], where: list[dict]
 ) -> Expr:
     """Each function of one leg is computed once per unit, and then only looked up."""
     factors = list(sympy.Mul.make_args(product))
     for k, activity in enumerate(activities):
-        mine = [f for f in factors if f.atoms(Variable, Array) == {leg(k)}]
+        mine = [f for f in factors if _variables(f) == {leg(k)}]
         if mine and not activity.changing:
             feature = network.resolve(sympy.Mul(*mine).xreplace({leg(k): activity.v}))
             kept = network.script.keep("feature", feature).xreplace(where[k])

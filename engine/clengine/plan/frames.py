@@ -16,6 +16,8 @@ from clengine.system.parts import Structure, Term
 from clengine.system.symbols import Array, Axis, leg
 from clengine.system.terms import twin
 
+NEARBY_ROWS = 2048
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -142,6 +144,7 @@ def _edges(
         entry = Axis(name, term.axes[0].size * (1 + both_ways))
         column = _incidence(term.name, own, both_ways, size)
         offsets = network.table(f"{name}:offsets", size + 1, column("offsets"))
+        order = [network.table(f"{name}:{key}", size, column(key)) for key in ("rows", "places")]
         ends = [network.table(f"{name}:{k}", entry.size, column(k)) for k in range(legs)]
         frame = Frame(
             own,
@@ -150,7 +153,7 @@ def _edges(
             (network.table(f"{name}:edge", entry.size, column("edge")).at(entry),),
             network.point_weight(point),
             over=(entry,),
-            span=Span(offsets, ends[own], unit),
+            span=Span(offsets, order[0], order[1], ends[own], unit),
             share=Rational(int(own == mine[0]), 1 + both_ways),
         )
         found.append(frame)
@@ -158,15 +161,19 @@ def _edges(
 
 
 def _incidence(term: str, own: int, both_ways: bool, size: int) -> Callable:
-    """The columns of a term's edge list, sorted by the unit on one leg."""
+    """The columns of a term's edge list, grouped by the unit on one leg."""
     last: list = [None, None]
 
     def columns(edges: Edges) -> dict:
         if last[0] is not edges[term]:
             listed = np.vstack([edges[term], edges[term][:, ::-1]]) if both_ways else edges[term]
-            order = np.argsort(listed[:, own], kind="stable")
-            offsets = np.append(0, np.cumsum(np.bincount(listed[:, own], minlength=size)))
-            found = {"offsets": offsets, "edge": order % len(edges[term])}
+            degrees = np.bincount(listed[:, own], minlength=size)
+            # Rows of one length stand together, so the processor foresees where each ends.
+            rows = np.lexsort([degrees, np.arange(size) // NEARBY_ROWS])
+            places = rows.argsort()
+            order = np.argsort(places[listed[:, own]] * len(listed) + np.arange(len(listed)))
+            found = {"rows": rows, "places": places, "edge": order % len(edges[term])}
+            found["offsets"] = np.append(0, np.cumsum(degrees[rows]))
             last[:] = edges[term], found | dict(enumerate(listed[order].T))
         return last[1]
 
@@ -193,7 +200,8 @@ def _link(
     path = network.system.path
     assert path
     if path.ends == "periodic":
-        after, before = _shifted(network, point, 1), _shifted(network, point, -1)
+        after = network.by_point("after", point, lambda k: np.roll(k, -1))
+        before = network.by_point("before", point, lambda k: np.roll(k, 1))
         masks = sympy.S.One, sympy.S.One
     else:
         after = network.by_point("after", point, lambda k: np.minimum(k + 1, k[-1]))

@@ -7,7 +7,7 @@ the axes in its target. A backend may run many members, or the patterns of a bat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import sympy
@@ -73,9 +73,13 @@ class Ref(Expr):
 
 @dataclass(frozen=True)
 class Span:
-    """Limits a sum to the entries from `offsets[row]` to `offsets[row + 1]`."""
+    """Limits a sum to the entries of one row: `offsets[place]` to `offsets[place + 1]`."""
 
     offsets: Buffer
+    rows: Buffer
+    """The row at each place."""
+    places: Buffer
+    """The place of each row."""
     owners: Buffer
     """The row of each entry."""
     row: Expr
@@ -95,7 +99,7 @@ class Assign:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        own = [a for index in self.target.index for a in sorted(index.atoms(Axis), key=str)]
+        own = [a for index in self.target.index for a in axes_of(index)]
         return tuple(dict.fromkeys(own + (list(axes_of(self.value)) if self.adds else [])))
 
 
@@ -156,12 +160,13 @@ class Delegate(Block):
 Statement = Assign | Continue | Solve | Block
 
 
+@lru_cache(maxsize=2**16)
 def axes_of(value: Expr) -> tuple[Axis, ...]:
     """The axes of an expression, in the order in which its buffers store them."""
-    depth = dict.fromkeys(value.atoms(Axis), 0)
-    for ref in value.atoms(Ref):
+    depth = {symbol: 0 for symbol in symbols_in(value) if isinstance(symbol, Axis)}
+    for ref in refs_in(value):
         for behind, index in enumerate(reversed(ref.index)):
-            for axis in index.atoms(Axis):
+            for axis in symbols_in(index) & depth.keys():
                 depth[axis] = max(depth[axis], behind)
     return tuple(sorted(depth, key=lambda axis: (-depth[axis], axis.name)))
 
@@ -177,7 +182,7 @@ def operands(statement: Statement) -> list[Expr]:
     """What a statement itself evaluates, apart from its body."""
     match statement:
         case Assign(target, value, span=span, adds=adds):
-            rows = [span.offsets, span.owners, span.row] if span else []
+            rows = list(vars(span).values()) if span else []
             return [value, *target.index, *rows, *([target] if adds else [])]
         case Continue(value) | Loop(count=value) | When(index=value):
             return [value]
@@ -195,7 +200,20 @@ def operands(statement: Statement) -> list[Expr]:
 
 def reads(statements: Iterable[Statement]) -> set[Expr]:
     """The buffers, counters and axes that the statements mention."""
-    return {s for each in walk(statements) for value in operands(each) for s in value.free_symbols}
+    return {s for each in walk(statements) for value in operands(each) for s in symbols_in(value)}
+
+
+@lru_cache(maxsize=2**16)
+def symbols_in(value: Expr) -> frozenset[Expr]:
+    """sympy's `free_symbols`, remembered."""
+    return (
+        frozenset([value]) if value.is_Symbol else frozenset().union(*map(symbols_in, value.args))
+    )
+
+
+@lru_cache(maxsize=2**16)
+def refs_in(value: Expr) -> frozenset[Ref]:
+    return frozenset([value] if isinstance(value, Ref) else []).union(*map(refs_in, value.args))
 
 
 def writes(statements: Iterable[Statement]) -> set[Expr]:

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where, clip
-from clengine.plan.ir import Buffer, Ref, Scope
+from clengine.plan.ir import Buffer, Ref, Scope, symbols_in
 from clengine.plan.script import Script, external
 from clengine.system.parts import Group, Quantity, Structure, System
 from clengine.system.symbols import Array, Axis, Schedule, V, X
@@ -74,13 +74,14 @@ class Network:
     def resolve(self, formula: Expr, view: View | None = None) -> Expr:
         """`formula` with its arrays and schedules read from their buffers."""
         standing_in = view.arrays if view else {}
-        meanings = {
-            symbol: standing_in.get(symbol.name)
-            or self.stored("array", self.system.quantities[symbol.name])
-            for symbol in formula.atoms(Array)
-        }
-        for symbol in formula.atoms(Schedule):
-            meanings[symbol] = self.series(f"schedule:{symbol.name}", Scope.MEMBER).at(self.step)
+        meanings = {}
+        for symbol in symbols_in(formula):
+            if isinstance(symbol, Array):
+                quantity = self.system.quantities[symbol.name]
+                meanings[symbol] = standing_in.get(symbol.name) or self.stored("array", quantity)
+            elif isinstance(symbol, Schedule):
+                series = self.series(f"schedule:{symbol.name}", Scope.MEMBER)
+                meanings[symbol] = series.at(self.step)
         return formula.xreplace(meanings)
 
     @staticmethod

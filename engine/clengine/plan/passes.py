@@ -16,6 +16,7 @@ from clengine.plan.ir import (
     axes_of,
     reads,
     substituted,
+    symbols_in,
     writes,
 )
 from clengine.plan.script import Script
@@ -49,7 +50,7 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
     def lifted(value: Expr) -> Expr:
         if value.is_Atom:
             return value
-        if changing.isdisjoint(value.free_symbols):
+        if changing.isdisjoint(symbols_in(value)):
             if not _is_costly(value):
                 return value
             target = script.declare("constant", axes_of(value), Scope.TEMPORARY)
@@ -59,7 +60,7 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
             return value
         arguments = list(value.args)
         if value.is_Add or value.is_Mul:
-            fixed = [a for a in arguments if changing.isdisjoint(a.free_symbols)]
+            fixed = [a for a in arguments if changing.isdisjoint(symbols_in(a))]
             rank = max((len(axes_of(a)) for a in fixed), default=0)
             if len(axes_of(value.func(*fixed))) == rank:  # never an outer product
                 arguments = [a for a in arguments if a not in fixed] + [value.func(*fixed)]

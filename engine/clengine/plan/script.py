@@ -20,6 +20,7 @@ from clengine.plan.ir import (
     Span,
     Statement,
     axes_of,
+    symbols_in,
 )
 from clengine.system.symbols import Axis, Number
 
@@ -31,7 +32,7 @@ def external(name: str, shape: tuple[int, ...], scope: Scope, kind: str = "real"
 def with_arguments(value: Expr | float) -> Expr:
     """`value` with each number of the spec read from its argument."""
     value = sympy.sympify(value, strict=True)
-    numbers = value.atoms(Number)
+    numbers = [symbol for symbol in symbols_in(value) if isinstance(symbol, Number)]
     return value.xreplace({n: external(f"number:{n.name}", (), Scope.MEMBER).at() for n in numbers})
 
 
@@ -88,7 +89,7 @@ class Script:
         sums: dict[frozenset[Axis], Expr] = {frozenset([axis]): sympy.S.One for axis in over}
         outside = sympy.S.One
         for factor in sympy.Mul.make_args(product):
-            if joined := [axes for axes in sums if factor.has(*axes)]:
+            if joined := [axes for axes in sums if axes & symbols_in(factor)]:
                 inside = sympy.Mul(factor, *(sums.pop(axes) for axes in joined))
                 sums[frozenset().union(*joined)] = inside
             else:

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
+from sympy import sympify
 
 from clengine.backend.base import Backend, Machine
 from clengine.errors import SpecError
@@ -22,7 +23,10 @@ from clengine.system.build import build
 from clengine.system.fold import folded
 from clengine.system.parts import System
 from clengine.system.setup import EPOCH, STEP, Setup
+from clengine.system.symbols import Schedule
 
+CHECKED_VALUES = 2**18
+"""Of a schedule, before the run. In a longer run, that is a sample."""
 COHORT_ENTRIES = 2**24
 """A cohort holds at most this many parameters and states, unless one member has more."""
 
@@ -95,9 +99,7 @@ class Cohort:
     ) -> Machine:
         """A machine for so many copies of the members, with all that learning leaves alone."""
         count = len(self.members)
-        machine = backend.machine(
-            [routine], self.system.dtype, copies * count, usual_copies * count
-        )
+        machine = backend.machine(routine, self.system.dtype, copies * count, usual_copies * count)
 
         def write(name: str, array: np.ndarray) -> None:
             machine.write(name, np.concatenate([array] * copies))
@@ -231,9 +233,16 @@ def _packs(team: list[tuple], system: System) -> Iterator[tuple[list, np.ndarray
 
 
 def _check_schedules(cohort: Cohort) -> None:
-    steps = np.unique(np.linspace(0, max(cohort.timetable.steps - 1, 0), 16).astype(np.int64))
+    if not cohort.setup.ledger.schedules:
+        return
+    last, count = max(cohort.timetable.steps - 1, 0), max(64, CHECKED_VALUES // len(cohort.members))
+    steps = np.unique(np.linspace(0, last, min(last + 1, count)).astype(np.int64))
+    of_rates = {s.name for q in cohort.system.learned for s in sympify(q.rate).atoms(Schedule)}
     for name, values in cohort.schedules(steps):
-        if not (usable := np.isfinite(values).all(axis=0)).all():
-            with located(cohort.setup.variant.tree):
-                message = f"this has no finite value at step {steps[usable.argmin()]}."
-                raise SpecError(message, *name.split("."), "schedule")
+        faults = {"has no finite value": ~np.isfinite(values)}
+        faults["makes a rate negative"] = (values < 0) & (name in of_rates)
+        for fault, found in faults.items():
+            if found.any():
+                with located(cohort.setup.variant.tree):
+                    message = f"this {fault} at step {steps[found.any(axis=0).argmax()]}."
+                    raise SpecError(message, *name.split("."), "schedule")

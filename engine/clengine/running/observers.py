@@ -63,7 +63,7 @@ class Observer:
             machine.write("rows", rows[None])
             for name in self.outputs:
                 machine.reserve(name, len(rows) * rows_each)
-            machine.run(self.routine)
+            machine.run()
             found = {name.removeprefix("out:"): machine.read(name) for name in self.outputs}
             by_member = {
                 n: a.reshape(-1, members, *a.shape[1:]).swapaxes(0, 1) for n, a in found.items()

@@ -195,5 +195,5 @@ class Session:
         for values in (values for values in found.values() if values.ndim >= lost.ndim):
             values[lost] = np.nan
 
-    def _fail(self, members: np.ndarray, status: int) -> None:
+    def _fail(self, members: np.ndarray | np.bool_, status: int) -> None:
         self.status[members & (self.status == INTERRUPTED)] = status

@@ -66,7 +66,7 @@ class Trainer:
         learned = [quantity.name for quantity in self.cohort.system.learned]
         for name in learned:
             machine.reserve(f"out:snapshot:{name}", len(marks))
-        machine.run(self.routine)
+        machine.run()
         self.done = stop
         by_pattern = {
             n: machine.read(f"out:{n}").reshape(-1, len(steps), table.batch) for n in METRICS

@@ -1,6 +1,7 @@
 """Calculus on the formula of a term."""
 
 import math
+from functools import lru_cache
 
 import sympy
 from sympy import Expr
@@ -12,6 +13,7 @@ from clengine.system.symbols import INTEGRAL, Number, Variable, X, leg
 MOST_PRODUCTS = 4
 
 
+@lru_cache(maxsize=4096)
 def slope(energy: Expr, own: Variable) -> Expr:
     """dE/dv for the leg `own`. The integral of the inverse activation has the slope `X`."""
     return energy.diff(own) + X * energy.diff(INTEGRAL)
@@ -23,6 +25,7 @@ def exponents(energy: Expr) -> set[Number]:
     return {number for power in powers for number in power.args[1].atoms(Number)}
 
 
+@lru_cache(maxsize=4096)
 def products(formula: Expr, legs: int) -> list[Expr]:
     """`formula` as summands, each a product of functions of one leg wherever that is possible.
 
@@ -36,6 +39,7 @@ def products(formula: Expr, legs: int) -> list[Expr]:
     ]
 
 
+@lru_cache(maxsize=4096)
 def is_separable(formula: Expr, legs: int) -> bool:
     variables = {leg(k) for k in range(legs)}
     factors = (factor for p in products(formula, legs) for factor in sympy.Mul.make_args(p))

@@ -30,7 +30,15 @@ class Tagged(Symbol):
         symbol = Symbol.__xnew__(cls, name)
         symbol.tag = tag
         symbol._identity = (name, repr(tag))
+        symbol._hash = hash((cls.__name__, symbol._identity))
         return symbol
+
+    # Planning compares these very often, and sympy's general comparison is slow.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.name, *self.tag), {}

@@ -19,13 +19,42 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
+from numba.core import typed_passes, untyped_passes
+from numba.core.compiler import CompilerBase
+from numba.core.compiler_machinery import PassManager
 
 from clengine.backend.compiled.lanes import FUNCTIONS
 from clengine.backend.compiled.layout import register_bytes
 from clengine.backend.compiled.memory import INTRINSICS
 
-SIGNATURE = "void(int64[:, ::1], int64, int64, int64)"
-OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+class Pipeline(CompilerBase):
+    """A kernel has no closures and no array expressions. Looking for them takes 40% of the time."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = PassManager("kernel")
+        for each in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            typed_passes.NopythonTypeInference,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(each, each.name())
+        passes.finalize()
+        return [passes]
+
+
+SIGNATURE = f"void(int64[:, ::1]{', int64' * 8})"
+OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
+}
 DAMAGED = (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError)
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
@@ -54,11 +55,11 @@ def _polynomial(x: Vector, coefficients: Sequence[float | Vector]) -> Vector:
     return _polynomial(x * x, [low if high is None else x * high + low for low, high in pairs])
 
 
-def _reduced(x: Vector, unit: Fraction, pieces: int) -> tuple[Vector, Vector]:
-    """`n + rounder` and `r`, where `x = n * unit + r`."""
+def _reduced(x: Vector, unit: Fraction, pieces: int, less: int = 0) -> tuple[Vector, Vector]:
+    """`n - less + rounder` and `r`, where `x = n * unit + r`."""
     form = FORMATS[x.bits]
-    marked = x.fma(float(1 / unit), form.rounder)
-    n = marked - form.rounder
+    marked = x.fma(float(1 / unit), form.rounder - less)
+    n = marked - (form.rounder - less)
     for piece in form.pieces(unit, pieces):
         x = n.fma(-piece, x)
     return marked, x
@@ -68,24 +69,33 @@ def _power_of_two(marked: Vector) -> Vector:
     return marked.reinterpreted().integer("shl", FORMATS[marked.bits].mantissa).reinterpreted()
 
 
-def _pade(r: Vector, scale: float) -> tuple[Vector, Vector]:
+def _pade(r: Vector, scale: float, monic: bool = True) -> tuple[Vector, Vector]:
     """`even` and `odd`, with `exp(scale * r) = (even + odd) / (even - odd)`."""
-    m = FORMATS[r.bits].pade_degree
+    m, square = FORMATS[r.bits].pade_degree, r * r
     terms = [scale**k * math.comb(m, k) / math.perm(2 * m, k) for k in range(m + 1)]
-    return _polynomial(r * r, terms[::2]), r * _polynomial(r * r, terms[1::2])
+    if (
+        monic and m % 2 == 0
+    ):  # a leading 1 saves a multiplication, and the multipliers are the bottleneck
+        terms = [term / terms[-1] for term in terms]
+
+    def horner(coefficients: list[float]) -> Vector:
+        return reduce(
+            lambda total, c: total * square + c, coefficients[-2::-1], r.like(coefficients[-1])
+        )
+
+    return horner(terms[::2]), r * horner(terms[1::2])
 
 
 def tanh(x: Vector) -> Vector:
-    marked, r = _reduced(x.at_least(-20.0).at_most(20.0), LN2 / 2, 1)
-    scale, (even, odd) = _power_of_two(marked), _pade(r, 2)
-    below, above = scale - 1.0, scale + 1.0
-    return above.fma(odd, below * even) / below.fma(odd, above * even)
+    marked, r = _reduced(x.at_least(-20.0).at_most(20.0), LN2 / 2, 1, less=1)
+    excess, (even, odd) = _power_of_two(marked) - 0.5, _pade(r, 2)
+    return excess.fma(even + odd, odd) / excess.fma(even + odd, even)
 
 
 def sigmoid(x: Vector) -> Vector:
     overflow = (FORMATS[x.bits].bias + 1) * math.log(2)
     marked, r = _reduced((-x).at_least(-50.0).at_most(overflow), LN2, 2)
-    even, odd = _pade(r, 1)
+    even, odd = _pade(r, 1, monic=False)  # larger coefficients would overflow too soon
     return (even - odd) / _power_of_two(marked).fma(even + odd, even - odd)
 
 

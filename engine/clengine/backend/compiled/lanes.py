@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -96,6 +96,20 @@ def _function(arity: int, compute: Callable[..., Vector], narrows: bool = False)
     return intrinsic(by_arity[arity - 1])
 
 
+def _into(combine: Callable[[Vector, Vector], Vector]) -> Any:
+    """A function that combines each register of a wide vector, in turn, with a narrow total."""
+
+    def typed(typing: Any, total: Any, wide: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            parts = wide.unpack(context, builder, values[1], wide).parts
+            start = total.unpack(context, builder, values[0], total)
+            return total.pack(reduce(combine, (Vector(builder, [part]) for part in parts), start))
+
+        return total(total, wide), lower
+
+    return intrinsic(typed)
+
+
 def _truth(relation: str, a: Vector, b: Vector) -> Vector:
     return a.like(0.0).unless(a.compare(relation, b), 1.0)
 
@@ -113,29 +127,33 @@ for _symbol in (operator.add, operator.sub, operator.mul, operator.truediv):
     _operator(_symbol, (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes))
 _operator(operator.neg, (Lanes,))
 
-FUNCTIONS: dict[str, Any] = {
-    name: _function(*definition)
-    for name, definition in {
-        "below": (2, partial(_truth, "<")),
-        "at_most": (2, partial(_truth, "<=")),
-        "where": (3, lambda condition, yes, no: no.unless(condition.compare("!=", 0.0), yes)),
-        "larger": (2, Vector.at_least),
-        "smaller": (2, Vector.at_most),
-        "peak": (2, _peak),
-        "absolute": (1, abs),
-        "sign": (1, _sign),
-        "square": (1, lambda x: x * x),
-        "power": (2, partial(elementary.from_libm, "pow")),
-        "sum_of_lanes": (1, lambda x: x.folded(operator.add), True),
-        "peak_of_lanes": (1, lambda x: x.folded(_peak), True),
-        **{name: (1, operator.methodcaller("call", name)) for name in ("sqrt", "floor")},
-        **{
-            name: (1, getattr(elementary, name))
-            for name in ("tanh", "sigmoid", "exp", "log", "log1p", "sin", "cos")
-        },
-        **{
-            name: (1, partial(elementary.from_libm, name))
-            for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "atanh", "erf")
-        },
-    }.items()
-} | {"inf": math.inf, "nan": math.nan}
+DEFINITIONS: dict[str, Any] = {
+    "below": (2, partial(_truth, "<")),
+    "at_most": (2, partial(_truth, "<=")),
+    "where": (3, lambda condition, yes, no: no.unless(condition.compare("!=", 0.0), yes)),
+    "larger": (2, Vector.at_least),
+    "smaller": (2, Vector.at_most),
+    "peak": (2, _peak),
+    "absolute": (1, abs),
+    "sign": (1, _sign),
+    "square": (1, lambda x: x * x),
+    "power": (2, partial(elementary.from_libm, "pow")),
+    "sum_of_lanes": (1, lambda x: x.folded(operator.add), True),
+    "peak_of_lanes": (1, lambda x: x.folded(_peak), True),
+    **{name: (1, operator.methodcaller("call", name)) for name in ("sqrt", "floor")},
+    **{
+        name: (1, getattr(elementary, name))
+        for name in ("tanh", "sigmoid", "exp", "log", "log1p", "sin", "cos")
+    },
+    **{
+        name: (1, partial(elementary.from_libm, name))
+        for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "atanh", "erf")
+    },
+}
+FUNCTIONS = {name: _function(*definition) for name, definition in DEFINITIONS.items()}
+FUNCTIONS |= {
+    "sum_into": _into(operator.add),
+    "peak_into": _into(_peak),
+    "inf": math.inf,
+    "nan": math.nan,
+}

@@ -1,7 +1,6 @@
 """How buffers lie in memory, and so what the lanes of a vector stand for."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -32,8 +31,8 @@ class Layout:
     members: int = 1
 
     @classmethod
-    def choose(cls, routines: Sequence[Routine], dtype: np.dtype, members: int) -> "Layout":
-        body = [statement for routine in routines for statement in routine.body]
+    def choose(cls, routine: Routine, dtype: np.dtype, members: int) -> "Layout":
+        body = routine.body
         largest = max(math.prod(buffer.shape) for buffer in buffers(body))
         unit_by_unit = any(
             isinstance(s, Assign)
@@ -48,7 +47,9 @@ class Layout:
         native = cls(dtype).native
         if members < 3 or not fits or any(isinstance(s, Solve) for s in walk(body)):
             return cls(dtype)
-        return cls(dtype, native if members < 4 * native else 2 * native)
+        return cls(
+            dtype, native * (1 if members < 4 * native else 2 if members < 64 * native else 4)
+        )
 
     @property
     def native(self) -> int:
@@ -79,6 +80,9 @@ class Layout:
 
     def extents(self, buffer: Buffer, rows: int = 0) -> tuple[int, ...]:
         shape = [self.padded(size) for size in buffer.shape[-1:]]
+        is_matrix = len(buffer.shape) > 1 and buffer.scope is not Scope.SHARED
+        if is_matrix and self.members == 1 and shape[0] * self.dtype.itemsize % 1024 == 0:
+            shape[0] += ALIGNMENT // self.dtype.itemsize  # or all rows would share a few cache sets
         return tuple(size or rows for size in (*buffer.shape[:-1], *shape))
 
     def strides(self, buffer: Buffer) -> list[int]:

@@ -1,7 +1,7 @@
 """The memory of the numba backend, and the calls of its kernels."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -9,18 +9,20 @@ from functools import cache
 import numpy as np
 from numba.extending import get_cython_function_address
 
+from clengine.backend.compiled.blas import ROUTINES
 from clengine.backend.compiled.cache import compile_kernel
 from clengine.backend.compiled.layout import Layout, aligned_zeros
-from clengine.backend.compiled.source import generate
-from clengine.plan.ir import Buffer, Scope, Solve, walk
+from clengine.backend.compiled.source import Source, generate
+from clengine.plan.ir import Buffer, Scope
 from clengine.plan.routines import Routine
 
 
 @dataclass(frozen=True)
 class Kernel:
     call: Callable[..., None]
-    scratch_bytes: int
-    gbsv: int
+    source: Source
+    library: list[int]
+    """The addresses of the BLAS and LAPACK routines that it calls."""
 
 
 def usable_cores() -> int:
@@ -33,38 +35,39 @@ class Backend:
         self.cores = usable_cores()
         self.threads = ThreadPoolExecutor(self.cores)
 
-    def machine(
-        self, routines: Sequence[Routine], dtype: str, members: int, usual: int
-    ) -> "Machine":
-        return Machine(self, routines, Layout.choose(routines, np.dtype(dtype), usual), members)
+    def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
+        return Machine(self, routine, Layout.choose(routine, np.dtype(dtype), usual), members)
 
 
 def _kernel(routine: Routine, layout: Layout) -> Kernel:
-    source, gbsv = generate(routine, layout), 0
-    if any(isinstance(statement, Solve) for statement in walk(routine.body)):
-        gbsv = get_cython_function_address(
-            "scipy.linalg.cython_lapack", f"{'sd'[layout.dtype.itemsize // 8]}gbsv"
-        )
-    return Kernel(compile_kernel(source.text, layout.dtype), source.scratch_bytes, gbsv)
+    source, letter = generate(routine, layout), "sd"[layout.dtype.itemsize // 8]
+    library = [
+        get_cython_function_address(module, letter + name) if f"({name}, " in source.text else 0
+        for name, module in ROUTINES.items()
+    ]
+    return Kernel(compile_kernel(source.text, layout.dtype), source, library)
 
 
 class Machine:
     """A member's buffer is stored as (block, its own extents, lane): a block is one kernel call."""
 
-    def __init__(
-        self, backend: Backend, routines: Sequence[Routine], layout: Layout, members: int
-    ) -> None:
+    def __init__(self, backend: Backend, routine: Routine, layout: Layout, members: int) -> None:
         self.backend, self.layout, self.members = backend, layout, members
         self.blocks = -(-members // layout.members)
-        self.buffers = {name: b for routine in routines for name, b in routine.externals.items()}
-        self.kernels = {routine: backend.kernel(routine, layout) for routine in routines}
+        self.buffers = routine.externals
+        self.kernel = backend.kernel(routine, layout)
         self.arrays: dict[str, np.ndarray] = {}
-        self.addresses = np.zeros((self.blocks, len(self.buffers) + 1), np.int64)
+        self.addresses = np.zeros((self.blocks, len(self.buffers)), np.int64)
         self.columns = {name: k for k, name in enumerate(self.buffers)}
         self.packed: dict[tuple[str, int], tuple[np.ndarray, np.ndarray]] = {}
-        most = max(kernel.scratch_bytes for kernel in self.kernels.values())
-        threads = min(self.blocks, backend.cores)
-        self.scratch = [aligned_zeros((most,), np.dtype(np.uint8)) for _ in range(threads)]
+        source, byte = self.kernel.source, np.dtype(np.uint8)
+        self.is_team = source.divides and self.blocks < backend.cores
+        threads = backend.cores if self.is_team else min(self.blocks, backend.cores)
+        self.scratch = [aligned_zeros((source.scratch_bytes,), byte) for _ in range(threads)]
+        self.common = [
+            aligned_zeros((source.common_bytes,), byte)
+            for _ in range(1 if self.is_team else threads)
+        ]
         for name in self.buffers:
             self.reserve(name, 0)
 
@@ -116,21 +119,22 @@ class Machine:
             : self.members
         ]
 
-    def run(self, routine: Routine) -> None:
-        kernel = self.kernels[routine]
-        self.addresses[:, -1] = kernel.gbsv
-        addresses = self.addresses.take(
-            [*map(self.columns.__getitem__, routine.externals), -1], axis=1
-        )
-        if len(self.scratch) == 1:
-            kernel.call(addresses, self.scratch[0].ctypes.data, 0, self.blocks)
-            return
+    def run(self) -> None:
+        threads = len(self.scratch)
         # Short turns, taken by whichever thread is free, even out members of unequal cost.
-        turn = -(-self.blocks // (16 * len(self.scratch)))
+        turn = self.blocks if threads == 1 or self.is_team else -(-self.blocks // (16 * threads))
         turns = iter(range(0, self.blocks, turn))
 
-        def work(scratch: np.ndarray) -> None:
-            for first in turns:
-                kernel.call(addresses, scratch.ctypes.data, first, min(first + turn, self.blocks))
+        def work(thread: int) -> None:
+            rank, team = (thread, threads) if self.is_team else (0, 1)
+            memory = self.scratch[thread].ctypes.data, self.common[thread - rank].ctypes.data
+            for first in [0] if self.is_team else turns:
+                last = min(first + turn, self.blocks)
+                self.kernel.call(
+                    self.addresses, first, last, *memory, rank, team, *self.kernel.library
+                )
 
-        list(self.backend.threads.map(work, self.scratch))
+        others = [self.backend.threads.submit(work, thread) for thread in range(1, threads)]
+        work(0)
+        for other in others:
+            other.result()

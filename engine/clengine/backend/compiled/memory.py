@@ -1,5 +1,6 @@
 """The intrinsics through which a kernel reaches memory. Widths and sizes must be literals."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from clengine.backend.compiled.layout import SCAN
 from clengine.backend.compiled.vector import INT32, Vector
 
 literal = intrinsic(prefer_literal=True)
+YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
 
 def _registers(builder: Any, pointer: Any, offset: Any, lanes: Lanes) -> list[Any]:
@@ -61,10 +63,24 @@ def store(typing: Any, target: Any, offset: Any, width: Any, value: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vector = lanes.unpack(context, builder, values[3], signature.args[3])
-        for part, at in zip(vector.parts, _registers(builder, *values[:2], lanes), strict=True):
+        for part, at in zip(
+            vector.parts, _registers(builder, values[0], values[1], lanes), strict=True
+        ):
             builder.store(part, at, align=4)
 
     return types.none(target, types.int64, width, types.unliteral(value)), lower
+
+
+@literal
+def load_apart(typing: Any, source: Any, offset: Any, width: Any, stride: Any) -> Any:
+    lanes = Lanes(source.dtype, width.literal_value)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.gep(values[0], [values[1]])
+        places = (builder.gep(first, [INT32(k * stride.literal_value)]) for k in range(lanes.width))
+        return lanes.pack(Vector.of(builder, [builder.load(at) for at in places], lanes.count))
+
+    return lanes(source, types.int64, width, stride), lower
 
 
 @literal
@@ -159,26 +175,48 @@ def note_nonzero(typing: Any, found: Any, count: Any, lanes: Any, first: Any) ->
 
 @intrinsic
 def call_fortran(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call a routine that takes everything by reference. Its last argument, `info`, is returned."""
+    """Call a routine that takes everything by reference. A character is passed as its code."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given = [*cgutils.unpack_tuple(builder, values[1]), cgutils.intp_t(0)]
-        references = [
-            cgutils.alloca_once_value(builder, builder.trunc(v, INT32))
-            if isinstance(v.type, ir.IntType)
-            else v
-            for v in given
-        ]
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        references = []
+        for value in cgutils.unpack_tuple(builder, values[1]):
+            narrowed = builder.trunc(value, INT32) if isinstance(value.type, ir.IntType) else value
+            is_pointer = isinstance(value.type, ir.PointerType)
+            references.append(value if is_pointer else cgutils.alloca_once_value(builder, narrowed))
         routine = ir.FunctionType(ir.VoidType(), [reference.type for reference in references])
         builder.call(builder.inttoptr(values[0], routine.as_pointer()), references)
-        return builder.load(references[-1])
 
-    return types.int32(types.int64, types.unliteral(arguments)), lower
+    return types.none(types.int64, types.unliteral(arguments)), lower
+
+
+@intrinsic
+def meet(typing: Any, address: Any, team: Any) -> Any:
+    """Wait until all threads of the team have come. `address` counts the arrivals, from 0."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        word, team = cgutils.intp_t, values[1]
+        with builder.if_then(builder.icmp_signed(">", team, word(1))):
+            arrivals = builder.inttoptr(values[0], word.as_pointer())
+            earlier = builder.atomic_rmw("add", arrivals, word(1), "acq_rel")
+            complete = builder.add(builder.sub(earlier, builder.urem(earlier, team)), team)
+            give_way = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(INT32, []), YIELD
+            )
+            with cgutils.for_range(builder, word(2**62)) as waiting:
+                now = builder.load_atomic(arrivals, "acquire", 8)
+                with builder.if_then(builder.icmp_unsigned(">=", now, complete)):
+                    waiting.do_break()
+                # After a long wait, the thread that is late may be waiting for this core.
+                with builder.if_then(builder.icmp_signed(">", waiting.index, word(20_000))):
+                    builder.call(give_way, [])
+
+    return types.none(types.int64, types.int64), lower
 
 
 INTRINSICS = {
     function.__name__: function
     for function in (
-        pointer, stack, load, store, store_apart, gather, fill, ramp, any_lane, note_nonzero, call_fortran,
+        pointer, stack, load, store, load_apart, store_apart, gather, fill, ramp, any_lane,
+        note_nonzero, call_fortran, meet,
     )
 }  # fmt: skip

@@ -1,105 +1,103 @@
 """Which assignments share a loop nest, and which of its axes fills the lanes."""
 
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import sympy
 from sympy import Expr
 
-from clengine.backend.compiled.layout import Layout
-from clengine.plan.ir import (
-    Assign,
-    Block,
-    Continue,
-    Loop,
-    Ref,
-    Statement,
-    Together,
-    substituted,
-)
-from clengine.plan.masks import assignments, masked
+from clengine.backend.compiled.blas import for_gemm
+from clengine.backend.compiled.layout import MOST_REGISTERS, Layout
+from clengine.plan.ir import Assign, Block, Ref, Statement, reads, refs_in, writes
 from clengine.system.symbols import Axis
 
-# Up to this many entries in its arrays, a loop waits on its own results rather than on arithmetic.
-LATENCY_BOUND = 16
+LOOK_BACK = 6
+# So many sums can be gathered on the way through a nest, with their rows still in the cache.
+MOST_RIDING_SUMS = 24
+# From this many units on, the rows of a nest are worth sharing between threads.
+MANY_UNITS = 8192
+LONG_ROW_BYTES, CACHE_BYTES = 1024, 2**19
 
 
-def prepare(body: list[Statement], layout: Layout) -> list[Statement]:
-    everywhere = assignments(body)
-    if layout.members > 1:
-        return masked(body, everywhere)
-
-    def visit(statements: list[Statement]) -> Iterator[Statement]:
-        for statement in statements:
-            if isinstance(statement, Together) and _gains_by_interleaving(statement.body):
-                yield from _interleaved(masked(statement.body, everywhere))
-            elif isinstance(statement, Block):
-                yield replace(statement, body=list(visit(statement.body)))
-            else:
-                yield statement
-
-    return list(visit(body))
-
-
-def _gains_by_interleaving(loops: list) -> bool:
-    inside = [statement for loop in loops for statement in loop.body]
-    return (
-        len(loops) > 1
-        and len({loop.count for loop in loops}) == 1
-        and all(isinstance(statement, Assign | Continue) for statement in inside)
-        and all(math.prod(buffer.shape) <= LATENCY_BOUND for buffer in assignments(inside))
-    )
-
-
-def _interleaved(statements: list[Statement]) -> list[Statement]:
-    """One loop that takes a statement from each in turn, so their chains of results overlap."""
-    loops = [statement for statement in statements if isinstance(statement, Loop)]
-    counters = {loop.counter: loops[0].counter for loop in loops}
-    stops = [[s for s in loop.body if isinstance(s, Continue)] for loop in loops]
-    strands = [[s for s in loop.body if isinstance(s, Assign)] for loop in loops]
-    body: list[Statement] = [
-        substituted(statement, counters)
-        for row in itertools.zip_longest(*strands)
-        for statement in row
-        if statement
-    ]
-    if all(stops):
-        body.append(Continue(sympy.Add(*(stop[0].condition for stop in stops))))
-    return [*(s for s in statements if not isinstance(s, Loop)), replace(loops[0], body=body)]
-
-
-@dataclass
+@dataclass(eq=False)
 class Nest:
     axes: tuple[Axis, ...]
     vector: Axis | None
     statements: list[Assign] = field(default_factory=list)
+    riders: list[Assign] = field(default_factory=list)
+    """Reductions over `vector`, which take their summands as the nest makes them."""
 
-    def accepts(self, statement: Assign, vector: Axis | None) -> bool:
-        """Whether entry by entry gives the same as one statement after the other."""
-        if (statement.axes, vector) != (self.axes, self.vector):
-            return False
-        together = [*self.statements, statement]
-        if any(each.adds for each in together):
-            return False
+    @property
+    def all(self) -> list[Assign]:
+        return self.statements + self.riders
+
+    def take(self, statement: Assign, layout: Layout) -> bool:
+        """Add a statement, if entry by entry gives the same as one statement after the other."""
+        together = [*self.all, statement]
         targets = {each.target.buffer: each.target for each in together}
-        touched = (ref for each in together for ref in (each.target, *each.value.atoms(Ref)))
-        return all(targets.get(ref.buffer, ref) == ref for ref in touched)
+        touched = (ref for each in together for ref in (each.target, *refs_in(each.value)))
+        if (
+            any(each.adds for each in together)
+            or len({streams(each, layout) for each in together}) > 1
+            or not reads([statement]).isdisjoint(writes(self.riders))
+            or statement.target.buffer in reads(self.riders)
+            or any(targets.get(ref.buffer, ref) != ref for ref in touched)
+        ):
+            return False
+        if (statement.axes, outer_vector(statement, layout)) == (self.axes, self.vector):
+            self.statements.append(statement)
+        elif self._can_carry(statement, layout):
+            self.riders.append(statement)
+        else:
+            return False
+        return True
+
+    def _can_carry(self, statement: Assign, layout: Layout) -> bool:
+        return (
+            self.vector is not None
+            and self.axes == statement.over == (inner_vector(statement, layout),)
+            and MOST_REGISTERS * layout.native < self.vector.size < MANY_UNITS
+            and math.prod(axis.size for axis in statement.axes) <= MOST_RIDING_SUMS
+            and len(statement.axes) < 2
+        )
 
 
-def nested(statements: list[Statement], layout: Layout) -> list[Statement | Nest]:
-    result: list[Statement | Nest] = []
+def nested(statements: list[Statement], layout: Layout) -> list:
+    """The statements with their assignments in nests. Those for BLAS stay as they are."""
+    result: list = []
     for statement in statements:
-        if not isinstance(statement, Assign):
+        if isinstance(statement, Block):
+            result.append(replace(statement, body=nested(statement.body, layout)))
+        elif not isinstance(statement, Assign) or (layout.members == 1 and for_gemm(statement)):
             result.append(statement)
-            continue
-        vector = outer_vector(statement, layout)
-        last = result[-1] if result else None
-        if not (isinstance(last, Nest) and last.accepts(statement, vector)):
-            result.append(last := Nest(statement.axes, vector))
-        last.statements.append(statement)
+        elif not _joins_a_nest(statement, result[: -LOOK_BACK - 1 : -1], layout):
+            result.append(Nest(statement.axes, outer_vector(statement, layout), [statement]))
     return result
+
+
+def _joins_a_nest(statement: Assign, latest_first: list, layout: Layout) -> bool:
+    read, written = reads([statement]), statement.target.buffer
+    for nest in latest_first:
+        if not isinstance(nest, Nest):
+            break
+        if nest.take(statement, layout):
+            return True
+        if (read | {written}) & writes(nest.all) or written in reads(nest.all):
+            break
+    return False
+
+
+def streams(statement: Assign, layout: Layout) -> tuple[Axis, ...]:
+    """The axis of rows, if this adds up the long rows of a matrix that the cache cannot hold.
+
+    Such a matrix is best read row after row, rather than in strips of a few columns.
+    """
+    if len(statement.axes) == len(statement.over) == 1 and outer_vector(statement, layout):
+        row = statement.axes[0].size * layout.dtype.itemsize
+        is_large = row >= LONG_ROW_BYTES and row * statement.over[0].size >= CACHE_BYTES
+        if is_large and statement.how == "sum":
+            return statement.over
+    return ()
 
 
 def outer_vector(statement: Assign, layout: Layout) -> Axis | None:
@@ -118,7 +116,7 @@ def inner_vector(statement: Assign, layout: Layout) -> Axis | None:
 
 
 def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
-    refs = [ref for value in values for ref in value.atoms(Ref) if ref.has(axis)]
+    refs = [ref for value in values for ref in refs_in(value) if ref.has(axis)]
     return (
         layout.members == 1
         and axis.size > 1
@@ -128,8 +126,8 @@ def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
 
 
 def sparse_factor(statement: Assign, axis: Axis, vector: Axis | None) -> Ref | None:
-    """An entry along `axis` that is mostly 0, and where it is, so is the summand."""
-    for ref in statement.value.atoms(Ref):
+    """An entry along `axis` that is mostly 0, and where it is, the statement adds nothing."""
+    for ref in sorted(refs_in(statement.value), key=str):
         usable = ref.buffer.kind == "sparse" and axis in ref.index and vector not in ref.index
         if usable and statement.value.xreplace({ref: sympy.S.Zero}) in (0, statement.target):
             return ref
@@ -145,4 +143,4 @@ def is_idle_without(nest: Nest, ref: Ref, passing: set) -> bool:
             known[statement.target] = value
         elif value != statement.target:
             return False
-    return True
+    return not nest.riders

@@ -6,29 +6,83 @@ from dataclasses import dataclass, field
 import sympy
 from sympy import Expr
 
+from clengine.backend.compiled.code import Code
 from clengine.backend.compiled.layout import Layout
 from clengine.formula import functions as fn
 from clengine.formula.evaluate import evaluate
-from clengine.plan.ir import Buffer, Counter, Ref, Scope
+from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope, refs_in, symbols_in
 from clengine.system.symbols import Axis
 
 NAMES = {fn.AtMost: "at_most"}
+# From this many units on, a lookup at a random one misses the nearest cache.
+SCATTERED = 2048
 
 
 @dataclass
 class Printer:
     layout: Layout
+    code: Code
+    common: set[Buffer]
     pointers: dict[Buffer, str] = field(default_factory=dict)
-    spacing: dict[Buffer, int] = field(default_factory=dict)
-    """Of buffers that are interleaved with others."""
+    interleaved: dict[Buffer, tuple[int, int]] = field(default_factory=dict)
+    """For buffers that share their memory: how many do, and the place among them."""
     indices: dict[Expr, str] = field(default_factory=dict)
     """The variable of each open loop."""
-    held: dict[Ref, str] = field(default_factory=dict)
-    """Entries that are in a variable."""
+    held: dict[str, str] = field(default_factory=dict)
+    """The variables that hold what was stored at some places."""
+    held_in_nest: dict[str, str] = field(default_factory=dict)
     ages: dict[Buffer, int] = field(default_factory=dict)
     """Higher for what was assigned later."""
     vector: Axis | None = None
     width: int = 1
+
+    def pointer(self, buffer: Buffer, reading: bool = True) -> str:
+        if buffer not in self.pointers:
+            entries = self.layout.entries(buffer)
+            self.pointers[buffer] = self.code.memory(entries, common=buffer in self.common)
+        if reading:
+            self.code.loaded.add(self.pointers[buffer])
+        return self.pointers[buffer]
+
+    def interleave(self, statements: list[Assign]) -> None:
+        """Temporaries that are looked up at the same scattered units share their cache lines."""
+        scattered: dict[tuple, list[Buffer]] = {}
+        for k, statement in enumerate(statements):
+            if not statement.span or (k and statements[k - 1].span is None):
+                run = k
+            for ref in sorted(refs_in(statement.value), key=str) if statement.span else ():
+                is_temporary = ref.buffer.scope is Scope.TEMPORARY
+                if is_temporary and len(ref.index) == 1 and isinstance(ref.index[0], Ref):
+                    scattered.setdefault((run, ref.index), []).append(ref.buffer)
+        for found in scattered.values() if self.layout.members == 1 else ():
+            together = [b for b in dict.fromkeys(found) if b not in self.pointers]
+            if len(together) > 1 and together[0].shape[0] >= SCATTERED:
+                entries = len(together) * self.layout.entries(together[0])
+                memory = self.code.memory(entries, common=together[0] in self.common)
+                for k, buffer in enumerate(together):
+                    self.pointers[buffer], self.interleaved[buffer] = memory, (len(together), k)
+
+    def assign(self, statement: Assign, value: str) -> None:
+        target, buffer, name = statement.target, statement.target.buffer, value
+        place = self.place(target, reading=statement.adds)
+        if statement.adds or not value.isidentifier():
+            name = self.code.fresh("x")
+            self.code.line(f"{name} = {f'load({place}) + ' if statement.adds else ''}{value}")
+        self.ages[buffer] = len(self.code.lines)
+        is_settled = buffer.scope is Scope.TEMPORARY and buffer not in self.common
+        (self.held if is_settled else self.held_in_nest)[place] = name
+        call = f"store({place}, {name})"
+        if buffer in self.interleaved:
+            call = f"store_apart({place}, {name}, {self.interleaved[buffer][0]})"
+        self.code.line(call, None if buffer.is_external else self.pointers[buffer])
+
+    def end_nest(self) -> None:
+        self.held_in_nest.clear()
+
+    def lanes(self, value: Expr) -> str:
+        """Like `real`, but never a plain number."""
+        text = self.real(value)
+        return text if symbols_in(value) else f"fill({text}, 1, real)"
 
     def index(self, value: Expr) -> str:
         if value in self.indices:
@@ -37,27 +91,28 @@ class Printer:
             return str(value)
         if isinstance(value, Ref):
             return f"{self.pointers[value.buffer]}[{self.offset(value)}]"
+        if isinstance(value, fn.Floor):
+            return " // ".join(map(self.index, sympy.together(value.args[0]).as_numer_denom()))
+        if isinstance(value, fn.Smaller):
+            return f"min({', '.join(map(self.index, value.args))})"
         mark = {sympy.Add: " + ", sympy.Mul: " * ", sympy.Mod: " % "}[value.func]
         return f"({mark.join(map(self.index, value.args))})"
 
     def offset(self, ref: Ref, skip: int = 0) -> str:
-        strides = [s * self.spacing.get(ref.buffer, 1) for s in self.layout.strides(ref.buffer)]
+        spacing, first = self.interleaved.get(ref.buffer, (1, 0))
+        strides = [stride * spacing for stride in self.layout.strides(ref.buffer)]
         texts = zip(map(self.index, ref.index[skip:]), strides[skip:], strict=True)
-        terms = [
-            text if stride == 1 else f"{stride} * {text}" for text, stride in texts if text != "0"
-        ]
-        return " + ".join(terms) or "0"
+        terms = [text if step == 1 else f"{step} * {text}" for text, step in texts if text != "0"]
+        return " + ".join(terms + [str(first)] * bool(first)) or "0"
 
-    def place(self, ref: Ref) -> str:
+    def place(self, ref: Ref, reading: bool = True) -> str:
         """The arguments of `load` and `store` for an entry."""
         along = self.vector is not None and ref.index[-1:] == (self.vector,)
         width = self.width if along else self.layout.lanes(ref.buffer)
-        return f"{self.pointers[ref.buffer]}, {self.offset(ref)}, {width}"
+        return f"{self.pointer(ref.buffer, reading)}, {self.offset(ref)}, {width}"
 
     def real(self, value: Expr) -> str:
-        if value in self.held:
-            return self.held[value]
-        if not value.free_symbols:
+        if not symbols_in(value):
             return _number(float(evaluate(value, {})))
         if isinstance(value, Axis | Counter) or (
             isinstance(value, Ref) and value.buffer.kind == "index"
@@ -80,16 +135,22 @@ class Printer:
         return f"{name}({', '.join(map(self.real, value.args))})"
 
     def _entry(self, ref: Ref) -> str:
-        row = ref.index[0] if ref.index else None
-        if self.layout.members > 1 and isinstance(row, Ref) and row.buffer.scope is Scope.MEMBER:
-            rows = f"{self.pointers[row.buffer]}, {self.offset(row)}, {self.layout.strides(ref.buffer)[0]}"
-            return f"gather({self.pointers[ref.buffer]}, {self.offset(ref, 1)}, {self.layout.members}, {rows})"
+        row, members = ref.index[0] if ref.index else None, self.layout.members
+        if members > 1 and isinstance(row, Ref) and row.buffer.scope is Scope.MEMBER:
+            data = f"{self.pointers[ref.buffer]}, {self.offset(ref, 1)}, {members}"
+            rows = f"{self.pointers[row.buffer]}, {self.offset(row)}"
+            return f"gather({data}, {rows}, {self.layout.strides(ref.buffer)[0]})"
+        place = self.place(ref, reading=False)
+        if name := self.held_in_nest.get(place) or self.held.get(place):
+            return name
+        if ref.buffer in self.interleaved:
+            return f"load_apart({self.place(ref)}, {self.interleaved[ref.buffer][0]})"
         return f"load({self.place(ref)})"
 
     def _oldest_first(self, parts: tuple[Expr, ...]) -> list[Expr]:
         # What is ready last is used last, which shortens the chain of dependent instructions.
         return sorted(
-            parts, key=lambda p: max((self.ages.get(b, 0) for b in p.atoms(Buffer)), default=0)
+            parts, key=lambda p: max((self.ages.get(b, 0) for b in symbols_in(p)), default=0)
         )
 
     def _sum(self, value: Expr) -> str:

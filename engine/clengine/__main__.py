@@ -1,0 +1,23 @@
+"""The process of the command line. Settings for a whole process are made here and nowhere else."""
+
+import gc
+import os
+
+# XLA then compiles a relaxation of a small network to one kernel, which is three times as fast.
+SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000"
+
+
+def main() -> None:
+    os.environ.setdefault("XLA_FLAGS", SMALL_LOOPS)
+    # Searching the libraries' many lasting objects for garbage takes a fifth of a short run.
+    gc.set_threshold(500_000)
+    from clengine.cli import app
+
+    try:
+        app(prog_name="clengine")
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""Rearrangements of a routine's loops that suit the processor."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import sympy
+from sympy import Expr
+
+from clengine.backend.compiled.blas import matrix_product
+from clengine.backend.compiled.layout import Layout
+from clengine.formula.functions import Floor, Smaller
+from clengine.plan.ir import (
+    Assign,
+    Block,
+    Buffer,
+    Continue,
+    Counter,
+    Loop,
+    Scope,
+    Solve,
+    Statement,
+    Together,
+    refs_in,
+    substituted,
+    walk,
+)
+from clengine.plan.masks import assignments, masked
+from clengine.system.symbols import Axis
+
+# Up to this many entries in its arrays, a loop waits on its own results rather than on arithmetic.
+LATENCY_BOUND = 16
+# A matrix with this many entries, and no side shorter than this, is best used for many patterns
+# while it passes through the cache once.
+LARGE_MATRIX, SHORTEST_SIDE = 2**14, 32
+PATTERNS_AT_ONCE = 128
+
+
+def scheduled(body: list[Statement], layout: Layout) -> list[Statement]:
+    everywhere = assignments(body)
+    if layout.members > 1:
+        return masked(body, everywhere)
+
+    def visit(statements: list[Statement]) -> Iterator[Statement]:
+        for statement in statements:
+            if isinstance(statement, Together) and _gains_by_interleaving(statement.body):
+                yield from _interleaved(masked(statement.body, everywhere))
+            elif isinstance(statement, Loop) and _gains_by_lockstep(statement):
+                yield from _in_lockstep(replace(statement, body=masked(statement.body, everywhere)))
+            elif isinstance(statement, Block):
+                yield replace(statement, body=list(visit(statement.body)))
+            else:
+                yield statement
+
+    return list(visit(body))
+
+
+def _gains_by_interleaving(loops: list) -> bool:
+    inside = [statement for loop in loops for statement in loop.body]
+    return (
+        len(loops) > 1
+        and len({loop.count for loop in loops}) == 1
+        and all(isinstance(statement, Assign | Continue) for statement in inside)
+        and all(math.prod(buffer.shape) <= LATENCY_BOUND for buffer in assignments(inside))
+    )
+
+
+def _interleaved(statements: list[Statement]) -> list[Statement]:
+    """One loop that takes a statement from each in turn, so their chains of results overlap."""
+    loops = [statement for statement in statements if isinstance(statement, Loop)]
+    counters = {loop.counter: loops[0].counter for loop in loops}
+    stops = [[s for s in loop.body if isinstance(s, Continue)] for loop in loops]
+    strands = [[s for s in loop.body if isinstance(s, Assign)] for loop in loops]
+    body: list[Statement] = [
+        substituted(statement, counters)
+        for row in itertools.zip_longest(*strands)
+        for statement in row
+        if statement
+    ]
+    if all(stops):
+        body.append(Continue(sympy.Add(*(stop[0].condition for stop in stops))))
+    return [*(s for s in statements if not isinstance(s, Loop)), replace(loops[0], body=body)]
+
+
+def _gains_by_lockstep(loop: Loop) -> bool:
+    if not loop.independent or (loop.count.is_Integer and loop.count < 8):
+        return False
+    inside = list(walk(loop.body))
+    if any(isinstance(s, Solve) or (isinstance(s, Assign) and s.span) for s in inside):
+        return False
+    products = (matrix_product(s) for s in inside if isinstance(s, Assign))
+    return any(
+        product.columns.size * product.inner.size >= LARGE_MATRIX
+        and min(product.columns.size, product.inner.size) >= SHORTEST_SIDE
+        and product.left.buffer.kind != "sparse"
+        for product in products
+        if product
+    )
+
+
+def _in_lockstep(loop: Loop) -> list[Statement]:
+    """Patterns become an axis of each statement, so products with vectors become ones for BLAS."""
+    is_batch = loop.count.is_Integer
+    axis = Axis(".pattern", int(loop.count) if is_batch else PATTERNS_AT_ONCE)
+    tile = Counter(f"tile:{loop.counter.name}")
+    # The last tile repeats the last pattern, which writes the same values again.
+    pattern = axis if is_batch else Smaller(tile * axis.size + axis, loop.count - 1)
+    widened = {
+        buffer: Buffer(buffer.name, (axis.size, *buffer.shape), buffer.scope, buffer.kind)
+        for buffer in assignments(loop.body)
+        if buffer.scope in (Scope.LOCAL, Scope.TEMPORARY)
+    }
+
+    def each(value: Expr) -> Expr:
+        value = value.xreplace({loop.counter: pattern})
+        refs = (ref for ref in refs_in(value) if ref.buffer in widened)
+        return value.xreplace({ref: widened[ref.buffer].at(axis, *ref.index) for ref in refs})
+
+    def visit(statements: list[Statement]) -> Iterator[Statement]:
+        for statement in statements:
+            match statement:
+                case Assign(target, value):
+                    yield replace(statement, target=each(target), value=each(value))
+                case Continue(condition):
+                    left = Buffer(f"any {condition}", (), Scope.LOCAL, "real").at()
+                    yield from (Assign(left, each(condition), (axis,), "max"), Continue(left))
+                case Block():
+                    yield replace(statement, body=list(visit(statement.body)))
+
+    body = list(visit(loop.body))
+    return (
+        body
+        if is_batch
+        else [Loop(tile, Floor((loop.count + axis.size - 1) / axis.size), body=body)]
+    )

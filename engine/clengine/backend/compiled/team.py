@@ -1,0 +1,96 @@
+"""How the threads of a team share the work of one member.
+
+Every thread runs the whole kernel. Loops that pay are divided, and the threads meet before and
+after each. Everything small is computed by each thread for itself. No sum is ever divided, so
+results do not depend on the number of threads.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from clengine.backend.compiled.nests import MANY_UNITS, Nest
+from clengine.plan.ir import Assign, Block, Buffer, Loop, Scope, Solve, writes
+
+# Meeting costs about as much as some thousands of multiplications.
+MUCH_WORK = 2**17
+
+
+@dataclass
+class Team:
+    divided: set[int] = field(default_factory=set)
+    """The `id` of each nest or loop that is divided."""
+    common: set[Buffer] = field(default_factory=set)
+    """The buffers of which there is one copy for all threads."""
+
+    @classmethod
+    def plan(cls, body: list) -> "Team":
+        team = cls()
+        everything = list(_walk(body))
+        if any(isinstance(part, Assign | Solve) for part in everything):
+            return team  # BLAS and LAPACK bring their own threads
+        outside = list(team._divide(body))
+        if not team.divided:
+            return team
+        written = [_written(part) for part in outside]
+        team.common = {
+            b
+            for part in everything
+            for b in _written(part)
+            if b.is_external or b.scope is Scope.BATCH
+        }
+        team.common.update(
+            *(w for nest, w in zip(outside, written, strict=True) if id(nest) in team.divided)
+        )
+        # A nest that writes anything common is run once, so all that it writes must be common.
+        while more := [w for w in written if w & team.common and not w <= team.common]:
+            team.common.update(*more)
+        return team
+
+    def _divide(self, body: list) -> Iterator[Nest]:
+        """Choose what to divide, and yield the nests that are not inside a divided loop."""
+        for part in body:
+            if isinstance(part, Nest):
+                if _is_long(part) or (len(part.axes) > 1 and _work(part) >= 4 * MUCH_WORK):
+                    self.divided.add(id(part))
+                yield part
+            elif isinstance(part, Loop) and _has_many_patterns(part):
+                self.divided.add(id(part))
+            elif isinstance(part, Block):
+                yield from self._divide(part.body)
+
+
+def _walk(body: list) -> Iterator:
+    for part in body:
+        yield part
+        if isinstance(part, Block):
+            yield from _walk(part.body)
+
+
+def _written(part: object) -> set[Buffer]:
+    return writes(part.all) if isinstance(part, Nest) else set()
+
+
+def _work(nest: Nest) -> int:
+    return sum(math.prod(a.size for a in (s.over if s.span else s.axes + s.over)) for s in nest.all)
+
+
+def _is_long(nest: Nest) -> bool:
+    """Its outermost loop runs over very many units, or over units with long sums."""
+    if not nest.axes or nest.riders or nest.statements[0].adds:
+        return False
+    is_dense = any(
+        s.over and not any(b.kind == "sparse" for b in s.value.atoms(Buffer)) for s in nest.all
+    )
+    return nest.axes[0].size >= MANY_UNITS or (
+        is_dense and nest.axes[0].size >= 256 and _work(nest) >= MUCH_WORK
+    )
+
+
+def _has_many_patterns(loop: Loop) -> bool:
+    nests = [part for part in _walk(loop.body) if isinstance(part, Nest)]
+    if not loop.independent:
+        return False
+    if not loop.count.is_Integer:  # there may be one pattern only, so long nests come first
+        return not any(map(_is_long, nests))
+    return loop.count * sum(map(_work, nests)) >= MUCH_WORK

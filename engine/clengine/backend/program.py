@@ -1,0 +1,181 @@
+"""A routine as a function that changes a state of arrays. JAX overrides only its control flow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from clengine.backend.arrays import Getter, Grid, State
+from clengine.plan.ir import (
+    Assign,
+    Block,
+    Buffer,
+    Continue,
+    Delegate,
+    Loop,
+    Ref,
+    Scope,
+    Solve,
+    Statement,
+    When,
+    walk,
+    writes,
+)
+
+Action = Callable[[State], Any]
+"""Changes the state. What a `Continue` returns is whether any pattern or member goes on."""
+
+
+class Program:
+    def __init__(self, grid: Grid, body: list[Statement]) -> None:
+        self.grid, self.xp, self.dtype = grid, grid.xp, grid.dtype
+        # A Python integrator gets one pattern at a time, so that none sets another's step size.
+        self.in_turn = needs_python(body)
+        self._body, self._action = body, self.block(body, grid)
+
+    def __call__(self, state: State) -> None:
+        self.allocate(state, self._body, 1, (Scope.BATCH, Scope.LOCAL, Scope.TEMPORARY))
+        self._action(state)
+
+    def allocate(
+        self, state: State, body: list[Statement], patterns: int, scopes: tuple[Scope, ...]
+    ) -> None:
+        for buffer in writes(body):
+            if isinstance(buffer, Buffer) and buffer.scope in scopes:
+                state[buffer] = self.grid.zeros(buffer, patterns)
+
+    def block(self, body: list[Statement], grid: Grid) -> Action:
+        actions = [self.statement(statement, grid) for statement in body]
+        return lambda state: all(action(state) is not False for action in actions)
+
+    def statement(self, statement: Statement, grid: Grid) -> Action:
+        match statement:
+            case Assign():
+                return self.assign(statement, replace(grid, axes=statement.axes))
+            case Continue(condition):
+                return self.proceed(grid.spread(condition))
+            case Loop(independent=True) if not self.in_turn:
+                return self.side_by_side(statement, grid)
+            case Loop():
+                return self.loop(
+                    statement, grid.index(statement.count), self.block(statement.body, grid)
+                )
+            case When():
+                return self.when(
+                    statement, grid.index(statement.index), self.block(statement.body, grid)
+                )
+            case Solve():
+                return self.solve(statement)
+            case Delegate():
+                return _Delegation(statement, grid, self.block(statement.body, grid))
+            case Block():
+                return self.block(statement.body, grid)
+
+    def proceed(self, condition: Getter) -> Action:
+        return lambda state: bool(condition(state).any())
+
+    def side_by_side(self, loop: Loop, grid: Grid) -> Action:
+        count, body = (
+            grid.index(loop.count),
+            self.block(loop.body, replace(grid, side_by_side=loop.counter)),
+        )
+
+        def action(state: State) -> None:
+            state[loop.counter] = int(count(state))
+            self.allocate(state, loop.body, state[loop.counter], (Scope.LOCAL, Scope.TEMPORARY))
+            body(state)
+
+        return action
+
+    def loop(self, loop: Loop, count: Getter, body: Action) -> Action:
+        def action(state: State) -> None:
+            for done in range(count(state)):
+                state[loop.counter] = done
+                if not body(state):
+                    break
+
+        return action
+
+    def when(self, when: When, index: Getter, body: Action) -> Action:
+        return lambda state: body(state) if index(state) >= 0 else None
+
+    def assign(self, statement: Assign, grid: Grid) -> Action:
+        buffer, value = statement.target.buffer, grid.result(statement)
+        sliced = None if statement.adds else grid.slices(statement.target)
+        if sliced is None:
+            gathers = grid.gathers(statement.target)
+
+            def scatter(state: State) -> None:
+                *index, values = self.xp.broadcast_arrays(*gathers(state), value(state))
+                self.store(state, buffer, tuple(index), values, statement.adds)
+
+            return scatter
+        index, positions = sliced
+        others = [k for k in range(grid.rank) if k not in positions]
+        order, dropped = others + positions, (0,) * len(others)
+        return lambda state: self.store(
+            state, buffer, index(state), value(state).transpose(order)[dropped], False
+        )
+
+    def store(self, state: State, buffer: Buffer, index: Any, values: Any, adds: bool) -> None:
+        if adds:
+            np.add.at(state[buffer], index, values)
+        else:
+            state[buffer][index] = values
+
+    def solve(self, statement: Solve) -> Action:
+        def action(state: State) -> None:
+            state[statement.sides] = solve_bands(state[statement.band], state[statement.sides])
+
+        return action
+
+
+def needs_python(body: list[Statement]) -> bool:
+    return any(isinstance(statement, Delegate) for statement in walk(body))
+
+
+def solve_bands(bands: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    from scipy.linalg import get_lapack_funcs
+
+    bands, solutions = np.asarray(bands), np.array(sides)
+    gbsv, half = get_lapack_funcs("gbsv", (bands,)), bands.shape[2] // 3
+    for pattern, *member in np.ndindex(len(bands), *bands.shape[3:]):
+        each = (pattern, slice(None), slice(None), *member)
+        *_, solution, failed = gbsv(half, half, bands[each].T, solutions[each].T)
+        solutions[each] = np.nan if failed else solution.T
+    return solutions
+
+
+class _Delegation:
+    """Keeps a Python integrator going from one interval to the next, if nothing intervenes."""
+
+    def __init__(self, statement: Delegate, grid: Grid, body: Action) -> None:
+        self.statement, self.body = statement, body
+        self.resumes = grid.spread(statement.resumes)
+        self.options = {name: grid.spread(value) for name, value in statement.options.items()}
+        self.motion: Any = iter(())
+        self.last = np.empty(0)
+
+    def __call__(self, state: State) -> None:
+        statement = self.statement
+
+        def flat(refs: tuple[Ref, ...]) -> np.ndarray:
+            return np.concatenate([state[ref.buffer].ravel() for ref in refs], dtype=float)
+
+        def spread(refs: tuple[Ref, ...], vector: np.ndarray) -> None:
+            for array in (state[ref.buffer] for ref in refs):
+                array.flat, vector = vector[: array.size], vector[array.size :]
+
+        def velocity(x: np.ndarray) -> np.ndarray:
+            spread(statement.trials, x)
+            self.body(state)
+            return flat(statement.rates)
+
+        now = flat(statement.states)
+        if not (self.resumes(state).all() and np.array_equal(now, self.last)):
+            options = {name: get(state).item() for name, get in self.options.items()}
+            integrator = statement.integrator.model_copy(update=options)
+            self.motion = integrator.follow(velocity, now) if np.isfinite(now).all() else iter(())
+        spread(statement.states, next(self.motion, now * np.nan))
+        self.last = flat(statement.states)

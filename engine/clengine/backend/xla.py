@@ -1,0 +1,228 @@
+"""The jax backend: the array code of the numpy backend, traced into one XLA program per routine."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clengine.backend import reference
+from clengine.backend.arrays import Getter, Grid, State
+from clengine.backend.program import Action, Program, solve_bands
+from clengine.plan.ir import (
+    Assign,
+    Block,
+    Buffer,
+    Loop,
+    Scope,
+    Solve,
+    Span,
+    Statement,
+    When,
+    refs_in,
+    substituted,
+    walk,
+    writes,
+)
+from clengine.plan.masks import assignments, masked
+from clengine.plan.routines import Routine
+
+# A sum this short is written out, so that XLA fuses it with its neighbours.
+WRITTEN_OUT = 16
+# Buffers with a row for each step get at least this many entries, as each new size compiles anew.
+LEAST_CAPACITY = 2**17
+NARROW = 128
+
+
+class Backend:
+    def __init__(self) -> None:
+        self.compiled = cache(_compiled)
+
+    def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
+        return Machine(routine, np.dtype(dtype), members, self.compiled(routine, dtype, members))
+
+
+class JaxGrid(Grid):
+    def fold(self, how: str, array: Any, dimensions: tuple[int, ...]) -> Any:
+        if math.prod(array.shape[k] for k in dimensions) > WRITTEN_OUT:
+            return super().fold(how, array, dimensions)
+        for dimension in reversed(dimensions):
+            array = reduce(
+                jnp.maximum if how == "max" else operator.add, jnp.unstack(array, axis=dimension)
+            )
+        return array
+
+    def einsum(self, subscripts: str, factors: list[Any]) -> Any:
+        # On a GPU, float32 products would otherwise keep only 10 bits.
+        return jnp.einsum(subscripts, *factors, precision="highest")
+
+    def row_sums(self, summands: Any, span: Span, state: State) -> Any:
+        sums = jnp.zeros(self.by_rows(summands, span), self.dtype)
+        return sums.at[*(slice(None),) * len(self.axes), state[span.owners]].add(summands)
+
+
+class JaxProgram(Program):
+    def block(self, body: list[Statement], grid: Grid) -> Action:
+        # Stopping is by masks, so a pass can run to its end before its loop is left.
+        actions = [self.statement(statement, grid) for statement in body]
+
+        def run(state: State) -> Any:
+            verdicts = [verdict for action in actions if (verdict := action(state)) is not None]
+            return reduce(operator.and_, verdicts) if verdicts else None
+
+        return run
+
+    def proceed(self, condition: Getter) -> Action:
+        return lambda state: condition(state).any()
+
+    def loop(self, loop: Loop, count: Getter, body: Action) -> Action:
+        carried = _carried(loop)
+
+        def action(state: State) -> None:
+            def step(carry: tuple) -> tuple:
+                inner = state | dict(zip(carried, carry[2], strict=True)) | {loop.counter: carry[0]}
+                goes_on = body(inner)
+                return (
+                    carry[0] + 1,
+                    carry[1] if goes_on is None else goes_on,
+                    [inner[b] for b in carried],
+                )
+
+            start = (jnp.int32(0), jnp.bool_(True), [state[buffer] for buffer in carried])
+            passes = count(state)
+            *_, arrays = jax.lax.while_loop(lambda c: (c[0] < passes) & c[1], step, start)
+            state.update(zip(carried, arrays, strict=True))
+
+        return action
+
+    def when(self, when: When, index: Getter, body: Action) -> Action:
+        # A loop of one pass or none: unlike a conditional, it changes its arrays in place.
+        once = Loop(when.index, when.index, body=when.body)
+        return self.loop(once, lambda state: jnp.int32(index(state) >= 0), body)
+
+    def store(self, state: State, buffer: Buffer, index: Any, values: Any, adds: bool) -> None:
+        place, values = state[buffer].at[index], jnp.asarray(values, self.dtype)
+        state[buffer] = place.add(values) if adds else place.set(values)
+
+    def solve(self, statement: Solve) -> Action:
+        def on_host(*arrays: Any) -> np.ndarray:
+            return solve_bands(*(np.array(array).view(self.dtype) for array in arrays)).view(
+                np.uint8
+            )
+
+        def action(state: State) -> None:
+            # JAX calls back on a thread that is not in 64-bit mode, so the numbers go as bytes.
+            band, sides = (state[b].view(np.uint8) for b in (statement.band, statement.sides))
+            solved = jax.pure_callback(on_host, jax.typeof(sides), band, sides)
+            state[statement.sides] = solved.view(self.dtype)
+
+        return action
+
+
+def _carried(block: Block) -> list[Buffer]:
+    written = (
+        b for b in writes(block.body) if isinstance(b, Buffer) and b.scope is not Scope.TEMPORARY
+    )
+    inside = {
+        b for s in walk(block.body) if isinstance(s, Loop) and s.independent for b in writes(s.body)
+    }
+    return sorted((b for b in written if b not in inside or b.scope is not Scope.LOCAL), key=str)
+
+
+def _transposed(body: list[Statement], turned: dict[Buffer, Buffer]) -> list[Statement]:
+    def each(statement: Statement) -> Statement:
+        if isinstance(statement, Block):
+            return replace(statement, body=_transposed(statement.body, turned))
+        if not isinstance(statement, Assign):
+            return statement
+        refs = (
+            ref for ref in refs_in(statement.value) | {statement.target} if ref.buffer in turned
+        )
+        return substituted(
+            statement, {r: turned[r.buffer].at(*r.index[:-2], *r.index[:-3:-1]) for r in refs}
+        )
+
+    return [each(statement) for statement in body]
+
+
+def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[str, Any]]:
+    body = masked(routine.body, assignments(routine.body))
+    # XLA vectorises along the last axis only, so the long side of a tall matrix goes there.
+    tall = {
+        buffer: Buffer(
+            buffer.name, (*buffer.shape[:-2], *buffer.shape[:-3:-1]), buffer.scope, buffer.kind
+        )
+        for buffer in routine.externals.values()
+        if members == 1 and buffer.scope is Scope.MEMBER and len(buffer.shape) > 1
+        if buffer.shape[-1] < NARROW < buffer.shape[-2]
+    }
+    grid = JaxGrid(jnp, np.dtype(dtype), (members,) * (members > 1))
+    program = JaxProgram(grid, _transposed(body, tall))
+
+    def run(changed: dict[str, Any], given: dict[str, Any], counts: tuple) -> dict[str, Any]:
+        state: State = {}
+        for name, array in (changed | given | dict(counts)).items():
+            buffer = routine.externals[name]
+            array = array[..., 0] if members == 1 and buffer.scope is Scope.MEMBER else array
+            state[tall.get(buffer, buffer)] = array.mT if buffer in tall else array
+        program(state)
+        state |= {buffer: state[turned].mT for buffer, turned in tall.items()}
+        return {
+            name: state[routine.externals[name]].reshape(old.shape) for name, old in changed.items()
+        }
+
+    return jax.jit(run, static_argnums=2, donate_argnums=0)
+
+
+class Machine(reference.Machine):
+    def __init__(
+        self, routine: Routine, dtype: np.dtype, members: int, call: Callable[..., Any]
+    ) -> None:
+        self.call, self.rows = call, dict[str, int]()
+        self.on_device: dict[tuple[str, int], tuple[np.ndarray, Any]] = {}
+        self.changed = {b.name for b in writes(routine.body) if b in routine.externals.values()}
+        loops = (each for each in walk(routine.body) if isinstance(each, Loop) and each.independent)
+        self.static = {buffer.name for loop in loops for buffer in loop.count.atoms(Buffer)}
+        super().__init__(routine, dtype, members)
+
+    def keep(self, name: str, array: np.ndarray) -> None:
+        buffer = self.buffers[name]
+        if name in self.static:
+            self.arrays[buffer] = np.array(array)
+        elif buffer.scope is Scope.SHARED and len(buffer.shape) > 1:  # a data set, sent once
+            if (name, id(array)) not in self.on_device:
+                self.on_device[name, id(array)] = array, self._sent(array)
+            self.arrays[buffer] = self.on_device[name, id(array)][1]
+        elif buffer.shape[:1] == (0,):
+            self.rows[name] = len(array)
+            least = max(
+                1, LEAST_CAPACITY // math.prod(array.shape[1:]), len(self.arrays.get(buffer, ()))
+            )
+            spare = max(least, 1 << (len(array) - 1).bit_length()) - len(array)
+            self.arrays[buffer] = self._sent(
+                np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1))
+            )
+        else:
+            self.arrays[buffer] = self._sent(array)
+
+    @staticmethod
+    def _sent(array: np.ndarray) -> Any:
+        with jax.enable_x64(True):
+            return jnp.array(array)
+
+    def read(self, name: str) -> np.ndarray:
+        array = np.asarray(self.arrays[self.buffers[name]])[: self.rows.get(name)]
+        return np.moveaxis(array, -1, 0).copy()
+
+    def run(self) -> None:
+        arrays = {buffer.name: array for buffer, array in self.arrays.items()}
+        counts = tuple((name, np.int32(arrays.pop(name))) for name in sorted(self.static))
+        changed = {name: arrays.pop(name) for name in self.changed}
+        with jax.enable_x64(True):
+            results = jax.block_until_ready(self.call(changed, arrays, counts))
+        self.arrays.update({self.buffers[name]: array for name, array in results.items()})
