@@ -12,7 +12,17 @@ def python(*arguments, **options):
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
-    python("-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", "dist", CHECKOUT)
+    python(
+        "-m",
+        "pip",
+        "wheel",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--wheel-dir",
+        "dist",
+        CHECKOUT,
+    )
     (wheel,) = Path("dist").glob("clengine-*.whl")
     python("-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", site, wheel)
     installed = {"env": os.environ | {"PYTHONPATH": str(site)}}

@@ -25,7 +25,7 @@ class Graph(Plugin):
 def _edges(given: Any, info: ValidationInfo) -> Any:
     if isinstance(given, list | np.ndarray):
         return numbers(given)
-    if isinstance(given, dict) and "type" not in given:
+    if isinstance(given, dict) and "file" in given:
         return File.model_validate(given)
     return select(Graph.kind, given, info)
 

@@ -16,6 +16,7 @@ from clengine.plugin.options import Options
 from clengine.plugin.values import Parameter
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
+from clengine.spec.yaml_text import plain
 from clengine.system.parts import Group, Structure
 from clengine.system.setup import Setup
 from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
@@ -103,11 +104,7 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
 def _changed(options: Options) -> set[str]:
     """The keys that differ from their defaults. A stored spec spells out all of them."""
     fields = type(options).model_fields
-    return {
-        key
-        for key, value in options
-        if isinstance(value, np.ndarray) or value != fields[key].default
-    }
+    return {key for key, value in options if plain(value) != plain(fields[key].default)}
 
 
 def _parameters(spec: Spec) -> Iterator[tuple[Place, Parameter]]:
