@@ -47,7 +47,7 @@ def step(network: Network, view: View, own: dict[str, Activity]) -> tuple[dict[s
             # Folding the ring flat (0, last, 1, ...) keeps neighbours within two places.
             point = network.by_point("folded", point, lambda k: np.minimum(2 * k, 2 * k[::-1] + 1))
         # Counted from the end, as an axis that is a whole index must span the whole buffer.
-        return size - 1 - ((point * units if system.path else 0) + first[name] + unit)
+        return size - 1 - ((0 if point is None else point * units) + first[name] + unit)
 
     def add(row: Expr, column: Expr, value: Expr, changes: dict[Expr, Expr]) -> None:
         if value != 0:
