@@ -46,7 +46,7 @@ def network(n: int, patterns: int = 4, points: tuple[int, ...] = (), **changes: 
             "inputs": {"input": rows(patterns, *points, n)},
             "targets": {"output": rows(patterns, *points, 2)},
         },
-        "learning": {"rule": "contrastive", "optimizer": {"rate": 1e-6}, "order": "cyclic"},
+        "learning": {"rule": "contrastive", "optimizer": {"rate": 1e-9}, "order": "cyclic"},
         "record": {"metrics": 100, "weights": "ends", "trajectories": "none"},
     }
     for path, value in changes.items():

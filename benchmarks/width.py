@@ -30,7 +30,14 @@ def seconds_per_unit(spec: Spec, length: str, backend: str) -> float:
     if backend == "numba":
         seconds(2)  # compiles
     short, units = seconds(2), 8
-    while (extra := seconds(units) - short) < max(ENOUGH_SECONDS, short):
+    while True:
+        extra = seconds(units) - short
+        # A second look keeps a hiccup of the machine from ending the search.
+        if (
+            extra >= ENOUGH_SECONDS
+            and (extra := min(extra, seconds(units) - short)) >= ENOUGH_SECONDS
+        ):
+            break
         units *= 16 if extra < ENOUGH_SECONDS / 8 else 4
     return extra / (units - 2)
 
