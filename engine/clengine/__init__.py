@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from clengine.errors import RunError, SpecError
 
 if TYPE_CHECKING:
+    from clengine.analysis.gradcheck import gradcheck
     from clengine.analysis.landscape import landscape
+    from clengine.analysis.predict import predict
     from clengine.analysis.probe import probe
     from clengine.analysis.unroll import unroll
     from clengine.commands import check, init, run
@@ -16,9 +18,11 @@ __all__ = [
     "RunError",
     "SpecError",
     "check",
+    "gradcheck",
     "hookimpl",
     "init",
     "landscape",
+    "predict",
     "probe",
     "run",
     "unroll",
@@ -31,6 +35,8 @@ _HOMES = {
     "run": "commands",
     "hookimpl": "plugin.hooks",
     "landscape": "analysis.landscape",
+    "gradcheck": "analysis.gradcheck",
+    "predict": "analysis.predict",
     "probe": "analysis.probe",
     "unroll": "analysis.unroll",
 }

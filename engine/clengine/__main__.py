@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 # XLA then compiles a relaxation of a small network to one kernel, which is three times as fast.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000"
@@ -11,6 +12,7 @@ def main() -> None:
     os.environ.setdefault("XLA_FLAGS", SMALL_LOOPS)
     # Searching the libraries' many lasting objects for garbage takes a fifth of a short run.
     gc.set_threshold(500_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # saves what there is, as Ctrl-C does
     from clengine.cli import app
 
     try:

@@ -26,7 +26,11 @@ Settings = Annotated[
 Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", help="Load a plugin.", metavar="FILE.py")
 ]
-Backend = Annotated[str, typer.Option(help="numba, or numpy for the slow reference.")]
+Backend = Annotated[str, typer.Option(help="numba; numpy, the slow reference; or jax, for a GPU.")]
+Member = Annotated[
+    list[str] | None,
+    typer.Option(help="Choose a member of a sweep, such as seed=3.", metavar="NAME=LABEL"),
+]
 
 
 class _Notes(logging.Handler):
@@ -93,10 +97,7 @@ def check(spec: Spec, settings: Settings = None, plugins: Plugins = None) -> Non
 @app.command()
 def probe(
     result: Result,
-    at: Annotated[
-        list[str] | None,
-        typer.Option(help="Choose a member of a sweep, such as seed=3.", metavar="NAME=LABEL"),
-    ] = None,
+    at: Member = None,
     step: Annotated[
         int | None, typer.Option(help="Default: just before the first spike, or else the last.")
     ] = None,
@@ -123,6 +124,40 @@ def probe(
             plugins=plugins or (),
         )
         typer.echo(describe(probed))
+
+
+@app.command()
+def gradcheck(
+    spec: Spec,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    patterns: Annotated[int, typer.Option(help="How many of the first patterns to use.")] = 4,
+    backend: Backend = "numba",
+) -> None:
+    """Compare the rule's estimate with the true gradient of the loss."""
+    from clengine.analysis.report import describe_gradients
+
+    with _reporting():
+        found = clengine.gradcheck(
+            spec, set=settings or (), plugins=plugins or (), patterns=patterns, backend=backend
+        )
+        typer.echo(describe_gradients(found))
+
+
+@app.command()
+def predict(
+    result: Result,
+    data: Annotated[Path, typer.Argument(help="New rows, as .csv or .npy.", metavar="DATA")],
+    at: Member = None,
+    plugins: Plugins = None,
+) -> None:
+    """Apply a result's final weights to new rows, and print the answers as CSV."""
+    from clengine.analysis.report import as_csv
+
+    with _reporting():
+        typer.echo(
+            as_csv(clengine.predict(result, data, at=at or (), plugins=plugins or ())), nl=False
+        )
 
 
 @app.command()

@@ -131,6 +131,11 @@ def _failure(result: xr.Dataset) -> str:
             f"{who} met a singular problem{when}: dE/dv = 0 has no unique solution. On a path, a "
             "natural frequency may match a mode of the interval; elsewhere, a unit may be adrift."
         )
+    if (result["status"] == "no minimum").all():
+        return (
+            f"{who} lost its minimum{when}: the push away from the target is stronger than what "
+            "holds the outputs. Use a smaller beta, or the variant 'positive'."
+        )
     return f"{who} diverged{when}. The energy may have no minimum, or dt or the rate be too large."
 
 

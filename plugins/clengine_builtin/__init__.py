@@ -4,6 +4,7 @@ from clengine.plugin import hookimpl
 from clengine_builtin import (
     activations,
     arrays,
+    digits,
     flows,
     graphs,
     integrators,
@@ -20,7 +21,14 @@ from clengine_builtin import (
 
 @hookimpl
 def clengine_models() -> dict[str, type]:
-    return {"layered": models.Layered, "winner_take_all": models.WinnerTakeAll}
+    return {
+        "layered": models.Layered,
+        "hopfield": models.Hopfield,
+        "resistive": models.Resistive,
+        "predictive_coding": models.PredictiveCoding,
+        "xy": models.XY,
+        "winner_take_all": models.WinnerTakeAll,
+    }
 
 
 @hookimpl
@@ -33,6 +41,8 @@ def clengine_terms() -> dict[str, type]:
         "cosine_oscillator": terms.CosineOscillator,
         "resistor": terms.Resistor,
         "delayed_cyclic": terms.DelayedCyclic,
+        "spring": terms.Spring,
+        "projection": terms.Projection,
         "site": terms.Site,
         "pair": terms.Pair,
         "action": terms.Action,
@@ -44,7 +54,7 @@ def clengine_terms() -> dict[str, type]:
 
 @hookimpl
 def clengine_graphs() -> dict[str, type]:
-    return {"random": graphs.RandomGraph}
+    return {"random": graphs.RandomGraph, "ring": graphs.Ring, "lattice": graphs.Lattice}
 
 
 @hookimpl
@@ -84,6 +94,7 @@ def clengine_rules() -> dict[str, type]:
         "alternating": rules.Alternating,
         "echo": rules.Echo,
         "equilibrium_propagation": rules.EquilibriumPropagation,
+        "continual_propagation": rules.ContinualPropagation,
         "coupled_learning": rules.CoupledLearning,
         "oscillating": oscillating.Oscillating,
     }
@@ -91,9 +102,14 @@ def clengine_rules() -> dict[str, type]:
 
 @hookimpl
 def clengine_optimizers() -> dict[str, type]:
-    return {"sgd": optimizers.Sgd}
+    return {"sgd": optimizers.Sgd, "adam": optimizers.Adam}
 
 
 @hookimpl
 def clengine_data_sources() -> dict[str, type]:
-    return {"arrays": arrays.Arrays, "mnist": mnist.Mnist}
+    return {
+        "arrays": arrays.Arrays,
+        "mnist": mnist.Mnist,
+        "fashion_mnist": mnist.FashionMnist,
+        "digits": digits.Digits,
+    }

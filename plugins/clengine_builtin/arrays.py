@@ -3,28 +3,53 @@
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import Field, PlainValidator, field_validator
 
 from clengine.plugin import (
+    OR_HELD_OUT,
     Data,
     DataSource,
     File,
     Files,
+    Labels,
     Name,
     Options,
     Patterns,
-    Value,
+    SpecError,
+    as_value,
     within,
 )
 
 
-def _rows(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | File):
+class Selection(File):
+    columns: Annotated[list[str], Field(min_length=1)] | None = Field(
+        None, description="Names in the header of a .csv file. Without them, every column is used."
+    )
+    one_hot: bool = Field(False, description="The column holds class names.")
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _as_names(cls, given: Any) -> Any:
+        names = given if isinstance(given, list) else [given]
+        return given and [str(name) if type(name) is int else name for name in names]
+
+    def rows(self, files: Files) -> np.ndarray | Labels:
+        if self.columns is None:
+            return Labels.of(files.array(self.file)) if self.one_hot else files.array(self.file)
+        if self.one_hot and len(self.columns) > 1:
+            raise SpecError("class names come from one column.", "columns")
+        return files.columns(self.file, self.columns, self.one_hot)
+
+
+def _rows(given: Any) -> Any:
+    if isinstance(given, dict) and "file" in given:
+        return Selection.model_validate(given)
+    if not isinstance(value := as_value(given), np.ndarray | float):
         raise ValueError("expected a list with one row per pattern, or {file: path}.")
     return value
 
 
-Rows = dict[Name, Annotated[Value, AfterValidator(_rows)]]
+Rows = dict[Name, Annotated[Any, PlainValidator(_rows)]]
 
 
 class Split(Options):
@@ -33,21 +58,22 @@ class Split(Options):
     initial: Rows = {}
 
     def patterns(self, files: Files) -> Patterns:
-        parts: dict[str, dict[str, Any]] = {}
-        for part in Split.model_fields:
-            parts[part] = {}
-            for group, value in getattr(self, part).items():
-                with within(part, group):
-                    parts[part][group] = files.array(value.file) if type(value) is File else value
-        return Patterns(**parts)
+        given = Patterns(self.inputs, self.targets, self.initial)
+        return given.mapped(
+            lambda _, __, each: each.rows(files) if isinstance(each, Selection) else each
+        )
 
 
 class Arrays(Split, DataSource):
-    """Arrays with one row per pattern, by group."""
+    """Arrays with one row per pattern, by group. A single number stands for every row and unit."""
 
-    test: Split | None = None
+    test: Annotated[Split | None, OR_HELD_OUT] = None
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
         with within("test"):
-            test = self.test.patterns(files) if self.test else None
-        return Data(self.patterns(files), test)
+            test = self.test.patterns(files) if isinstance(self.test, Split) else None
+        given = self.initial | self.targets | self.inputs
+        columns = {
+            name: each.columns for name, each in given.items() if getattr(each, "columns", None)
+        }
+        return Data(self.patterns(files), test, columns)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 import numpy as np
+from pydantic import Field
 
 from clengine.plugin import Count, Graph, SpecError
 
@@ -12,6 +13,7 @@ class RandomGraph(Graph):
     """`count` distinct edges, each equally likely, with no unit joined to itself."""
 
     count: Count
+    connected: bool = Field(False, description="Within one group: start from a random tree.")
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
         legs = Counter(groups)
@@ -19,6 +21,14 @@ class RandomGraph(Graph):
         if self.count > possible:
             raise SpecError(f"these groups have only {possible} distinct edges.", "count")
         found = np.empty((0, len(groups)), np.int64)
+        if self.connected:
+            size = _one_group(sizes, groups)
+            if self.count < size - 1:
+                raise SpecError(f"it takes {size - 1} edges to connect {size} units.", "count")
+            units = random.permutation(size)
+            found = np.sort(
+                np.column_stack([units[1:], units[random.integers(np.arange(1, size))]])
+            )
         while len(found) < self.count:
             # Enough draws to finish in a few rounds, however few edges are left.
             crowding = possible / (possible - len(found))
@@ -32,6 +42,46 @@ class RandomGraph(Graph):
             found = found[np.sort(_first_of_each(found))]
         found = found[: self.count]
         return found[_first_of_each(found)]
+
+
+class Ring(Graph):
+    """Each unit is joined to the next `neighbours` around a circle."""
+
+    neighbours: Count = 1
+
+    def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
+        size = _one_group(sizes, groups)
+        if 2 * self.neighbours >= size:
+            raise SpecError(f"a ring of {size} has room for {(size - 1) // 2}.", "neighbours")
+        units, ahead = np.divmod(np.arange(size * self.neighbours), self.neighbours)
+        return np.column_stack([units, (units + ahead + 1) % size])
+
+
+class Lattice(Graph):
+    """Nearest neighbours on a grid whose units are numbered row by row."""
+
+    shape: list[Count] = Field(min_length=1)
+    periodic: bool = False
+    triangular: bool = Field(False, description="In two dimensions: add one diagonal of each cell.")
+
+    def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
+        if math.prod(self.shape) != (size := _one_group(sizes, groups)):
+            raise SpecError(f"this does not hold the group's {size} units.", "shape")
+        if self.triangular and len(self.shape) != 2:
+            raise SpecError("a triangular lattice has two dimensions.", "shape")
+        if self.periodic and min(self.shape) < 3:
+            raise SpecError("a periodic lattice needs 3 units along each side.", "shape")
+        steps = np.eye(len(self.shape), dtype=int).tolist() + [[1, -1]] * self.triangular
+        there = np.indices(self.shape).reshape(-1, size).T[:, None] + steps
+        units, ways = np.nonzero(((there >= 0) & (there < self.shape)).all(axis=-1) | self.periodic)
+        others = np.ravel_multi_index(tuple(there[units, ways].T), self.shape, mode="wrap")
+        return np.column_stack([units, others])
+
+
+def _one_group(sizes: list[int], groups: list[str]) -> int:
+    if groups != groups[:1] * 2:
+        raise SpecError("this joins pairs of units within one group.")
+    return sizes[0]
 
 
 def _first_of_each(rows: np.ndarray) -> np.ndarray:

@@ -7,17 +7,19 @@ import re
 import struct
 import zlib
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import platformdirs
 from pydantic import Field
 
 from clengine.plugin import (
+    OR_HELD_OUT,
     Count,
     Data,
     DataSource,
     Files,
+    HeldOut,
     Name,
     Patterns,
     SpecError,
@@ -45,11 +47,14 @@ class Mnist(DataSource):
     input: Name = "input"
     target: Name = "output"
     train: Count | None = Field(None, description="Use only the first so many training images.")
-    test: Whole | None = Field(None, description="Use only the first so many test images.")
+    test: Annotated[Whole | None, OR_HELD_OUT] = Field(
+        None, description="The first so many test images, or a fraction of the training images."
+    )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
         train = self._split("train", "train", files, dtype)
-        return Data(train, None if self.test == 0 else self._split("t10k", "test", files, dtype))
+        is_read = self.test != 0 and not isinstance(self.test, HeldOut)
+        return Data(train, self._split("t10k", "test", files, dtype) if is_read else None)
 
     def _split(self, prefix: str, key: str, files: Files, dtype: np.dtype) -> Patterns:
         with within("path"):
@@ -93,6 +98,18 @@ class Mnist(DataSource):
                 f"could not download {url}: {cause} Put the four IDX files in a folder, and "
                 "give it with --set data.path=FOLDER."
             ) from None
+
+
+class FashionMnist(Mnist):
+    """Zalando's pictures of clothes (Xiao, Rasul and Vollgraf 2017), in the same format."""
+
+    url: ClassVar[str] = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/"
+    md5: ClassVar[dict[str, str]] = {
+        "train-images-idx3-ubyte": "f4a8712d7a061bf5bd6d2ca38dc4d50a",
+        "train-labels-idx1-ubyte": "9018921c3c673c538a1fc5bad174d6f9",
+        "t10k-images-idx3-ubyte": "8181f5470baa50b63fa0f6fddb340f0a",
+        "t10k-labels-idx1-ubyte": "15d484375f8d13e6eb1aabb0c3f46965",
+    }
 
 
 def _find(folder: Path, name: str) -> Path:

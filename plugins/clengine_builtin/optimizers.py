@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pydantic import Field
-from sympy import Expr
+from sympy import Expr, sqrt
 
 from clengine.plugin import Optimizer
 
@@ -19,3 +19,21 @@ class Sgd(Optimizer):
     ) -> tuple[Expr, Mapping[str, Expr]]:
         m = self.momentum * memory["m"] + gradient
         return -rate * m, {"m": m}
+
+
+class Adam(Optimizer):
+    """Kingma and Ba's rule: the mean gradient, over the root of its mean square."""
+
+    memory = ("m", "s")
+    rate: float = Field(0.001, ge=0)
+    beta1: float = Field(0.9, ge=0, lt=1)
+    beta2: float = Field(0.999, ge=0, lt=1)
+    epsilon: float = Field(1e-8, gt=0)
+
+    def update(
+        self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr
+    ) -> tuple[Expr, Mapping[str, Expr]]:
+        m = self.beta1 * memory["m"] + (1 - self.beta1) * gradient
+        s = self.beta2 * memory["s"] + (1 - self.beta2) * gradient**2
+        size = sqrt(s / (1 - self.beta2**count)) + self.epsilon
+        return -rate * m / (1 - self.beta1**count) / size, {"m": m, "s": s}

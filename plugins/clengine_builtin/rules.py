@@ -79,6 +79,16 @@ class EquilibriumPropagation(FiniteDifference):
         return Phase(name, beta=push, weight=weight, start="free")
 
 
+class ContinualPropagation(Rule):
+    """Equilibrium propagation with an update after every step of the nudged phase."""
+
+    beta: Positive = 0.1
+
+    def phases(self) -> list[Phase]:
+        nudged = Phase("positive", self.beta, 1 / self.beta, start="free", continual=True)
+        return [Phase("free", weight=-1 / self.beta), nudged]
+
+
 class CoupledLearning(FiniteDifference):
     """Pushes by holding the outputs a little nearer to their targets."""
 

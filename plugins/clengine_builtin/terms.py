@@ -10,6 +10,7 @@ from clengine.plugin import (
     Normal,
     PairTerm,
     Parameter,
+    ProjectionTerm,
     SiteTerm,
     Term,
     TupleTerm,
@@ -64,6 +65,14 @@ class Resistor(PairTerm):
     g: Parameter = Parameter(init=1.0, learn=True)
 
 
+class Spring(PairTerm):
+    """A Hookean spring between two positions."""
+
+    energy = "k * (norm(vi - vj) - length)**2 / 2"
+    k: Parameter = Parameter(init=1.0)
+    length: Parameter = Parameter(init=1.0, learn=True)
+
+
 class DelayedCyclic(DelayTerm):
     """Couplings with every delay on a periodic path."""
 
@@ -91,6 +100,15 @@ class Site(UserFormula, SiteTerm):
 
 class Pair(UserFormula, PairTerm):
     """A formula in vi and vj."""
+
+
+class Projection(UserFormula, ProjectionTerm):
+    """A formula in the second group's v and its drive from the first, as in predictive coding."""
+
+    w: Parameter = WEIGHT
+
+    def declared_parameters(self) -> dict[str, Parameter]:
+        return {"w": self.w, **self.parameters}
 
 
 class Action(UserParameters, ActionTerm):

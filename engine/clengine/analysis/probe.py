@@ -68,9 +68,7 @@ def _data(member: Member, pattern: int, starts: int, spread: float, seed: int) -
     """One row for each start, after one for the usual initial state."""
     setup, rows = member.cohort.setup, repeated_pattern(member, pattern, starts + 1)
     system, initial = setup.system, {}
-    for name, group in system.groups.items():
-        if group.is_input:
-            continue
+    for name, group in ((group.name, group) for group in system.free):
         shape = (starts + 1, *(axis.size for axis in system.state_axes(name)))
         noise = generator(seed, ("probe", name)).normal(0, spread, shape)
         noise[0] = 0

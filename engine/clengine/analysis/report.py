@@ -1,4 +1,7 @@
-"""A probe as text."""
+"""What the analysis commands print."""
+
+import csv
+import io
 
 import numpy as np
 import xarray as xr
@@ -32,3 +35,40 @@ def describe(probed: xr.Dataset) -> str:
 def _brief(values: np.ndarray) -> str:
     shown = " ".join(f"{value:.3f}" for value in values.ravel()[:8])
     return f"[{shown}{' ...' * (values.size > 8)}]"
+
+
+def describe_gradients(checked: xr.Dataset) -> str:
+    width = max(9, *(len(name) for name in checked["parameter"].values))
+    lines = [f"{'parameter':<{width}} {'entries':>7} {'push':>9} {'angle':>9} {'rel. error':>10}"]
+    for name in checked["parameter"].values:
+        for push in checked["push"].values:
+            row = checked.sel(parameter=name, push=push)
+            figures = f"{row['angle'].item():>8.3g}° {row['error'].item():>10.2e}"
+            mark = " *" * row["loose"].item()
+            lines.append(f"{name:<{width}} {row['entries'].item():>7} {push:>9.3g} {figures}{mark}")
+    if checked["loose"].any():
+        lines.append(
+            "* The tolerance is too loose for this push, or the duration too short, or the dtype "
+            "too coarse: fully settled phases in float64 give an estimate that differs by over 10%."
+        )
+    return "\n".join(lines + [checked.attrs["remarks"]] * bool(checked.attrs["remarks"]))
+
+
+def as_csv(predicted: xr.Dataset) -> str:
+    columns = {}
+    for name, values in predicted.data_vars.items():
+        for index in np.ndindex(values.shape[1:]):
+            labels = [values[dim].values[k] for dim, k in zip(values.dims[1:], index, strict=True)]
+            columns[" ".join(map(str, [name, *labels]))] = values.values[:, *index]
+    text = io.StringIO()
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    csv.writer(text, lineterminator="\n").writerows([map(_cell, row) for row in rows])
+    return text.getvalue()
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return f"{value:.9g}"
+    # A spreadsheet would run such a name as a formula.
+    is_number = value.lstrip("+-").replace(".", "", 1).isdecimal()
+    return f"'{value}" if value.startswith(("=", "+", "-", "@")) and not is_number else value

@@ -26,9 +26,12 @@ def member_of(result: Result, at: Labels, plugins: Iterable[object]) -> Member:
     """`at` maps each sweep dimension to a label, or lists `name=label` texts."""
     dataset = opened(result)
     with within("at"):
-        labels = at if isinstance(at, Mapping) else dict(map(_label, at))
         backend = backends.load(dataset.attrs["backend"])
-        return Member.of(dataset, labels, discover(plugins).catalogue, backend)
+        return Member.of(dataset, labels_of(at), discover(plugins).catalogue, backend)
+
+
+def labels_of(at: Labels) -> Mapping[str, Any]:
+    return at if isinstance(at, Mapping) else dict(map(_label, at))
 
 
 def _label(text: str) -> tuple[str, Any]:
@@ -43,18 +46,15 @@ def scorer_of(member: Member) -> Scorer:
     cohort = member.cohort
     size = sum(values.size for values in member.weights(0).values())
     copies = int(np.clip(AT_ONCE // size, 1, MOST_SIDE_BY_SIDE))
-    return Scorer(cohort, member.backend, cohort.family.routine("score"), copies)
+    return Scorer(
+        cohort, member.backend, cohort.family.routine("score", cohort.timetable.patterns), copies
+    )
 
 
 def repeated_pattern(member: Member, pattern: int, times: int) -> Patterns:
     train = member.cohort.setup.data.train
     check_whole("pattern", pattern, 0, len(train) - 1)
-    return Patterns(
-        **{
-            part: {group: rows[[pattern] * times] for group, rows in groups.items()}
-            for part, groups in vars(train).items()
-        }
-    )
+    return train.taken([pattern] * times)
 
 
 def check_whole(name: str, value: object, low: int, high: int) -> None:

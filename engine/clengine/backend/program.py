@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from clengine.backend.arrays import Getter, Grid, State
+from clengine.backend.sparse import SparseSolver
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -17,6 +18,7 @@ from clengine.plan.ir import (
     Ref,
     Scope,
     Solve,
+    SolveSparse,
     Statement,
     When,
     walk,
@@ -32,6 +34,7 @@ class Program:
         self.grid, self.xp, self.dtype = grid, grid.xp, grid.dtype
         # A Python integrator gets one pattern at a time, so that none sets another's step size.
         self.in_turn = needs_python(body)
+        self.sparse = SparseSolver()
         self._body, self._action = body, self.block(body, grid)
 
     def __call__(self, state: State) -> None:
@@ -65,7 +68,7 @@ class Program:
                 return self.when(
                     statement, grid.index(statement.index), self.block(statement.body, grid)
                 )
-            case Solve():
+            case Solve() | SolveSparse():
                 return self.solve(statement)
             case Delegate():
                 return _Delegation(statement, grid, self.block(statement.body, grid))
@@ -124,27 +127,38 @@ class Program:
         else:
             state[buffer][index] = values
 
-    def solve(self, statement: Solve) -> Action:
+    def solve(self, statement: Solve | SolveSparse) -> Action:
+        solver = _solve_band if isinstance(statement, Solve) else self.sparse.solve
+
+        def each(*arrays: np.ndarray) -> np.ndarray:
+            solutions = np.array(arrays[-1])
+            for pattern, *member in np.ndindex(len(solutions), *solutions.shape[3:]):
+                own = (pattern, slice(None), slice(None), *member)
+                solutions[own] = solver(*(array[own] for array in arrays))
+            return solutions
+
         def action(state: State) -> None:
-            state[statement.sides] = solve_bands(state[statement.band], state[statement.sides])
+            state[statement.sides] = self.on_host(
+                each, [state[b] for b in vars(statement).values()]
+            )
 
         return action
+
+    def on_host(self, function: Callable[..., np.ndarray], arrays: list[Any]) -> Any:
+        """Call a function whose result is like its last argument."""
+        return function(*arrays)
 
 
 def needs_python(body: list[Statement]) -> bool:
     return any(isinstance(statement, Delegate) for statement in walk(body))
 
 
-def solve_bands(bands: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def _solve_band(band: np.ndarray, sides: np.ndarray) -> np.ndarray:
     from scipy.linalg import get_lapack_funcs
 
-    bands, solutions = np.asarray(bands), np.array(sides)
-    gbsv, half = get_lapack_funcs("gbsv", (bands,)), bands.shape[2] // 3
-    for pattern, *member in np.ndindex(len(bands), *bands.shape[3:]):
-        each = (pattern, slice(None), slice(None), *member)
-        *_, solution, failed = gbsv(half, half, bands[each].T, solutions[each].T)
-        solutions[each] = np.nan if failed else solution.T
-    return solutions
+    half = band.shape[1] // 3
+    *_, solution, failed = get_lapack_funcs("gbsv", (band,))(half, half, band.T, sides.T)
+    return sides * np.nan if failed else solution.T
 
 
 class _Delegation:

@@ -13,14 +13,13 @@ import numpy as np
 
 from clengine.backend import reference
 from clengine.backend.arrays import Getter, Grid, State
-from clengine.backend.program import Action, Program, solve_bands
+from clengine.backend.program import Action, Program
 from clengine.plan.ir import (
     Assign,
     Block,
     Buffer,
     Loop,
     Scope,
-    Solve,
     Span,
     Statement,
     When,
@@ -109,19 +108,13 @@ class JaxProgram(Program):
         place, values = state[buffer].at[index], jnp.asarray(values, self.dtype)
         state[buffer] = place.add(values) if adds else place.set(values)
 
-    def solve(self, statement: Solve) -> Action:
-        def on_host(*arrays: Any) -> np.ndarray:
-            return solve_bands(*(np.array(array).view(self.dtype) for array in arrays)).view(
-                np.uint8
-            )
+    def on_host(self, function: Callable[..., np.ndarray], arrays: list[Any]) -> Any:
+        # JAX calls back on a thread that is not in 64-bit mode, so the numbers go as bytes.
+        def on_bytes(*given: Any) -> np.ndarray:
+            return function(*(np.array(array).view(self.dtype) for array in given)).view(np.uint8)
 
-        def action(state: State) -> None:
-            # JAX calls back on a thread that is not in 64-bit mode, so the numbers go as bytes.
-            band, sides = (state[b].view(np.uint8) for b in (statement.band, statement.sides))
-            solved = jax.pure_callback(on_host, jax.typeof(sides), band, sides)
-            state[statement.sides] = solved.view(self.dtype)
-
-        return action
+        sent = [array.view(np.uint8) for array in arrays]
+        return jax.pure_callback(on_bytes, jax.typeof(sent[-1]), *sent).view(self.dtype)
 
 
 def _carried(block: Block) -> list[Buffer]:

@@ -44,6 +44,16 @@ def _erf(xp: ModuleType, x: Any) -> Any:
     return import_module(xp.__name__.replace("numpy", "scipy.special")).erf(x)
 
 
+def _random(xp: ModuleType, *arguments: Any) -> Any:
+    bits = xp.uint32(0)
+    for argument in arguments:
+        bits = bits + xp.asarray(argument).astype(xp.int32).astype(xp.uint32)
+        for shift, multiplier in zip((16, 15), fn.Random.MULTIPLIERS, strict=True):
+            bits = (bits ^ (bits >> shift)) * xp.uint32(multiplier)
+        bits = bits ^ (bits >> 16)
+    return ((bits >> (32 - fn.Random.BITS)).astype(arguments[0].dtype) + 0.5) * 2.0**-fn.Random.BITS
+
+
 def _as_number(xp: ModuleType, condition: Any) -> Any:
     # The narrowest float, so that a condition never widens float32 arithmetic.
     return xp.asarray(condition, dtype=xp.float32)
@@ -55,6 +65,7 @@ OPERATIONS: dict[type, Any] = {
     sympy.Pow: lambda xp, base, exponent: xp.asarray(base * 1.0) ** exponent,
     sympy.Mod: lambda xp, a, b: a % b,
     sympy.erf: _erf,
+    fn.Random: _random,
     fn.Below: lambda xp, a, b: _as_number(xp, a < b),
     fn.AtMost: lambda xp, a, b: _as_number(xp, a <= b),
     fn.Where: lambda xp, condition, yes, no: xp.where(condition != 0, yes * 1.0, no * 1.0),

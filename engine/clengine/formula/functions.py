@@ -42,7 +42,16 @@ class Where(sympy.Function):
 
     def _eval_derivative(self, symbol: Expr) -> Expr:
         condition, yes, no = self.args
-        return Where(condition, yes.diff(symbol), no.diff(symbol))
+        return _slope_where(condition, yes.diff(symbol), no.diff(symbol))
+
+
+def _slope_where(condition: Expr, yes: Expr, no: Expr) -> Expr:
+    """Plain factors, such as a weight, go outside, where a sum can be split at them."""
+    sides = [
+        {f for f in sympy.Mul.make_args(side) if f.is_Symbol} for side in (yes, no) if side != 0
+    ]
+    common = sympy.Mul(*set.intersection(*sides)) if sides else S.One
+    return common * Where(condition, yes / common, no / common)
 
 
 class Larger(sympy.Function):
@@ -56,7 +65,7 @@ class Larger(sympy.Function):
 
     def _eval_derivative(self, symbol: Expr) -> Expr:
         a, b = self.args
-        return Where(Below(a, b), b.diff(symbol), a.diff(symbol))
+        return _slope_where(Below(a, b), b.diff(symbol), a.diff(symbol))
 
 
 class Smaller(sympy.Function):
@@ -70,7 +79,7 @@ class Smaller(sympy.Function):
 
     def _eval_derivative(self, symbol: Expr) -> Expr:
         a, b = self.args
-        return Where(Below(b, a), b.diff(symbol), a.diff(symbol))
+        return _slope_where(Below(b, a), b.diff(symbol), a.diff(symbol))
 
 
 class AbsPower(sympy.Function):
@@ -120,6 +129,16 @@ class Log1p(sympy.Function):
 
 class Floor(sympy.Function):
     def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
+
+
+class Random(sympy.Function):
+    """A number between 0 and 1 that is a hash of five whole numbers."""
+
+    MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # Wellons's lowbias32
+    BITS = 23
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
         return S.Zero
 
 

@@ -16,6 +16,7 @@ from sympy import Expr
 from clengine.errors import SpecError, unknown
 from clengine.formula import functions as fn
 from clengine.formula.evaluate import evaluate
+from clengine.formula.vectors import Dot, Entry, Norm, written_out
 
 LONGEST = 2000
 DEEPEST = 100
@@ -34,6 +35,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int]] = {
     "max": (fn.Larger, 2),
     "min": (fn.Smaller, 2),
     "clip": (fn.clip, 3),
+    "norm": (Norm, 1),
+    "dot": (Dot, 2),
     "where": (fn.Where, 3),
 }
 OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
@@ -53,6 +56,11 @@ OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
 
 def parse(text: str, variables: Collection[str] | None = None) -> Expr:
     """The formula, with a plain symbol for each name. `variables` lists the names allowed."""
+    return written_out(parse_with_vectors(text, variables))
+
+
+def parse_with_vectors(text: str, variables: Collection[str] | None = None) -> Expr:
+    """The same, with norms, dot products and components still to be written out."""
     formula = _parse(" ".join(text.split()))
     for name in sorted(symbol.name for symbol in formula.free_symbols):
         if variables is not None and name not in variables:
@@ -113,6 +121,8 @@ def _convert(node: ast.expr, depth: int) -> Expr:
             raise ValueError("'^' is not a power. Write '**'")
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
             return apply(OPERATORS[type(op)], left, right)
+        case ast.Subscript(vector, ast.Constant(value=int() as place)) if type(place) is int:
+            return Entry(_convert(vector, depth + 1), place)
         case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):
             if name not in FUNCTIONS:
                 raise ValueError(unknown("function", name, FUNCTIONS))
@@ -135,7 +145,7 @@ def _constant(node: ast.expr, function: Callable[..., Expr], arguments: list[Exp
     holders = sympy.symbols(f"a:{len(arguments)}")
     values: dict[Expr, Any] = {h: np.float64(a) for h, a in zip(holders, arguments, strict=True)}
     with np.errstate(all="ignore"):
-        return _finite(node, float(evaluate(function(*holders), values)))
+        return _finite(node, float(evaluate(written_out(function(*holders)), values)))
 
 
 def _finite(node: ast.expr, value: float) -> Expr:

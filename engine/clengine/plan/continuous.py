@@ -11,9 +11,10 @@ from clengine.plan.energy import energy, gradient, loss
 from clengine.plan.frozen import record_state
 from clengine.plan.ir import Scope, When
 from clengine.plan.network import Activity, Network, View
+from clengine.plan.pattern import Pattern
 from clengine.plan.phases import report
 from clengine.plan.script import external
-from clengine.plan.setting import Pattern, Setting
+from clengine.plan.setting import Setting
 from clengine.plan.stepping import Part, Stepper
 from clengine.plan.update import snapshot, update, within_bounds
 from clengine.plugin.dynamics import Follower
@@ -37,6 +38,7 @@ def train_continuously(network: Network, rule: ContinuousRule) -> None:
             for name in ("energy", "loss", "residual")
         }
         with script.loop("time", network.count("steps:period")) as tick:
+            script.assign(motion.ticks, tick)
             script.assign(motion.clock, tick * motion.dt)
             script.assign(motion.middle, (tick + 0.5) * motion.dt)
             watched, moment = marked("watched", step), marked("moment", tick)
@@ -52,7 +54,14 @@ def train_continuously(network: Network, rule: ContinuousRule) -> None:
                         script.assign(readings[name][k], value)
         low, high = readings["energy"]
         report(network, step, contrast=high - low, energy=low, loss=readings["loss"][0])
-        report(network, step, residual=Larger(*readings["residual"]), unconverged=0, singular=0)
+        report(
+            network,
+            step,
+            residual=Larger(*readings["residual"]),
+            unconverged=0,
+            singular=0,
+            runaway=0,
+        )
         if rule.periods_per_update():
             with script.inside(When(marked("due", step))):
                 update(network, partial(network.stored, "trace"))
@@ -70,11 +79,12 @@ class _Motion:
         assert isinstance(system.integrator, Follower)
         self.dt = system.integrator.dt
         self.clock, self.middle = script.declare("clock", ()), script.declare("middle", ())
+        self.ticks = script.declare("ticks", ())
         parts = [Part(self.clock)]
         for group in setting.moving:
             axes = system.state_axes(group.name)
             state = external(f"state:{group.name}", tuple(a.size for a in axes), Scope.MEMBER)
-            parts.append(Part(state.at(*axes), partial(setting.limit, group)))
+            parts.append(setting.part(group, state.at(*axes), self.ticks))
         self.states = [part.state for part in parts[1:]]
         self.memories = [network.stored("trace", quantity) for quantity in system.learned]
         parts += [Part(memory) for memory in self.memories]
@@ -100,9 +110,10 @@ class _Motion:
 
     def rates(self, parts: list[Expr]) -> list[Expr]:
         own, view, sign = self.seen(parts)
+        read = self.setting.measured(view, self.ticks)
         memories = parts[1 + len(self.states) :]
         learning = [
-            self.rule.rates(gradient(self.network, quantity, [(sign, view)]), memory)
+            self.rule.rates(gradient(self.network, quantity, [(sign, read)]), memory)
             for quantity, memory in zip(self.network.system.learned, memories, strict=False)
         ]
         drifts = [drift for _, drift in learning] if self.drifting else []

@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute, clip, sign
-from clengine.plan.energy import Operator, local, surroundings
+from clengine.plan.energy import Operator, by_alias, local, surroundings
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.stepping import largest
 from clengine.system.derive import slope
@@ -27,7 +27,8 @@ def minimum(
         return local(network, view, group.name, operator, at=at)
 
     found = None
-    around_unit = surroundings(network, view, group.name, at)
+    aliases = by_alias(network, group.name, at)
+    around_unit = (each for name, own in aliases for each in surroundings(network, view, name, own))
     if all(_is_linear(formula, leg(frame.own)) for _, frame, formula in around_unit):
         zero = sympy.S.Zero
         leak = around(lambda formula, v: slope(formula, v).diff(X))
@@ -77,7 +78,7 @@ def _of_parabola(
 def _search(
     network: Network, view: View, group: Group, now: Activity, at: Mapping[Axis, Expr]
 ) -> Expr:
-    """Newton's method in `x`, walking downhill until a minimum is bracketed, then staying inside."""
+    """Newton's method in `x`, going downhill until a minimum is bracketed, then staying there."""
     script, function = network.script, group.activation.function
     axes = tuple(axis for axis in network.system.state_axes(group.name) if axis not in at)
     gain = network.resolve(group.gain)
@@ -85,7 +86,9 @@ def _search(
     low, high = script.variable("low", -sympy.oo, axes), script.variable("high", sympy.oo, axes)
     reach = script.variable("reach", FIRST_REACH)
     with script.loop("search", MOST_ITERATIONS):
-        trial = Activity(script.keep("v", function.xreplace({X: x})), x, changing=True)
+        others = group.component - at[group.component] if group.component else 0
+        v = script.keep("v", function.xreplace({X: x}))
+        trial = Activity(Where(others, now.v, v), Where(others, now.x, x), changing=True)
 
         def around(operator: Operator) -> Expr:
             return local(network, view, group.name, operator, trial, at)

@@ -8,22 +8,28 @@ from sympy import Expr
 
 from clengine.formula.functions import Where
 from clengine.plan.frames import Frame, elements, frames, multiplicity
-from clengine.plan.ir import symbols_in
 from clengine.plan.network import Activity, Network, View, stored_axes
-from clengine.system.derive import is_separable, products
+from clengine.plan.placing import contract, placed
+from clengine.plan.subsets import activity_of, membership, spread
+from clengine.system.derive import is_separable
 from clengine.system.parts import Quantity, Structure, Term
-from clengine.system.symbols import BETA, INTEGRAL, TARGET, TIME, Array, Axis, V, Variable, X, leg
+from clengine.system.symbols import BETA, INTEGRAL, TARGET, Array, Axis, Component, V, Variable, leg
 
 Operator = Callable[[Expr, Variable], Expr]
 """Turns a term's formula into another, such as its slope, given the variable of the own leg."""
+Fixed = Mapping[Axis, Expr]
+"""The unit, the point or the component, where a statement is about just one."""
 
 
 def surroundings(
-    network: Network, view: View, group: str, at: Mapping[Axis, Expr]
+    network: Network, view: View, group: str, at: Fixed
 ) -> Iterator[tuple[Term, Frame, Expr]]:
-    """Each frame around a unit of `group`, with its formula. `at` may fix the unit or point."""
+    """Each frame around a unit of `group`, with its formula.
+
+    In that formula, the component that `at` names has the plain symbol of the own leg.
+    """
     system = network.system
-    unit = system.groups[group].axis
+    unit, component = system.groups[group].axis, system.groups[group].component
     point = system.path.axis if system.path else None
     for term in system.terms:
         formula = term.energy.xreplace({BETA: view.beta})
@@ -36,7 +42,23 @@ def surroundings(
         whole = bool(others) and still and is_separable(formula, len(term.groups))
         here = (unit, point) if whole else (at.get(unit, unit), point and at.get(point, point))
         for frame in frames(network, term, formula, group, *here):
-            yield term, frame, formula.xreplace(frame.merged)
+            plain = dict(frame.merged)
+            if component:
+                frame = replace(frame, component=at[component])
+                plain |= {
+                    Component(v.name, int(at[component])): v for v in (leg(frame.own), INTEGRAL)
+                }
+            yield term, frame, formula.xreplace(plain)
+
+
+def by_alias(network: Network, group: str, at: Fixed) -> Iterator[tuple[str, Fixed]]:
+    """A group and its subsets, each with `at` in its own terms."""
+    axis = network.system.groups[group].axis
+    for alias in network.system.aliases(group):
+        if alias.root and axis in at:
+            yield alias.name, {**at, alias.axis: membership(network, alias)[1].xreplace(at)}
+        else:
+            yield alias.name, at
 
 
 def local(
@@ -45,86 +67,32 @@ def local(
     group: str,
     operator: Operator,
     own: Activity | None = None,
-    at: Mapping[Axis, Expr] | None = None,
+    at: Fixed | None = None,
 ) -> Expr:
     """The sum of `operator` over everything that touches each unit, per unit of path time."""
-    parts = [
-        contract(network, view, term, frame, operator(formula, leg(frame.own)), own)
-        for term, frame, formula in surroundings(network, view, group, at or {})
-    ]
-    return sympy.Add(*(part / network.path_dt for sums in parts for part in sums)).xreplace(
-        at or {}
-    )
-
-
-def contract(
-    network: Network,
-    view: View,
-    term: Term,
-    frame: Frame,
-    formula: Expr,
-    own: Activity | None = None,
-) -> list[Expr]:
-    """The summands of `formula` over a frame."""
-    return [
-        network.script.total(product, frame.over, frame.span)
-        for product in placed(network, view, term, frame, formula, own)
-    ]
-
-
-def placed(
-    network: Network,
-    view: View,
-    term: Term,
-    frame: Frame,
-    formula: Expr,
-    own: Activity | None = None,
-) -> list[Expr]:
-    """`formula` for one element of a frame, weighted, as products of entries of buffers."""
-    system = network.system
-    activities = [view.seen[name] for name in term.groups]
-    activities[frame.own] = own or activities[frame.own]
-    where = [
-        dict(zip(system.state_axes(name)[::-1], (unit, point), strict=False))
-        for name, unit, point in zip(term.groups, frame.units, frame.points, strict=True)
-    ]
-    meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
-    entry = dict(zip(term.axes, frame.entry, strict=True))
-    meanings |= {a: network.resolve(a, view).xreplace(entry) for a in formula.atoms(Array)}
-    if system.path:
-        meanings[TIME] = frame.points[0] * system.path.dt
-    if term.structure is Structure.SITE:
-        meanings[X] = activities[0].x.xreplace(where[0])
-        integral = system.groups[term.groups[0]].activation.integral
-        formula = formula.xreplace({INTEGRAL: integral})
-        if formula.has(TARGET):
-            meanings[TARGET] = view.targets[term.groups[0]].xreplace(where[0])
-    if term.structure in (Structure.SITE, Structure.LINK):
-        summands = [formula]
-    else:
-        summands = [
-            _with_features(network, p, activities, where) for p in products(formula, len(where))
+    system, at = network.system, at or {}
+    if (component := system.groups[group].component) and component not in at:
+        *others, total = (
+            local(network, view, group, operator, own, {**at, component: sympy.Integer(k)})
+            for k in range(component.size)
+        )
+        for k, other in enumerate(others):
+            total = Where(component - k, total, other)
+        return total
+    total = sympy.S.Zero
+    for name, fixed in by_alias(network, group, at):
+        alias = system.groups[name]
+        mine = activity_of(network, alias, own) if own and alias.root else own
+        sums = [
+            part / network.path_dt
+            for term, frame, formula in surroundings(network, view, name, fixed)
+            for part in contract(
+                network, view, term, frame, operator(formula, leg(frame.own)), mine
+            )
         ]
-    bound = (network.resolve(summand.xreplace(meanings)) for summand in summands)
-    return [frame.weight * Where(frame.mask, summand, 0) for summand in bound if summand != 0]
-
-
-def _variables(formula: Expr) -> set[Expr]:
-    return {symbol for symbol in symbols_in(formula) if isinstance(symbol, Variable | Array)}
-
-
-def _with_features(
-    network: Network, product: Expr, activities: list[Activity], where: list[dict]
-) -> Expr:
-    """Each function of one leg is computed once per unit, and then only looked up."""
-    factors = list(sympy.Mul.make_args(product))
-    for k, activity in enumerate(activities):
-        mine = [f for f in factors if _variables(f) == {leg(k)}]
-        if mine and not activity.changing:
-            feature = network.resolve(sympy.Mul(*mine).xreplace({leg(k): activity.v}))
-            kept = network.script.keep("feature", feature).xreplace(where[k])
-            factors = [f for f in factors if f not in mine] + [kept]
-    return sympy.Mul(*factors)
+        value = sympy.Add(*sums).xreplace(fixed)
+        total += spread(network, alias, value, 0).xreplace(at) if alias.root else value
+    return total
 
 
 def energy(
@@ -133,36 +101,33 @@ def energy(
     """The sum of every term over all its elements."""
     system = network.system
     order = sorted(system.groups, key=lambda name: not system.groups[name].is_input)
+    point = system.path.axis if system.path else None
     by_group: dict[str, Expr] = {}
     for term in system.terms:
         formula = formula_of(term).xreplace({BETA: view.beta})
         # Seen from the side of a free group, the sums are the fields that its motion has needed.
-        group = max(term.groups, key=order.index)
-        *point, unit = system.state_axes(group)
-        for frame in frames(network, term, formula, group, unit, point[0] if point else None):
+        group = (
+            term.groups[1]
+            if term.structure is Structure.PROJECTION
+            else max(term.groups, key=order.index)
+        )
+        for frame in frames(network, term, formula, group, system.groups[group].axis, point):
             if frame.share != 0:
                 sums = contract(network, view, term, frame, formula.xreplace(frame.merged))
                 by_group[group] = by_group.get(group, 0) + frame.share * sympy.Add(*sums)
-    return _summed(network, "energy", by_group)
+    totals = (network.script.reduce("energy", e, system.unit_axes(n)) for n, e in by_group.items())
+    return sympy.Add(*totals)
 
 
 def loss(network: Network, view: View) -> Expr:
-    system = network.system
+    system, total = network.system, sympy.S.Zero
     weight = network.point_weight(system.path and system.path.axis)
-    by_group = {}
     for name, target in view.targets.items():
         formula = system.groups[name].loss
         assert formula is not None
-        by_group[name] = weight * formula.xreplace({V: view.seen[name].v, TARGET: target})
-    return _summed(network, "loss", by_group)
-
-
-def _summed(network: Network, label: str, by_group: dict[str, Expr]) -> Expr:
-    sums = (
-        network.script.reduce(label, value, network.system.state_axes(name))
-        for name, value in by_group.items()
-    )
-    return sympy.Add(*sums)
+        each = weight * formula.xreplace({V: view.seen[name].v, TARGET: target})
+        total += network.script.reduce("loss", each, system.state_axes(name))
+    return total
 
 
 def gradient(
@@ -185,10 +150,12 @@ def gradient(
         summands = []
         for weight, view in weighted:
             signal = term.energy.xreplace({BETA: view.beta}).diff(symbol)
-            unsummed = replace(frame, over=())
-            summands += [
-                weight * product for product in placed(network, view, term, unsummed, signal)
-            ]
+            if term.structure is Structure.DENSE and len(axes) == 2:
+                # Left as formulas, functions of a held input are seen to be alike in all phases.
+                view = replace(
+                    view, seen={n: replace(a, changing=True) for n, a in view.seen.items()}
+                )
+            summands += [weight * product for product in placed(network, view, term, frame, signal)]
         total += multiplicity(term) * _outer_products(network, summands, axes, batch + frame.over)
     return total
 
@@ -205,5 +172,11 @@ def _outer_products(
         row, column = summand.as_independent(*axes[:-1], as_Add=False)[::-1]
         rows[row] = rows.get(row, 0) + column
     along_rows = script.reduce("gradient", rows.pop(sympy.S.One, sympy.S.Zero), over)
-    crossed = sympy.Add(*(row * script.keep("signal", column) for row, column in rows.items()))
+    crossed = sympy.S.Zero
+    for row, column in rows.items():
+        if column != 0:
+            is_small = len(axes) == 2 and not row.has(axes[-1])
+            crossed += (script.keep("signal", row) if is_small else row) * script.keep(
+                "signal", column
+            )
     return along_rows + script.reduce("gradient", crossed, over, axes=axes)

@@ -1,30 +1,39 @@
 """A phase that follows its flow in time."""
 
-from functools import partial
-
+import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost
+from clengine.formula.functions import AtMost, Below
+from clengine.plan.ir import Ref
 from clengine.plan.network import Activity
 from clengine.plan.setting import Ending, Setting
-from clengine.plan.stepping import Part, Stepper
+from clengine.plan.stepping import Stepper
+
+# A residual that has grown so many times over belongs to no motion that will settle.
+RUNAWAY = 100
 
 
 class Following:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         network = setting.network
+        script, axes = network.script, network.system.state_axes
+        self.time = script.variable("time", 0)
         parts = [
-            Part(
-                network.script.variable(
-                    "state", setting.first_state(group), network.system.state_axes(group.name)
-                ),
-                partial(setting.limit, group),
+            setting.part(
+                group,
+                script.variable("state", setting.first_state(group), axes(group.name)),
+                self.time,
             )
             for group in setting.moving
         ]
         self.stepper = Stepper(network.script, network.system.integrator, parts, self._rates)
         self.states = list(self.stepper.now.parts)
+        # Only a push away from the target can take the minimum away.
+        pushes_away = setting.start and (
+            setting.beta.could_extract_minus_sign() or setting.beta.has(Ref)
+        )
+        self.first_residual = script.keep("residual", self._residual()) if pushes_away else sympy.oo
 
     def _rates(self, states: list[Expr]) -> list[Expr]:
         own = self.setting.activities(states, {})
@@ -43,6 +52,12 @@ class Following:
             if network.system.tolerance != 0:
                 network.script.proceed_if(AtMost(network.system.tolerance, self._residual()))
             self.stepper.advance()
+            network.script.assign(self.time, self.time + 1)
 
     def finish(self) -> Ending:
-        return self.setting.ending(self.own(), residual=self._residual())
+        residual = self._residual()
+        is_watched = self.first_residual != sympy.oo
+        runaway = (
+            Below(RUNAWAY * (self.first_residual + 0.1), residual) if is_watched else sympy.S.Zero
+        )
+        return self.setting.ending(self.own(), residual=residual, runaway=runaway)

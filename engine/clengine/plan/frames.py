@@ -38,6 +38,8 @@ class Frame:
     """Its part in the energy, when the frames of all units of its group are added."""
     merged: dict[Expr, Expr] = field(default_factory=dict)
     """Other legs that stand on the very same unit."""
+    component: Expr | None = None
+    """The one that the plain symbol of the own leg stands for."""
 
 
 def frames(
@@ -194,6 +196,14 @@ def _delay(
     return [Frame(1, (i, unit), points, (delay, i, unit), one, (delay, i), share=share)]
 
 
+def _projection(
+    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+) -> list[Frame]:
+    own, weight = term.groups.index(group), network.point_weight(point)
+    units = (term.axes[0], unit) if own else (unit, term.axes[1])
+    return [Frame(own, units, (point, point), units, weight, over=() if own else term.axes[1:])]
+
+
 def _link(
     network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
@@ -217,5 +227,6 @@ AROUND = {
     Structure.DENSE: _dense,
     Structure.EDGES: _edges,
     Structure.DELAY: _delay,
+    Structure.PROJECTION: _projection,
     Structure.LINK: _link,
 }

@@ -3,14 +3,18 @@
 import sympy
 from sympy import Expr
 
-from clengine.plan.energy import energy
+from clengine.formula.functions import Where
+from clengine.plan.energy import energy, loss
 from clengine.plan.ir import Scope
 from clengine.plan.network import Activity, Network, View
+from clengine.plan.pattern import Pattern
 from clengine.plan.phases import Relaxation, convergence, length_of, measure, relax, report
 from clengine.plan.script import external
-from clengine.plan.setting import Pattern, Setting
+from clengine.plan.setting import Setting
+from clengine.plan.subsets import gathered
 from clengine.plugin.learning import Phase
 from clengine.system.parts import System
+from clengine.system.symbols import BETA
 
 
 def frozen_phases(system: System) -> list[Phase]:
@@ -21,7 +25,9 @@ def frozen_phases(system: System) -> list[Phase]:
 
 def score(network: Network) -> None:
     phases = frozen_phases(network.system)
-    with network.script.loop("pattern", network.count("count:patterns"), True) as position:
+    with network.script.loop(
+        "pattern", network.count("count:patterns"), network.patterns
+    ) as position:
         pattern = Pattern.fetch(network, position)
         endings = relax(network, pattern, phases)
         measure(network, phases, endings, position)
@@ -29,6 +35,21 @@ def score(network: Network) -> None:
             _store(
                 network, f"answer:{name}", name, position, endings[phases[0].name].view.seen[name].v
             )
+
+
+def cost(network: Network) -> None:
+    """What a weak push descends, at the free state: the teachers' energy, or else the loss."""
+    free, *pushed = frozen_phases(network.system)
+    is_taught = any(term.energy.has(BETA) for term in network.system.terms)
+    with network.script.loop(
+        "pattern", network.count("count:patterns"), network.patterns
+    ) as position:
+        ending = relax(network, Pattern.fetch(network, position), [free])[free.name]
+        if is_taught and any(phase.beta != 0 for phase in pushed):
+            value = energy(network, ending.view, lambda term: term.energy.diff(BETA))
+        else:
+            value = loss(network, ending.view)
+        report(network, position, cost=value, residual=ending.residual)
 
 
 def replay(network: Network) -> None:
@@ -45,7 +66,7 @@ def replay(network: Network) -> None:
             view = setting.view(own, "others_see_state")
             record_state(network, setting, setting.phase.name, position * times + moment, own, view)
 
-    with script.loop("pattern", network.count("count:patterns"), True) as position:
+    with script.loop("pattern", network.count("count:patterns"), network.patterns) as position:
         pattern = Pattern.fetch(network, position)
         endings = relax(network, pattern, frozen_phases(network.system), advance=advance)
         for name, ending in endings.items():
@@ -57,8 +78,15 @@ def record_state(
     network: Network, setting: Setting, label: str, row: Expr, own: dict[str, Activity], view: View
 ) -> None:
     for name, group in network.system.groups.items():
-        if not group.is_input:
-            u = own[name].x / setting.gain(group, view.arrays) if name in own else sympy.nan
+        if network.system.moves(name):
+            root = network.system.root_of(name)
+            u = (
+                own[root.name].x / setting.gain(root, view.arrays)
+                if root.name in own
+                else sympy.nan
+            )
+            u = Where(view.pinned.get(root.name, 0), sympy.nan, u)
+            u = gathered(network, group, u)
             _store(network, f"{label}:u:{name}", name, row, u)
             _store(network, f"{label}:v:{name}", name, row, view.seen[name].v)
     report(network, row, **{f"{label}:energy": energy(network, view)})

@@ -119,6 +119,15 @@ class Solve:
 
 
 @dataclass(frozen=True)
+class SolveSparse:
+    """The same for a matrix given as rows, columns and values. It is nearly that of `base`."""
+
+    entries: Buffer
+    base: Buffer
+    sides: Buffer
+
+
+@dataclass(frozen=True)
 class Block:
     body: list["Statement"] = field(default_factory=list, kw_only=True)
 
@@ -130,6 +139,8 @@ class Loop(Block):
     """The same for all members."""
     independent: bool = False
     """The passes are patterns, and none sees another's local variables."""
+    usual: int = 0
+    """Of independent passes: about how many there are."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +168,7 @@ class Delegate(Block):
     """0 where the motion does not go on from the last call."""
 
 
-Statement = Assign | Continue | Solve | Block
+Statement = Assign | Continue | Solve | SolveSparse | Block
 
 
 @lru_cache(maxsize=2**16)
@@ -186,8 +197,8 @@ def operands(statement: Statement) -> list[Expr]:
             return [value, *target.index, *rows, *([target] if adds else [])]
         case Continue(value) | Loop(count=value) | When(index=value):
             return [value]
-        case Solve(band, sides):
-            return [band, sides]
+        case Solve() | SolveSparse():
+            return list(vars(statement).values())
         case Delegate():
             return [
                 *statement.states,
@@ -227,6 +238,8 @@ def writes(statements: Iterable[Statement]) -> set[Expr]:
                 written.add(counter)
             case Solve(band, sides):
                 written |= {band, sides}
+            case SolveSparse(sides=sides):
+                written.add(sides)
             case Delegate(states=states, trials=trials):
                 written |= {ref.buffer for ref in states + trials}
     return written

@@ -4,10 +4,11 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Larger, Where, absolute
-from clengine.plan.energy import contract, local, surroundings
+from clengine.plan.energy import local, surroundings
 from clengine.plan.frames import Frame
 from clengine.plan.ir import Ref
 from clengine.plan.network import Network, View
+from clengine.plan.placing import contract
 from clengine.plan.stepping import largest
 from clengine.system.derive import slope
 from clengine.system.parts import Structure, Term

@@ -39,12 +39,15 @@ class View:
     beta: Expr = sympy.S.Zero
     arrays: dict[str, Expr] = field(default_factory=dict)
     """Stand-ins for quantities, where they move with the state."""
+    pinned: dict[str, Expr] = field(default_factory=dict)
+    """For a group with held subsets: which of its units are held."""
 
 
 def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
     """The axes in memory order. The last is the longest along which forces are wanted."""
     if len(quantity.axes) < 2 or not any(
-        term.structure in (Structure.DENSE, Structure.DELAY) and term.axes == quantity.axes
+        term.structure in (Structure.DENSE, Structure.DELAY, Structure.PROJECTION)
+        and term.axes == quantity.axes
         for term in system.terms
     ):
         return quantity.axes
@@ -57,8 +60,10 @@ def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
 class Network:
     """One system, as the statements of one routine refer to it."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, patterns: int) -> None:
         self.system = system
+        self.patterns = patterns
+        """About how many a frozen routine is called for."""
         self.script = Script()
         self.tables: dict[str, Table] = {}
         self.step: Expr = sympy.S.Zero
@@ -78,7 +83,10 @@ class Network:
         for symbol in symbols_in(formula):
             if isinstance(symbol, Array):
                 quantity = self.system.quantities[symbol.name]
-                meanings[symbol] = standing_in.get(symbol.name) or self.stored("array", quantity)
+                value = standing_in.get(symbol.name) or self.stored("array", quantity)
+                meanings[symbol] = (
+                    self.resolve(quantity.felt).xreplace({V: value}) if quantity.felt else value
+                )
             elif isinstance(symbol, Schedule):
                 series = self.series(f"schedule:{symbol.name}", Scope.MEMBER)
                 meanings[symbol] = series.at(self.step)
@@ -114,9 +122,9 @@ class Network:
     def path_dt(self) -> Expr:
         return self.system.path.dt if self.system.path else sympy.S.One
 
-    def unless_pinned(self, moved: Expr, pinned: Expr | int) -> Expr:
-        """`moved`, but `pinned` at the fixed ends of a path."""
-        path = self.system.path
+    def unless_pinned(self, view: View, group: str, moved: Expr, pinned: Expr | int) -> Expr:
+        """`moved`, but `pinned` in held subsets and at the fixed ends of a path."""
+        path, moved = self.system.path, Where(view.pinned.get(group, 0), pinned, moved)
         if not path or path.ends not in ("fixed", "fixed_start"):
             return moved
         last = path.axis.size - 1 if path.ends == "fixed" else 0

@@ -10,7 +10,8 @@ from clengine.plan.energy import energy, loss
 from clengine.plan.following import Following
 from clengine.plan.ir import Scope, Together
 from clengine.plan.network import Network
-from clengine.plan.setting import Ending, Pattern, Setting
+from clengine.plan.pattern import Pattern
+from clengine.plan.setting import Ending, Setting
 from clengine.plan.solving import Solving
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import Phase
@@ -72,13 +73,14 @@ def measure(
 
 def convergence(network: Network, endings: Iterable[Ending]) -> dict[str, Expr]:
     tolerance = network.system.tolerance
-    worst = unconverged = singular = sympy.S.Zero
+    worst = unconverged = singular = runaway = sympy.S.Zero
     for ending in endings:
         residual = network.script.keep("residual", ending.residual)
         worst = Larger(worst, residual)
         unconverged += Below(0, tolerance) * (1 - Below(residual, tolerance))
         singular += ending.singular
-    return {"residual": worst, "unconverged": unconverged, "singular": singular}
+        runaway += ending.runaway
+    return {"residual": worst, "unconverged": unconverged, "singular": singular, "runaway": runaway}
 
 
 def report(network: Network, position: Expr, **metrics: Expr) -> None:

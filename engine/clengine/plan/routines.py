@@ -9,7 +9,7 @@ from clengine.plan.continuous import train_continuously
 from clengine.plan.ir import Buffer, Statement, buffers
 from clengine.plan.network import Network, Table
 from clengine.plan.passes import optimise
-from clengine.plan.training import train
+from clengine.plan.training import estimate, train
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import System
 
@@ -27,12 +27,15 @@ class Routine:
         return {buffer.name: buffer for buffer in buffers(self.body) if buffer.is_external}
 
 
-def plan(system: System, name: Literal["train", "score", "replay"]) -> Routine:
-    network = Network(system)
-    if name != "train":
-        {"score": frozen.score, "replay": frozen.replay}[name](network)
-    elif system.learning and isinstance(system.learning.rule, ContinuousRule):
+def plan(
+    system: System, name: Literal["train", "score", "replay", "estimate", "cost"], patterns: int = 1
+) -> Routine:
+    """`patterns` is a hint for the backends: about how many a frozen routine is called for."""
+    network = Network(system, patterns)
+    if name == "train" and system.learning and isinstance(system.learning.rule, ContinuousRule):
         train_continuously(network, system.learning.rule)
     else:
-        train(network)
+        writers = {"train": train, "estimate": estimate}
+        writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
+        writers[name](network)
     return Routine(name, optimise(network.script), network.tables)

@@ -115,7 +115,8 @@ class Script:
             self._open = outer
 
     @contextmanager
-    def loop(self, label: str, count: Expr | int, independent: bool = False) -> Iterator[Counter]:
+    def loop(self, label: str, count: Expr | int, patterns: int = 0) -> Iterator[Counter]:
+        """With `patterns`, the passes are independent, and there are about so many."""
         counter = Counter(f"{label}:{next(self._serial):04}")
-        with self.inside(Loop(counter, sympy.sympify(count), independent)):
+        with self.inside(Loop(counter, sympy.sympify(count), bool(patterns), patterns)):
             yield counter

@@ -1,54 +1,26 @@
 """What one phase holds, what moves in it, and how fast."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Larger, Where, absolute, clip
-from clengine.plan.energy import local
-from clengine.plan.ir import Ref, Scope
+from clengine.plan.energy import Operator, local
+from clengine.plan.frames import frames
+from clengine.plan.ir import Buffer, Ref
 from clengine.plan.network import Activity, Network, View
-from clengine.plan.script import external
-from clengine.plan.stepping import largest
+from clengine.plan.pattern import Pattern
+from clengine.plan.placing import contract
+from clengine.plan.stepping import Part, largest
+from clengine.plan.subsets import gathered, membership, spread, with_subsets
 from clengine.plugin.dynamics import Follower, Unit
 from clengine.plugin.learning import Phase
 from clengine.system.derive import slope
-from clengine.system.parts import Group, Hold
-from clengine.system.symbols import TARGET_U, U, X
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """One row of the data, by group."""
-
-    inputs: dict[str, Ref]
-    targets: dict[str, Expr]
-    initial: dict[str, Ref]
-
-    @classmethod
-    def fetch(cls, network: Network, position: Expr) -> "Pattern":
-        system, script = network.system, network.script
-        row = network.series("rows", Scope.MEMBER, "index").at(position)
-
-        def part(name: str, groups: list[Group]) -> dict:
-            found = {}
-            for group in groups:
-                axes = system.state_axes(group.name)
-                shape = (0, *(axis.size for axis in axes))
-                data = external(f"{name}:{group.name}", shape, Scope.SHARED).at(row, *axes)
-                kind = "sparse" if group.is_sparse else "real"
-                found[group.name] = script.assign(
-                    script.declare(name, axes, Scope.TEMPORARY, kind), data
-                )
-            return found
-
-        groups = system.groups.values()
-        return cls(
-            part("inputs", [group for group in groups if group.is_input]),
-            part("targets", [group for group in groups if group.has_target]),
-            part("initial", [group for group in groups if group.starts_from_data]),
-        )
+from clengine.system.parts import Group, Hold, Structure
+from clengine.system.symbols import TARGET_U, U, X, leg
 
 
 @dataclass(frozen=True)
@@ -63,6 +35,9 @@ class Ending:
     """Of every group but the inputs: its state if it has one, and else what it is held at."""
     residual: Expr = sympy.S.Zero
     singular: Expr = sympy.S.Zero
+    runaway: Expr = sympy.S.Zero
+    """Whether a push away from the target has left the energy without a minimum."""
+    hessian: Buffer | None = None
 
 
 @dataclass
@@ -94,7 +69,7 @@ class Setting:
                 # A solver goes straight to where a hold's own velocity would lead.
                 if hold.rule_sees_state or (hold.velocity is not None and follows):
                     self.holds[name] = hold
-            if name not in self.held or name in self.holds:
+            if not group.root and (name not in self.held or name in self.holds):
                 self.moving.append(group)
 
     def gain(self, group: Group, arrays: dict[str, Expr] | None = None) -> Expr:
@@ -102,9 +77,59 @@ class Setting:
 
     def first_u(self, group: Group) -> Expr:
         if self.start:
-            return self.start.own[group.name].x / self.gain(group)
-        given = self.pattern.initial.get(group.name) or self.network.resolve(group.initial)
-        return self.network.bounded(group, given)
+            u = self.start.own[group.name].x / self.gain(group)
+        else:
+            forward = self._forward(group) / self.gain(group) if group.starts_forward else None
+            u = self.network.bounded(group, self.pattern.first_u(self.network, group, forward))
+        for subset in self._held_subsets(group.name):
+            u = spread(
+                self.network,
+                subset,
+                self.held[subset.name].x / gathered(self.network, subset, self.gain(group)),
+                u,
+            )
+        return u
+
+    def first_v(self, group: Group, u: Expr) -> Expr:
+        v = group.activation.function.xreplace({X: self.gain(group) * u})
+        v = self.start.own[group.name].v if self.start else v
+        for subset in self._held_subsets(group.name):
+            v = spread(self.network, subset, self.held[subset.name].v, v)
+        return v
+
+    def _forward(self, group: Group) -> Expr:
+        """The `x` at which the projections into a group are least, given the groups before it."""
+        network, seen = self.network, dict(self.held)
+        terms = [
+            t
+            for t in network.system.terms
+            if t.structure is Structure.PROJECTION and t.groups[1] == group.name
+        ]
+        for source in (network.system.root_of(term.groups[0]) for term in terms):
+            if source.name not in seen:
+                seen[source.name] = network.activated(
+                    source, self.gain(source) * self.first_u(source)
+                )
+        view = View(
+            with_subsets(network, seen) | {group.name: Activity(sympy.S.Zero, sympy.S.Zero)}, {}
+        )
+        point = network.system.path.axis if network.system.path else None
+        pull, stiffness = (
+            sum(
+                part
+                for term in terms
+                for frame in frames(network, term, term.energy, group.name, group.axis, point)
+                for part in contract(network, view, term, frame, term.energy.diff(leg(1), order))
+            )
+            for order in (1, 2)
+        )
+        return network.held(group, network.script.keep("forward", -pull / stiffness)).x
+
+    def _held_subsets(self, root: str) -> list[Group]:
+        return [group for group in self.network.system.aliases(root)[1:] if group.name in self.held]
+
+    def _pinned(self, root: str) -> Expr:
+        return sympy.Add(*(membership(self.network, each)[0] for each in self._held_subsets(root)))
 
     def moves_v(self, group: Group) -> bool:
         hold = self.holds.get(group.name)
@@ -112,11 +137,8 @@ class Setting:
 
     def first_state(self, group: Group) -> Expr:
         """The first value of the variable that the flow moves."""
-        if not self.moves_v(group):
-            return self.first_u(group)
-        if self.start:
-            return self.start.own[group.name].v
-        return group.activation.function.xreplace({X: self.gain(group) * self.first_u(group)})
+        u = self.first_u(group)
+        return self.first_v(group, u) if self.moves_v(group) else u
 
     def limits(self, group: Group) -> list[Expr | None]:
         """The bounds on the variable that the flow moves."""
@@ -127,7 +149,17 @@ class Setting:
         return [None if side is None else function.xreplace({X: gain * side}) for side in sides]
 
     def limit(self, group: Group, value: Expr) -> Expr:
-        return clip(value, *self.limits(group))
+        return Where(self._pinned(group.name), value, clip(value, *self.limits(group)))
+
+    def part(self, group: Group, state: Ref, time: Expr) -> Part:
+        """`time` counts the integrator's steps, so that each has thermal noise of its own."""
+        system = self.network.system
+        noise = self.pattern.noise.normal(f"heat {self.phase.name} {group.name}", state.index, time)
+        kick = sympy.sqrt(2 * system.temperature * getattr(system.integrator, "dt", 0)) * noise
+        pins = View({}, {}, pinned={group.name: self._pinned(group.name)})
+        return Part(
+            state, partial(self.limit, group), self.network.unless_pinned(pins, group.name, kick, 0)
+        )
 
     def activities(self, states: list[Expr], arrays: dict[str, Expr]) -> dict[str, Activity]:
         return {
@@ -140,11 +172,32 @@ class Setting:
     def view(self, own: dict[str, Activity], showing: str = "") -> View:
         """Held groups show their targets, or their state if their hold has the flag `showing`."""
         shown = {n: own[n] for n, hold in self.holds.items() if getattr(hold, showing, False)}
-        return View(own | self.held | shown, self.pattern.targets, self.beta)
+        seen = with_subsets(self.network, own | self.held | shown)
+        return View(seen, self.pattern.targets, self.beta, pinned={n: self._pinned(n) for n in own})
+
+    def measured(self, view: View, time: Expr | int = 0) -> View:
+        """The view with the noise of a measurement on the activity of every free group."""
+        system = self.network.system
+        if not system.learning or system.learning.measurement_noise == 0:
+            return view
+        seen = {
+            name: activity for name, activity in view.seen.items() if not system.groups[name].root
+        }
+        for name in (group.name for group in system.free):
+            noise = self.pattern.noise.normal(
+                f"reading {self.phase.name} {name}", system.state_axes(name), time
+            )
+            v = self.network.script.keep(
+                "read", seen[name].v + system.learning.measurement_noise * noise
+            )
+            seen[name] = Activity(v, seen[name].x)
+        return replace(view, seen=with_subsets(self.network, seen))
 
     def velocities(self, view: View, own: dict[str, Activity]) -> list[Expr]:
         return [
-            self.network.unless_pinned(self._velocity(group, view, own[group.name]), 0)
+            self.network.unless_pinned(
+                view, group.name, self._velocity(group, view, own[group.name]), 0
+            )
             for group in self.moving
         ]
 
@@ -155,8 +208,8 @@ class Setting:
         if (hold := self.holds.get(group.name)) and hold.velocity is not None:
             return hold.velocity.xreplace({U: u, TARGET_U: self.held[group.name].x / gain})
 
-        def around(operator: object) -> Expr:
-            return local(network, view, group.name, operator, own)  # type: ignore[arg-type]
+        def around(operator: Operator) -> Expr:
+            return local(network, view, group.name, operator, own)
 
         leak = around(lambda formula, v: slope(formula, v).diff(X))
         force = -around(lambda formula, v: slope(formula, v).xreplace({X: sympy.S.Zero}))
@@ -185,10 +238,8 @@ class Setting:
             sizes.append((size, self.network.system.state_axes(group.name)))
         return largest(self.network.script, sizes)
 
-    def ending(self, own: dict[str, Activity], **rest: Expr) -> Ending:
+    def ending(self, own: dict[str, Activity], **rest: Any) -> Ending:
         own = {name: replace(activity, changing=False) for name, activity in own.items()}
-        inputs = self.pattern.inputs
-        everyone = {
-            name: activity for name, activity in self.held.items() if name not in inputs
-        } | own
-        return Ending(self.view(own), self.view(own, "rule_sees_state"), everyone, **rest)
+        view = self.view(own)
+        everyone = {n: a for n, a in (view.seen | own).items() if n not in self.pattern.inputs}
+        return Ending(view, self.measured(self.view(own, "rule_sees_state")), everyone, **rest)

@@ -9,7 +9,7 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, absolute
 from clengine.plan import descent, marching, newton
-from clengine.plan.ir import Ref
+from clengine.plan.ir import Buffer, Ref
 from clengine.plan.network import Activity, View
 from clengine.plan.setting import Ending, Setting
 from clengine.plan.stepping import largest
@@ -29,12 +29,10 @@ class Solving:
         for group in setting.moving:
             name, axes = group.name, system.state_axes(group.name)
             self.u[name] = script.variable("u", setting.first_u(group), axes)
-            v = group.activation.function.xreplace({X: setting.gain(group) * self.u[name]})
-            self.v[name] = script.variable(
-                "v", setting.start.own[name].v if setting.start else v, axes
-            )
+            self.v[name] = script.variable("v", setting.first_v(group, self.u[name]), axes)
         self.change = script.variable("change", sympy.oo)
         self.singular: Expr = sympy.S.Zero
+        self.hessian: Buffer | None = None
         solver = system.integrator
         assert isinstance(solver, Solver)
         self.solver = solver
@@ -58,7 +56,9 @@ class Solving:
             self.solver.sweep(self)
 
     def finish(self) -> Ending:
-        return self.setting.ending(self.own(), residual=self.change, singular=self.singular)
+        return self.setting.ending(
+            self.own(), residual=self.change, singular=self.singular, hessian=self.hessian
+        )
 
     @property
     def groups(self) -> list[str]:
@@ -79,22 +79,29 @@ class Solving:
         with ExitStack() as loops:
             if any(
                 term.structure in (Structure.DENSE, Structure.EDGES)
-                and term.groups.count(group) > 1
+                and sum(system.root_of(name) is moved for name in term.groups) > 1
                 for term in system.terms
             ):
                 at[moved.axis] = loops.enter_context(network.script.loop("unit", moved.axis.size))
                 changing = [*changing, group]
-            u, v = descent.minimum(network, self._view(changing), moved, self.own()[group], at)
-            self._move(moved, u, v, at)
+            for place in range(moved.width):
+                at |= {moved.component: sympy.Integer(place)} if moved.component else {}
+                view = self._view(changing)
+                self._move(
+                    view, moved, *descent.minimum(network, view, moved, self.own()[group], at), at
+                )
 
     def newton_step(self) -> None:
-        own = self.own()
-        steps, singular = newton.step(self.network, self._view([]), own)
-        self.network.script.assign(self.singular, Larger(self.singular, singular))
+        script, start, view = self.network.script, self.setting.start, self._view([])
+        step = newton.step(self.network, view, self.own(), start.hessian if start else None)
+        self.hessian = step.hessian
+        script.assign(self.singular, Larger(self.singular, step.singular))
         for group in self.setting.moving:
-            u = self.network.script.copy("u", self.u[group.name] + steps[group.name])
-            x = self.setting.gain(group) * u
-            self._move(group, u, group.activation.function.xreplace({X: x}), {})
+            u = script.copy(
+                "u", self.u[group.name] + step.changes[group.name], self.u[group.name].index
+            )
+            v = group.activation.function.xreplace({X: self.setting.gain(group) * u})
+            self._move(view, group, u, v, {})
 
     def march(self) -> None:
         start = self.setting.start
@@ -111,12 +118,12 @@ class Solving:
         own = {n: replace(activity, changing=n in changing) for n, activity in self.own().items()}
         return self.setting.view(own)
 
-    def _move(self, group: Group, u: Expr, v: Expr, at: Mapping[Axis, Expr]) -> None:
+    def _move(self, view: View, group: Group, u: Expr, v: Expr, at: Mapping[Axis, Expr]) -> None:
         network, script = self.network, self.network.script
         old_u, old_v = self.u[group.name], self.v[group.name]
         axes = tuple(axis for axis in old_u.index if axis not in at)
-        u = script.copy("u", network.unless_pinned(u, old_u).xreplace(at), axes)
-        v = script.copy("v", network.unless_pinned(v, old_v).xreplace(at), axes)
+        u = script.copy("u", network.unless_pinned(view, group.name, u, old_u).xreplace(at), axes)
+        v = script.copy("v", network.unless_pinned(view, group.name, v, old_v).xreplace(at), axes)
         moved = script.copy("moved", absolute(v - old_v.xreplace(at)), axes)
         script.assign(old_u.xreplace(at), u)
         script.assign(old_v.xreplace(at), v)

@@ -21,6 +21,8 @@ class Part:
 
     state: Ref
     limit: Callable[[Expr], Expr] = lambda value: value
+    kick: Expr = sympy.S.Zero
+    """Added after each fixed step."""
 
 
 def largest(script: Script, values: list[tuple[Expr, tuple]]) -> Expr:
@@ -64,7 +66,8 @@ class Stepper:
     def advance(self) -> None:
         match self.integrator:
             case FixedStep() as integrator:
-                self._move_to(integrator.step(self.velocity, self.now))
+                kicks = State(tuple(part.kick for part in self.parts))
+                self._move_to(integrator.step(self.velocity, self.now) + kicks)
             case AdaptiveStep() as integrator:
                 self._adapt(integrator)
             case External() as integrator:

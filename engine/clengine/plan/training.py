@@ -1,99 +1,92 @@
 """The steps of a rule that compares phases."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import sympy
 from sympy import Expr
 
+from clengine.plan.batch import Batch
 from clengine.plan.energy import gradient
-from clengine.plan.ir import Ref, Scope
-from clengine.plan.network import Activity, Network, View
-from clengine.plan.phases import measure, relax
-from clengine.plan.setting import Ending, Pattern
+from clengine.plan.ir import Scope
+from clengine.plan.network import Network, View
+from clengine.plan.phases import length_of, measure, relax
+from clengine.plan.setting import Ending
 from clengine.plan.update import snapshot, update
-from clengine.system.symbols import Axis
+from clengine.plugin.learning import Phase
+from clengine.system.parts import Quantity
+from clengine.system.symbols import Number
+
+Apply = Callable[[Network, Callable[[Quantity], Expr]], None]
+SCALE = Number("scale")
 
 
 def train(network: Network) -> None:
-    learning = network.system.learning
-    assert learning
-    with network.script.loop("step", network.count("count:steps")) as network.step:
-        phases = learning.rule.random_phases(network.series("coin", Scope.MEMBER).at(network.step))
-        batch = _Batch(network, learning.batch)
-        kept: dict[str, Ending] = {}
-        for turn in sorted({phase.update for phase in phases}):
-            mine = [phase for phase in phases if phase.update == turn]
-            with batch.patterns() as slot:
-                position = network.step * learning.batch + slot
-                pattern = Pattern.fetch(network, position)
-                if kept:
-                    earlier = {name: batch.recalled(ending, slot) for name, ending in kept.items()}
-                    endings = relax(network, pattern, mine, earlier)
-                else:  # the metrics want every phase at the step's first weights
-                    endings = relax(network, pattern, phases)
-                    measure(network, phases, endings, position)
-                kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in mine}
-            weighted = [
-                (phase.weight * batch.share, kept[phase.name].signal_view) for phase in mine
-            ]
-            weighted = [(weight, view) for weight, view in weighted if weight != 0]
-            update(network, lambda quantity: gradient(network, quantity, weighted, batch.axes))  # noqa: B023
+    assert network.system.learning
+    rule = network.system.learning.rule
+    with network.script.loop("step", network.count("count:steps")) as step:
+        network.step = step
+        _step(network, rule.random_phases(network.series("coin", Scope.MEMBER).at(step)), update)
         snapshot(network)
 
 
-@dataclass
-class _Batch:
-    """Carries the states of each pattern over to the update. A batch of one needs no carrying."""
+def estimate(network: Network) -> None:
+    """The gradient of one step, with every push multiplied by `SCALE`. Nothing is learned."""
+    assert network.system.learning
 
-    network: Network
-    size: int
-    copies: dict[Expr, Expr] = field(default_factory=dict)
+    def add(network: Network, gradient_of: Callable[[Quantity], Expr]) -> None:
+        for quantity in network.system.learned:
+            total = network.stored("gradient", quantity)
+            network.script.assign(total, total + gradient_of(quantity))
 
-    @property
-    def axes(self) -> tuple[Axis, ...]:
-        return (Axis(".slot", self.size),) if self.size > 1 else ()
+    def scaled(phase: Phase) -> Phase:
+        nudge = None if phase.nudge is None else SCALE * phase.nudge
+        return replace(phase, beta=SCALE * phase.beta, nudge=nudge, weight=phase.weight / SCALE)
 
-    @property
-    def share(self) -> Expr:
-        """A short batch is filled with repeats, whose share in the mean is 0."""
-        if not self.axes:
-            return sympy.S.One
-        shares = self.network.series("share", Scope.SHARED)
-        return shares.at(self.network.step * self.size + self.axes[0])
+    _step(network, [scaled(phase) for phase in network.system.learning.rule.phases()], add)
 
-    @contextmanager
-    def patterns(self) -> Iterator[Expr]:
-        if self.axes:
-            with self.network.script.loop("slot", self.size, independent=True) as slot:
-                yield slot
-        else:
-            yield sympy.S.Zero
 
-    def kept(self, ending: Ending, slot: Expr) -> Ending:
-        def keep(value: Expr, group: str) -> Expr:
-            if value not in self.copies:
-                script, axes = self.network.script, self.network.system.state_axes(group)
-                kind = value.buffer.kind if isinstance(value, Ref) else "real"
-                copy = self.copies[value] = script.declare(
-                    "kept", self.axes + axes, Scope.BATCH, kind
+def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
+    batch = Batch(network)
+    kept: dict[str, Ending] = {}
+
+    def learn(signals: list[tuple[Expr | float, View]]) -> None:
+        weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
+        if weighted:
+            apply(network, partial(gradient, network, weighted=weighted, batch=batch.axes))
+
+    continual = [phase for phase in phases if phase.continual]
+    for turn in sorted({phase.update for phase in phases}):
+        mine = [phase for phase in phases if phase.update == turn and not phase.continual]
+        with batch.patterns() as (slot, position, pattern):
+            if kept:
+                earlier = {name: batch.recalled(ending, slot) for name, ending in kept.items()}
+                endings = relax(network, pattern, mine, earlier)
+            else:  # the metrics want every phase at the step's first weights
+                endings = relax(network, pattern, phases)
+                measure(network, phases, endings, position)
+                last = batch.to_carry(phases, endings, slot)
+            kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in mine}
+        # A continual phase takes the signal of its start away by itself.
+        weights = {
+            p.name: p.weight + sum(c.weight for c in continual if c.start == p.name) for p in mine
+        }
+        learn([(weight, kept[name].signal_view) for name, weight in weights.items()])
+    for phase in continual:
+        assert phase.start
+        before = batch.as_variables(kept[phase.start])
+        with network.script.loop(
+            "time", network.count(f"steps:{length_of(network.system, phase)}")
+        ) as time:
+            with batch.patterns() as (slot, _, pattern):
+                pattern = replace(pattern, noise=replace(pattern.noise, elapsed=time))
+                start = {phase.start: batch.recalled(before, slot)}
+                once = relax(
+                    network, pattern, [phase], start, lambda each: each.advance(sympy.S.One)
                 )
-                script.assign(copy.xreplace({self.axes[0]: slot}), value)
-            return self.copies[value]
-
-        return _mapped(ending, keep) if self.axes else ending
-
-    def recalled(self, ending: Ending, slot: Expr) -> Ending:
-        return _mapped(ending, lambda value, _: value.xreplace(dict.fromkeys(self.axes, slot)))
-
-
-def _mapped(ending: Ending, change: Callable[[Expr, str], Expr]) -> Ending:
-    def activities(given: dict[str, Activity]) -> dict[str, Activity]:
-        return {name: Activity(change(a.v, name), change(a.x, name)) for name, a in given.items()}
-
-    def view(given: View) -> View:
-        targets = {name: change(target, name) for name, target in given.targets.items()}
-        return replace(given, seen=activities(given.seen), targets=targets)
-
-    return Ending(view(ending.view), view(ending.signal_view), activities(ending.own))
+                after = batch.kept(once[phase.name], slot)
+            earlier_view = replace(before.signal_view, beta=after.view.beta)
+            learn([(phase.weight, after.signal_view), (-phase.weight, earlier_view)])
+            batch.overwrite(before, after)
+    batch.carry(last)

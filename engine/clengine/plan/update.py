@@ -6,12 +6,14 @@ from functools import partial
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Where, clip
+from clengine.formula.functions import Floor, Larger, Smaller, Where, clip
 from clengine.plan.frames import multiplicity
 from clengine.plan.ir import Scope, When
 from clengine.plan.network import Network, stored_axes
-from clengine.system.parts import Quantity
-from clengine.system.symbols import INTEGRAL, Array
+from clengine.plan.noise import Noise
+from clengine.plan.script import Script
+from clengine.system.parts import Quantity, Term
+from clengine.system.symbols import Array, Axis
 
 
 def update(network: Network, gradient_of: Callable[[Quantity], Expr]) -> None:
@@ -22,10 +24,15 @@ def update(network: Network, gradient_of: Callable[[Quantity], Expr]) -> None:
     early = {
         quantity.name: script.copy("gradient", gradient_of(quantity), stored_axes(system, quantity))
         for quantity in system.learned
-        if any(t.energy.diff(Array(quantity.name)).has(INTEGRAL, *learned) for t in system.terms)
+        if any(_reads_parameters(term, Array(quantity.name), learned) for term in system.terms)
     }
     for quantity in system.learned:
         _apply(network, quantity, early.get(quantity.name) or gradient_of(quantity))
+
+
+def _reads_parameters(term: Term, symbol: Array, learned: list[Array]) -> bool:
+    # A leak's signal reads the gain, through x.
+    return term.energy.has(symbol) and (term.is_leak or term.energy.diff(symbol).has(*learned))
 
 
 def _apply(network: Network, quantity: Quantity, gradient: Expr) -> None:
@@ -41,10 +48,34 @@ def _apply(network: Network, quantity: Quantity, gradient: Expr) -> None:
     if any(formula.has(*memory.values()) for formula in (change, *after.values())):
         change, after = rule(script.keep("gradient", gradient))
         kept = {name: script.copy("memory", after[name], value.index) for name in memory}
-        change = script.copy("change", change, value.index)
+        change = script.copy("change", _with_scalars_kept(script, change), value.index)
         for name, entry in memory.items():
             script.assign(entry, kept[name])
+    if quantity.update_quantum is not None:
+        change = _quantised(network, quantity, change, value.index)
     script.assign(value, within_bounds(network, quantity, value + change))
+
+
+def _with_scalars_kept(script: Script, value: Expr) -> Expr:
+    """Powers that are the same for every entry are computed once."""
+    powers = sorted(
+        (p for p in value.atoms(sympy.Pow) if not p.has(Axis)), key=sympy.default_sort_key
+    )
+    return value.xreplace({power: script.keep("power", power) for power in powers})
+
+
+def _quantised(network: Network, quantity: Quantity, change: Expr, axes: tuple[Axis, ...]) -> Expr:
+    """Rounded up or down at random, so that on average no small change is lost."""
+    assert network.system.learning and quantity.update_quantum is not None
+    noise = Noise.at(network, network.step * network.system.learning.batch)
+    draw = noise.uniform(f"update {quantity.name}", axes)
+    steps = network.script.copy("quanta", Floor(change / quantity.update_quantum + draw), axes)
+    if (
+        any(t.repeats > 1 and t.energy.has(Array(quantity.name)) for t in network.system.terms)
+        and axes
+    ):
+        steps = steps.buffer.at(Smaller(*axes), Larger(*axes))  # both halves move as one
+    return quantity.update_quantum * steps
 
 
 def within_bounds(network: Network, quantity: Quantity, value: Expr) -> Expr:

@@ -19,7 +19,8 @@ from clengine.plugin.files import Files
 from clengine.plugin.hooks import hookimpl
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase, Rule
 from clengine.plugin.options import Count, Formula, Name, Options, Positive, SpecPath, Whole
-from clengine.plugin.sources import Data, DataSource, Model, Patterns
+from clengine.plugin.sources import OR_HELD_OUT, Data, DataSource, HeldOut, Model, Patterns
+from clengine.plugin.tables import Labels
 from clengine.plugin.terms import (
     ActionTerm,
     DelayTerm,
@@ -27,13 +28,15 @@ from clengine.plugin.terms import (
     Hold,
     HoldTerm,
     PairTerm,
+    ProjectionTerm,
     SiteTerm,
     Term,
     TupleTerm,
 )
-from clengine.plugin.values import File, Normal, Parameter, Uniform, Value
+from clengine.plugin.values import File, Normal, Parameter, Uniform, Value, as_value
 
 __all__ = [
+    "OR_HELD_OUT",
     "ActionTerm",
     "Activation",
     "AdaptiveStep",
@@ -51,9 +54,11 @@ __all__ = [
     "Flow",
     "Formula",
     "Graph",
+    "HeldOut",
     "Hold",
     "HoldTerm",
     "Integrator",
+    "Labels",
     "Landscape",
     "Model",
     "Name",
@@ -65,6 +70,7 @@ __all__ = [
     "Patterns",
     "Phase",
     "Positive",
+    "ProjectionTerm",
     "Rule",
     "SiteTerm",
     "Solver",
@@ -80,6 +86,7 @@ __all__ = [
     "Where",
     "Whole",
     "absolute",
+    "as_value",
     "clip",
     "hookimpl",
     "within",

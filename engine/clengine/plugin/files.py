@@ -3,20 +3,18 @@
 import csv
 import hashlib
 import io
-import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from clengine.errors import SpecError, nearest
+from clengine.plugin.tables import Labels, Table, numeric_table
 
 T = TypeVar("T")
 SUFFIXES = (".npy", ".csv", ".tsv", ".txt")
-MISSING = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#.*[!?]|#n/a|[-?]", re.I)
-GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-"""A number such as 1,234, whose mark may set off decimals or thousands."""
 
 
 class Files:
@@ -54,18 +52,29 @@ class Files:
         return self.once(path, lambda: self._array(path))
 
     def _array(self, path: Path) -> np.ndarray:
-        suffix = path.suffix.lower()
-        if suffix not in SUFFIXES:
+        if path.suffix.lower() not in SUFFIXES:
             raise SpecError(f"{path.name} is not a .npy or .csv file.")
         content = self.read(path)
-        try:
-            if suffix == ".npy":
+        with _reading(path):
+            if path.suffix.lower() == ".npy":
                 return numbers(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
-            return _table(content.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            raise SpecError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        except (ValueError, EOFError, csv.Error, MemoryError) as error:
-            raise SpecError(f"in {path}: {error}") from None
+            return numeric_table(content.decode("utf-8-sig"))
+
+    def columns(self, path: Path, names: list[str], as_labels: bool = False) -> np.ndarray | Labels:
+        """Named columns of a `.csv` file as numbers, or one of them as class names."""
+        with _reading(path):
+            table = Table(self.read(path).decode("utf-8-sig"), names, str(path))
+            return table.labels() if as_labels else table.numbers()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise SpecError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except (ValueError, EOFError, csv.Error, MemoryError) as error:
+        raise SpecError(f"in {path}: {error}") from None
 
 
 def numbers(given: Any) -> np.ndarray:
@@ -93,57 +102,3 @@ def _check_nested(given: Any, index: tuple[int, ...]) -> tuple[int, ...]:
                 f"entry {[*index, k]} has shape {shape}, but entry {[*index, 0]} has {shapes[0]}."
             )
     return (len(given), *(shapes[0] if shapes else ()))
-
-
-def _table(text: str) -> np.ndarray:
-    lines = text.splitlines()
-    numeric = "".join(line for line in lines if re.match(r'[\s",;|]*[-+−]?\.?\d', line))
-    delimiter = next((mark for mark in ";\t,|" if mark in numeric), " ")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows: list[list[float]] = []
-    written: dict[str, int] = {}
-    for cells in reader:
-        while cells and not cells[-1].strip():
-            cells.pop()
-        values = [_number(cell) for cell in cells]
-        is_text = all(value is None for value in values)
-        is_gap = all(MISSING.fullmatch(cell.strip()) for cell in cells)
-        if not cells or (not rows and is_text and not is_gap):
-            continue  # an empty row, or a title or header above the numbers
-        if None in values:
-            column = values.index(None)
-            raise ValueError(
-                f"line {reader.line_num}, column {column + 1}: {cells[column]!r} is not a number."
-            )
-        if rows and len(cells) != len(rows[0]):
-            raise ValueError(
-                f"line {reader.line_num} has {len(cells)} columns, and those above {len(rows[0])}."
-            )
-        rows.append([value for value in values if value is not None])
-        written.update((cell.strip(), reader.line_num) for cell in cells)
-    if not rows:
-        raise ValueError("there is no row of numbers.")
-    _check_decimal_marks(written)
-    return np.array(rows)
-
-
-def _check_decimal_marks(lines: dict[str, int]) -> None:
-    """A comma counts as a decimal mark only if some number in the file can be read no other way."""
-    has_decimal_commas = any("," in cell and not GROUPED.fullmatch(cell) for cell in lines)
-    doubtful = "." if has_decimal_commas else ","
-    for cell, line in lines.items():
-        if doubtful in cell and GROUPED.fullmatch(cell):
-            raise ValueError(
-                f"line {line}: the {doubtful!r} in {cell!r} may set off decimals or thousands. "
-                "Write every number with a decimal point and no thousands separator."
-            )
-
-
-def _number(cell: str) -> float | None:
-    if "_" in cell:  # float would read the label 1_2 as 12
-        return None
-    try:
-        value = float(cell.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        return None
-    return value if np.isfinite(value) else None

@@ -27,6 +27,8 @@ class Phase:
     """Phases with a larger number relax after the update from those with a smaller one."""
     backward: bool = False
     """On `ends: initial`: retrace the path from where `start` ended."""
+    continual: bool = False
+    """Update after each of the integrator's steps, by `weight` times the change of dE/dθ."""
 
 
 class Rule(Plugin):

@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from clengine.errors import Place, SpecError, nearest, unknown
-from clengine.formula.parse import parse
+from clengine.formula.parse import parse_with_vectors
 
 
 class Text(str):
@@ -136,7 +136,7 @@ def _formula(given: Any) -> str:
     if isinstance(given, bool) or not isinstance(given, str | int | float):
         raise ValueError(f"expected a formula, not {given!r:.60}.")
     try:
-        parse(str(given))
+        parse_with_vectors(str(given))
     except SpecError as error:
         raise ValueError(str(error)) from None
     return str(given)

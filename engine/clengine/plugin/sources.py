@@ -1,35 +1,93 @@
 """Data sources and models: plugins that supply parts of an experiment."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
+from clengine.errors import SpecError, nearest, within
 from clengine.plugin.base import Plugin
 from clengine.plugin.files import Files
+from clengine.plugin.options import Formula, Name, Options, Whole
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list) else [given]
 
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """Arrays with one row per pattern, by group."""
+    """Arrays with one row per pattern, by group.
 
-    inputs: dict[str, np.ndarray] = field(default_factory=dict)
-    targets: dict[str, np.ndarray] = field(default_factory=dict)
-    initial: dict[str, np.ndarray] = field(default_factory=dict)
+    A source may also give `Labels`, or one number that stands for every row and unit.
+    """
+
+    inputs: dict[str, Any] = field(default_factory=dict)
+    targets: dict[str, Any] = field(default_factory=dict)
+    initial: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return next((len(rows) for part in vars(self).values() for rows in part.values()), 1)
+        every = (rows for part in vars(self).values() for rows in part.values())
+        return next((len(rows) for rows in every if not isinstance(rows, float)), 1)
+
+    def mapped(self, change: Callable[[str, str, Any], Any]) -> "Patterns":
+        """With `change(part, group, rows)` for each array."""
+        parts: dict[str, dict[str, Any]] = {part: {} for part in vars(self)}
+        for part, groups in vars(self).items():
+            for group, rows in groups.items():
+                with within(part, group):
+                    parts[part][group] = change(part, group, rows)
+        return Patterns(**parts)
+
+    def taken(self, chosen: Any) -> "Patterns":
+        return self.mapped(lambda _, __, rows: rows if isinstance(rows, float) else rows[chosen])
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
     train: Patterns
     test: Patterns | None = None
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """For a group that is read from a table: the names of its columns."""
+
+
+class HeldOut(Options):
+    """A test set that is drawn from the training rows. It is the same for every seed of a sweep."""
+
+    fraction: float = Field(gt=0, lt=1)
+    seed: Whole = 0
+
+    def split(self, data: Data) -> Data:
+        count = len(data.train)
+        held = round(self.fraction * count)
+        if not 0 < held < count:
+            raise SpecError(f"of {count} rows, this leaves one set empty.", "test", "fraction")
+        order = np.random.default_rng(self.seed).permutation(count)
+        train, test = (data.train.taken(np.sort(rows)) for rows in (order[held:], order[:held]))
+        return Data(train, test, data.columns)
+
+
+def _or_held_out(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    is_fraction = isinstance(given, dict) and any(
+        nearest(key, HeldOut.model_fields) for key in given
+    )
+    return HeldOut.model_validate(given) if is_fraction else handler(given)
+
+
+OR_HELD_OUT = WrapValidator(_or_held_out)
+"""Annotates a source's field `test`, so that it may be `HeldOut` too. The engine applies that."""
 
 
 class DataSource(Plugin):
     kind = "data source"
+    transform: dict[
+        Name, Annotated[list[Formula], BeforeValidator(_listed), Field(min_length=1)]
+    ] = Field(
+        default={}, description="By group: formulas in x, mean and std, whose results are joined."
+    )
 
     @abstractmethod
     def load(self, files: Files, dtype: np.dtype) -> Data:

@@ -115,6 +115,16 @@ class TupleTerm(Term):
     edges: Edges | None = None
 
 
+class ProjectionTerm(Term):
+    """A sum over the units of the second group. Variables: their `v`, and `drive = Σ w vi`.
+
+    Its `Parameter` named `w` has an entry for each pair, and the others one for each driven unit.
+    """
+
+    groups: list[str] = Field(min_length=2, max_length=2)
+    w: Parameter
+
+
 class DelayTerm(Term):
     """A sum over pairs of units, points and delays `d`: `vi` at `k` and `vj` at `k - d - 1`."""
 

@@ -8,12 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from clengine.errors import SpecError, nearest, unknown
 from clengine.plugin.files import SUFFIXES, Files, numbers
-from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped
+from clengine.plugin.options import Formula, Options, Positive, SpecPath, invalid, untyped
 
 OMITTED = "omitted array"
 
 
 class Distribution(Options):
+    scale: Literal["fan_in", "fan_sum"] | None = Field(
+        default=None,
+        description="Divide by the square root of the size of a term's first group, or of both.",
+    )
+
     @abstractmethod
     def quantile(self, share: np.ndarray) -> np.ndarray: ...
 
@@ -119,6 +124,15 @@ class Parameter(Options):
     shared: bool = Field(default=False, description="One number for the whole term.")
     schedule: Formula | None = Field(
         default=None, description="Multiplies the rate if it is learned, and else the value."
+    )
+    quantum: Positive | None = Field(
+        default=None, description="The network feels the nearest multiple of this."
+    )
+    update_quantum: Positive | None = Field(
+        default=None, description="Each update is rounded at random to a multiple of this."
+    )
+    mismatch: float | None = Field(
+        default=None, ge=0, description="The spread of a fixed factor around 1 on each entry."
     )
 
     @model_validator(mode="before")

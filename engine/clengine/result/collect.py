@@ -67,6 +67,18 @@ class Collector:
                     coordinates[name][2]["shape"] = json.dumps(group.shape)
         return xr.Dataset(variables, coordinates, self._attributes() | attributes)
 
+    def _encodings(self) -> str:
+        """Column names, class names and statistics, for the variants in the order of the grid."""
+        data = {id(s.variant): s.data for cohort in self.job.cohorts for s, _ in cohort.parts}
+        distinct = {each: k for k, each in enumerate(dict.fromkeys(data.values()))}
+        return json.dumps(
+            {
+                "distinct": [{"patterns": len(each.train), **each.encodings} for each in distinct],
+                "by_variant": [distinct[data[id(v)]] for v in self.job.experiment.variants],
+            },
+            default=vars,
+        )
+
     def _attributes(self) -> dict[str, Any]:
         experiment = self.job.experiment
         resolved = yaml_text.plain(experiment.variants[0].spec)
@@ -79,6 +91,7 @@ class Collector:
             "format_version": FORMAT_VERSION,
             "spec": yaml_text.write(resolved),
             "spec_as_given": yaml_text.write(experiment.tree),
+            "encodings": self._encodings(),
             "thinned": ", ".join(self.job.thinned),
             "file_hashes": json.dumps(self.job.files.hashes),
         }

@@ -35,6 +35,7 @@ RESERVED = {
     "time": "time since the start of the phase",
     "motion": "time since the start of the run",
     "point": "time along the path",
+    "component": "component of a vector state",
     "delay": "delay d, which joins point k to point k - d - 1",
 }
 KEPT_FOR_THE_RESULT = {*BY_STEP, *RESERVED, "status", "steps_done"}
@@ -156,6 +157,7 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
     if path := cohort.setup.spec.path:
         coordinates["point"] = _times(np.arange(path.points), path.dt)
         coordinates["delay"] = np.arange(path.points - 1)
+    coordinates["component"] = np.arange(max(group.width for group in system.groups.values()))
     owners: dict[str, Place] = {}
     axes = [
         (group.axis, ("groups", name), f"unit of {name}") for name, group in system.groups.items()
@@ -187,7 +189,7 @@ def _times(steps: np.ndarray, dt: float) -> np.ndarray:
 
 def _variables(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
     system, ledger = cohort.system, cohort.setup.ledger
-    yield "status", Variable((), "done, diverged, singular or interrupted", "int8")
+    yield "status", Variable((), "done, diverged, singular, no minimum or interrupted", "int8")
     yield "steps_done", Variable((), "steps that were completed", "int64")
     for name, long_name in BY_STEP.items() if system.learning else ():
         yield name, Variable(("step",), long_name)
@@ -198,6 +200,12 @@ def _variables(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
     for name, source in ledger.parameters.items():
         dims = ("snapshot",) * (name in learned) + tuple(axis.name for axis in source.axes)
         yield name, Variable(dims, f"{source.place[-1]} of {source.place[1]}", place=source.place)
+    for name, subset in system.groups.items():
+        if subset.root:
+            yield (
+                f"{name}_unit",
+                Variable((name,), f"index in {subset.root}", "int32", ("groups", name)),
+            )
     for term, edges in cohort.edges.items():
         for letter in "ijklmnop"[: edges.shape[1]]:
             long_name = f"unit at end {letter} of each edge of {term}"
@@ -220,7 +228,7 @@ def _trajectories(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
         yield "trajectory_unconverged", Variable(moment[:-1], "1 if the phase missed the tolerance")
     for name, group in system.groups.items():
         units, place = tuple(axis.name for axis in system.state_axes(name)), ("groups", name)
-        if not group.is_input:
+        if system.moves(name):
             yield f"{name}_u", Variable(moment + units, f"state of {name}", place=place)
             yield f"{name}_v", Variable(moment + units, f"activity of {name}", place=place)
         if not is_motion and (group.is_input or group.has_target):

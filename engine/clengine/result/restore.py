@@ -13,6 +13,7 @@ from clengine.backend.base import Backend
 from clengine.errors import SpecError, unknown
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
+from clengine.plugin.values import Parameter
 from clengine.running.cohorts import Cohort, prepare
 from clengine.running.trainer import Trainer
 from clengine.spec import yaml_text
@@ -22,6 +23,31 @@ from clengine.spec.tree import Section, assign
 from clengine.system.terms import instances, option_keys
 
 REPLAYED_AT_ONCE = 100_000
+
+
+def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[xr.Dataset, Section, int]:
+    """One member's part of a result, its spec, and the number of its variant."""
+    variant = 0
+    tree = yaml_text.read(
+        result.attrs["spec_as_given"], lambda line: f"stored spec:{line}", Path.cwd()
+    )
+    swept = dimensions(tree)
+    for name in at.keys() - {dimension.name for dimension in swept}:
+        raise SpecError(unknown("sweep dimension", name, [d.name for d in swept]), name)
+    for dimension in swept:
+        labels = dimension.labels.tolist()
+        label = at.get(dimension.name, labels[0] if len(labels) == 1 else None)
+        found = [
+            k for k, each in enumerate(labels) if each in (label, json.dumps(label, default=str))
+        ]
+        if not found:
+            shown = ", ".join(map(str, labels[:10])) + ", ..." * (len(labels) > 10)
+            raise SpecError(
+                f"choose one {dimension.name!r} of this sweep: {shown}.", dimension.name
+            )
+        tree, result = dimension.apply(tree, found[0]), result.isel({dimension.name: found[0]})
+        variant = variant * len(labels) + found[0] if dimension.paths else variant
+    return result, tree, variant
 
 
 @dataclass(frozen=True)
@@ -37,26 +63,7 @@ class Member:
     def of(
         cls, result: xr.Dataset, at: Mapping[str, Any], catalogue: Catalogue, backend: Backend
     ) -> "Member":
-        tree = yaml_text.read(
-            result.attrs["spec_as_given"], lambda line: f"stored spec:{line}", Path.cwd()
-        )
-        swept = dimensions(tree)
-        for name in at.keys() - {dimension.name for dimension in swept}:
-            raise SpecError(unknown("sweep dimension", name, [d.name for d in swept]), name)
-        for dimension in swept:
-            labels = dimension.labels.tolist()
-            label = at.get(dimension.name, labels[0] if len(labels) == 1 else None)
-            found = [
-                k
-                for k, each in enumerate(labels)
-                if each in (label, json.dumps(label, default=str))
-            ]
-            if not found:
-                shown = ", ".join(map(str, labels[:10])) + ", ..." * (len(labels) > 10)
-                raise SpecError(
-                    f"choose one {dimension.name!r} of this sweep: {shown}.", dimension.name
-                )
-            tree, result = dimension.apply(tree, found[0]), result.isel({dimension.name: found[0]})
+        result, tree, _ = chosen(result, at)
         tree, files = expand_model(tree, catalogue), Files()
         (cohort,) = prepare(validate_experiment(tree, catalogue), files).cohorts
         for path, digest in json.loads(result.attrs["file_hashes"]).items():
@@ -140,9 +147,7 @@ def _with_init(tree: Section, path: list[str], values: np.ndarray | None, origin
         given = given.get(key) if isinstance(given, dict) else None
     entry = Section(origin)
     for key in (
-        given.keys() & {"learn", "rate", "bounds", "shared", "schedule"}
-        if isinstance(given, dict)
-        else ()
+        given.keys() & (Parameter.model_fields.keys() - {"init"}) if isinstance(given, dict) else ()
     ):
         entry.put(key, given[key], origin)
     entry.put("init", values.astype(float), origin)

@@ -23,6 +23,7 @@ from clengine.system.build import build
 from clengine.system.fold import folded
 from clengine.system.parts import System
 from clengine.system.setup import EPOCH, STEP, Setup
+from clengine.system.streams import uniforms
 from clengine.system.symbols import Schedule
 
 CHECKED_VALUES = 2**18
@@ -121,6 +122,12 @@ class Cohort:
     def write_weights(self, machine: Machine, weights: Mapping[str, np.ndarray]) -> None:
         for name, array in weights.items():
             machine.write(f"array:{name}", self.in_memory_order(name, array))
+
+
+def write_keys(machine: Machine, seeds: np.ndarray, purpose: str, first: int, count: int) -> None:
+    """The keys of the random draws in some presentations: whole numbers that float32 can hold."""
+    for name in ("key0", "key1"):
+        machine.write(name, np.floor(uniforms(seeds, (purpose, name), count, first) * 2**24))
 
 
 def write_patterns(machine: Machine, patterns: Patterns) -> None:

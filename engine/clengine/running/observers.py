@@ -10,10 +10,11 @@ from clengine.formula.evaluate import evaluate
 from clengine.plan.frozen import frozen_phases
 from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
-from clengine.running.cohorts import Cohort, write_patterns
+from clengine.running.cohorts import Cohort, write_keys, write_patterns
 from clengine.running.timetable import marks
 from clengine.system.symbols import TARGET, V
 
+MOST_CLASSES = 100
 AT_ONCE = 2**21
 """About how many numbers one call may write."""
 
@@ -61,6 +62,11 @@ class Observer:
             rows = np.arange(first, min(first + stride, count))
             machine.write("count:patterns", np.array(len(rows)))
             machine.write("rows", rows[None])
+            if "key0" in self.routine.externals:
+                assert self._last
+                write_keys(
+                    machine, np.tile(self.cohort.seeds, self._last[0]), "frozen", first, len(rows)
+                )
             for name in self.outputs:
                 machine.reserve(name, len(rows) * rows_each)
             machine.run()
@@ -102,13 +108,18 @@ class Scorer(Observer):
         """Whether each answer is the target's class, or on a path, at what share of the points."""
         group = self.cohort.system.groups[name]
         assert group.score is not None and group.loss is not None
+        classes = (
+            np.unique(self.cohort.setup.data.train.targets[name]) if group.axis.size == 1 else ()
+        )
+        if group.component or len(classes) > MOST_CLASSES:
+            return np.full(answers.shape[:3], np.nan)  # these targets are no classes
         if group.axis.size > 1:
             scores = [evaluate(group.score, {V: values}) for values in (answers, targets)]
             right = scores[0].argmax(axis=-1) == scores[1].argmax(axis=-1)
         else:
             own = evaluate(group.loss, {V: answers, TARGET: targets})
             right = np.ones(own.shape, bool)
-            for other in np.unique(self.cohort.setup.data.train.targets[name]):
+            for other in classes:
                 right &= own <= evaluate(group.loss, {V: answers, TARGET: other})
             right = right[..., 0]
         return right.mean(axis=-1) if self.cohort.system.path else right
@@ -132,7 +143,7 @@ class Replayer(Observer):
                 name.partition(":")[2] for name in found if name.startswith(f"{phases[0]}:")
             ):
                 parts = [found[f"{phase}:{key}"] for phase in phases]
-                if key in ("residual", "unconverged", "singular"):
+                if key in ("residual", "unconverged", "singular", "runaway"):
                     parts = [part[:, :, :count] for part in parts]
                 else:
                     parts = [

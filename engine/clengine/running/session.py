@@ -15,8 +15,9 @@ from clengine.running.trainer import Trainer
 from clengine.running.windows import Windows
 
 CHUNK_SECONDS = 0.2
-STATUSES = ("interrupted", "done", "diverged", "singular")
-INTERRUPTED, DONE, DIVERGED, SINGULAR = range(4)
+MODEST = 1e12
+STATUSES = ("interrupted", "done", "diverged", "singular", "no minimum")
+INTERRUPTED, DONE, DIVERGED, SINGULAR, NO_MINIMUM = range(5)
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,17 @@ class Session:
         self.traces_at_once = max(1, min(self.marks_at_once, AT_ONCE // (count * trace)))
         if len(self.marks["epoch"]):
             copies = min(self.marks_at_once, len(self.marks["epoch"]), 64)
-            self.scorer = Scorer(cohort, backend, cohort.family.routine("score"), copies)
+            self.scorer = Scorer(
+                cohort,
+                backend,
+                cohort.family.routine("score", max(map(len, cohort.scored_sets.values()))),
+                copies,
+            )
         if len(self.marks["trace"]):
             copies = min(self.traces_at_once, len(self.marks["trace"]))
-            self.replayer = Replayer(cohort, backend, cohort.family.routine("replay"), copies)
+            self.replayer = Replayer(
+                cohort, backend, cohort.family.routine("replay", recording.patterns), copies
+            )
 
     def pieces(self) -> Iterator[Piece]:
         cohort = self.cohort
@@ -93,6 +101,9 @@ class Session:
         cohort, train = self.cohort, self.cohort.setup.data.train
         for name in cohort.setup.ledger.parameters.keys() - {q.name for q in cohort.system.learned}:
             yield Piece(name, cohort.drawn(name))
+        for name, subset in cohort.system.groups.items():
+            if subset.root:
+                yield Piece(f"{name}_unit", np.array([subset.units]))
         for term, edges in cohort.edges.items():
             for letter, ends in zip("ijklmnop", edges.T, strict=False):
                 yield Piece(f"{term}_{letter}", ends[None])
@@ -132,18 +143,30 @@ class Session:
 
     def _account(self, first: int, stop: int, metrics: dict[str, np.ndarray]) -> Iterator[Piece]:
         with np.errstate(all="ignore"):
-            failed = ~np.isfinite(sum(metrics.values()))
+            failed = ~np.isfinite(sum(metrics.values())) | (metrics["runaway"] > 0)
         running = self.status == INTERRUPTED
         self.steps_done[running] = stop
         for member in np.flatnonzero(running & failed.any(axis=1)):
             step = failed[member].argmax()
-            self.status[member] = SINGULAR if metrics["singular"][member, step] > 0 else DIVERGED
+            self.status[member] = self._cause({n: v[member, step] for n, v in metrics.items()})
             self.steps_done[member] = first + step
         metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
         if (running := self.status == INTERRUPTED).any():
             self.loss = float(metrics["loss"][running].mean())
         for name, values in self.windows.add(first, metrics).items():
             yield Piece(name, values, {"step": first // self.windows.length})
+
+    def _cause(self, metrics: dict[str, float]) -> int:
+        if metrics["singular"] > 0:
+            return SINGULAR
+        assert self.cohort.setup.spec.learning
+        pushes_away = any(phase.beta < 0 for phase in self.cohort.setup.spec.learning.rule.phases())
+        # The free phase was sound and modest, so the weights are not to blame.
+        return (
+            NO_MINIMUM
+            if pushes_away and abs(metrics["energy"]) + metrics["loss"] < MODEST
+            else DIVERGED
+        )
 
     def _while_sound(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """NaN for what needs more steps than a member could do. `values` are by member and step."""
@@ -181,7 +204,7 @@ class Session:
         for start, mine, kept in among("trace", self.traces_at_once):
             for rows, found in self.replayer.replay(kept, mine):
                 self._judge_simulation(found)
-                for key in found.keys() - {"singular"}:
+                for key in found.keys() - {"singular", "runaway"}:
                     values = self._while_sound(found[key], mine)
                     yield Piece(
                         trajectory_name(key), values, {"trace": start, "pattern": rows.start}

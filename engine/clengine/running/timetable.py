@@ -140,6 +140,6 @@ def _weights_size(setup: Setup) -> int:
 def _state_size(setup: Setup) -> int:
     """The numbers in one moment of one pattern."""
     system, learning = setup.system, setup.spec.learning
-    free = [name for name, group in system.groups.items() if not group.is_input]
+    free = filter(system.moves, system.groups)
     units = sum(math.prod(axis.size for axis in system.state_axes(name)) for name in free)
     return (1 + 2 * units) * (len(learning.rule.phases()) if learning else 1)

@@ -7,10 +7,10 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.plugin.learning import ContinuousRule
-from clengine.running.cohorts import Cohort, write_patterns
+from clengine.running.cohorts import Cohort, write_keys, write_patterns
 from clengine.system.streams import uniforms
 
-METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "singular")
+METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "singular", "runaway")
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,18 @@ class Trainer:
         self._order: tuple[range, np.ndarray] = range(0), np.empty(0)
         cohort.write_weights(self.machine, weights)
         write_patterns(self.machine, cohort.setup.data.train)
+        table = cohort.timetable
+        for name in (name for name in self.routine.externals if name.startswith("carried")):
+            self.machine.reserve(
+                name, table.patterns if self.learning.reset == "pattern" else table.batch
+            )
 
     @property
     def has_memory(self) -> bool:
         """Whether a step depends on more of the past than the weights."""
-        return any(name.startswith(("memory", "state:")) for name in self.routine.externals)
+        return any(
+            name.startswith(("memory", "state:", "carried")) for name in self.routine.externals
+        )
 
     def advance(self, stop: int, marks: np.ndarray, watched: np.ndarray) -> Chunk:
         """Run until `stop` steps are done, keeping the weights after each of `marks` steps.
@@ -56,6 +63,8 @@ class Trainer:
         if "coin" in self.routine.externals:
             drawn = uniforms(self.cohort.seeds, ("learning", "rule"), len(steps), self.done)
             machine.write("coin", np.where(drawn < 0.5, -1, 1))
+        if "key0" in self.routine.externals:
+            write_keys(machine, self.cohort.seeds, "learning", self.done * table.batch, shares.size)
         updates = steps + 1
         if isinstance(rule := self.learning.rule, ContinuousRule):
             self._prepare_periods(rule, steps, watched)
@@ -133,7 +142,7 @@ def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
 def _over_batch(name: str, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     if shares.shape[1] == 1:
         return values[..., 0].astype(float)
-    if name in ("residual", "singular"):
+    if name in ("residual", "singular", "runaway"):
         return values.max(axis=-1).astype(float)
     with np.errstate(all="ignore"):
         return (values * (shares > 0 if name == "unconverged" else shares)).sum(

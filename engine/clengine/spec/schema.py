@@ -1,13 +1,15 @@
 """The keys of a spec."""
 
+import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationError, model_validator
 
 from clengine.errors import Fault, SpecError, nearest, unknown
 from clengine.plugin.base import Catalogue, selected
 from clengine.plugin.dynamics import Activation, Flow, Integrator
+from clengine.plugin.files import numbers
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.plugin.options import (
     Count,
@@ -21,7 +23,7 @@ from clengine.plugin.options import (
 )
 from clengine.plugin.sources import DataSource, Model
 from clengine.plugin.terms import Term
-from clengine.plugin.values import Bounds, Parameter, Value
+from clengine.plugin.values import Bounds, Parameter, as_value
 
 T = TypeVar("T", bound=Options)
 
@@ -73,6 +75,35 @@ def _marks(*words: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _initial(given: Any) -> Any:
+    return "forward" if isinstance(given, str) and given == "forward" else as_value(given)
+
+
+def _as_range(text: str) -> range:
+    return range(*map(int, text.split(":")))
+
+
+def _units(given: Any) -> Any:
+    if (
+        isinstance(given, str)
+        and re.fullmatch(r"\d{1,9}:\d{1,9}(:[1-9]\d{0,8})?", given)
+        and _as_range(given)
+    ):
+        return str(given)
+    units = numbers(given) if isinstance(given, list | np.ndarray) else np.empty(0)
+    if (
+        units.ndim != 1
+        or not units.size
+        or (units % 1).any()
+        or not 0 <= units.min() <= units.max() < 2**31
+    ):
+        raise ValueError("expected a list of indices from 0 up, or a range such as 0:512.")
+    distinct, counts = np.unique(units, return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"unit {distinct[counts.argmax()]:g} is listed twice.")
+    return units.astype(int)
+
+
 class Group(Options):
     size: Count | None = Field(None, description="The number of units.")
     shape: list[Count] | None = Field(None, description="Their layout, for pictures.")
@@ -80,20 +111,42 @@ class Group(Options):
         "identity", "v = activation(gain * u)."
     )
     gain: Parameter = Field(Parameter(init=1.0), description="It learns through the leak.")
-    initial: Value = Field(0.0, description="u at the start of a phase.")
+    initial: Annotated[Any, PlainValidator(_initial)] = Field(
+        default=0.0, description="u at the start of a phase: a value, or 'forward'."
+    )
     mobility: Formula = Field("1", description="A formula in u that multiplies the force.")
     bounds: Bounds | None = Field(None, description="[low, high] on u, each a value or null.")
 
+    components: Annotated[Count, Field(le=16)] = Field(
+        default=1, description="Makes each state a vector."
+    )
+    of: str | None = Field(default=None, description="The group that this is a subset of.")
+    units: Annotated[Any, PlainValidator(_units)] = Field(
+        default=None, description="Of a subset: a list of indices, or 'start:stop:step'."
+    )
+
     @property
     def count(self) -> int:
+        if self.of:
+            return len(_as_range(self.units) if isinstance(self.units, str) else self.units)
         return self.size or int(np.prod(self.shape or [], dtype=object))
+
+    def indices(self) -> np.ndarray:
+        """Of its units, within the group that has their state."""
+        if not self.of:
+            return np.arange(self.count)
+        return np.array(_as_range(self.units) if isinstance(self.units, str) else self.units)
 
     @model_validator(mode="after")
     def _sized(self) -> Self:
-        if not self.size and not self.shape:
+        if (self.of is None) != (self.units is None):
+            raise ValueError("a subset needs both 'of' and 'units'.")
+        if not (self.size or self.shape or self.of):
             raise ValueError("a group needs a 'size'.")
+        if self.size not in (None, self.count):
+            raise ValueError(f"'units' lists {self.count} units, not {self.size}.")
         if self.shape and np.prod(self.shape, dtype=object) != self.count:
-            raise ValueError(f"the shape {self.shape} does not hold {self.size} units.")
+            raise ValueError(f"the shape {self.shape} does not hold {self.count} units.")
         return self
 
 
@@ -111,6 +164,7 @@ class Dynamics(Options):
     duration: float = Field(100.0, ge=0, description="The longest a phase may last.")
     tolerance: float | None = Field(None, ge=0, description="The residual at which it stops.")
     beta: float = Field(0.0, description="Without learning, the phase to simulate.")
+    temperature: float = Field(default=0.0, ge=0, description="Adds sqrt(2 T) dW to the motion.")
 
 
 class Metrics(Options):
@@ -126,6 +180,10 @@ class Learning(Options):
     epochs: Whole = 1
     batch: Count = 1
     order: Literal["shuffled", "cyclic", "random"] = "shuffled"
+    reset: Literal["initial", "fresh", "previous", "pattern"] = "initial"
+    measurement_noise: float = Field(
+        default=0.0, ge=0, description="The spread of the noise on each v that the rule reads."
+    )
     metrics: Metrics | None = None
 
 
@@ -146,7 +204,9 @@ class Spec(Options):
     name: Name
     seed: Whole = 0
     dtype: Literal["float64", "float32"] = "float64"
-    groups: Annotated[dict[Name, Group], _entries("group", "size", "shape"), Field(min_length=1)]
+    groups: Annotated[
+        dict[Name, Group], _entries("group", "size", "shape", "of", "units"), Field(min_length=1)
+    ]
     energy: Annotated[
         dict[Name, Annotated[Term, selected("term")]],
         _entries("term", "type"),
@@ -173,6 +233,8 @@ class Spec(Options):
 
     @property
     def tolerance(self) -> float:
+        if self.dynamics.tolerance is None and self.dynamics.temperature:
+            return 0.0  # a thermal motion never comes to rest
         default = 1e-8 if self.dtype == "float64" else 1e-5
         return default if self.dynamics.tolerance is None else self.dynamics.tolerance
 

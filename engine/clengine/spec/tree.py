@@ -38,6 +38,8 @@ def from_python(given: Any, origin: str = "", depth: int = 0) -> Any:
     if isinstance(given, Mapping):
         section = Section(origin)
         for key, value in given.items():
+            if key == "edges" and len({*map(str, given.get("groups", ""))}) > 1:
+                value = _edge_list(value, within_group=False)
             section.put(str(key), from_python(value, origin, depth + 1), origin)
         return section
     if isinstance(given, list | tuple | range):
@@ -46,7 +48,27 @@ def from_python(given: Any, origin: str = "", depth: int = 0) -> Any:
         return given.item()
     if isinstance(given, Path):
         return str(given.absolute())
+    given = _edge_list(given, within_group=True)
     return np.asarray(given) if hasattr(given, "__array__") else given
+
+
+def _edge_list(given: Any, within_group: bool) -> Any:
+    """The edges of a SciPy sparse matrix, row by row, or of a networkx graph, in its own order."""
+    if hasattr(given, "tocoo"):
+        pattern = (given != 0).tocsr()
+        edges = np.column_stack(pattern.sorted_indices().nonzero())
+        is_square = within_group and pattern.shape[0] == pattern.shape[1]
+        # A symmetric matrix lists each edge twice.
+        return (
+            edges[edges[:, 0] <= edges[:, 1]]
+            if is_square and not (pattern != pattern.T).nnz
+            else edges
+        )
+    if hasattr(given, "nodes") and hasattr(given, "edges"):
+        numbered = set(given.nodes) <= set(range(len(given.nodes)))
+        units = {node: node if numbered else k for k, node in enumerate(given.nodes)}
+        return np.array([[units[i], units[j]] for i, j in given.edges()])
+    return given
 
 
 def merge(base: Any, over: Any) -> Any:

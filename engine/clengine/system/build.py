@@ -3,39 +3,35 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from clengine.errors import Fault, SpecError, within
 from clengine.plugin.files import Files
 from clengine.plugin.sources import Patterns
 from clengine.plugin.terms import GroupTerm
-from clengine.plugin.values import File
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
-from clengine.system import refusals
+from clengine.system import networks, refusals
 from clengine.system.data import load_data
-from clengine.system.parts import Activation, Group, Learning, System, TimePath
+from clengine.system.groups import group_of, subset_of, with_data
+from clengine.system.parts import Learning, System, TimePath
 from clengine.system.setup import Ledger, Setup
 from clengine.system.symbols import (
     PATH_DT,
     SIMULATED_BETA,
     TOLERANCE,
     Axis,
-    Number,
-    U,
-    V,
-    X,
 )
-from clengine.system.terms import TermBuilder, formula_in, instances, with_metrics
+from clengine.system.terms import TermBuilder, instances, with_metrics
 
 
 def build(variant: Variant, files: Files, first_seed: int) -> Setup:
     with located(variant.tree):
+        networks.check_groups(variant.spec)
         refusals.check_sizes(variant.spec)
         data = load_data(variant, files)
         ledger = Ledger(files)
         setup = Setup(variant, _system(variant.spec, data.train, ledger, first_seed), ledger, data)
+        networks.check(setup)
         refusals.check(setup)
     return setup
 
@@ -50,11 +46,17 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
     learning = _learning(spec, len(train), ledger)
     faults: list[Fault] = []
     groups = {}
-    for name in spec.groups:
+    for name in (name for name, given in spec.groups.items() if not given.of):
         with _noting(faults, "groups", name):
-            groups[name] = _group(name, spec, path, train, ledger)
+            groups[name] = group_of(name, spec, path, ledger)
     if faults:
         raise SpecError.of(faults)
+    groups = {
+        name: with_data(
+            subset_of(name, given, groups[given.of]) if given.of else groups[name], train
+        )
+        for name, given in spec.groups.items()
+    }
     builder = TermBuilder(spec, ledger, groups, first_seed)
     terms, names = [], set()
     for key, entry in spec.energy.items():
@@ -86,6 +88,7 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
         ledger.symbolic(spec.dynamics.integrator, "dynamics", "integrator"),
         TOLERANCE,
         SIMULATED_BETA,
+        ledger.number(("dynamics", "temperature"), spec.dynamics.temperature),
         learning,
     )
 
@@ -104,46 +107,8 @@ def _learning(spec: Spec, patterns: int, ledger: Ledger) -> Learning | None:
         optimizer.model_copy(update={"schedule": None}),
         min(spec.learning.batch, patterns),
         spec.learning.rule.duration is not None,
-    )
-
-
-def _group(name: str, spec: Spec, path: TimePath | None, train: Patterns, ledger: Ledger) -> Group:
-    given, place = spec.groups[name], ("groups", name)
-    axis = Axis(name, given.count)
-    with within("activation"):
-        declared = ledger.symbolic(given.activation, *place, "activation")
-        options = {key: value for key, value in declared if isinstance(value, Number)}
-        activation = Activation(
-            formula_in(declared.function, x=X, **options),
-            formula_in(declared.inverse, v=V, **options),
-            formula_in(declared.integral, x=X, v=V, **options),
-            declared.limits,
-        )
-    with within("gain"):
-        gain = ledger.parameter(f"{name}_gain", (*place, "gain"), given.gain, (axis,))
-        if np.any(ledger.parameters[f"{name}_gain"].draw(np.array([spec.seed])) <= 0):
-            raise SpecError("a gain must be above 0.")
-    with within("initial"):
-        value = given.initial
-        value = ledger.files.array(value.file) if isinstance(value, File) else value
-        per_unit = isinstance(value, np.ndarray) and value.size == axis.size
-        axes = (path.axis, axis) if path and not per_unit else (axis,)
-        initial = ledger.constant(ledger.source((*place, "initial"), axes, value))
-    with within("mobility"):
-        mobility = formula_in(given.mobility, u=U)
-    rows = train.inputs.get(name)
-    return Group(
-        name,
-        axis,
-        activation,
-        gain,
-        initial,
-        mobility,
-        ledger.bounds(place, (axis,), given.bounds)[1],
-        is_input=rows is not None,
-        is_sparse=rows is not None and axis.size >= 64 and bool(np.mean(rows[:256] == 0) > 0.4),
-        starts_from_data=name in train.initial,
-        has_target=name in train.targets,
+        spec.learning.reset,
+        ledger.number(("learning", "measurement_noise"), spec.learning.measurement_noise),
     )
 
 

@@ -1,62 +1,112 @@
 """A source's data, checked against the groups and brought to their shapes."""
 
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
 
 from clengine.errors import SpecError, unknown, within
+from clengine.formula.parse import parse
 from clengine.plugin.files import Files
-from clengine.plugin.sources import Data, Patterns
+from clengine.plugin.sources import Data, DataSource, HeldOut, Patterns
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
+from clengine.system.encoding import VARIABLES, Encoding
 
 
-def load_data(variant: Variant, files: Files) -> Data:
+@dataclass(frozen=True, eq=False)
+class Prepared(Data):
+    encodings: dict[str, dict[str, Encoding]] = field(default_factory=dict)
+    """By part and group: how the source's rows became these."""
+
+
+def load_data(variant: Variant, files: Files) -> Prepared:
     """Variants that leave `data` alone get the same object, so a sweep holds one copy."""
     spec, source = variant.spec, variant.spec.data
     if source is None:
-        return files.once("no data", lambda: Data(Patterns()))
+        return files.once("no data", lambda: Prepared(Patterns()))
     with within("data"):
         key = (id(variant.tree["data"]), spec.dtype)
-        given = files.once(key, lambda: source.load(files, np.dtype(spec.dtype)))
+        given = files.once(key, lambda: _checked(source.load(files, np.dtype(spec.dtype))))
         used = [name for part in vars(given.train).values() for name in part]
-        sizes = [spec.groups[name].count if name in spec.groups else 0 for name in used]
-        points = spec.path and spec.path.points
-        return files.once((key, repr(sizes), points), lambda: _shaped(given, spec))
+        shapes = [_shape(name, spec) if name in spec.groups else () for name in used]
+        return files.once((key, repr(shapes)), lambda: _prepared(given, source, spec))
 
 
-def _shaped(data: Data, spec: Spec) -> Data:
-    train = _shaped_patterns(data.train, spec)
-    for part in ("targets", "initial"):
-        for name in getattr(train, part).keys() & train.inputs.keys():
-            raise SpecError(f"{name!r} is an input, so it is always held.", part, name)
-    if data.test is None:
-        return Data(train)
+def _checked(data: Data) -> Data:
+    for patterns, place in ((data.train, ()), (data.test, ("test",))):
+        for part, groups in vars(patterns).items() if patterns is not None else ():
+            if groups.keys() != (wanted := getattr(data.train, part)).keys():
+                raise SpecError(
+                    f"expected the groups of the training set: {list(wanted)}.", *place, part
+                )
+            for name, rows in groups.items():
+                if part != "inputs" and name in data.train.inputs:
+                    raise SpecError(f"{name!r} is an input, so it is always held.", part, name)
+                if not isinstance(rows, float) and len(rows) != len(patterns or ()):
+                    message = f"there are {len(rows)} rows here, and {len(patterns or ())} above."
+                    raise SpecError(message, *place, part, name)
+    return data
+
+
+def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
+    if isinstance(held_out := getattr(source, "test", None), HeldOut):
+        data = held_out.split(data)
+    used = [name for part in vars(data.train).values() for name in part]
+    for name, formulas in source.transform.items():
+        with within("transform", name):
+            if name not in used:
+                raise SpecError(unknown("group with data", name, used))
+            for formula in formulas:
+                parse(formula, VARIABLES)
+
+    def fitted(part: str, name: str, rows: Any) -> Encoding:
+        if name not in spec.groups:
+            raise SpecError(unknown("group", name, spec.groups))
+        return Encoding.fit(rows, data.columns.get(name, []), source.transform.get(name, []))
+
+    encodings = vars(data.train.mapped(fitted))
+    train = encoded(data.train, encodings, spec)
     with within("test"):
-        test = _shaped_patterns(data.test, spec)
-        for part, groups in vars(train).items():
-            if getattr(test, part).keys() != groups.keys():
-                raise SpecError(f"expected the groups of the training set: {list(groups)}.", part)
-    return Data(train, test)
+        test = None if data.test is None else encoded(data.test, encodings, spec)
+    return Prepared(train, test, data.columns, encodings)
 
 
-def _shaped_patterns(patterns: Patterns, spec: Spec) -> Patterns:
-    parts: dict[str, dict[str, np.ndarray]] = {}
-    for part, groups in vars(patterns).items():
-        parts[part] = {}
-        for name, rows in groups.items():
-            with within(part, name):
-                if name not in spec.groups:
-                    raise SpecError(unknown("group", name, spec.groups))
-                if len(rows) != len(patterns):
-                    raise SpecError(f"there are {len(rows)} rows here, and {len(patterns)} above.")
-                parts[part][name] = _shaped_rows(rows, name, spec)
-    return Patterns(**parts)
+def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec: Spec) -> Patterns:
+    def each(part: str, name: str, rows: Any) -> np.ndarray:
+        encoding = encodings[part][name]
+        if isinstance(rows, float):
+            rows = np.full((len(patterns), *_shape(name, spec)), rows)
+        if len(encoding.classes) * max(len(encoding.formulas), 1) not in (
+            0,
+            spec.groups[name].count,
+        ):
+            listed = ", ".join(encoding.classes[:12])
+            raise SpecError(
+                f"{name!r} needs a unit for each of {len(encoding.classes)} classes: {listed}."
+            )
+        return _shaped_rows(encoding.apply(rows), name, spec)
+
+    return patterns.mapped(each)
+
+
+def _shape(name: str, spec: Spec) -> tuple[int, ...]:
+    """Of one row."""
+    group = spec.groups[name]
+    components = spec.groups[group.of or name].components
+    return (
+        *([spec.path.points] if spec.path else []),
+        group.count,
+        *[components] * (components > 1),
+    )
 
 
 def _shaped_rows(rows: np.ndarray, name: str, spec: Spec) -> np.ndarray:
     group = spec.groups[name]
     points = (spec.path.points,) if spec.path else ()
-    shape = (*points, group.count)
-    accepted = [shape, (*points, *(group.shape or [group.count]))] + [points] * (group.count == 1)
+    shape = _shape(name, spec)
+    pictured = (*points, *(group.shape or [group.count]), *shape[len(points) + 1 :])
+    accepted = [shape, pictured] + [(*points, *shape[len(points) + 1 :])] * (group.count == 1)
     if rows.shape[1:] not in accepted or not len(rows):
         wanted = ", ".join(["patterns", *map(str, shape)])
         raise SpecError(f"the group {name!r} needs shape ({wanted}), not {rows.shape}.")

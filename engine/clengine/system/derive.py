@@ -7,10 +7,17 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AbsPower
-from clengine.system.symbols import INTEGRAL, Number, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, Component, Number, Variable, X, leg
 
 # Past this, multiplying a formula out costs more than it saves, and loses digits.
 MOST_PRODUCTS = 4
+
+
+class Drive(sympy.Function):
+    """The sum of `w * v0` over the units of the first leg. A derivative picks one summand."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.S.One
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +50,8 @@ def products(formula: Expr, legs: int) -> list[Expr]:
 def is_separable(formula: Expr, legs: int) -> bool:
     variables = {leg(k) for k in range(legs)}
     factors = (factor for p in products(formula, legs) for factor in sympy.Mul.make_args(p))
-    return all(len(factor.free_symbols & variables) < 2 for factor in factors)
+    joined = any(len(factor.free_symbols & variables) > 1 for factor in factors)
+    return not joined and not formula.has(Component, Drive)
 
 
 def _split(formula: Expr, legs: frozenset[Variable]) -> list[Expr] | None:

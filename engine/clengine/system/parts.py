@@ -12,7 +12,7 @@ from sympy import Expr
 
 from clengine.plugin.dynamics import Flow, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.symbols import Axis
+from clengine.system.symbols import INTEGRAL, Axis, Component, Variable
 
 Bounds = tuple[Expr | None, Expr | None]
 
@@ -24,6 +24,7 @@ class Structure(Enum):
     DENSE = "every set of distinct units, one from each group"
     EDGES = "the listed sets of units"
     DELAY = "every pair of units, at every two points of a periodic path"
+    PROJECTION = "one unit, and a weighted sum over another group"
     LINK = "one unit at two neighbouring points of a path"
 
 
@@ -36,6 +37,9 @@ class Quantity:
     learn: bool = False
     rate: Expr | None = None
     bounds: Bounds = (None, None)
+    felt: Expr | None = None
+    """What the energy sees of it, in `V` for its own value, if the hardware is not exact."""
+    update_quantum: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,17 @@ class Group:
     hold: Hold | None = None
     loss: Expr | None = None
     score: Expr | None = None
+    component: Axis | None = None
+    root: str | None = None
+    """Of a subset: the group that has its state."""
+    units: tuple[int, ...] = ()
+    fresh: Expr | None = None
+    """A new draw of `initial`."""
+    starts_forward: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.component.size if self.component else 1
 
 
 @dataclass(frozen=True)
@@ -86,6 +101,10 @@ class Term:
     """Whether legs on one group can be swapped."""
     momentum_at_rest: Expr | None = None
     """Of an action: the slope of its Lagrangian in `v_dot`, where that is 0."""
+
+    @property
+    def is_leak(self) -> bool:
+        return any(s.name == INTEGRAL.name for s in self.energy.atoms(Variable, Component))
 
     @property
     def repeats(self) -> int:
@@ -108,6 +127,8 @@ class Learning:
     optimizer: Optimizer
     batch: int
     has_own_duration: bool
+    reset: str
+    measurement_noise: Expr
 
 
 @dataclass(frozen=True)
@@ -123,11 +144,31 @@ class System:
     integrator: Integrator
     tolerance: Expr
     simulated_beta: Expr
+    temperature: Expr
     learning: Learning | None
 
-    def state_axes(self, group: str) -> tuple[Axis, ...]:
+    def unit_axes(self, group: str) -> tuple[Axis, ...]:
         unit = self.groups[group].axis
         return (self.path.axis, unit) if self.path else (unit,)
+
+    def state_axes(self, group: str) -> tuple[Axis, ...]:
+        component = self.groups[group].component
+        return self.unit_axes(group) + ((component,) if component else ())
+
+    def root_of(self, group: str) -> Group:
+        return self.groups[self.groups[group].root or group]
+
+    def aliases(self, root: str) -> list[Group]:
+        """A group, and then its subsets."""
+        return [self.groups[root], *(group for group in self.groups.values() if group.root == root)]
+
+    @property
+    def free(self) -> list[Group]:
+        """The groups that have a state."""
+        return [group for group in self.groups.values() if not (group.root or group.is_input)]
+
+    def moves(self, group: str) -> bool:
+        return not (self.groups[group].is_input or self.root_of(group).is_input)
 
     @property
     def learned(self) -> list[Quantity]:

@@ -79,13 +79,26 @@ def check_ignored(setups: Sequence[Setup]) -> None:
 def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
     spec, is_solver = setup.spec, isinstance(setup.system.integrator, Solver)
     for name, group in spec.groups.items():
-        if setup.system.groups[name].is_input:
+        if group.of:
+            for key in _changed(group) & {
+                "activation",
+                "gain",
+                "initial",
+                "mobility",
+                "components",
+            }:
+                yield ("groups", name, key), f"a subset shares this with {group.of!r}"
+        elif setup.system.groups[name].is_input:
             for key in _changed(group) & {"initial", "mobility", "bounds"}:
                 yield ("groups", name, key), "an input is always held"
         elif is_solver and "mobility" in _changed(group):
             yield ("groups", name, "mobility"), f"{spec.dynamics.integrator.type} follows no flow"
     if not spec.learning:
         return  # so that `learning: null` turns any spec into a simulation
+    if spec.learning.reset == "fresh" and all(g.fresh is None for g in setup.system.free):
+        yield ("learning", "reset"), "no group has a random 'initial' to draw afresh"
+    if spec.learning.reset != "initial" and isinstance(spec.learning.rule, ContinuousRule):
+        yield ("learning", "reset"), "a continuous rule never starts again"
     asks_for_test = "evaluate" in spec.record.model_fields_set and "test" in spec.record.evaluate
     if asks_for_test and setup.data.test is None:
         yield ("record", "evaluate"), "'data' has no 'test' set to score"
@@ -95,16 +108,18 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
     for key in _changed(spec.learning.optimizer) - {"type"} if drifts else ():
         yield ("learning", "optimizer", key), no_optimizer
     for place, parameter in _parameters(spec):
-        if parameter.rate is not None and not parameter.learn:
-            yield (*place, "rate"), "the parameter does not have 'learn: true'"
-        for key in _changed(parameter) & {"rate", "schedule"} if drifts and parameter.learn else ():
+        for key in _changed(parameter) & {"rate", "update_quantum"} if not parameter.learn else ():
+            yield (*place, key), "the parameter does not have 'learn: true'"
+        of_updates = _changed(parameter) & {"rate", "schedule", "update_quantum"}
+        for key in of_updates if drifts and parameter.learn else ():
             yield (*place, key), no_optimizer
 
 
 def _changed(options: Options) -> set[str]:
     """The keys that differ from their defaults. A stored spec spells out all of them."""
-    fields = type(options).model_fields
-    return {key for key, value in options if plain(value) != plain(fields[key].default)}
+    defaults = {key: field.default for key, field in type(options).model_fields.items()}
+    defaults["activation"] = {"type": defaults.get("activation")}
+    return {key for key, value in options if plain(value) != plain(defaults[key])}
 
 
 def _parameters(spec: Spec) -> Iterator[tuple[Place, Parameter]]:
@@ -162,7 +177,7 @@ def _learned(setup: Setup) -> Iterator[Fault]:
     system = setup.system
     if not system.learning:
         return
-    moving = [t for t in system.terms if not all(system.groups[g].is_input for g in t.groups)]
+    moving = [t for t in system.terms if any(map(system.moves, t.groups))]
     reached = {array.name for term in moving for array in term.energy.atoms(Array)}
     for name in system.groups:
         gain = system.quantities.get(f"{name}_gain")
@@ -176,18 +191,18 @@ def _learned(setup: Setup) -> Iterator[Fault]:
 def _dynamics(setup: Setup) -> Iterator[Fault]:
     system, spec = setup.system, setup.spec
     integrator = system.integrator
-    free = [group for group in system.groups.values() if not group.is_input]
+    free = system.free
     if not free:
         yield Fault("every group is an input, so nothing can move.", ("groups",))
     for group in free:
-        terms = [term for term in system.terms if group.name in term.groups]
+        terms = [t for t in system.terms if any(system.root_of(g) is group for g in t.groups)]
         if not terms:
             close = nearest(group.name, system.groups.keys() - {group.name})
             hint = f" Did you mean {close!r}?" if close else ""
             yield Fault(
                 f"no term acts on this group, and it is no input.{hint}", ("groups", group.name)
             )
-        elif system.flow.needs_leak and not any(term.energy.has(INTEGRAL) for term in terms):
+        elif system.flow.needs_leak and not any(term.is_leak for term in terms):
             yield Fault(f"this flow needs a leak on {group.name!r}.", ("dynamics", "flow"))
         bounded = group.bounds != (None, None)
         if bounded and isinstance(integrator, Solver) and not integrator.keeps_bounds:
@@ -221,9 +236,9 @@ def _path(setup: Setup) -> Iterator[Fault]:
             ("learning", "rule"),
         )
     links = [term for term in system.terms if term.structure is Structure.LINK]
-    for group in system.groups.values() if from_rest else ():
+    for group in system.free if from_rest else ():
         has_inertia = any(group.name in t.groups and t.energy.has(leg(1)) for t in links)
-        if not group.is_input and not (has_inertia and group.activation.inverse == V):
+        if not (has_inertia and group.activation.inverse == V):
             message = "a motion from rest needs the identity activation and an action with v_dot."
             yield Fault(message, ("groups", group.name))
     if not (isinstance(integrator, Solver) and integrator.finds_saddles):
@@ -288,12 +303,16 @@ def _epochs(setup: Setup) -> Iterator[Fault]:
 def _held_values(setup: Setup) -> Iterator[Fault]:
     """A held activity outside the range of its activation has no leak energy."""
     system = setup.system
-    leaky = {term.groups[0] for term in system.terms if term.energy.has(INTEGRAL)}
+    leaky = {term.groups[0] for term in system.terms if term.is_leak}
     for patterns, place in ((setup.data.train, ("data",)), (setup.data.test, ("data", "test"))):
         for name, group in system.groups.items() if patterns is not None else ():
             part = "inputs" if group.is_input else "targets"
             rows = getattr(patterns, part).get(name)
-            if rows is None or name not in leaky or not (group.is_input or group.hold):
+            if (
+                rows is None
+                or not (name in leaky or group.root)
+                or not (group.is_input or group.hold)
+            ):
                 continue
             low, high = group.activation.limits
             outside = (low is not None and rows.min() < low) or (

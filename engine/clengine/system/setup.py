@@ -1,25 +1,26 @@
 """A system together with its numbers, and the ledger that collects them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from sympy import Expr, Symbol
 
 from clengine.errors import Place, SpecError, within
+from clengine.formula.functions import Floor
 from clengine.formula.parse import parse
-from clengine.plugin.base import Plugin
 from clengine.plugin.files import Files
-from clengine.plugin.sources import Data
-from clengine.plugin.values import Distribution, Parameter, fixed_array
+from clengine.plugin.options import Options
+from clengine.plugin.values import Distribution, Normal, Parameter, fixed_array
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
+from clengine.system.data import Prepared
 from clengine.system.edges import EdgeSource
 from clengine.system.parts import Quantity, System
-from clengine.system.symbols import Array, Axis, Number, Schedule
+from clengine.system.symbols import Array, Axis, Number, Schedule, V
 from clengine.system.values import Source, Symmetry
 
-P = TypeVar("P", bound=Plugin)
+P = TypeVar("P", bound=Options)
 STEP, EPOCH = Symbol("step"), Symbol("epoch")
 
 
@@ -58,6 +59,8 @@ class Ledger:
     def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
         if not isinstance(value, Distribution):
             value = fixed_array(value, tuple(axis.size for axis in axes), self.files)
+        elif value.scale and (len(axes) < 2 or place[0] != "energy"):
+            raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")
         return Source(
             place, axes, value if axes or isinstance(value, Distribution) else float(value)
         )
@@ -103,20 +106,36 @@ class Ledger:
         limits, bounds = self.bounds(place, axes, declared.bounds)
         source = self.parameters[name] = Source(place, axes, value, symmetry, limits)
         schedule = self.schedule(place, declared.schedule)
+        quantity = Quantity(name, axes, felt=self._felt(source, declared))
         if declared.learn and self.learning_rate is not None:
             rate = self.learning_rate
             if declared.rate is not None:
                 own = self.number((*place, "rate"), declared.rate)
                 rate = rate.xreplace(dict.fromkeys(rate.atoms(Number), own))
-            self.quantities[name] = Quantity(name, axes, True, rate * schedule, bounds)
-            self.sources[name] = source
-            return Array(name)
+            quantity = replace(quantity, learn=True, rate=rate * schedule, bounds=bounds)
+            if declared.update_quantum:
+                if symmetry and len(axes) > 2:
+                    raise SpecError("within a group, only pairs can have this.", "update_quantum")
+                step = self.number((*place, "update_quantum"), declared.update_quantum)
+                quantity = replace(quantity, update_quantum=step)
         if declared.learn:
-            schedule = 1  # it belongs to the rate, and nothing is learned here
-        if isinstance(value, float) and not any(limits):
+            schedule = 1  # it belongs to the rate
+        if isinstance(value, float) and not (any(limits) or quantity.learn or quantity.felt):
             return self.number(place, value) * schedule
-        self.quantities[name], self.sources[name] = Quantity(name, axes), source
+        self.quantities[name], self.sources[name] = quantity, source
         return Array(name) * schedule
+
+    def _felt(self, source: Source, declared: Parameter) -> Expr | None:
+        felt = V
+        if declared.quantum:
+            quantum = self.number((*source.place, "quantum"), declared.quantum)
+            felt = quantum * Floor(felt / quantum + 0.5)
+        if declared.mismatch is not None:
+            factor = Normal(mean=1.0, std=declared.mismatch)
+            felt *= self.constant(
+                Source((*source.place, "mismatch"), source.axes, factor, source.symmetry)
+            )
+        return None if felt == V else felt
 
 
 def _dotted(place: Place) -> str:
@@ -130,7 +149,7 @@ class Setup:
     variant: Variant
     system: System
     ledger: Ledger
-    data: Data
+    data: Prepared
 
     @property
     def spec(self) -> Spec:

@@ -55,6 +55,14 @@ class Axis(Tagged):
         return self.tag[0]
 
 
+class Component(Tagged):
+    """`Component(name, place)`: one component of the `Variable` with this name."""
+
+    @property
+    def place(self) -> int:
+        return self.tag[0]
+
+
 def leg(k: int) -> Variable:
     """The activity of the `k`-th unit that an element of a term joins."""
     return Variable(f"v{k}")
@@ -67,6 +75,8 @@ INTEGRAL = Variable("integral")
 TARGET = Variable("target")
 TARGET_U = Variable("target_u")
 BETA = Variable("beta")
+NORMAL_DRAW = Variable("normal draw")
+UNIFORM_DRAW = Variable("uniform draw")
 TIME = Variable("t")
 PATH_DT = Number("path.dt")
 TOLERANCE = Number("dynamics.tolerance")

@@ -9,14 +9,16 @@ from sympy import Expr, Symbol
 
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
-from clengine.formula.parse import parse
+from clengine.formula.parse import parse, parse_with_vectors
+from clengine.formula.vectors import written_out
 from clengine.plugin import terms as declared
 from clengine.spec.schema import Spec
 from clengine.system import symbols
+from clengine.system.derive import Drive
 from clengine.system.edges import edge_source
 from clengine.system.parts import Group, Hold, Structure, Term
 from clengine.system.setup import Ledger
-from clengine.system.symbols import BETA, INTEGRAL, PATH_DT, TARGET, TIME, Axis, V, leg
+from clengine.system.symbols import BETA, INTEGRAL, PATH_DT, TARGET, TIME, Axis, Component, V, leg
 from clengine.system.values import Symmetry
 
 V_DOT = symbols.Variable("v_dot")
@@ -59,20 +61,30 @@ class TermBuilder:
         if taken := sorted(own.keys() & (names.keys() - {"gain", "integral"} | {"pi"})):
             raise SpecError(f"{taken[0]!r} is a variable here, so it cannot name a parameter.")
         names |= own
+        if isinstance(term, declared.ProjectionTerm):
+            names["drive"] = Drive(names.pop("w") * V)
         with within(*self._formula_key(term)):
-            written = parse(term.energy_formula(), names)
-        for unused in term.declared_parameters().keys() - {s.name for s in written.free_symbols}:
+            written = parse_with_vectors(term.energy_formula(), names)
+        used = {symbol.name for symbol in written.free_symbols}
+        for unused in (
+            term.declared_parameters().keys() - used - ({"w"} if "drive" in used else set())
+        ):
             raise SpecError(f"the parameter {unused!r} is not in the formula.")
         energy = _bind(written, names)
         if not energy.has(*(leg(k) for k in range(len(groups))), INTEGRAL, V_DOT):
             raise SpecError("the formula depends on no unit's activity.")
-        if isinstance(term, declared.SiteTerm) and energy.has(TARGET):
+        is_teacher = isinstance(term, declared.SiteTerm) and energy.has(TARGET)
+        if shell.structure is Structure.LINK:
+            momentum = None
+            if not self.groups[groups[0]].component:
+                momentum = -written_out(energy).diff(V_DOT).xreplace({V_DOT: sympy.S.Zero})
+            shell = replace(shell, groups=(groups[0],) * 2, momentum_at_rest=momentum)
+            energy = self._on_link(energy)
+        with within(*self._formula_key(term)):
+            energy = self._in_components(energy, shell.groups)
+        if isinstance(term, declared.SiteTerm) and is_teacher:
             self._teach(term, groups[0], None)
             energy = BETA * energy
-        if shell.structure is Structure.LINK:
-            momentum = -energy.diff(V_DOT).xreplace({V_DOT: sympy.S.Zero})
-            shell = replace(shell, groups=(groups[0],) * 2, momentum_at_rest=momentum)
-            return replace(shell, energy=self._on_link(energy))
         symmetric = _is_symmetric(energy, groups)
         if not symmetric and shell.repeats > 1:
             raise SpecError(
@@ -81,6 +93,12 @@ class TermBuilder:
                 *self._formula_key(term),
             )
         return replace(shell, energy=energy, symmetric=symmetric)
+
+    def _in_components(self, energy: Expr, groups: tuple[str, ...]) -> Expr:
+        vectors = [leg(k) for k, name in enumerate(groups) if self.groups[name].component]
+        count = max(self.groups[name].width for name in groups)
+        vectors += [TARGET, INTEGRAL] if vectors else []
+        return written_out(energy, vectors, count, lambda symbol, k: Component(symbol.name, k))
 
     def _structure(
         self, key: str, name: str, term: declared.Term, groups: list[str]
@@ -102,6 +120,10 @@ class TermBuilder:
                 raise SpecError("this term needs a periodic 'path'.", "type")
             axes = (Axis("delay", path.points - 1), *axes)
             return replace(shell, structure=Structure.DELAY, axes=axes), {"vi": V, "vj": leg(1)}
+        if isinstance(term, declared.ProjectionTerm):
+            if term.w.shared:
+                raise SpecError("a projection has a weight for each pair.", "w", "shared")
+            return replace(shell, structure=Structure.PROJECTION), {"v": leg(1), "drive": V}
         if not isinstance(term, declared.PairTerm | declared.TupleTerm):
             raise SpecError("a term must subclass one of the structures, such as SiteTerm.", "type")
         is_pair = isinstance(term, declared.PairTerm)
@@ -129,8 +151,9 @@ class TermBuilder:
         for option, parameter in term.declared_parameters().items():
             with within(*option_keys(term, option)):
                 place = ("energy", shell.name, option)
+                per_unit = shell.structure is Structure.PROJECTION and option != "w"
                 names[option] = self.ledger.parameter(
-                    f"{shell.name}_{option}", place, parameter, shell.axes, symmetry
+                    f"{shell.name}_{option}", place, parameter, shell.axes[per_unit:], symmetry
                 )
         return names
 
@@ -143,7 +166,7 @@ class TermBuilder:
 
     def _teach(self, term: declared.GroupTerm, name: str, hold: Hold | None) -> None:
         group = self.groups[name]
-        if group.is_input:
+        if group.is_input or self.groups[group.root or name].is_input:
             raise SpecError(f"{name!r} is an input, so no teacher can move it.", "group")
         if hold and group.hold:
             raise SpecError(f"another term holds {name!r} already.", "group")
@@ -190,15 +213,17 @@ def _is_symmetric(energy: Expr, groups: list[str]) -> bool:
     """Tested at random points, as no simplifier recognises every identity."""
     swaps = [(groups.index(g), k) for k, g in enumerate(groups) if groups.index(g) != k]
     for a, b in swaps:
-        swapped = energy.xreplace({leg(a): leg(b), leg(b): leg(a)})
+        other = {leg(a).name: leg(b).name, leg(b).name: leg(a).name}
+        mine = (s for s in energy.atoms(symbols.Variable, Component) if s.name in other)
+        swapped = energy.xreplace({s: type(s)(other[s.name], *getattr(s, "tag", ())) for s in mine})
         if swapped == energy:
             continue
         random = np.random.default_rng(0)
         scale = np.repeat([0.3, 1, 10], 100)
-        variables = sorted(energy.free_symbols | swapped.free_symbols, key=str)
+        variables = sorted(energy.free_symbols | swapped.free_symbols, key=sympy.default_sort_key)
         points = {symbol: scale * random.uniform(-0.5, 1, scale.size) for symbol in variables}
         with np.errstate(all="ignore"):
-            one, other = evaluate(energy, points), evaluate(swapped, points)
-            if not np.allclose(one, other, rtol=1e-7, atol=1e-9, equal_nan=True):
+            one, two = evaluate(energy, points), evaluate(swapped, points)
+            if not np.allclose(one, two, rtol=1e-7, atol=1e-9, equal_nan=True):
                 return False
     return True

@@ -93,6 +93,9 @@ class Source:
         if isinstance(self.value, Distribution):
             drawn = uniforms(seeds, self.place, math.prod(self.shape))
             array = self.value.quantile(drawn).reshape(len(seeds), *self.shape)
+            if self.value.scale:  # the last axis is that of the units which the others feed
+                fan = math.prod(self.shape[:-1]) + self.shape[-1] * (self.value.scale == "fan_sum")
+                array /= math.sqrt(fan)
         else:
             array = np.broadcast_to(self.value, (1, *self.shape))
         if any(self.bounds):

@@ -1,11 +1,15 @@
-"""The statements that BLAS and LAPACK execute."""
+"""The statements that BLAS, LAPACK and SuperLU execute."""
 
+import ctypes
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import sympy
 
 from clengine.backend.compiled.printer import Printer
-from clengine.plan.ir import Assign, Ref, Solve
+from clengine.backend.sparse import SparseSolver
+from clengine.plan.ir import Assign, Ref, Solve, SolveSparse
 from clengine.system.symbols import Axis
 
 ROUTINES = {"gemm": "scipy.linalg.cython_blas", "gbsv": "scipy.linalg.cython_lapack"}
@@ -62,6 +66,30 @@ def write_gemm(printer: Printer, statement: Assign) -> None:
         factors = f"real(1), {matrix(product.right)}, {matrix(product.left)}"
         result = f"real({min(k, 1)}), {matrix(statement.target)}"
         code.line(f"call_fortran(gemm, ({sizes}, {factors}, {result}))")
+
+
+def write_sparse_solve(printer: Printer, statement: SolveSparse) -> None:
+    arrays = (
+        f"{printer.pointer(buffer)}, {buffer.shape[1]}, {printer.layout.strides(buffer)[0]}"
+        for buffer in vars(statement).values()
+    )
+    printer.code.line(f"call_fortran(sparse, ({', '.join(arrays)}))")
+
+
+def sparse_callback(dtype: np.dtype) -> Any:
+    """What `sparse` points to in a kernel: it calls back to SciPy's SuperLU."""
+    solver, real = SparseSolver(), np.ctypeslib.as_ctypes_type(dtype)
+    array = [ctypes.POINTER(real), *[ctypes.POINTER(ctypes.c_int32)] * 2]
+
+    def solve(*given: Any) -> None:
+        entries, base, sides = (
+            np.ctypeslib.as_array(given[k], (rows, given[k + 2][0]))[:, : given[k + 1][0]]
+            for k, rows in ((0, 3), (3, 3), (6, 2))
+        )
+        right, sides[:] = sides.copy(), np.nan  # ctypes cannot pass an error on, but NaN shows it
+        sides[:] = solver.solve(entries, base, right)
+
+    return ctypes.CFUNCTYPE(None, *array * 3)(solve)
 
 
 def write_solve(printer: Printer, statement: Solve) -> None:

@@ -48,7 +48,7 @@ class Pipeline(CompilerBase):
         return [passes]
 
 
-SIGNATURE = f"void(int64[:, ::1]{', int64' * 8})"
+SIGNATURE = f"void(int64[:, ::1]{', int64' * 9})"
 OPTIONS = {
     "nogil": True,
     "error_model": "numpy",

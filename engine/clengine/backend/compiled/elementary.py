@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from clengine.backend.compiled.vector import Vector
+from clengine.formula.functions import Random
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
@@ -190,6 +191,24 @@ def _out_of_line(x: Vector, name: str) -> ir.Function:
         builder = ir.IRBuilder(function.append_basic_block())
         builder.ret(Vector(builder, [function.args[0]]).call(name).parts[0])
     return function
+
+
+def random(*arguments: Vector) -> Vector:
+    """The same hash as `formula.evaluate` has, on vectors."""
+    builder, real = arguments[0].builder, arguments[0].type
+    words = [
+        each.map(builder.fptosi, typ=ir.VectorType(ir.IntType(32), real.count))
+        for each in arguments
+    ]
+    bits = words[0].like(0)
+    for word in words:
+        bits = bits.integer("add", word)
+        for shift, multiplier in zip((16, 15), Random.MULTIPLIERS, strict=True):
+            bits = bits.integer("xor", bits.integer("lshr", shift)).integer("mul", multiplier)
+        bits = bits.integer("xor", bits.integer("lshr", 16))
+    return (
+        bits.integer("lshr", 32 - Random.BITS).map(builder.sitofp, typ=real) + 0.5
+    ) * 2.0**-Random.BITS
 
 
 def from_libm(name: str, *arguments: Vector) -> Vector:

@@ -92,6 +92,8 @@ def _function(arity: int, compute: Callable[..., Vector], narrows: bool = False)
         lambda typing, a: typed(a),
         lambda typing, a, b: typed(a, b),
         lambda typing, a, b, c: typed(a, b, c),
+        None,
+        lambda typing, a, b, c, d, e: typed(a, b, c, d, e),
     ]
     return intrinsic(by_arity[arity - 1])
 
@@ -133,6 +135,7 @@ DEFINITIONS: dict[str, Any] = {
     "where": (3, lambda condition, yes, no: no.unless(condition.compare("!=", 0.0), yes)),
     "larger": (2, Vector.at_least),
     "smaller": (2, Vector.at_most),
+    "random": (5, elementary.random),
     "peak": (2, _peak),
     "absolute": (1, abs),
     "sign": (1, _sign),

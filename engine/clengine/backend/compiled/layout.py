@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
-from clengine.plan.ir import Assign, Buffer, Counter, Scope, Solve, buffers, walk
+from clengine.plan.ir import Assign, Buffer, Counter, Scope, Solve, SolveSparse, buffers, walk
 from clengine.plan.routines import Routine
 
 ALIGNMENT = 64
@@ -44,8 +44,16 @@ class Layout:
         )
         # Members side by side fill every lane, but multiply what has to stay in the cache.
         fits = largest <= (50_000 if unit_by_unit else 400)
+        # Lanes that each write to a row of their own would need a scatter.
+        fits &= not any(
+            buffer.scope is Scope.MEMBER
+            for s in walk(body)
+            if isinstance(s, Assign)
+            for index in s.target.index
+            for buffer in index.atoms(Buffer)
+        )
         native = cls(dtype).native
-        if members < 3 or not fits or any(isinstance(s, Solve) for s in walk(body)):
+        if members < 3 or not fits or any(isinstance(s, Solve | SolveSparse) for s in walk(body)):
             return cls(dtype)
         return cls(
             dtype, native * (1 if members < 4 * native else 2 if members < 64 * native else 4)

@@ -1,15 +1,17 @@
 """The memory of the numba backend, and the calls of its kernels."""
 
+import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from clengine.backend.compiled.blas import ROUTINES
+from clengine.backend.compiled.blas import ROUTINES, sparse_callback
 from clengine.backend.compiled.cache import compile_kernel
 from clengine.backend.compiled.layout import Layout, aligned_zeros
 from clengine.backend.compiled.source import Source, generate
@@ -22,7 +24,8 @@ class Kernel:
     call: Callable[..., None]
     source: Source
     library: list[int]
-    """The addresses of the BLAS and LAPACK routines that it calls."""
+    """The addresses of the BLAS and LAPACK routines that it calls, and that of `callback`."""
+    callback: Any
 
 
 def usable_cores() -> int:
@@ -45,7 +48,9 @@ def _kernel(routine: Routine, layout: Layout) -> Kernel:
         get_cython_function_address(module, letter + name) if f"({name}, " in source.text else 0
         for name, module in ROUTINES.items()
     ]
-    return Kernel(compile_kernel(source.text, layout.dtype), source, library)
+    callback = sparse_callback(layout.dtype) if "(sparse, " in source.text else None
+    library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
+    return Kernel(compile_kernel(source.text, layout.dtype), source, library, callback)
 
 
 class Machine:
@@ -134,7 +139,7 @@ class Machine:
                     self.addresses, first, last, *memory, rank, team, *self.kernel.library
                 )
 
-        others = [self.backend.threads.submit(work, thread) for thread in range(1, threads)]
-        work(0)
-        for other in others:
-            other.result()
+        if threads == 1 and not self.kernel.callback:
+            work(0)
+        else:  # away from the main thread, where Ctrl-C would break into a team or a callback
+            list(self.backend.threads.map(work, range(threads)))

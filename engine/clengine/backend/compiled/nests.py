@@ -65,24 +65,34 @@ class Nest:
 def nested(statements: list[Statement], layout: Layout) -> list:
     """The statements with their assignments in nests. Those for BLAS stay as they are."""
     result: list = []
+    contents: list[list[Statement]] = []
     for statement in statements:
         if isinstance(statement, Block):
             result.append(replace(statement, body=nested(statement.body, layout)))
         elif not isinstance(statement, Assign) or (layout.members == 1 and for_gemm(statement)):
             result.append(statement)
-        elif not _joins_a_nest(statement, result[: -LOOK_BACK - 1 : -1], layout):
+        elif _joins_a_nest(statement, list(zip(result, contents, strict=True)), layout):
+            continue
+        else:
             result.append(Nest(statement.axes, outer_vector(statement, layout), [statement]))
+        contents.append([statement])
     return result
 
 
-def _joins_a_nest(statement: Assign, latest_first: list, layout: Layout) -> bool:
-    read, written = reads([statement]), statement.target.buffer
-    for nest in latest_first:
-        if not isinstance(nest, Nest):
-            break
-        if nest.take(statement, layout):
+def _joins_a_nest(statement: Assign, earlier: list[tuple], layout: Layout) -> bool:
+    """It may pass over what it has nothing to do with. To share a pass over memory, it goes far."""
+    read, written, goes_far = (
+        reads([statement]),
+        statement.target.buffer,
+        streams(statement, layout),
+    )
+    for part, contents in reversed(earlier[0 if goes_far else -LOOK_BACK :]):
+        if isinstance(part, Nest) and part.take(statement, layout):
+            contents.append(statement)
             return True
-        if (read | {written}) & writes(nest.all) or written in reads(nest.all):
+        if not (isinstance(part, Nest) or (goes_far and isinstance(part, Block))):
+            break
+        if (read | {written}) & writes(contents) or written in reads(contents):
             break
     return False
 
@@ -121,6 +131,8 @@ def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
         layout.members == 1
         and axis.size > 1
         and all(ref.index[-1] == axis and ref.buffer.kind != "index" for ref in refs)
+        # Only a whole row ends in padding that a vector may overwrite.
+        and all(ref.buffer.shape[-1] == axis.size for ref in refs)
         and not any(index.has(axis) for ref in refs for index in ref.index[:-1])
     )
 

@@ -93,8 +93,9 @@ class Printer:
             return f"{self.pointers[value.buffer]}[{self.offset(value)}]"
         if isinstance(value, fn.Floor):
             return " // ".join(map(self.index, sympy.together(value.args[0]).as_numer_denom()))
-        if isinstance(value, fn.Smaller):
-            return f"min({', '.join(map(self.index, value.args))})"
+        if isinstance(value, fn.Smaller | fn.Larger):
+            name = "min" if isinstance(value, fn.Smaller) else "max"
+            return f"{name}({', '.join(map(self.index, value.args))})"
         mark = {sympy.Add: " + ", sympy.Mul: " * ", sympy.Mod: " % "}[value.func]
         return f"({mark.join(map(self.index, value.args))})"
 

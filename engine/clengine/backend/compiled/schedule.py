@@ -20,6 +20,7 @@ from clengine.plan.ir import (
     Loop,
     Scope,
     Solve,
+    SolveSparse,
     Statement,
     Together,
     refs_in,
@@ -84,10 +85,12 @@ def _interleaved(statements: list[Statement]) -> list[Statement]:
 
 
 def _gains_by_lockstep(loop: Loop) -> bool:
-    if not loop.independent or (loop.count.is_Integer and loop.count < 8):
+    if loop.usual < 8:
         return False
     inside = list(walk(loop.body))
-    if any(isinstance(s, Solve) or (isinstance(s, Assign) and s.span) for s in inside):
+    if any(
+        isinstance(s, Solve | SolveSparse) or (isinstance(s, Assign) and s.span) for s in inside
+    ):
         return False
     products = (matrix_product(s) for s in inside if isinstance(s, Assign))
     return any(
@@ -102,7 +105,10 @@ def _gains_by_lockstep(loop: Loop) -> bool:
 def _in_lockstep(loop: Loop) -> list[Statement]:
     """Patterns become an axis of each statement, so products with vectors become ones for BLAS."""
     is_batch = loop.count.is_Integer
-    axis = Axis(".pattern", int(loop.count) if is_batch else PATTERNS_AT_ONCE)
+    axis = Axis(
+        ".pattern",
+        loop.usual if is_batch else min(1 << (loop.usual - 1).bit_length(), PATTERNS_AT_ONCE),
+    )
     tile = Counter(f"tile:{loop.counter.name}")
     # The last tile repeats the last pattern, which writes the same values again.
     pattern = axis if is_batch else Smaller(tile * axis.size + axis, loop.count - 1)

@@ -13,10 +13,21 @@ from clengine.backend.compiled.nests import Nest, nested
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.schedule import scheduled
 from clengine.backend.compiled.team import Team
-from clengine.plan.ir import Assign, Block, Continue, Loop, Solve, When, reads, walk, writes
+from clengine.plan.ir import (
+    Assign,
+    Block,
+    Continue,
+    Loop,
+    Solve,
+    SolveSparse,
+    When,
+    reads,
+    walk,
+    writes,
+)
 from clengine.plan.routines import Routine
 
-HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv):"
+HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, sparse):"
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,8 @@ class _Writer:
                     blas.write_gemm(printer, part)
                 case Solve():
                     blas.write_solve(printer, part)
+                case SolveSparse():
+                    blas.write_sparse_solve(printer, part)
                 case Continue(condition):
                     with code.indented(f"if not any_lane({printer.lanes(condition)}):"):
                         code.line("break")

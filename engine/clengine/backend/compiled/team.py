@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from clengine.backend.compiled.nests import MANY_UNITS, Nest
-from clengine.plan.ir import Assign, Block, Buffer, Loop, Scope, Solve, writes
+from clengine.plan.ir import Assign, Block, Buffer, Loop, Scope, Solve, SolveSparse, writes
 
 # Meeting costs about as much as some thousands of multiplications.
 MUCH_WORK = 2**17
@@ -27,7 +27,7 @@ class Team:
     def plan(cls, body: list) -> "Team":
         team = cls()
         everything = list(_walk(body))
-        if any(isinstance(part, Assign | Solve) for part in everything):
+        if any(isinstance(part, Assign | Solve | SolveSparse) for part in everything):
             return team  # BLAS and LAPACK bring their own threads
         outside = list(team._divide(body))
         if not team.divided:
@@ -89,8 +89,8 @@ def _is_long(nest: Nest) -> bool:
 
 def _has_many_patterns(loop: Loop) -> bool:
     nests = [part for part in _walk(loop.body) if isinstance(part, Nest)]
-    if not loop.independent:
+    if loop.usual < 2:
         return False
-    if not loop.count.is_Integer:  # there may be one pattern only, so long nests come first
-        return not any(map(_is_long, nests))
+    if not loop.count.is_Integer:  # a whole set of patterns
+        return loop.usual >= 8 or not any(map(_is_long, nests))
     return loop.count * sum(map(_work, nests)) >= MUCH_WORK

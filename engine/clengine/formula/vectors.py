@@ -1,0 +1,63 @@
+"""Formulas on states with several components."""
+
+from collections.abc import Callable, Collection
+
+import sympy
+from sympy import Expr
+
+from clengine.errors import SpecError
+from clengine.formula.functions import absolute
+
+
+class Norm(sympy.Function):
+    pass
+
+
+class Dot(sympy.Function):
+    pass
+
+
+class Entry(sympy.Function):
+    """`x[k]`."""
+
+
+def written_out(
+    formula: Expr,
+    vectors: Collection[Expr] = (),
+    count: int = 1,
+    component: Callable[[Expr, int], Expr] = lambda symbol, k: symbol,
+) -> Expr:
+    """`formula` in the components of its `vectors`.
+
+    Arithmetic is component by component, and a summand that is still a vector in the end is summed.
+    """
+
+    def components(value: Expr) -> list[Expr]:
+        present = [vector for vector in vectors if value.has(vector)]
+        return [
+            value.xreplace({vector: component(vector, k) for vector in present})
+            for k in range(count if present else 1)
+        ]
+
+    def norm(value: Expr) -> Expr:
+        parts = components(value)
+        return sympy.sqrt(sum(p**2 for p in parts)) if len(parts) > 1 else absolute(value)
+
+    def entry(value: Expr, k: Expr) -> Expr:
+        if k >= len(parts := components(value)):
+            raise SpecError(f"there is no component {k} of {len(parts)}. Indices start at 0.")
+        return parts[int(k)]
+
+    def visit(part: Expr) -> Expr:
+        if not part.has(Norm, Dot, Entry):
+            return part
+        known: dict[type, Callable[..., Expr]] = {Norm: norm, Entry: entry}
+        known[Dot] = lambda a, b: sum(components(a * b))
+            Norm: norm,
+            Dot: lambda a, b: sum(components(a * b)),
+            Entry: entry,
+        }
+        return known.get(part.func, part.func)(*map(visit, part.args))
+
+    summands = sympy.Add.make_args(visit(formula))
+    return sympy.Add(*(each for summand in summands for each in components(summand)))

@@ -1,0 +1,142 @@
+"""Carrying the states of a step's patterns over to its update, and on to later steps."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import clip
+from clengine.plan.ir import Ref, Scope
+from clengine.plan.network import Activity, Network, View
+from clengine.plan.pattern import Pattern
+from clengine.plan.script import external
+from clengine.plan.setting import Ending
+from clengine.plugin.learning import Phase
+from clengine.system.symbols import Axis, V
+
+# The x of a unit held at the limit of its activation is infinite. From here it can come back.
+NEARLY_SATURATED = 20
+
+
+class Batch:
+    """A batch of one needs no copies: its states are still there at the update."""
+
+    def __init__(self, network: Network) -> None:
+        assert network.system.learning
+        self.network, self.script, self.learning = network, network.script, network.system.learning
+        self.size = self.learning.batch
+        self.axes = (Axis(".slot", self.size),) if self.size > 1 else ()
+        self.slot = self.axes[0] if self.axes else sympy.S.Zero
+        self._copies: dict[Expr, Expr] = {}
+
+    @property
+    def share(self) -> Expr:
+        """A short batch is filled with repeats, whose share in the mean is 0."""
+        shares = self.network.series("share", Scope.SHARED)
+        return shares.at(self._position(self.slot)) if self.axes else sympy.S.One
+
+    def _position(self, slot: Expr) -> Expr:
+        return self.network.step * self.size + slot
+
+    @contextmanager
+    def patterns(self) -> Iterator[tuple[Expr, Expr, Pattern]]:
+        """For each pattern: its slot in the batch, its position in the chunk, and itself."""
+        with ExitStack() as loops:
+            slot = self.slot
+            if self.axes:
+                slot = loops.enter_context(self.script.loop("slot", self.size, patterns=self.size))
+            pattern = Pattern.fetch(self.network, self._position(slot))
+            yield slot, self._position(slot), replace(pattern, carried=self._carried(slot))
+
+    def kept(self, ending: Ending, slot: Expr) -> Ending:
+        return _mapped(ending, lambda value, group: self._keep(value, group, slot))
+
+    def _keep(self, value: Expr, group: str, slot: Expr) -> Expr:
+        if self.axes and value not in self._copies:
+            copy = self._copies[value] = self._declare(value, group)
+            self.script.assign(copy.xreplace({self.slot: slot}), value)
+        return self._copies.get(value, value)
+
+    def _declare(self, like: Expr, group: str) -> Ref:
+        kind = like.buffer.kind if isinstance(like, Ref) else "real"
+        return self.script.declare(
+            "kept", self.axes + self.network.system.state_axes(group), Scope.BATCH, kind
+        )
+
+    def recalled(self, ending: Ending, slot: Expr) -> Ending:
+        return _mapped(ending, lambda value, _: value.xreplace(dict.fromkeys(self.axes, slot)))
+
+    def as_variables(self, ending: Ending) -> Ending:
+        return _mapped(
+            ending, lambda value, group: self.script.assign(self._declare(value, group), value)
+        )
+
+    def overwrite(self, variables: Ending, values: Ending) -> None:
+        for old, new in zip(_arrays(variables), _arrays(values), strict=True):
+            self.script.assign(old, new)
+
+    def _carried(self, slot: Expr) -> dict[str, tuple[Ref, Ref]]:
+        system, reset = self.network.system, self.learning.reset
+        if reset not in ("previous", "pattern"):
+            return {}
+        rows = self.network.series("rows", Scope.MEMBER, "index")
+        row = rows.at(self._position(slot)) if reset == "pattern" else slot
+        known = self.network.series("carried", Scope.MEMBER).at(row)
+        found = {}
+        for group in system.free:
+            axes = system.state_axes(group.name)
+            shape = (0, *(axis.size for axis in axes))
+            found[group.name] = (
+                known,
+                external(f"carried:{group.name}", shape, Scope.MEMBER).at(row, *axes),
+            )
+        return found
+
+    def to_carry(
+        self, phases: list[Phase], endings: dict[str, Ending], slot: Expr
+    ) -> dict[str, Expr]:
+        """The `u` that later steps are to start from."""
+        ending = endings[phases[-1 if self.learning.reset == "previous" else 0].name]
+        found = {}
+        for name in self._carried(slot):
+            group, x = self.network.system.groups[name], ending.own[name].x
+            if group.activation.inverse != V:
+                x = clip(x, -NEARLY_SATURATED, NEARLY_SATURATED)
+            axes = self.network.system.state_axes(name)
+            found[name] = self._keep(
+                self.script.copy("u", x / self.network.resolve(group.gain), axes), name, slot
+            )
+        return found
+
+    def carry(self, states: dict[str, Expr]) -> None:
+        """After the whole batch, so that no pattern sees what another has just left."""
+        for name, (known, state) in self._carried(self.slot).items():
+            self.script.assign(state, states[name])
+            self.script.assign(known, 1)
+
+
+def _mapped(ending: Ending, change: Callable[[Expr, str], Expr]) -> Ending:
+    def activities(given: dict[str, Activity]) -> dict[str, Activity]:
+        return {
+            name: Activity(change(a.v, name), change(a.x, name))
+            for name, a in sorted(given.items())
+        }
+
+    def view(given: View) -> View:
+        targets = {name: change(target, name) for name, target in given.targets.items()}
+        return replace(given, seen=activities(given.seen), targets=targets)
+
+    return Ending(view(ending.view), view(ending.signal_view), activities(ending.own))
+
+
+def _arrays(ending: Ending) -> list[Expr]:
+    found: list[Expr] = []
+
+    def note(value: Expr, group: str) -> Expr:
+        found.append(value)
+        return value
+
+    _mapped(ending, note)
+    return found

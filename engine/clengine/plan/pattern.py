@@ -1,0 +1,64 @@
+"""One presentation: its row of the data, its random draws, and the state that it starts from."""
+
+from dataclasses import dataclass, field
+
+from sympy import Expr
+
+from clengine.formula.functions import Where
+from clengine.plan.ir import Ref, Scope
+from clengine.plan.network import Network
+from clengine.plan.noise import Noise
+from clengine.plan.script import external
+from clengine.plan.subsets import spread
+from clengine.system.parts import Group
+from clengine.system.symbols import NORMAL_DRAW, UNIFORM_DRAW
+
+
+@dataclass(frozen=True)
+class Pattern:
+    inputs: dict[str, Ref]
+    targets: dict[str, Expr]
+    initial: dict[str, Ref]
+    noise: Noise
+    carried: dict[str, tuple[Expr, Expr]] = field(default_factory=dict)
+    """Whether an earlier step has left a `u` to start from, and that `u`."""
+
+    @classmethod
+    def fetch(cls, network: Network, position: Expr) -> "Pattern":
+        system, script = network.system, network.script
+        row = network.series("rows", Scope.MEMBER, "index").at(position)
+
+        def part(name: str, groups: list[Group]) -> dict:
+            found = {}
+            for group in groups:
+                axes = system.state_axes(group.name)
+                shape = (0, *(axis.size for axis in axes))
+                data = external(f"{name}:{group.name}", shape, Scope.SHARED).at(row, *axes)
+                copy = script.declare(
+                    name, axes, Scope.TEMPORARY, "sparse" if group.is_sparse else "real"
+                )
+                found[group.name] = script.assign(copy, data)
+            return found
+
+        groups = system.groups.values()
+        return cls(
+            part("inputs", [group for group in groups if group.is_input]),
+            part("targets", [group for group in groups if group.has_target]),
+            part("initial", [group for group in groups if group.starts_from_data]),
+            Noise.at(network, position),
+        )
+
+    def first_u(self, network: Network, group: Group, default: Expr | None = None) -> Expr:
+        """`default` stands in for the group's `initial`."""
+        u = network.resolve(group.initial) if default is None else default
+        if group.fresh is not None:
+            where = f"initial {group.name}", network.system.state_axes(group.name)
+            draws = {
+                NORMAL_DRAW: self.noise.normal(*where),
+                UNIFORM_DRAW: self.noise.uniform(*where),
+            }
+            u = group.fresh.xreplace(draws)
+        for alias in network.system.aliases(group.name):
+            if given := self.initial.get(alias.name):
+                u = spread(network, alias, given, u) if alias.root else given
+        return Where(*self.carried[group.name], u) if group.name in self.carried else u

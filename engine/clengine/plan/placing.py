@@ -1,0 +1,130 @@
+"""A term's formula on one element of a frame: its variables become entries of buffers."""
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import Where
+from clengine.plan.frames import Frame
+from clengine.plan.ir import Ref, symbols_in
+from clengine.plan.network import Activity, Network, View
+from clengine.plan.subsets import unit_of
+from clengine.system.derive import Drive, products
+from clengine.system.parts import Structure, Term
+from clengine.system.symbols import INTEGRAL, TARGET, TIME, Array, Component, V, Variable, X, leg
+
+
+def contract(
+    network: Network,
+    view: View,
+    term: Term,
+    frame: Frame,
+    formula: Expr,
+    own: Activity | None = None,
+) -> list[Expr]:
+    """The summands of `formula` over a frame."""
+    return [
+        network.script.total(product, frame.over, frame.span)
+        for product in placed(network, view, term, frame, formula, own)
+    ]
+
+
+def placed(
+    network: Network,
+    view: View,
+    term: Term,
+    frame: Frame,
+    formula: Expr,
+    own: Activity | None = None,
+) -> list[Expr]:
+    """`formula` for one element of a frame, weighted, as products of entries of buffers."""
+    system = network.system
+    activities = [view.seen[name] for name in term.groups]
+    activities[frame.own] = own or activities[frame.own]
+    where = [standing(network, term, frame, k) for k in range(len(term.groups))]
+    meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
+    entry = dict(zip(term.axes, frame.entry, strict=True))
+    if system.path:
+        meanings[TIME] = frame.points[0] * system.path.dt
+    if term.structure is Structure.SITE:
+        group = system.groups[term.groups[0]]
+        # The gain of a subset is an array over its root.
+        entry[system.root_of(group.name).axis] = unit_of(network, group, frame.units[0])
+        meanings[X] = activities[0].x.xreplace(where[0])
+        meanings[INTEGRAL] = group.activation.integral.xreplace({X: meanings[X], V: meanings[V]})
+        meanings[TARGET] = view.targets.get(group.name, TARGET).xreplace(where[0])
+    for symbol in symbols_in(formula):
+        if isinstance(symbol, Array):
+            meanings[symbol] = network.resolve(symbol, view).xreplace(entry)
+        elif isinstance(symbol, Component):
+            axis = next(
+                system.groups[g].component for g in term.groups if system.groups[g].component
+            )
+            meanings[symbol] = meanings[Variable(symbol.name)].xreplace(
+                {axis: sympy.Integer(symbol.place)}
+            )
+    if frame.component is not None:
+        chosen = {system.groups[term.groups[frame.own]].component: frame.component}
+        meanings |= {
+            v: meanings[v].xreplace(chosen) for v in (leg(frame.own), X, INTEGRAL) if v in meanings
+        }
+    if term.structure is Structure.PROJECTION:
+        summands = _projected(network, view, term, formula, meanings, where[1])
+    elif (
+        term.structure in (Structure.SITE, Structure.LINK)
+        or formula.has(Component)
+        or frame.component is not None
+    ):
+        summands = [formula]
+    else:
+        summands = [
+            _with_features(network, p, activities, where) for p in products(formula, len(where))
+        ]
+    bound = (network.resolve(summand.xreplace(meanings)) for summand in summands)
+    return [frame.weight * Where(frame.mask, summand, 0) for summand in bound if summand != 0]
+
+
+def standing(network: Network, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:
+    """What the axes of the state of leg `k` stand for in a frame."""
+    axes = network.system.unit_axes(term.groups[k])[::-1]
+    return dict(zip(axes, (frame.units[k], frame.points[k]), strict=False))
+
+
+def _variables(formula: Expr) -> set[Expr]:
+    return {symbol for symbol in symbols_in(formula) if isinstance(symbol, Variable | Array)}
+
+
+def _with_features(
+    network: Network, product: Expr, activities: list[Activity], where: list[dict]
+) -> Expr:
+    """Each function of one leg is computed once per unit, and then only looked up."""
+    factors = list(sympy.Mul.make_args(product))
+    for k, activity in enumerate(activities):
+        mine = [f for f in factors if _variables(f) == {leg(k)}]
+        # Left as it is, a function of a sparse input is seen to be 0 where the input is.
+        is_sparse = isinstance(activity.v, Ref) and activity.v.buffer.kind == "sparse"
+        vanishes = is_sparse and sympy.Mul(*mine).xreplace({leg(k): sympy.S.Zero}) == 0
+        if mine and not (activity.changing or vanishes):
+            feature = network.resolve(sympy.Mul(*mine).xreplace({leg(k): activity.v}))
+            kept = network.script.keep("feature", feature).xreplace(where[k])
+            factors = [f for f in factors if f not in mine] + [kept]
+    return sympy.Mul(*factors)
+
+
+def _projected(
+    network: Network, view: View, term: Term, formula: Expr, meanings: dict, where: dict
+) -> list[Expr]:
+    """The drive is summed first. What then depends on the driven unit alone is computed once."""
+    script, source = network.script, term.axes[0]
+    drives = {}
+    for drive in formula.atoms(Drive):
+        summand = network.resolve(drive.args[0], view).xreplace({V: view.seen[term.groups[0]].v})
+        drives[drive] = script.total(summand, (source,)).xreplace(where)
+    bound = network.resolve(formula.xreplace(drives).xreplace(meanings))
+    by_source: dict[Expr, Expr] = {}
+    for summand in sympy.Add.make_args(bound):
+        driven, rest = summand.as_independent(source, as_Add=False)
+        by_source[rest] = by_source.get(rest, 0) + driven
+    return [
+        rest * (driven if rest == 1 else script.keep("error", driven))
+        for rest, driven in by_source.items()
+    ]

@@ -1,0 +1,104 @@
+"""How a user's rows become activities: one-hot classes, then `transform`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sympy import Symbol
+
+from clengine.errors import SpecError, unknown
+from clengine.formula.evaluate import evaluate
+from clengine.formula.parse import parse
+from clengine.plugin.tables import Labels, plain_name
+
+VARIABLES = ("x", "mean", "std")
+X, MEAN, STD = map(Symbol, VARIABLES)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Fitted to the training rows of one group. It is plain data, and a result stores it."""
+
+    columns: list[str]
+    formulas: list[str]
+    classes: list[str] = field(default_factory=list)
+    mean: list[Any] = field(default_factory=list)
+    std: list[Any] = field(default_factory=list)
+    constant: float | None = None
+    """The number that stood for every row."""
+
+    @classmethod
+    def fit(cls, rows: Any, columns: list[str], formulas: list[str]) -> "Encoding":
+        needs_statistics = any(parse(formula).has(MEAN, STD) for formula in formulas)
+        if isinstance(rows, float):
+            if needs_statistics:
+                raise SpecError("a single number has no mean or std to transform it by.")
+            return cls(columns, formulas, constant=rows)
+        classes = _classes(rows) if isinstance(rows, Labels) else []
+        if not needs_statistics:
+            return cls(columns, formulas, classes)
+        plain = cls(columns, [], classes).apply(rows)
+        mean, std = np.atleast_1d(plain.mean(axis=0, dtype=float), plain.std(axis=0, dtype=float))
+        # A column that never varies is only shifted.
+        return cls(
+            columns,
+            formulas,
+            classes,
+            mean.tolist(),
+            np.where(np.ptp(plain, axis=0), std, 1).tolist(),
+        )
+
+    def apply(self, rows: Any) -> np.ndarray:
+        if self.classes:
+            rows = self._one_hot(rows if isinstance(rows, Labels) else Labels.of(rows))
+        elif isinstance(rows, Labels):
+            raise SpecError("these are class names, and the training rows were numbers.")
+        if not self.formulas:
+            return rows
+        rows = np.asarray(
+            rows[:, None] if rows.ndim == 1 else rows, np.result_type(rows, np.float32)
+        )
+        if self.mean and np.shape(self.mean) != rows.shape[1:]:
+            raise SpecError(f"expected rows of shape {np.shape(self.mean)}, not {rows.shape[1:]}.")
+        values = {X: rows, MEAN: np.array(self.mean), STD: np.array(self.std)}
+        with np.errstate(all="ignore"):
+            parts = [np.broadcast_to(evaluate(parse(f), values), rows.shape) for f in self.formulas]
+        for formula, part in zip(self.formulas, parts, strict=True):
+            if not np.isfinite(part).all():
+                row, *_, column = np.argwhere(~np.isfinite(part))[0].tolist()
+                name = repr(self.columns[column]) if self.columns and not self.classes else column
+                raise SpecError(
+                    f"the transform {formula!r} has no finite value in row {row}, column {name}."
+                )
+        return np.concatenate(parts, axis=-1)
+
+    def undone(self, activities: np.ndarray) -> np.ndarray | None:
+        """Back in the user's units, if the transform is one straight line."""
+        if (
+            len(self.formulas) != 1
+            or self.classes
+            or (slope := parse(self.formulas[0]).diff(X)).has(X)
+        ):
+            return None
+        if not parse(self.formulas[0]).is_polynomial(X):
+            return None
+        values = {X: 0.0, MEAN: np.array(self.mean), STD: np.array(self.std)}
+        return (activities - evaluate(parse(self.formulas[0]), values)) / evaluate(slope, values)
+
+    def _one_hot(self, labels: Labels) -> np.ndarray:
+        units = {plain_name(name): unit for unit, name in enumerate(self.classes)}
+        for name, place in zip(labels.names.tolist(), labels.places, strict=True):
+            if plain_name(name) not in units:
+                raise SpecError(
+                    f"{place}: not among the training rows: {unknown('class', name, self.classes)}"
+                )
+        return np.eye(len(units))[[units[plain_name(name)] for name in labels.names]]
+
+
+def _classes(labels: Labels) -> list[str]:
+    """Each as it is first spelt, in the order of the numbers or of the alphabet."""
+    spelt: dict[str, str] = {}
+    for name in labels.names.tolist():
+        spelt.setdefault(plain_name(name), name)
+    is_numeric = all(name.removeprefix("-").isdecimal() for name in spelt)
+    return [spelt[name] for name in sorted(spelt, key=int if is_numeric else str)]

@@ -1,0 +1,103 @@
+"""From the entries of `groups` to groups and their subsets."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from clengine.errors import SpecError, within
+from clengine.plugin.sources import Patterns
+from clengine.plugin.values import Distribution, File, Normal, Uniform, fixed_array
+from clengine.spec import schema
+from clengine.system.parts import Activation, Group, TimePath
+from clengine.system.setup import Ledger
+from clengine.system.symbols import NORMAL_DRAW, UNIFORM_DRAW, Axis, Number, U, V, X
+from clengine.system.terms import formula_in
+
+
+def group_of(name: str, spec: schema.Spec, path: TimePath | None, ledger: Ledger) -> Group:
+    given, place = spec.groups[name], ("groups", name)
+    axis = Axis(name, given.count)
+    component = Axis("component", given.components) if given.components > 1 else None
+    with within("activation"):
+        declared = ledger.symbolic(given.activation, *place, "activation")
+        options = {key: value for key, value in declared if isinstance(value, Number)}
+        activation = Activation(
+            formula_in(declared.function, x=X, **options),
+            formula_in(declared.inverse, v=V, **options),
+            formula_in(declared.integral, x=X, v=V, **options),
+            declared.limits,
+        )
+    with within("gain"):
+        gain = ledger.parameter(f"{name}_gain", (*place, "gain"), given.gain, (axis,))
+        if np.any(ledger.parameters[f"{name}_gain"].draw(np.array([spec.seed])) <= 0):
+            raise SpecError("a gain must be above 0.")
+    with within("initial"):
+        value = 0.0 if isinstance(given.initial, str) else given.initial
+        value = ledger.files.array(value.file) if isinstance(value, File) else value
+        axes: tuple[Axis, ...] = (axis, component) if component else (axis,)
+        is_steady = isinstance(value, np.ndarray) and value.size == axis.size * given.components
+        axes = (path.axis, *axes) if path and not is_steady else axes
+        initial = ledger.constant(ledger.source((*place, "initial"), axes, value))
+    with within("mobility"):
+        mobility = formula_in(given.mobility, u=U)
+    fresh = None
+    if spec.learning and spec.learning.reset == "fresh" and isinstance(value, Distribution):
+        fresh = _drawn(ledger.symbolic(value, *place, "initial"))
+    return Group(
+        name,
+        axis,
+        activation,
+        gain,
+        initial,
+        mobility,
+        ledger.bounds(place, (axis,), _bounds(name, spec, ledger))[1],
+        component=component,
+        fresh=fresh,
+        starts_forward=isinstance(given.initial, str),
+    )
+
+
+def subset_of(name: str, given: schema.Group, root: Group) -> Group:
+    """It has the activation, gain and bounds of its root, whose state it is a part of."""
+    units = tuple(given.indices().tolist())
+    return replace(root, name=name, axis=Axis(name, len(units)), root=root.name, units=units)
+
+
+def with_data(group: Group, train: Patterns) -> Group:
+    rows = train.inputs.get(group.name)
+    is_wide = rows is not None and group.axis.size >= 64 and not (group.root or group.component)
+    return replace(
+        group,
+        is_input=rows is not None,
+        is_sparse=rows is not None and is_wide and bool(np.mean(rows[:256] == 0) > 0.4),
+        starts_from_data=group.name in train.initial,
+        has_target=group.name in train.targets,
+    )
+
+
+def _drawn(distribution: Any) -> Any:
+    if isinstance(distribution, Normal):
+        return distribution.mean + distribution.std * NORMAL_DRAW
+    assert isinstance(distribution, Uniform)
+    return distribution.low + (distribution.high - distribution.low) * UNIFORM_DRAW
+
+
+def _bounds(name: str, spec: schema.Spec, ledger: Ledger) -> list[Any] | None:
+    """Those of a group, narrowed by those of its subsets."""
+    given = spec.groups[name]
+    subsets = [each for each in spec.groups.values() if each.of == name and each.bounds]
+    if not subsets:
+        return given.bounds
+    sides: list[Any] = []
+    for side, (narrow, end) in enumerate([(np.maximum, -np.inf), (np.minimum, np.inf)]):
+        merged = np.full(given.count, end)
+        for each in (given, *subsets):
+            if (value := each.bounds[side] if each.bounds else None) is None:
+                continue
+            if isinstance(value, Distribution):
+                raise SpecError("where subsets have bounds, no bound can be random.", "bounds")
+            units = each.indices()
+            merged[units] = narrow(merged[units], fixed_array(value, (each.count,), ledger.files))
+        sides.append(merged if np.isfinite(merged).any() else None)
+    return sides

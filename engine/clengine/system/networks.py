@@ -1,0 +1,126 @@
+"""What subsets, vector states, projections and noise cannot be combined with."""
+
+import itertools
+from collections.abc import Iterator
+
+from clengine.errors import Fault, SpecError, unknown
+from clengine.plugin.dynamics import FixedStep, Solver
+from clengine.spec.schema import Spec
+from clengine.system.parts import Group, Hold, Structure, System, Term
+from clengine.system.setup import Setup
+from clengine.system.symbols import Array, leg
+from clengine.system.terms import instances
+
+
+def check_groups(spec: Spec) -> None:
+    """Before anything is built on them."""
+    roots = [name for name, group in spec.groups.items() if not group.of]
+    widths = sorted({group.components for group in spec.groups.values()} - {1})
+    for name, group in spec.groups.items():
+        if group.components in widths[1:]:
+            message = f"vector states must all have one number of components, not {widths}."
+            raise SpecError(message, "groups", name, "components")
+        if group.of is None:
+            continue
+        if group.of not in roots:
+            message = (
+                "a subset cannot have subsets."
+                if group.of in spec.groups
+                else unknown("group", group.of, roots)
+            )
+            raise SpecError(message, "groups", name, "of")
+        size = spec.groups[group.of].count
+        if group.count > size or group.indices().max() >= size:
+            message = f"{group.of!r} has {size} units, and indices start at 0."
+            raise SpecError(message, "groups", name, "units")
+
+
+def check(setup: Setup) -> None:
+    if faults := [fault for find in (_subsets, _terms, _starts, _noise) for fault in find(setup)]:
+        raise SpecError.of(faults)
+
+
+def _overlap(system: System, one: Group, other: Group) -> bool:
+    if system.root_of(one.name) is not system.root_of(other.name):
+        return False
+    return not (one.root and other.root) or not set(one.units).isdisjoint(other.units)
+
+
+def _subsets(setup: Setup) -> Iterator[Fault]:
+    system = setup.system
+    given = [group for group in system.groups.values() if group.is_input or group.has_target]
+    for one, other in itertools.combinations(given, 2):
+        if _overlap(system, one, other):
+            message = f"{one.name!r} and {other.name!r} share units, and both have data."
+            yield Fault(message, ("groups", other.name))
+    for name, group in system.groups.items():
+        if group.root and group.hold not in (None, Hold(False, False, None)):
+            yield Fault("on a subset, a clamp must be hard.", ("groups", name))
+        if group.root and group.starts_from_data and not system.moves(name):
+            yield Fault(
+                f"{group.root!r} is an input, so it is always held.", ("data", "initial", name)
+            )
+        if (
+            system.path
+            and system.path.ends == "initial"
+            and (group.component or (group.root and group.is_input))
+        ):
+            yield Fault(
+                "a motion from rest can have neither components nor held subsets.", ("groups", name)
+            )
+
+
+def _terms(setup: Setup) -> Iterator[Fault]:
+    keys = {
+        name: key for key, entry in setup.spec.energy.items() for name, _ in instances(key, entry)
+    }
+    for term in setup.system.terms:
+        for message in _faults_of(term, setup.system):
+            yield Fault(message, ("energy", keys[term.name]))
+
+
+def _faults_of(term: Term, system: System) -> Iterator[str]:
+    groups = [system.groups[name] for name in term.groups]
+    for one, other in itertools.combinations(groups, 2):
+        if (one is not other or term.structure is Structure.PROJECTION) and _overlap(
+            system, one, other
+        ):
+            yield f"{one.name!r} and {other.name!r} share units, so some would meet themselves."
+    if any(group.component for group in groups) and (
+        term.diagonal or term.structure is Structure.PROJECTION
+    ):
+        yield "this term is for units with one component."
+    gain = system.quantities.get(f"{groups[0].root}_gain")
+    if gain and gain.learn and term.energy.has(Array(gain.name)):
+        yield f"the gain of {groups[0].root!r} learns, so this term must act on the whole group."
+    is_solved = isinstance(system.integrator, Solver) and not system.integrator.marches
+    if term.structure is Structure.PROJECTION and is_solved and system.moves(term.groups[0]):
+        yield f"{system.integrator.type} cannot move the source of a projection. Use euler or rk4."
+
+
+def _starts(setup: Setup) -> Iterator[Fault]:
+    system, order = setup.system, list(setup.system.groups)
+    for group in (group for group in system.free if group.starts_forward):
+        terms = [
+            t
+            for t in system.terms
+            if t.structure is Structure.PROJECTION and t.groups[1] == group.name
+        ]
+        sources = [system.root_of(term.groups[0]) for term in terms]
+        in_order = all(s.is_input or order.index(s.name) < order.index(group.name) for s in sources)
+        bends = [term.energy.diff(leg(1), 2) for term in terms]
+        if not (terms and in_order) or any(bend == 0 or bend.has(leg(1)) for bend in bends):
+            message = "'forward' needs a projection from an earlier group that is quadratic in v."
+            yield Fault(message, ("groups", group.name, "initial"))
+
+
+def _noise(setup: Setup) -> Iterator[Fault]:
+    dynamics = setup.spec.dynamics
+    if dynamics.temperature and not (
+        isinstance(dynamics.integrator, FixedStep) and dynamics.flow.moves == "u"
+    ):
+        message = "thermal noise needs a flow of u and a fixed step, such as gradient with euler."
+        yield Fault(message, ("dynamics", "temperature"))
+    if dynamics.temperature and dynamics.tolerance:
+        message = "a thermal motion never comes to rest, so it must run for the whole duration."
+        yield Fault(f"{message} Set this to 0.", ("dynamics", "tolerance"))

@@ -1,0 +1,44 @@
+"""scikit-learn's 8 by 8 digits, collected by Alpaydin and Kaynak."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from clengine.plugin import (
+    OR_HELD_OUT,
+    Count,
+    Data,
+    DataSource,
+    Files,
+    HeldOut,
+    Name,
+    Patterns,
+    SpecError,
+    Whole,
+)
+
+
+class Digits(DataSource):
+    """Pixels in 0..16 and one-hot targets."""
+
+    input: Name = "input"
+    target: Name = "output"
+    train: Count = Field(100, description="The first so many images of each class.")
+    test: Annotated[Whole, OR_HELD_OUT] = Field(70, description="The next so many of each class.")
+
+    def load(self, files: Files, dtype: np.dtype) -> Data:
+        if find_spec("sklearn") is None:
+            raise SpecError("this needs scikit-learn. Install clengine with its extra [digits].")
+        from sklearn.datasets import load_digits
+
+        pixels, labels = load_digits(return_X_y=True)
+        one_hot = np.eye(10)[labels]
+        rank = (one_hot.cumsum(axis=0) * one_hot).sum(axis=1) - 1  # within its class
+        last = self.train + (0 if isinstance(self.test, HeldOut) else self.test)
+        if last > (fewest := int(one_hot.sum(axis=0).min())):
+            raise SpecError(f"one class has only {fewest} images, not {last}.", "train")
+        every = Patterns({self.input: pixels}, {self.target: one_hot})
+        test = every.taken((self.train <= rank) & (rank < last))
+        return Data(every.taken(rank < self.train), test if last > self.train else None)
