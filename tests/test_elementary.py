@@ -40,7 +40,7 @@ def computed(name, x):
     out = np.empty((len(FUNCTIONS), len(padded)), x.dtype)
     no_buffers = np.zeros((1, 1), np.int64)
     kernel(x.dtype.name)(
-        no_buffers, 0, len(padded), padded.ctypes.data, out.ctypes.data, 0, 1, 0, 0
+        no_buffers, 0, len(padded), padded.ctypes.data, out.ctypes.data, 0, 1, 0, 0, 0
     )
     return out[list(FUNCTIONS).index(name), : len(x)]
 
