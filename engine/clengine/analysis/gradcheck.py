@@ -82,7 +82,7 @@ def gradcheck(
         "Holding the outputs does not tend to the gradient of the loss.": any(
             p.nudge for p in phases
         ),
-        "The free phase did not settle, so the true gradient is itself in doubt.": not truth.settled,
+        "The free phase did not settle, so the true gradient is in doubt.": not truth.settled,
         "nan: that gradient is zero, or the push has removed the minimum.": any(
             np.isnan(row["angle"]).any() for row in rows.values()
         ),

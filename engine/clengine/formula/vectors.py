@@ -53,10 +53,6 @@ def written_out(
             return part
         known: dict[type, Callable[..., Expr]] = {Norm: norm, Entry: entry}
         known[Dot] = lambda a, b: sum(components(a * b))
-            Norm: norm,
-            Dot: lambda a, b: sum(components(a * b)),
-            Entry: entry,
-        }
         return known.get(part.func, part.func)(*map(visit, part.args))
 
     summands = sympy.Add.make_args(visit(formula))

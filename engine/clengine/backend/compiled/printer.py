@@ -53,7 +53,9 @@ class Printer:
             for ref in sorted(refs_in(statement.value), key=str) if statement.span else ():
                 is_temporary = ref.buffer.scope is Scope.TEMPORARY
                 if is_temporary and len(ref.index) == 1 and isinstance(ref.index[0], Ref):
-                    scattered.setdefault((run, ref.index), []).append(ref.buffer)
+                    scattered.setdefault((run, ref.index, ref.buffer in self.common), []).append(
+                        ref.buffer
+                    )
         for found in scattered.values() if self.layout.members == 1 else ():
             together = [b for b in dict.fromkeys(found) if b not in self.pointers]
             if len(together) > 1 and together[0].shape[0] >= SCATTERED:
