@@ -6,8 +6,12 @@ model: {sizes: [1568, 100, 10]}
 data:
   transform: {input: [100 * x, -100 * x]}
   test: {fraction: 0.16667}
-learning: {epochs: 10}
+learning:
+  rule: {beta: 0.3}
+  optimizer: {schedule: 1 - epoch / 10}
+  epochs: 10
 sweep:
-  rate: {set: learning.optimizer.rate, values: [0.003, 0.006, 0.012]}
-  decay: {set: learning.optimizer.schedule, values: [0.99**epoch, 0.7**epoch]}
-  beta: {set: learning.rule.beta, values: [0.3, 1]}
+  gain:
+    set: data.transform.input
+    values: {30: [30 * x, -30 * x], 60: [60 * x, -60 * x], 100: [100 * x, -100 * x]}
+  rate: {set: learning.optimizer.rate, values: [0.01, 0.03, 0.09]}

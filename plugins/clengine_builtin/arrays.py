@@ -7,6 +7,7 @@ from pydantic import Field, PlainValidator, field_validator
 
 from clengine.plugin import (
     OR_HELD_OUT,
+    About,
     Data,
     DataSource,
     File,
@@ -72,8 +73,10 @@ class Arrays(Split, DataSource):
     def load(self, files: Files, dtype: np.dtype) -> Data:
         with within("test"):
             test = self.test.patterns(files) if isinstance(self.test, Split) else None
-        given = self.initial | self.targets | self.inputs
-        columns = {
-            name: each.columns for name, each in given.items() if getattr(each, "columns", None)
+        about = {
+            (part, name): About(columns=each.columns)
+            for part in Split.model_fields
+            for name, each in getattr(self, part).items()
+            if getattr(each, "columns", None)
         }
-        return Data(self.patterns(files), test, columns)
+        return Data(self.patterns(files), test, about)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from clengine.plugin import (
     OR_HELD_OUT,
+    About,
     Count,
     Data,
     DataSource,
@@ -41,4 +42,8 @@ class Digits(DataSource):
             raise SpecError(f"one class has only {fewest} images, not {last}.", "train")
         every = Patterns({self.input: pixels}, {self.target: one_hot})
         test = every.taken((self.train <= rank) & (rank < last))
-        return Data(every.taken(rank < self.train), test if last > self.train else None)
+        about = {
+            ("inputs", self.input): About(limits=[0.0, 16.0]),
+            ("targets", self.target): About(classes=list("0123456789")),
+        }
+        return Data(every.taken(rank < self.train), test if last > self.train else None, about)

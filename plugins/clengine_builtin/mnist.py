@@ -15,6 +15,7 @@ from pydantic import Field
 
 from clengine.plugin import (
     OR_HELD_OUT,
+    About,
     Count,
     Data,
     DataSource,
@@ -35,6 +36,7 @@ class Mnist(DataSource):
     """Pixels in 0..1 and one-hot targets, from IDX files, packed or not."""
 
     url: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"
+    classes: ClassVar[list[str]] = list("0123456789")
     # Of the unpacked bytes, as mirrors pack them in different ways.
     md5: ClassVar[dict[str, str]] = {
         "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
@@ -54,7 +56,12 @@ class Mnist(DataSource):
     def load(self, files: Files, dtype: np.dtype) -> Data:
         train = self._split("train", "train", files, dtype)
         is_read = self.test != 0 and not isinstance(self.test, HeldOut)
-        return Data(train, self._split("t10k", "test", files, dtype) if is_read else None)
+        test = self._split("t10k", "test", files, dtype) if is_read else None
+        about = {
+            ("inputs", self.input): About(limits=[0.0, 1.0]),
+            ("targets", self.target): About(classes=self.classes),
+        }
+        return Data(train, test, about)
 
     def _split(self, prefix: str, key: str, files: Files, dtype: np.dtype) -> Patterns:
         with within("path"):
@@ -104,6 +111,10 @@ class FashionMnist(Mnist):
     """Zalando's pictures of clothes (Xiao, Rasul and Vollgraf 2017), in the same format."""
 
     url: ClassVar[str] = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/"
+    classes: ClassVar[list[str]] = [
+        "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+        "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+    ]  # fmt: skip
     md5: ClassVar[dict[str, str]] = {
         "train-images-idx3-ubyte": "f4a8712d7a061bf5bd6d2ca38dc4d50a",
         "train-labels-idx1-ubyte": "9018921c3c673c538a1fc5bad174d6f9",

@@ -27,7 +27,7 @@ class CosineTeacher(SiteTerm):
     """Couples each oscillator to one that stands at its target phase."""
 
     energy = "gamma * (1 - cos(target - v))"
-    loss = "1 - cos(target - v)"
+    loss = "2 * sin((target - v) / 2)**2"  # 1 - cos, without its rounding error near the target
     score = "sin(v)"
     gamma: Parameter = Parameter(init=1.0)
 

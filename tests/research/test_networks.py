@@ -240,3 +240,51 @@ def test_weights_scale_with_their_fan():
 def test_refusals(changes, message):
     with pytest.raises(clengine.SpecError, match=message):
         clengine.check(flow_network(7, "ring", SETTLED["newton"]), set=changes)
+
+
+def test_under_the_oscillating_teacher_a_held_subset_follows_the_pattern():
+    spec = {
+        "groups": {
+            "n": {"size": 2},
+            "i": {"of": "n", "units": [0]},
+            "o": {"of": "n", "units": [1]},
+        },
+        "energy": {
+            "link": {"type": "quadratic_coupling", "groups": ["i", "o"], "w": 0.5},
+            "leak": {"type": "integral_leak", "group": "n"},
+            "teacher": {"type": "teacher_forcing", "group": "o"},
+        },
+        "dynamics": {"integrator": {"type": "euler", "dt": 0.5}},
+        "data": {"inputs": {"i": [1, -1]}, "targets": {"o": [0.5, -0.3]}},
+        "learning": {"rule": {"type": "oscillating", "period": 40, "window": 2}, "order": "cyclic"},
+    }
+    np.testing.assert_allclose(clengine.run(spec, backend="numpy")["loss"], [0, 0.02], atol=1e-9)
+
+
+def test_a_probe_starts_where_the_run_does():
+    spec = {
+        "groups": {"n": {"size": 2, "initial": 0.8}, "s": {"of": "n", "units": [0]}},
+        "energy": {"wells": {"type": "site", "group": "n", "formula": "(v**2 - 1)**2"}},
+        "dynamics": {
+            "integrator": {"type": "euler", "dt": 0.05},
+            "duration": 1,
+            "temperature": 0.01,
+        },
+        "data": {"initial": {"s": [-0.8]}},
+    }
+    probed = clengine.probe(clengine.run(spec, backend="numpy"), starts=10)
+    np.testing.assert_allclose(probed["n_v"], [[-1, 1]], atol=1e-6)
+
+
+def test_the_loss_of_a_vector_can_be_its_distance():
+    spec = {
+        "groups": {"p": {"size": 1, "components": 2}},
+        "energy": {
+            "leak": {"type": "integral_leak", "group": "p"},
+            "b": {"type": "bias", "group": "p"},
+        },
+        "dynamics": SETTLED["block_descent"],
+        "data": {"targets": {"p": [[3, 4]]}},
+        "learning": {"rule": "coupled_learning", "metrics": {"loss": "norm(v - target)"}},
+    }
+    assert clengine.run(spec, backend="numpy")["loss"].item() == 5

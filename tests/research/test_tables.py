@@ -157,3 +157,23 @@ def test_digits_are_split_within_each_class():
     sevens = data.test.inputs["input"][data.test.targets["output"][:, 7] > 0]
     np.testing.assert_allclose(sevens, np.pi * (pixels[labels == 7][100:170] - 8) / 16, rtol=1e-6)
     assert (len(data.train), len(data.test)) == (1000, 700)
+
+
+def test_one_group_can_read_its_start_and_its_target_from_different_columns():
+    start, goal = ({"file": "animals.csv", "columns": name} for name in ("height", "weight"))
+    data = {"inputs": {"input": 0}, "initial": {"output": start}, "targets": {"output": goal}}
+    changes = {"model.sizes": [1, 1], "dynamics": {"integrator": "euler", "duration": 0.1}}
+    checked = animals(data=data, **changes, **{"learning.epochs": 0})
+    found = clengine.predict(clengine.run(checked, backend="numpy"), "animals.csv")
+    np.testing.assert_allclose(found["output_v"].values.ravel(), 0.9 * np.array([1.5, 2.5, 1, 3]))
+
+
+def test_predict_names_digits_and_refuses_pixels_on_another_scale():
+    changes = {"model.sizes": [64, 10], "learning.epochs": 0, "data.test": 0, "data.train": 1}
+    result = clengine.run(SPECS / "digits_xy.yaml", set=changes, backend="numpy")
+    images = load_digits().images[:3]
+    found = clengine.predict(result, images)
+    best = np.sin(found["output_v"].values).argmax(axis=1)
+    assert found["output_class"].values.tolist() == [str(digit) for digit in best]
+    with pytest.raises(clengine.SpecError, match=r"on a scale from 0\.0 to 16\.0"):
+        clengine.predict(result, 16 * images)

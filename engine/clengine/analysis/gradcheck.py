@@ -10,6 +10,7 @@ from clengine.analysis.stored import check_whole
 from clengine.backend import base as backends
 from clengine.commands import Checked, check
 from clengine.errors import SpecError
+from clengine.formula.functions import Floor
 from clengine.plan.training import SCALE
 from clengine.plugin.dynamics import External
 from clengine.plugin.learning import ContinuousRule
@@ -57,6 +58,10 @@ def gradcheck(
     settled = {"dtype": "float64", "dynamics.tolerance": TIGHT, "dynamics.temperature": 0}
     settled |= {"dynamics.duration": LONGER * dynamics.duration, "learning.rule.duration": None}
     exact = _variant(checked, one_step | settled | {"learning.measurement_noise": 0})
+    if any(quantity.felt and quantity.felt.has(Floor) for quantity in exact.system.learned):
+        raise SpecError(
+            "with a 'quantum' the loss is a staircase, which has no gradient to compare."
+        )
     phases = learning.rule.phases()
     is_clamped = any(group.hold for group in own.system.groups.values())
     scales = SCALES[:1] if is_clamped else SCALES

@@ -60,7 +60,11 @@ def predict(
     if not reading:
         raise SpecError("every input of this run is a constant, so there are no rows to give.")
     rows = given.mapped(
-        lambda _, name, each: _rows(data, name, each, reading) if name in reading else each.constant
+        lambda _, name, each: (
+            _within_limits(_rows(data, name, each, reading), each)
+            if name in reading
+            else each.constant
+        )
     )
     patterns = vars(encoded(rows, encodings, spec)) | {
         "targets": dict.fromkeys(encodings["targets"], ANY_TARGET)
@@ -73,6 +77,18 @@ def predict(
     cohort = replace(cohort, timetable=replace(cohort.timetable, steps_per_epoch=per_epoch))
     member = Member(dataset, tree, cohort, backends.load(dataset.attrs["backend"]))
     return _described(_answers(member, done), member, encodings["targets"])
+
+
+def _within_limits(rows: Any, encoding: Encoding) -> Any:
+    if not encoding.limits:
+        return rows
+    low, high = encoding.limits
+    if rows.min() < low or rows.max() > high:
+        found = f"from {rows.min():g} to {rows.max():g}"
+        raise SpecError(
+            f"the training rows were on a scale from {low} to {high}, and these go {found}."
+        )
+    return rows.reshape(len(rows), -1)
 
 
 def _rows(data: Any, name: str, encoding: Encoding, reading: list[str]) -> Any:

@@ -16,7 +16,6 @@ from clengine.result.restore import Member
 from clengine.running.timetable import Timetable
 from clengine.spec.tree import Section
 from clengine.system.streams import generator
-from clengine.system.symbols import Array
 
 MOST_STARTS = 1_000_000
 LONGER = 10
@@ -59,32 +58,37 @@ def probe(
         step, pattern = spike.before, spike.pattern
         found = {"spike_step": spike.after, "spike_size": spike.size}
     step, pattern = int(member.result["steps_done"]) if step is None else step, pattern or 0
-    ends = _relaxed(member, step, _data(member, pattern, starts, spread, seed), plugins)
+    frozen = _with_clock_stopped(
+        member.spec_with(member.weights(step)), step, member.cohort.timetable
+    )
+    # The first moment of the free phase shows where it usually starts, whatever decides that.
+    given: dict[str, Any] = vars(repeated_pattern(member, pattern, 1)) | {"targets": {}}
+    usual = _free_phase(member, frozen, given, plugins, 1).isel(time=0, pattern=0)
+    data = _scattered(member, pattern, usual, starts, spread, seed)
+    ends = _free_phase(member, frozen, data, plugins, LONGER).isel(time=-1, drop=True)
     chosen = {"step": int(step), "pattern": int(pattern), "starts": starts, "spread": spread}
     return _attractors(ends, merge).assign_attrs(chosen | found)
 
 
-def _data(member: Member, pattern: int, starts: int, spread: float, seed: int) -> dict[str, Any]:
+def _scattered(
+    member: Member, pattern: int, usual: xr.Dataset, starts: int, spread: float, seed: int
+) -> dict[str, Any]:
     """One row for each start, after one for the usual initial state."""
-    setup, rows = member.cohort.setup, repeated_pattern(member, pattern, starts + 1)
-    system, initial = setup.system, {}
-    for name, group in ((group.name, group) for group in system.free):
-        shape = (starts + 1, *(axis.size for axis in system.state_axes(name)))
-        noise = generator(seed, ("probe", name)).normal(0, spread, shape)
+    system, initial = member.cohort.system, {}
+    for group in system.free:
+        u = usual[f"{group.name}_u"].fillna(0).values  # a held unit has none
+        noise = generator(seed, ("probe", group.name)).normal(0, spread, (starts + 1, *u.shape))
         noise[0] = 0
         if system.path:  # a fixed end stays where it starts
             noise[:, {"fixed": [0, -1], "fixed_start": [0]}.get(system.path.ends, [])] = 0
-        if name in rows.initial:
-            initial[name] = rows.initial[name] + noise
-        elif isinstance(group.initial, Array):
-            initial[name] = member.cohort.drawn(group.initial.name)[0] + noise
-        else:
-            initial[name] = setup.ledger.numbers[group.initial] + noise
-    return {"inputs": rows.inputs, "initial": initial}
+        initial[group.name] = u + noise
+    return {"inputs": repeated_pattern(member, pattern, starts + 1).inputs, "initial": initial}
 
 
-def _relaxed(member: Member, step: int, data: dict[str, Any], plugins: list[object]) -> xr.Dataset:
-    """The end of the free phase for each row of `data`."""
+def _free_phase(
+    member: Member, tree: Section, data: dict[str, Any], plugins: list[object], longer: int
+) -> xr.Dataset:
+    """Its first and last moment for each row of `data`, without thermal noise."""
     spec, table = member.cohort.setup.spec, member.cohort.timetable
     tolerance = TOLERANCE[spec.dtype]
     frozen = {
@@ -92,16 +96,16 @@ def _relaxed(member: Member, step: int, data: dict[str, Any], plugins: list[obje
         "metrics": None,
         "data": data,
         "dynamics.beta": 0,
-        "dynamics.duration": LONGER * spec.dynamics.duration,
+        "dynamics.temperature": 0,
+        "dynamics.duration": longer * spec.dynamics.duration,
         "dynamics.tolerance": min(spec.tolerance or tolerance, tolerance),
-        "record": {"patterns": MOST_STARTS + 1, "stride": LONGER * (table.dynamics_steps + 1)},
+        "record": {"patterns": MOST_STARTS + 1, "stride": longer * (table.dynamics_steps + 1)},
     }
-    tree = _with_clock_stopped(member.spec_with(member.weights(step)), step, table)
     try:
         relaxed = run(tree, set=frozen, plugins=plugins, backend=member.result.attrs["backend"])
     except RunError as error:  # a start that diverges is counted, like one that does not settle
         relaxed = error.result
-    return relaxed.isel(trace=0, phase=0, time=-1, drop=True)
+    return relaxed.isel(trace=0, phase=0, drop=True)
 
 
 def _with_clock_stopped(tree: Any, step: int, table: Timetable) -> Any:

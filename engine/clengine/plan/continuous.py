@@ -101,7 +101,10 @@ class _Motion:
         arrays = {
             quantity.name: value for quantity, value in zip(self.drifting, values, strict=True)
         }
-        own = self.setting.activities(parts[1 : 1 + len(self.states)], arrays)
+        # The state outlives its pattern, and a gain may drift, so held units are set each time.
+        states = zip(self.setting.moving, parts[1:], strict=False)
+        held = [self.setting.with_held(group, state, arrays) for group, state in states]
+        own = self.setting.activities(held, arrays)
         keep = self.network.script.keep
         beta, sign = (
             keep("wave", sympy.sympify(w)) for w in self.rule.teaching(parts[0], self.middle)

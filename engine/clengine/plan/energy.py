@@ -123,10 +123,16 @@ def loss(network: Network, view: View) -> Expr:
     system, total = network.system, sympy.S.Zero
     weight = network.point_weight(system.path and system.path.axis)
     for name, target in view.targets.items():
-        formula = system.groups[name].loss
-        assert formula is not None
-        each = weight * formula.xreplace({V: view.seen[name].v, TARGET: target})
-        total += network.script.reduce("loss", each, system.state_axes(name))
+        group, meanings = system.groups[name], {V: view.seen[name].v, TARGET: target}
+        assert group.loss is not None
+        meanings |= {
+            part: meanings[Variable(part.name)].xreplace(
+                {group.component: sympy.Integer(part.place)}
+            )
+            for part in group.loss.atoms(Component)
+        }
+        each = weight * group.loss.xreplace(meanings)
+        total += network.script.reduce("loss", each, system.unit_axes(name))
     return total
 
 

@@ -1,5 +1,6 @@
 """What one phase holds, what moves in it, and how fast."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from clengine.plan.subsets import gathered, membership, spread, with_subsets
 from clengine.plugin.dynamics import Follower, Unit
 from clengine.plugin.learning import Phase
 from clengine.system.derive import slope
-from clengine.system.parts import Group, Hold, Structure
+from clengine.system.parts import Group, Hold
 from clengine.system.symbols import TARGET_U, U, X, leg
 
 
@@ -81,30 +82,31 @@ class Setting:
         else:
             forward = self._forward(group) / self.gain(group) if group.starts_forward else None
             u = self.network.bounded(group, self.pattern.first_u(self.network, group, forward))
+        return self._holding(group, u, lambda subset: self._held_u(subset, {}))
+
+    def _held_u(self, subset: Group, arrays: dict[str, Expr]) -> Expr:
+        return self.held[subset.name].x / gathered(self.network, subset, self.gain(subset, arrays))
+
+    def _holding(self, group: Group, value: Expr, held: Callable[[Group], Expr]) -> Expr:
         for subset in self._held_subsets(group.name):
-            u = spread(
-                self.network,
-                subset,
-                self.held[subset.name].x / gathered(self.network, subset, self.gain(group)),
-                u,
-            )
-        return u
+            value = spread(self.network, subset, held(subset), value)
+        return value
+
+    def with_held(self, group: Group, state: Expr, arrays: dict[str, Expr]) -> Expr:
+        """The variable that the flow moves, with the values of this pattern in its held units."""
+        if self.moves_v(group):
+            return self._holding(group, state, lambda subset: self.held[subset.name].v)
+        return self._holding(group, state, lambda subset: self._held_u(subset, arrays))
 
     def first_v(self, group: Group, u: Expr) -> Expr:
         v = group.activation.function.xreplace({X: self.gain(group) * u})
         v = self.start.own[group.name].v if self.start else v
-        for subset in self._held_subsets(group.name):
-            v = spread(self.network, subset, self.held[subset.name].v, v)
-        return v
+        return self._holding(group, v, lambda subset: self.held[subset.name].v)
 
     def _forward(self, group: Group) -> Expr:
         """The `x` at which the projections into a group are least, given the groups before it."""
         network, seen = self.network, dict(self.held)
-        terms = [
-            t
-            for t in network.system.terms
-            if t.structure is Structure.PROJECTION and t.groups[1] == group.name
-        ]
+        terms = network.system.projections_into(group.name)
         for source in (network.system.root_of(term.groups[0]) for term in terms):
             if source.name not in seen:
                 seen[source.name] = network.activated(

@@ -19,7 +19,7 @@ from clengine.plugin.files import Files
 from clengine.plugin.hooks import hookimpl
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase, Rule
 from clengine.plugin.options import Count, Formula, Name, Options, Positive, SpecPath, Whole
-from clengine.plugin.sources import OR_HELD_OUT, Data, DataSource, HeldOut, Model, Patterns
+from clengine.plugin.sources import OR_HELD_OUT, About, Data, DataSource, HeldOut, Model, Patterns
 from clengine.plugin.tables import Labels
 from clengine.plugin.terms import (
     ActionTerm,
@@ -37,6 +37,7 @@ from clengine.plugin.values import File, Normal, Parameter, Uniform, Value, as_v
 
 __all__ = [
     "OR_HELD_OUT",
+    "About",
     "ActionTerm",
     "Activation",
     "AdaptiveStep",

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -46,12 +46,24 @@ class Patterns:
         return self.mapped(lambda _, __, rows: rows if isinstance(rows, float) else rows[chosen])
 
 
+@dataclass(frozen=True)
+class About:
+    """What a source knows of one array, and `predict` needs for new rows."""
+
+    columns: list[str] = field(default_factory=list)
+    """The names that it was read by."""
+    classes: list[str] = field(default_factory=list)
+    """If it is one-hot already."""
+    limits: list[float] = field(default_factory=list)
+    """If it is on a fixed scale, as pixels are: the least and greatest value."""
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     train: Patterns
     test: Patterns | None = None
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    """For a group that is read from a table: the names of its columns."""
+    about: dict[tuple[str, str], About] = field(default_factory=dict)
+    """By part and group."""
 
 
 class HeldOut(Options):
@@ -67,7 +79,7 @@ class HeldOut(Options):
             raise SpecError(f"of {count} rows, this leaves one set empty.", "test", "fraction")
         order = np.random.default_rng(self.seed).permutation(count)
         train, test = (data.train.taken(np.sort(rows)) for rows in (order[held:], order[:held]))
-        return Data(train, test, data.columns)
+        return replace(data, train=train, test=test)
 
 
 def _or_held_out(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from clengine.errors import SpecError, nearest, unknown
 from clengine.plugin.files import SUFFIXES, Files, numbers
-from clengine.plugin.options import Formula, Options, Positive, SpecPath, invalid, untyped
+from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped
 
 OMITTED = "omitted array"
 
@@ -125,11 +125,11 @@ class Parameter(Options):
     schedule: Formula | None = Field(
         default=None, description="Multiplies the rate if it is learned, and else the value."
     )
-    quantum: Positive | None = Field(
-        default=None, description="The network feels the nearest multiple of this."
+    quantum: float | None = Field(
+        default=None, ge=0, description="The network feels the nearest multiple of this."
     )
-    update_quantum: Positive | None = Field(
-        default=None, description="Each update is rounded at random to a multiple of this."
+    update_quantum: float | None = Field(
+        default=None, ge=0, description="Each update is rounded at random to a multiple of this."
     )
     mismatch: float | None = Field(
         default=None, ge=0, description="The spread of a fixed factor around 1 on each entry."

@@ -1,5 +1,6 @@
 """A source's data, checked against the groups and brought to their shapes."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.parse import parse
 from clengine.plugin.files import Files
-from clengine.plugin.sources import Data, DataSource, HeldOut, Patterns
+from clengine.plugin.sources import About, Data, DataSource, HeldOut, Patterns
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.system.encoding import VARIABLES, Encoding
@@ -63,13 +64,14 @@ def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
     def fitted(part: str, name: str, rows: Any) -> Encoding:
         if name not in spec.groups:
             raise SpecError(unknown("group", name, spec.groups))
-        return Encoding.fit(rows, data.columns.get(name, []), source.transform.get(name, []))
+        about = data.about.get((part, name), About())
+        return Encoding(source.transform.get(name, []), **vars(about)).fitted(rows)
 
     encodings = vars(data.train.mapped(fitted))
     train = encoded(data.train, encodings, spec)
     with within("test"):
         test = None if data.test is None else encoded(data.test, encodings, spec)
-    return Prepared(train, test, data.columns, encodings)
+    return Prepared(train, test, encodings=encodings)
 
 
 def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec: Spec) -> Patterns:
@@ -107,7 +109,8 @@ def _shaped_rows(rows: np.ndarray, name: str, spec: Spec) -> np.ndarray:
     shape = _shape(name, spec)
     pictured = (*points, *(group.shape or [group.count]), *shape[len(points) + 1 :])
     accepted = [shape, pictured] + [(*points, *shape[len(points) + 1 :])] * (group.count == 1)
-    if rows.shape[1:] not in accepted or not len(rows):
+    is_picture = len(shape) == 1 and math.prod(rows.shape[1:]) == group.count and not group.shape
+    if not (rows.shape[1:] in accepted or is_picture) or not len(rows):
         wanted = ", ".join(["patterns", *map(str, shape)])
         raise SpecError(f"the group {name!r} needs shape ({wanted}), not {rows.shape}.")
     if max(float(rows.max()), -float(rows.min())) > float(np.finfo(spec.dtype).max):

@@ -1,6 +1,6 @@
 """How a user's rows become activities: one-hot classes, then `transform`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,40 +19,36 @@ X, MEAN, STD = map(Symbol, VARIABLES)
 class Encoding:
     """Fitted to the training rows of one group. It is plain data, and a result stores it."""
 
-    columns: list[str]
     formulas: list[str]
-    classes: list[str] = field(default_factory=list)
+    columns: list[str]
+    classes: list[str]
+    limits: list[float]
     mean: list[Any] = field(default_factory=list)
     std: list[Any] = field(default_factory=list)
     constant: float | None = None
     """The number that stood for every row."""
 
-    @classmethod
-    def fit(cls, rows: Any, columns: list[str], formulas: list[str]) -> "Encoding":
-        needs_statistics = any(parse(formula).has(MEAN, STD) for formula in formulas)
+    def fitted(self, rows: Any) -> "Encoding":
+        needs_statistics = any(parse(formula).has(MEAN, STD) for formula in self.formulas)
         if isinstance(rows, float):
             if needs_statistics:
                 raise SpecError("a single number has no mean or std to transform it by.")
-            return cls(columns, formulas, constant=rows)
-        classes = _classes(rows) if isinstance(rows, Labels) else []
+            return replace(self, constant=rows)
+        named = replace(self, classes=_classes(rows)) if isinstance(rows, Labels) else self
         if not needs_statistics:
-            return cls(columns, formulas, classes)
-        plain = cls(columns, [], classes).apply(rows)
+            return named
+        plain = replace(named, formulas=[]).apply(rows)
         mean, std = np.atleast_1d(plain.mean(axis=0, dtype=float), plain.std(axis=0, dtype=float))
         # A column that never varies is only shifted.
-        return cls(
-            columns,
-            formulas,
-            classes,
-            mean.tolist(),
-            np.where(np.ptp(plain, axis=0), std, 1).tolist(),
+        return replace(
+            named, mean=mean.tolist(), std=np.where(np.ptp(plain, axis=0), std, 1).tolist()
         )
 
     def apply(self, rows: Any) -> np.ndarray:
-        if self.classes:
-            rows = self._one_hot(rows if isinstance(rows, Labels) else Labels.of(rows))
-        elif isinstance(rows, Labels):
+        if isinstance(rows, Labels) and not self.classes:
             raise SpecError("these are class names, and the training rows were numbers.")
+        if isinstance(rows, Labels) or (self.classes and rows.shape[1:] != (len(self.classes),)):
+            rows = self._one_hot(rows if isinstance(rows, Labels) else Labels.of(rows))
         if not self.formulas:
             return rows
         rows = np.asarray(
@@ -100,5 +96,7 @@ def _classes(labels: Labels) -> list[str]:
     spelt: dict[str, str] = {}
     for name in labels.names.tolist():
         spelt.setdefault(plain_name(name), name)
-    is_numeric = all(name.removeprefix("-").isdecimal() for name in spelt)
-    return [spelt[name] for name in sorted(spelt, key=int if is_numeric else str)]
+    try:
+        return [spelt[name] for name in sorted(spelt, key=float)]
+    except ValueError:
+        return [spelt[name] for name in sorted(spelt)]

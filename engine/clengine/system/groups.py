@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import SpecError, within
+from clengine.formula.parse import parse_with_vectors
+from clengine.formula.vectors import Dot, Entry, Norm
 from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Distribution, File, Normal, Uniform, fixed_array
 from clengine.spec import schema
@@ -41,6 +43,8 @@ def group_of(name: str, spec: schema.Spec, path: TimePath | None, ledger: Ledger
         initial = ledger.constant(ledger.source((*place, "initial"), axes, value))
     with within("mobility"):
         mobility = formula_in(given.mobility, u=U)
+        if component and parse_with_vectors(given.mobility).has(Norm, Dot, Entry):
+            raise SpecError("a mobility is a formula in each component alone.")
     fresh = None
     if spec.learning and spec.learning.reset == "fresh" and isinstance(value, Distribution):
         fresh = _drawn(ledger.symbolic(value, *place, "initial"))

@@ -101,15 +101,14 @@ def _faults_of(term: Term, system: System) -> Iterator[str]:
 def _starts(setup: Setup) -> Iterator[Fault]:
     system, order = setup.system, list(setup.system.groups)
     for group in (group for group in system.free if group.starts_forward):
-        terms = [
-            t
-            for t in system.terms
-            if t.structure is Structure.PROJECTION and t.groups[1] == group.name
-        ]
+        terms = system.projections_into(group.name)
         sources = [system.root_of(term.groups[0]) for term in terms]
         in_order = all(s.is_input or order.index(s.name) < order.index(group.name) for s in sources)
         bends = [term.energy.diff(leg(1), 2) for term in terms]
-        if not (terms and in_order) or any(bend == 0 or bend.has(leg(1)) for bend in bends):
+        if any(system.projections_into(subset.name) for subset in system.aliases(group.name)[1:]):
+            message = "'forward' needs projections into the whole group, not into a subset."
+            yield Fault(message, ("groups", group.name, "initial"))
+        elif not (terms and in_order) or any(bend == 0 or bend.has(leg(1)) for bend in bends):
             message = "'forward' needs a projection from an earlier group that is quadratic in v."
             yield Fault(message, ("groups", group.name, "initial"))
 

@@ -167,6 +167,11 @@ class System:
         """The groups that have a state."""
         return [group for group in self.groups.values() if not (group.root or group.is_input)]
 
+    def projections_into(self, group: str) -> list[Term]:
+        return [
+            t for t in self.terms if t.structure is Structure.PROJECTION and t.groups[1] == group
+        ]
+
     def moves(self, group: str) -> bool:
         return not (self.groups[group].is_input or self.root_of(group).is_input)
 

@@ -202,7 +202,7 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
             yield Fault(
                 f"no term acts on this group, and it is no input.{hint}", ("groups", group.name)
             )
-        elif system.flow.needs_leak and not any(term.is_leak for term in terms):
+        elif system.flow.needs_leak and not _leaks_everywhere(setup, group):
             yield Fault(f"this flow needs a leak on {group.name!r}.", ("dynamics", "flow"))
         bounded = group.bounds != (None, None)
         if bounded and isinstance(integrator, Solver) and not integrator.keeps_bounds:
@@ -218,6 +218,13 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
     if not spec.learning and spec.record.trajectories == "none":
         message = "without 'learning' the trajectories are the whole result."
         yield Fault(message, ("record", "trajectories"))
+
+
+def _leaks_everywhere(setup: Setup, root: Group) -> bool:
+    """Whether each of its units has a leak or is an input."""
+    leaky = {term.groups[0] for term in setup.system.terms if term.is_leak}
+    covered = [g for g in setup.system.aliases(root.name) if g.name in leaky or g.is_input]
+    return root in covered or len({unit for g in covered for unit in g.units}) == root.axis.size
 
 
 def _path(setup: Setup) -> Iterator[Fault]:

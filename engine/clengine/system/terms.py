@@ -81,7 +81,7 @@ class TermBuilder:
             shell = replace(shell, groups=(groups[0],) * 2, momentum_at_rest=momentum)
             energy = self._on_link(energy)
         with within(*self._formula_key(term)):
-            energy = self._in_components(energy, shell.groups)
+            energy = in_components(energy, [self.groups[name] for name in shell.groups])
         if isinstance(term, declared.SiteTerm) and is_teacher:
             self._teach(term, groups[0], None)
             energy = BETA * energy
@@ -93,12 +93,6 @@ class TermBuilder:
                 *self._formula_key(term),
             )
         return replace(shell, energy=energy, symmetric=symmetric)
-
-    def _in_components(self, energy: Expr, groups: tuple[str, ...]) -> Expr:
-        vectors = [leg(k) for k, name in enumerate(groups) if self.groups[name].component]
-        count = max(self.groups[name].width for name in groups)
-        vectors += [TARGET, INTEGRAL] if vectors else []
-        return written_out(energy, vectors, count, lambda symbol, k: Component(symbol.name, k))
 
     def _structure(
         self, key: str, name: str, term: declared.Term, groups: list[str]
@@ -183,10 +177,20 @@ class TermBuilder:
         return (first + energy.xreplace(later)) / 2
 
 
+def in_components(formula: Expr, legs: list[Group]) -> Expr:
+    vectors = [leg(k) for k, group in enumerate(legs) if group.component]
+    vectors += [TARGET, INTEGRAL] if vectors else []
+    count = max(group.width for group in legs)
+    return written_out(formula, vectors, count, lambda symbol, k: Component(symbol.name, k))
+
+
 def with_metrics(group: Group, loss: str | None, score: str | None) -> Group:
     """The group with those of its loss and score replaced that are given."""
     with within("loss"):
-        group = replace(group, loss=formula_in(loss, v=V, target=TARGET)) if loss else group
+        if loss:
+            names = {"v": V, "target": TARGET}
+            formula = in_components(_bind(parse_with_vectors(loss, names), names), [group])
+            group = replace(group, loss=formula)
     with within("score"):
         return replace(group, score=formula_in(score, v=V)) if score else group
 
