@@ -6,6 +6,7 @@ model: {type: predictive_coding, sizes: [784, 300, 300, 10]}
 dynamics: {integrator: {type: euler, dt: 0.2}, duration: 10, tolerance: 1e-4}
 data:
   type: mnist
+  train: 19200 # 300 updates, after which the jpc library's example reports 95.9% accuracy
   transform: {input: (x - 0.1307) / 0.3081} # the mean and spread over all pixels
 learning:
   rule: {type: equilibrium_propagation, beta: 0.1, variant: positive}

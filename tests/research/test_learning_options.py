@@ -222,3 +222,21 @@ def test_gradcheck_says_when_the_tolerance_is_too_loose(tmp_path):
     assert done.exit_code == 0
     assert [line.endswith("*") for line in done.output.splitlines()[1:4]] == [False, True, True]
     assert "tolerance is too loose" in done.output
+
+
+def test_adam_counts_both_updates_of_an_alternating_step():
+    w, m, s = 0.3, 0, 0
+    for count in (1, 2):
+        gradient = w if count == 1 else -(w + T[0]) / 2
+        m, s = 0.9 * m + 0.1 * gradient, 0.999 * s + 0.001 * gradient**2
+        w -= 0.001 * m / (1 - 0.9**count) / (np.sqrt(s / (1 - 0.999**count)) + 1e-8)
+    changes = {"learning.rule": "alternating", "learning.optimizer": "adam"}
+    assert weights(EXACT | changes)[1] == pytest.approx(w, abs=1e-12)
+
+
+def test_a_spike_is_found_in_a_run_with_fresh_starts():
+    changes = {"groups.y.initial": {"type": "uniform", "high": 1e-9}, "learning.reset": "fresh"}
+    result = clengine.run(UNIT, set=changes, backend="numpy")
+    w = result["drive_w"].values.ravel()
+    probed = clengine.probe(result, jump=1e-3, starts=2)
+    assert probed.attrs["spike_size"] == pytest.approx(abs(relaxed(0, w[3] - w[0], 0, 0)))

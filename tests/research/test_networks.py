@@ -288,3 +288,19 @@ def test_the_loss_of_a_vector_can_be_its_distance():
         "learning": {"rule": "coupled_learning", "metrics": {"loss": "norm(v - target)"}},
     }
     assert clengine.run(spec, backend="numpy")["loss"].item() == 5
+
+
+def test_a_trained_graph_stays_itself_under_another_seed_and_guards_its_files():
+    spec = flow_network(7, {"type": "random", "count": 10, "connected": True}, SETTLED["newton"])
+    trained = clengine.run(spec, output="trained.nc", backend="numpy")
+    again = clengine.run(
+        {"from": "trained.nc", "seed": 9, "learning": {"epochs": 0}}, backend="numpy"
+    )
+    np.testing.assert_allclose(again["nodes_v"][0, 0, 0, -1], trained["nodes_v"][-1, 0, 0, -1])
+
+    edges = np.c_[trained["pipes_i"], trained["pipes_j"]]
+    np.save("edges.npy", edges)
+    trained = clengine.run(spec, set={"energy.pipes.edges": {"file": "edges.npy"}}, backend="numpy")
+    np.save("edges.npy", edges[::-1])
+    with pytest.raises(clengine.SpecError, match="has changed"):
+        clengine.predict(trained, [[1, 2]])

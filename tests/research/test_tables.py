@@ -177,3 +177,16 @@ def test_predict_names_digits_and_refuses_pixels_on_another_scale():
     assert found["output_class"].values.tolist() == [str(digit) for digit in best]
     with pytest.raises(clengine.SpecError, match=r"on a scale from 0\.0 to 16\.0"):
         clengine.predict(result, 16 * images)
+
+
+def test_stored_scaling_and_schedules_hold_for_any_number_of_new_rows():
+    checked = animals(**{"learning.optimizer.schedule": "1 - step / 160"})
+    result = clengine.run(checked, output="animals.nc", backend="numpy")
+    assert clengine.predict(result, [[5, 1]] * 50).sizes["row"] == 50
+    Path("cat.csv").write_text("weight,height,kind\n5,1,cat\n")
+    inputs = {"input": {"file": "cat.csv", "columns": ["weight", "height"]}}
+    targets = {"output": {"file": "cat.csv", "columns": "kind", "one_hot": True}}
+    going_on = {"from": "animals.nc", "data": {"inputs": inputs, "targets": targets}}
+    train = data_of(clengine.check(going_on)).train
+    np.testing.assert_allclose(train.inputs["input"], data_of(checked).train.inputs["input"][[2]])
+    assert train.targets["output"].tolist() == [[0, 1, 0]]

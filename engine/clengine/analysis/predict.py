@@ -19,7 +19,7 @@ from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
 from clengine.result.files import opened
 from clengine.result.restore import Member, chosen
-from clengine.running.cohorts import prepare, write_patterns
+from clengine.running.cohorts import write_patterns
 from clengine.running.observers import Scorer
 from clengine.spec.load import apply_settings, expand_model, validate_experiment
 from clengine.system.data import encoded
@@ -69,13 +69,13 @@ def predict(
     patterns = vars(encoded(rows, encodings, spec)) | {
         "targets": dict.fromkeys(encodings["targets"], ANY_TARGET)
     }
-    tree = apply_settings(tree, {"data": patterns, "record.trajectories": "none"})
-    (cohort,) = prepare(validate_experiment(tree, catalogue), Files()).cohorts
+    tree = apply_settings(tree, {"data": patterns, "learning.epochs": 0})
+    member = Member.prepared(dataset, tree, catalogue, backends.load(dataset.attrs["backend"]))
     # Schedules stand where the run left them.
     done = int(dataset["steps_done"])
-    per_epoch = done // cohort.timetable.epochs if done else 1
-    cohort = replace(cohort, timetable=replace(cohort.timetable, steps_per_epoch=per_epoch))
-    member = Member(dataset, tree, cohort, backends.load(dataset.attrs["backend"]))
+    per_epoch = done // spec.learning.epochs if spec.learning and done else 1
+    timetable = replace(member.cohort.timetable, steps_per_epoch=per_epoch)
+    member = replace(member, cohort=replace(member.cohort, timetable=timetable))
     return _described(_answers(member, done), member, encodings["targets"])
 
 

@@ -44,12 +44,8 @@ def _presentations(member: Member) -> Iterator[tuple[int, int, np.ndarray]]:
         rows = trainer.machine.read("rows").reshape(len(steps), -1)
         machine = scorer.loaded(before, steps)
         write_patterns(machine, train)
-        machine.write("rows", rows)
-        machine.write("count:patterns", np.array(rows.shape[1]))
-        for name in scorer.outputs:
-            machine.reserve(name, rows.shape[1])
-        machine.run()
-        by_group = [machine.read(f"out:answer:{g}").reshape(*rows.shape, -1) for g in train.targets]
-        answers = np.concatenate(by_group, axis=-1)
+        passes = [found for _, found in scorer.passes(machine, rows.shape[1], 1, rows)]
+        by_group = [np.hstack([found[f"answer:{g}"][0] for found in passes]) for g in train.targets]
+        answers = np.concatenate([each.reshape(*rows.shape, -1) for each in by_group], axis=-1)
         for (k, slot), pattern in np.ndenumerate(rows):
             yield int(steps[k]), int(pattern), answers[k, slot]

@@ -157,7 +157,12 @@ class Setting:
         """`time` counts the integrator's steps, so that each has thermal noise of its own."""
         system = self.network.system
         noise = self.pattern.noise.normal(f"heat {self.phase.name} {group.name}", state.index, time)
-        kick = sympy.sqrt(2 * system.temperature * getattr(system.integrator, "dt", 0)) * noise
+        kick = (
+            sympy.sqrt(
+                2 * system.temperature * group.mobility * getattr(system.integrator, "dt", 0)
+            )
+            * noise
+        )
         pins = View({}, {}, pinned={group.name: self._pinned(group.name)})
         return Part(
             state, partial(self.limit, group), self.network.unless_pinned(pins, group.name, kick, 0)

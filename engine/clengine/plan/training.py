@@ -18,7 +18,7 @@ from clengine.plugin.learning import Phase
 from clengine.system.parts import Quantity
 from clengine.system.symbols import Number
 
-Apply = Callable[[Network, Callable[[Quantity], Expr]], None]
+Apply = Callable[[Network, Callable[[Quantity], Expr], Expr | int, Expr | int], None]
 SCALE = Number("scale")
 
 
@@ -35,7 +35,7 @@ def estimate(network: Network) -> None:
     """The gradient of one step, with every push multiplied by `SCALE`. Nothing is learned."""
     assert network.system.learning
 
-    def add(network: Network, gradient_of: Callable[[Quantity], Expr]) -> None:
+    def add(network: Network, gradient_of: Callable[[Quantity], Expr], *turn: object) -> None:
         for quantity in network.system.learned:
             total = network.stored("gradient", quantity)
             network.script.assign(total, total + gradient_of(quantity))
@@ -50,15 +50,23 @@ def estimate(network: Network) -> None:
 def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
     batch = Batch(network)
     kept: dict[str, Ending] = {}
-
-    def learn(signals: list[tuple[Expr | float, View]]) -> None:
-        weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
-        if weighted:
-            apply(network, partial(gradient, network, weighted=weighted, batch=batch.axes))
-
     continual = [phase for phase in phases if phase.continual]
-    for turn in sorted({phase.update for phase in phases}):
-        mine = [phase for phase in phases if phase.update == turn and not phase.continual]
+    lengths = [network.count(f"steps:{length_of(network.system, phase)}") for phase in continual]
+    # A continual phase takes the signal of its start away by itself.
+    weights = {
+        phase: phase.weight + sum(later.weight for later in continual if later.start == phase.name)
+        for phase in phases
+        if not phase.continual
+    }
+    updates = sorted({phase.update for phase, weight in weights.items() if weight != 0})
+
+    def learn(signals: list[tuple[Expr | float, View]], turn: Expr | int) -> None:
+        weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
+        signal = partial(gradient, network, weighted=weighted, batch=batch.axes)
+        apply(network, signal, turn, len(updates) + sum(lengths))
+
+    for turn in sorted({phase.update for phase in weights}):
+        mine = [phase for phase in weights if phase.update == turn]
         with batch.patterns() as (slot, position, pattern):
             if kept:
                 earlier = {name: batch.recalled(ending, slot) for name, ending in kept.items()}
@@ -68,25 +76,19 @@ def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
                 measure(network, phases, endings, position)
                 last = batch.to_carry(phases, endings, slot)
             kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in mine}
-        # A continual phase takes the signal of its start away by itself.
-        weights = {
-            p.name: p.weight + sum(c.weight for c in continual if c.start == p.name) for p in mine
-        }
-        learn([(weight, kept[name].signal_view) for name, weight in weights.items()])
-    for phase in continual:
+        if turn in updates:
+            learn([(weights[p], kept[p.name].signal_view) for p in mine], updates.index(turn))
+    for k, phase in enumerate(continual):
         assert phase.start
         before = batch.as_variables(kept[phase.start])
-        with network.script.loop(
-            "time", network.count(f"steps:{length_of(network.system, phase)}")
-        ) as time:
+        with network.script.loop("time", lengths[k]) as time:
             with batch.patterns() as (slot, _, pattern):
                 pattern = replace(pattern, noise=replace(pattern.noise, elapsed=time))
                 start = {phase.start: batch.recalled(before, slot)}
-                once = relax(
-                    network, pattern, [phase], start, lambda each: each.advance(sympy.S.One)
-                )
+                once = relax(network, pattern, [phase], start, lambda r: r.advance(sympy.S.One))
                 after = batch.kept(once[phase.name], slot)
             earlier_view = replace(before.signal_view, beta=after.view.beta)
-            learn([(phase.weight, after.signal_view), (-phase.weight, earlier_view)])
+            signals = [(phase.weight, after.signal_view), (-phase.weight, earlier_view)]
+            learn(signals, len(updates) + sum(lengths[:k]) + time)
             batch.overwrite(before, after)
     batch.carry(last)

@@ -16,7 +16,13 @@ from clengine.system.parts import Quantity, Term
 from clengine.system.symbols import Array, Axis
 
 
-def update(network: Network, gradient_of: Callable[[Quantity], Expr]) -> None:
+def update(
+    network: Network,
+    gradient_of: Callable[[Quantity], Expr],
+    turn: Expr | int = 0,
+    turns: Expr | int = 1,
+) -> None:
+    """The update number `turn`, from 0, of the `turns` that a step makes."""
     system, script = network.system, network.script
     learned = [Array(quantity.name) for quantity in system.learned]
     # A gradient that reads learned parameters is stored before any of them changes. The others
@@ -27,7 +33,7 @@ def update(network: Network, gradient_of: Callable[[Quantity], Expr]) -> None:
         if any(_reads_parameters(term, Array(quantity.name), learned) for term in system.terms)
     }
     for quantity in system.learned:
-        _apply(network, quantity, early.get(quantity.name) or gradient_of(quantity))
+        _apply(network, quantity, early.get(quantity.name) or gradient_of(quantity), turn, turns)
 
 
 def _reads_parameters(term: Term, symbol: Array, learned: list[Array]) -> bool:
@@ -35,12 +41,14 @@ def _reads_parameters(term: Term, symbol: Array, learned: list[Array]) -> bool:
     return term.energy.has(symbol) and (term.is_leak or term.energy.diff(symbol).has(*learned))
 
 
-def _apply(network: Network, quantity: Quantity, gradient: Expr) -> None:
+def _apply(
+    network: Network, quantity: Quantity, gradient: Expr, turn: Expr | int, turns: Expr | int
+) -> None:
     assert network.system.learning and quantity.rate is not None
     script, optimizer = network.script, network.system.learning.optimizer
     value = network.stored("array", quantity)
     memory = {name: network.stored(f"memory {name}", quantity) for name in optimizer.memory}
-    count = network.series("count", Scope.SHARED).at(network.step)
+    count = (network.series("count", Scope.SHARED).at(network.step) - 1) * turns + turn + 1
     rule = partial(
         optimizer.update, rate=network.resolve(quantity.rate), memory=memory, count=count
     )
@@ -52,7 +60,7 @@ def _apply(network: Network, quantity: Quantity, gradient: Expr) -> None:
         for name, entry in memory.items():
             script.assign(entry, kept[name])
     if quantity.update_quantum is not None:
-        change = _quantised(network, quantity, change, value.index)
+        change = _quantised(network, quantity, change, value.index, turn)
     script.assign(value, within_bounds(network, quantity, value + change))
 
 
@@ -64,11 +72,13 @@ def _with_scalars_kept(script: Script, value: Expr) -> Expr:
     return value.xreplace({power: script.keep("power", power) for power in powers})
 
 
-def _quantised(network: Network, quantity: Quantity, change: Expr, axes: tuple[Axis, ...]) -> Expr:
+def _quantised(
+    network: Network, quantity: Quantity, change: Expr, axes: tuple[Axis, ...], turn: Expr | int
+) -> Expr:
     """Rounded up or down at random, so that on average no small change is lost."""
     assert network.system.learning and quantity.update_quantum is not None
     noise = Noise.at(network, network.step * network.system.learning.batch)
-    draw = noise.uniform(f"update {quantity.name}", axes)
+    draw = noise.uniform(f"update {quantity.name}", axes, turn)
     steps = network.script.copy("quanta", Floor(change / quantity.update_quantum + draw), axes)
     if (
         any(t.repeats > 1 and t.energy.has(Array(quantity.name)) for t in network.system.terms)

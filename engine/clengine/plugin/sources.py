@@ -3,14 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 
 from clengine.errors import SpecError, nearest, within
 from clengine.plugin.base import Plugin
-from clengine.plugin.files import Files
+from clengine.plugin.files import Files, numbers
 from clengine.plugin.options import Formula, Name, Options, Whole
 
 
@@ -93,12 +99,27 @@ OR_HELD_OUT = WrapValidator(_or_held_out)
 """Annotates a source's field `test`, so that it may be `HeldOut` too. The engine applies that."""
 
 
+class Fitted(Options):
+    mean: list[Any] = []
+    std: list[Any] = []
+    classes: list[str] = []
+
+    @field_validator("mean", "std")
+    @classmethod
+    def _finite(cls, given: list[Any]) -> list[Any]:
+        return numbers(given).tolist()
+
+
 class DataSource(Plugin):
     kind = "data source"
     transform: dict[
         Name, Annotated[list[Formula], BeforeValidator(_listed), Field(min_length=1)]
     ] = Field(
         default={}, description="By group: formulas in x, mean and std, whose results are joined."
+    )
+
+    fitted: dict[Literal["inputs", "targets", "initial"], dict[Name, Fitted]] = Field(
+        default={}, description="Statistics and class names to use in place of the training rows'."
     )
 
     @abstractmethod

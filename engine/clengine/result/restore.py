@@ -13,13 +13,15 @@ from clengine.backend.base import Backend
 from clengine.errors import SpecError, unknown
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
-from clengine.plugin.values import Parameter
+from clengine.plugin.sources import Fitted
+from clengine.plugin.terms import Graph
+from clengine.plugin.values import Distribution, Parameter
 from clengine.running.cohorts import Cohort, prepare
 from clengine.running.trainer import Trainer
 from clengine.spec import yaml_text
 from clengine.spec.load import expand_model, validate_experiment
 from clengine.spec.sweep import dimensions
-from clengine.spec.tree import Section, assign
+from clengine.spec.tree import Section, assign, from_python
 from clengine.system.terms import instances, option_keys
 
 REPLAYED_AT_ONCE = 100_000
@@ -64,7 +66,13 @@ class Member:
         cls, result: xr.Dataset, at: Mapping[str, Any], catalogue: Catalogue, backend: Backend
     ) -> "Member":
         result, tree, _ = chosen(result, at)
-        tree, files = expand_model(tree, catalogue), Files()
+        return cls.prepared(result, expand_model(tree, catalogue), catalogue, backend)
+
+    @classmethod
+    def prepared(
+        cls, result: xr.Dataset, tree: Section, catalogue: Catalogue, backend: Backend
+    ) -> "Member":
+        files = Files()
         (cohort,) = prepare(validate_experiment(tree, catalogue), files).cohorts
         for path, digest in json.loads(result.attrs["file_hashes"]).items():
             if files.hashes.get(path, digest) != digest:
@@ -113,7 +121,16 @@ class Member:
     def spec_with(self, weights: Mapping[str, np.ndarray]) -> Section:
         """The member's spec, with these as the first values of its parameters."""
         setup, tree, origin = self.cohort.setup, self.tree, self.tree.origin
+        # What was drawn belongs to the trained network, whatever seed it is given next.
+        drawn = (
+            n
+            for n, source in setup.ledger.parameters.items()
+            if isinstance(source.value, Distribution)
+        )
+        weights = {name: self.cohort.drawn(name)[0] for name in drawn} | dict(weights)
         for key, term in setup.spec.energy.items():
+            if isinstance(getattr(term, "edges", None), Graph):
+                tree = assign(tree, ["energy", key, "edges"], self.cohort.edges[key], origin)
             names = [name for name, _ in instances(key, term)]
             if names != [key] and any(
                 f"{names[0]}_{p}" in weights for p in term.declared_parameters()
@@ -125,6 +142,15 @@ class Member:
                     tree = _with_init(tree, path, weights.get(f"{name}_{option}"), origin)
         for name in setup.spec.groups:
             tree = _with_init(tree, ["groups", name, "gain"], weights.get(f"{name}_gain"), origin)
+        # The weights belong to these scalings and classes, whatever rows they are given next.
+        for part, groups in setup.data.encodings.items():
+            for name, encoding in groups.items():
+                if kept := {
+                    key: value for key in Fitted.model_fields if (value := getattr(encoding, key))
+                }:
+                    tree = assign(
+                        tree, ["data", "fitted", part, name], from_python(kept, origin), origin
+                    )
         return tree
 
 

@@ -52,16 +52,19 @@ class Observer:
         return machine
 
     def passes(
-        self, machine: Machine, count: int, rows_each: int
+        self, machine: Machine, count: int, rows_each: int, own: np.ndarray | None = None
     ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        """Run the first `count` patterns, some at a time. Outputs are by member, step and row."""
+        """Run the first `count` patterns, some at a time. Outputs are by member, step and row.
+
+        `own` gives each step rows of its own.
+        """
         members = len(self.cohort.members)
         size = members * self.usual_copies * rows_each * sum(self.outputs.values())
         stride = max(1, min(AT_ONCE // size, 2048))
         for first in range(0, count, stride):
             rows = np.arange(first, min(first + stride, count))
             machine.write("count:patterns", np.array(len(rows)))
-            machine.write("rows", rows[None])
+            machine.write("rows", rows[None] if own is None else own[:, rows])
             if "key0" in self.routine.externals:
                 assert self._last
                 write_keys(

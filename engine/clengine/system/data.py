@@ -9,7 +9,7 @@ import numpy as np
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.parse import parse
 from clengine.plugin.files import Files
-from clengine.plugin.sources import About, Data, DataSource, HeldOut, Patterns
+from clengine.plugin.sources import About, Data, DataSource, Fitted, HeldOut, Patterns
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.system.encoding import VARIABLES, Encoding
@@ -65,7 +65,9 @@ def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
         if name not in spec.groups:
             raise SpecError(unknown("group", name, spec.groups))
         about = data.about.get((part, name), About())
-        return Encoding(source.transform.get(name, []), **vars(about)).fitted(rows)
+        kept = source.fitted.get(part, {}).get(name, Fitted())  # type: ignore[call-overload]
+        known = vars(about) | {key: value for key, value in kept if value}
+        return Encoding(source.transform.get(name, []), **known).fitted(rows)
 
     encodings = vars(data.train.mapped(fitted))
     train = encoded(data.train, encodings, spec)

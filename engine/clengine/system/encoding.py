@@ -34,8 +34,9 @@ class Encoding:
             if needs_statistics:
                 raise SpecError("a single number has no mean or std to transform it by.")
             return replace(self, constant=rows)
-        named = replace(self, classes=_classes(rows)) if isinstance(rows, Labels) else self
-        if not needs_statistics:
+        is_unnamed = isinstance(rows, Labels) and not self.classes
+        named = replace(self, classes=_classes(rows)) if is_unnamed else self
+        if not needs_statistics or (self.mean and self.std):
             return named
         plain = replace(named, formulas=[]).apply(rows)
         mean, std = np.atleast_1d(plain.mean(axis=0, dtype=float), plain.std(axis=0, dtype=float))
@@ -54,7 +55,7 @@ class Encoding:
         rows = np.asarray(
             rows[:, None] if rows.ndim == 1 else rows, np.result_type(rows, np.float32)
         )
-        if self.mean and np.shape(self.mean) != rows.shape[1:]:
+        if self.mean and not np.shape(self.mean) == np.shape(self.std) == rows.shape[1:]:
             raise SpecError(f"expected rows of shape {np.shape(self.mean)}, not {rows.shape[1:]}.")
         values = {X: rows, MEAN: np.array(self.mean), STD: np.array(self.std)}
         with np.errstate(all="ignore"):

@@ -120,6 +120,10 @@ def _noise(setup: Setup) -> Iterator[Fault]:
     ):
         message = "thermal noise needs a flow of u and a fixed step, such as gradient with euler."
         yield Fault(message, ("dynamics", "temperature"))
+    for group in setup.system.free if dynamics.temperature else ():
+        if not (group.mobility.is_Number and group.mobility >= 0):
+            message = "with thermal noise, a mobility must be one number from 0 up."
+            yield Fault(message, ("groups", group.name, "mobility"))
     if dynamics.temperature and dynamics.tolerance:
         message = "a thermal motion never comes to rest, so it must run for the whole duration."
         yield Fault(f"{message} Set this to 0.", ("dynamics", "tolerance"))
