@@ -20,7 +20,7 @@ def digits(tmp_path):
         (tmp_path / f"{prefix}-images-idx3-ubyte").write_bytes(images)
         header = struct.pack(">2i", 2049, count)
         (tmp_path / f"{prefix}-labels-idx1-ubyte").write_bytes(header + labels.tobytes())
-    return {"data.path": tmp_path}
+    return {"data.path": tmp_path, "data.train": 300}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in SPECS.glob("*.yaml")))
