@@ -9,6 +9,7 @@ from clengine.formula.functions import AtMost, Below, Larger, Where, absolute, c
 from clengine.plan.energy import Operator, by_alias, local, surroundings
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.stepping import largest
+from clengine.system import derive
 from clengine.system.derive import slope
 from clengine.system.parts import Group
 from clengine.system.symbols import Axis, V, Variable, X, leg
@@ -31,8 +32,8 @@ def minimum(
     around_unit = (each for name, own in aliases for each in surroundings(network, view, name, own))
     if all(_is_linear(formula, leg(frame.own)) for _, frame, formula in around_unit):
         zero = sympy.S.Zero
-        leak = around(lambda formula, v: slope(formula, v).diff(X))
-        spring = around(lambda formula, v: slope(formula, v).diff(v))
+        leak = around(derive.leak)
+        spring = around(derive.bend)
         offset = around(lambda formula, v: slope(formula, v).xreplace({v: zero, X: zero}))
         if spring == 0 and leak != 0:
             found = (network.script.keep("x", (-offset / leak).xreplace(at)),) * 2
@@ -94,9 +95,9 @@ def _search(
             return local(network, view, group.name, operator, trial, at)
 
         pull = script.copy("slope", around(slope), axes)
-        curvature = around(lambda formula, v: slope(formula, v).diff(X))
+        curvature = around(derive.leak)
         steepness = function.diff(X).xreplace({X: x})
-        curvature += steepness * around(lambda formula, v: slope(formula, v).diff(v))
+        curvature += steepness * around(derive.bend)
         curvature = script.copy("curvature", curvature, axes)
         script.assign(low, Where(Below(pull, 0), x, low))
         script.assign(high, Where(Below(0, pull), x, high))

@@ -16,6 +16,7 @@ from clengine.plan.network import Activity, Network, View
 from clengine.plan.placing import placed, standing
 from clengine.plan.stepping import largest
 from clengine.plan.subsets import gathered, unit_of
+from clengine.system import derive
 from clengine.system.derive import slope
 from clengine.system.parts import Group, Structure, System
 from clengine.system.symbols import Axis, Component, X, leg
@@ -145,8 +146,8 @@ class _Equations:
         def around(operator: Operator) -> Expr:
             return local(network, self.view, name, operator, self.own[name])
 
-        bend = around(lambda formula, v: slope(formula, v).diff(v)) * self.steepness(group)
-        diagonal = around(lambda formula, v: slope(formula, v).diff(X)) + bend
+        bend = around(derive.bend) * self.steepness(group)
+        diagonal = around(derive.leak) + bend
         row = self.position(group, {})
         yield row, row, network.unless_pinned(self.view, name, diagonal, 1)
         each = (

@@ -37,6 +37,8 @@ def placed(
     own: Activity | None = None,
 ) -> list[Expr]:
     """`formula` for one element of a frame, weighted, as products of entries of buffers."""
+    if formula == 0:
+        return []
     system = network.system
     activities = [view.seen[name] for name in term.groups]
     activities[frame.own] = own or activities[frame.own]

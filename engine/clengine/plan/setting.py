@@ -19,6 +19,7 @@ from clengine.plan.stepping import Part, largest
 from clengine.plan.subsets import gathered, membership, spread, with_subsets
 from clengine.plugin.dynamics import Follower, Unit
 from clengine.plugin.learning import Phase
+from clengine.system import derive
 from clengine.system.derive import slope
 from clengine.system.parts import Group, Hold
 from clengine.system.symbols import TARGET_U, U, X, leg
@@ -218,7 +219,7 @@ class Setting:
         def around(operator: Operator) -> Expr:
             return local(network, view, group.name, operator, own)
 
-        leak = around(lambda formula, v: slope(formula, v).diff(X))
+        leak = around(derive.leak)
         force = -around(lambda formula, v: slope(formula, v).xreplace({X: sympy.S.Zero}))
         unit = Unit(
             u=u,

@@ -26,6 +26,18 @@ def slope(energy: Expr, own: Variable) -> Expr:
     return energy.diff(own) + X * energy.diff(INTEGRAL)
 
 
+@lru_cache(maxsize=4096)
+def leak(energy: Expr, own: Variable) -> Expr:
+    """The factor on `X` in the slope."""
+    return slope(energy, own).diff(X)
+
+
+@lru_cache(maxsize=4096)
+def bend(energy: Expr, own: Variable) -> Expr:
+    """The slope's own derivative, apart from the leak."""
+    return slope(energy, own).diff(own)
+
+
 def exponents(energy: Expr) -> set[Number]:
     """The numbers that stand in an exponent."""
     powers = energy.atoms(sympy.Pow, AbsPower)

@@ -18,14 +18,20 @@ NAMES = {fn.AtMost: "at_most"}
 SCATTERED = 2048
 
 
+def is_fleeting(buffer: Buffer) -> bool:
+    """Assigned afresh before each use. A sparse buffer is not: its padding must stay 0."""
+    return buffer.scope is Scope.TEMPORARY and buffer.kind == "real"
+
+
 @dataclass
 class Printer:
     layout: Layout
     code: Code
     common: set[Buffer]
     pointers: dict[Buffer, str] = field(default_factory=dict)
-    interleaved: dict[Buffer, tuple[int, int]] = field(default_factory=dict)
-    """For buffers that share their memory: how many do, and the place among them."""
+    interleaved: dict[Buffer, list[Buffer]] = field(default_factory=dict)
+    """For a buffer that shares its memory: all that do, in order."""
+    released: set[Buffer] = field(default_factory=set)
     indices: dict[Expr, str] = field(default_factory=dict)
     """The variable of each open loop."""
     held: dict[str, str] = field(default_factory=dict)
@@ -38,11 +44,20 @@ class Printer:
 
     def pointer(self, buffer: Buffer, reading: bool = True) -> str:
         if buffer not in self.pointers:
-            entries = self.layout.entries(buffer)
-            self.pointers[buffer] = self.code.memory(entries, common=buffer in self.common)
+            together = self.interleaved.get(buffer, [buffer])
+            entries = len(together) * self.layout.entries(buffer)
+            memory = self.code.memory(
+                entries, common=buffer in self.common, lasts=not is_fleeting(buffer)
+            )
+            self.pointers |= dict.fromkeys(together, memory)
         if reading:
             self.code.loaded.add(self.pointers[buffer])
         return self.pointers[buffer]
+
+    def release(self, buffer: Buffer) -> None:
+        self.released.add(buffer)
+        if buffer in self.pointers and self.released.issuperset(self.interleaved.get(buffer, ())):
+            self.code.release(self.pointers[buffer])
 
     def interleave(self, statements: list[Assign]) -> None:
         """Temporaries that are looked up at the same scattered units share their cache lines."""
@@ -57,12 +72,9 @@ class Printer:
                         ref.buffer
                     )
         for found in scattered.values() if self.layout.members == 1 else ():
-            together = [b for b in dict.fromkeys(found) if b not in self.pointers]
+            together = [b for b in dict.fromkeys(found) if b not in self.interleaved]
             if len(together) > 1 and together[0].shape[0] >= SCATTERED:
-                entries = len(together) * self.layout.entries(together[0])
-                memory = self.code.memory(entries, common=together[0] in self.common)
-                for k, buffer in enumerate(together):
-                    self.pointers[buffer], self.interleaved[buffer] = memory, (len(together), k)
+                self.interleaved |= dict.fromkeys(together, together)
 
     def assign(self, statement: Assign, value: str) -> None:
         target, buffer, name = statement.target, statement.target.buffer, value
@@ -75,7 +87,7 @@ class Printer:
         (self.held if is_settled else self.held_in_nest)[place] = name
         call = f"store({place}, {name})"
         if buffer in self.interleaved:
-            call = f"store_apart({place}, {name}, {self.interleaved[buffer][0]})"
+            call = f"store_apart({place}, {name}, {len(self.interleaved[buffer])})"
         self.code.line(call, None if buffer.is_external else self.pointers[buffer])
 
     def end_nest(self) -> None:
@@ -102,7 +114,8 @@ class Printer:
         return f"({mark.join(map(self.index, value.args))})"
 
     def offset(self, ref: Ref, skip: int = 0) -> str:
-        spacing, first = self.interleaved.get(ref.buffer, (1, 0))
+        together = self.interleaved.get(ref.buffer, [ref.buffer])
+        spacing, first = len(together), together.index(ref.buffer)
         strides = [stride * spacing for stride in self.layout.strides(ref.buffer)]
         texts = zip(map(self.index, ref.index[skip:]), strides[skip:], strict=True)
         terms = [text if step == 1 else f"{step} * {text}" for text, step in texts if text != "0"]
@@ -147,7 +160,7 @@ class Printer:
         if name := self.held_in_nest.get(place) or self.held.get(place):
             return name
         if ref.buffer in self.interleaved:
-            return f"load_apart({self.place(ref)}, {self.interleaved[ref.buffer][0]})"
+            return f"load_apart({self.place(ref)}, {len(self.interleaved[ref.buffer])})"
         return f"load({self.place(ref)})"
 
     def _oldest_first(self, parts: tuple[Expr, ...]) -> list[Expr]:

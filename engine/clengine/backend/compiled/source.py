@@ -4,22 +4,27 @@ from collections import Counter as Tally
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import cast
+
+from sympy import Expr
 
 from clengine.backend.compiled import blas
 from clengine.backend.compiled.code import Code
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.loops import NestWriter, own_share
 from clengine.backend.compiled.nests import Nest, nested
-from clengine.backend.compiled.printer import Printer
+from clengine.backend.compiled.printer import Printer, is_fleeting
 from clengine.backend.compiled.schedule import scheduled
 from clengine.backend.compiled.team import Team
 from clengine.plan.ir import (
     Assign,
     Block,
+    Buffer,
     Continue,
     Loop,
     Solve,
     SolveSparse,
+    Statement,
     When,
     reads,
     walk,
@@ -48,6 +53,31 @@ def generate(routine: Routine, layout: Layout) -> Source:
     return _Writer(routine, layout).write()
 
 
+def _statements(part: object) -> list[Statement]:
+    if isinstance(part, Block):
+        return [statement for inner in part.body for statement in _statements(inner)]
+    return list(part.all) if isinstance(part, Nest) else [cast(Statement, part)]
+
+
+def _last_uses(parts: list, readers: Tally[Expr]) -> dict[int, list[Buffer]]:
+    """After each part: the temporaries of this block that nothing reads any more."""
+    unread: dict[Buffer, int] = {}
+    found: dict[int, list[Buffer]] = {}
+    for k, part in enumerate(parts):
+        for statement in _statements(part):
+            if (
+                not isinstance(part, Block)
+                and isinstance(statement, Assign)
+                and is_fleeting(statement.target.buffer)
+            ):
+                unread[statement.target.buffer] = readers[statement.target.buffer]
+            for buffer in sorted(reads([statement]) & unread.keys(), key=str):
+                unread[buffer] -= 1
+                if not unread[buffer]:
+                    found.setdefault(k, []).append(buffer)
+    return found
+
+
 class _Writer:
     def __init__(self, routine: Routine, layout: Layout) -> None:
         self.routine, self.code = routine, Code(layout)
@@ -72,7 +102,8 @@ class _Writer:
 
     def block(self, parts: list) -> None:
         printer, code = self.printer, self.code
-        for part in parts:
+        last_uses = _last_uses(parts, self.readers)
+        for k, part in enumerate(parts):
             match part:
                 case Nest():
                     self.nest(part)
@@ -92,6 +123,8 @@ class _Writer:
                         self.block(part.body)
                 case Block():
                     self.block(part.body)
+            for buffer in last_uses.get(k, ()):
+                printer.release(buffer)
 
     def loop(self, loop: Loop) -> None:
         name = self.printer.indices[loop.counter] = self.code.fresh(
