@@ -304,3 +304,31 @@ def test_a_trained_graph_stays_itself_under_another_seed_and_guards_its_files():
     np.save("edges.npy", edges[::-1])
     with pytest.raises(clengine.SpecError, match="has changed"):
         clengine.predict(trained, [[1, 2]])
+
+
+def test_units_that_move_one_by_one_under_a_shared_weight_need_no_sum_each(backend):
+    """At 200,000 units, a sum over all of them for each would be 10**11 additions."""
+    n = 200_000 if backend == "numba" else 50
+    b = RANDOM.normal(size=n)
+    coupling = {
+        "type": "quadratic_coupling",
+        "groups": ["x", "x"],
+        "w": {"init": -1 / n, "shared": True},
+    }
+    spec = {
+        "groups": {"x": {"size": n, "activation": "tanh"}},
+        "energy": {
+            "all": coupling,
+            "bias": {"type": "bias", "group": "x", "b": b},
+            "leak": {"type": "integral_leak", "group": "x"},
+        },
+        "dynamics": {"integrator": "block_descent", "duration": 2, "tolerance": 0},
+    }
+    v, total = np.zeros(n), 0.0
+    for k in [*range(n)] * 2:
+        others = total - v[k]
+        v[k] = np.tanh(b[k] - others / n)
+        total = others + v[k]
+    np.testing.assert_allclose(
+        clengine.run(spec, backend=backend)["x_v"][0, 0, 0, -1], v, atol=1e-10
+    )

@@ -1,4 +1,4 @@
-"""Three passes that spare every backend repeated work."""
+"""Passes that spare every backend repeated work."""
 
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from clengine.plan.ir import (
     Together,
     axes_of,
     reads,
+    refs_in,
     substituted,
     symbols_in,
     writes,
@@ -35,6 +36,7 @@ def hoist(statements: list[Statement], script: Script) -> list[Statement]:
             statement = replace(statement, body=hoist(statement.body, script))
         if isinstance(statement, Loop):
             statement = replace(statement, body=_lift(statement, result, script))
+            statement = replace(statement, body=_with_running_sums(statement, result, script))
         elif isinstance(statement, Together):
             result += [inner for inner in statement.body if not isinstance(inner, Loop)]
             loops: list[Statement] = [inner for inner in statement.body if isinstance(inner, Loop)]
@@ -79,6 +81,34 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
             changing.remove(statement.target.buffer)
         else:
             body.append(replace(statement, value=lifted(statement.value)))
+    return body
+
+
+def _with_running_sums(loop: Loop, before: list[Statement], script: Script) -> list[Statement]:
+    """Where each pass changes one entry of an array, a sum over the array follows that change.
+
+    So units that move one by one under a shared weight cost O(n) in all.
+    """
+    body, changing = list(loop.body), writes([loop])
+    for total in loop.body:
+        if not (isinstance(total, Assign) and len(total.over) == 1 and total.how == "sum"):
+            continue
+        changed, here = changing & reads([total]), {total.over[0]: loop.counter}
+        moves = [statement for statement in body if changed & writes([statement])]
+        if len(changed) != 1 or len(moves) != 1 or total.axes or total.span:
+            continue
+        (move,) = moves
+        entries = {ref.xreplace(here) for ref in refs_in(total.value) if ref.buffer in changed}
+        if not isinstance(move, Assign) or move.axes or entries != {move.target}:
+            continue
+        if loop.independent or loop.counter not in move.target.index:
+            continue
+        running, summand = script.declare("running", ()), total.value.xreplace(here)
+        first = script.declare("first", (), Scope.TEMPORARY)
+        before += [replace(total, target=first), Assign(running, first)]
+        body[body.index(total)] = Assign(total.target, running)
+        step = summand.xreplace({move.target: move.value}) - summand
+        body.insert(body.index(move), Assign(running, running + step))
     return body
 
 
