@@ -138,6 +138,44 @@ def scoring(n: int) -> Case:
     return spec, EPOCHS
 
 
+def flow_network(side: int) -> Case:
+    lattice = {"type": "lattice", "shape": [side, side]}
+    subsets = {
+        name: {"of": "nodes", "units": [k, side * side - 1 - k]}
+        for k, name in enumerate(["input", "output"])
+    }
+    pipes = {"pipes": {"type": "resistor", "groups": ["nodes"] * 2, "edges": lattice}}
+    groups = {"nodes": {"size": side * side}, **subsets}
+    return network(
+        2, groups=groups, energy=pipes, dynamics=NEWTON, learning__rule="coupled_learning"
+    )
+
+
+def springs(side: int) -> Case:
+    spec, _ = flow_network(side)
+    places = np.indices((side, side)).reshape(2, -1).T * 1.0
+    spec["groups"]["nodes"] |= {"components": 2, "initial": places}
+    spec["energy"]["pipes"]["type"] = "spring"
+    spec["dynamics"] = {"integrator": "euler", "duration": 4, "tolerance": 0}
+    spec["data"] = {
+        "inputs": {"input": places[None, [0, -1]]},
+        "targets": {"output": places[None, [1, -2]] + 0.1},
+    }
+    return spec, EPOCHS
+
+
+def predictive(n: int) -> Case:
+    spec, _ = deep(n, 128, batch=64, optimizer={"type": "adam", "rate": 1e-9})
+    model = {"type": "predictive_coding", "sizes": [n, n, n, 10]}
+    return spec | {"model": model, "dynamics": {"integrator": "euler", "duration": 1}}, EPOCHS
+
+
+def imperfect(n: int) -> Case:
+    w = weights(n) | {"quantum": 1e-3, "update_quantum": 1e-6, "mismatch": 0.01}
+    noise = {"dynamics__temperature": 1e-4, "learning__measurement_noise": 0.01}
+    return network(n, energy__lateral__w=w, dynamics__integrator="euler", **noise)
+
+
 CLAMP = {"type": "clamp", "group": "output"}
 OSCILLATING = {"type": "oscillating", "period": 2, "tau_s": 5, "tau_w": 1e6}
 WELL = {"type": "site", "group": "hidden", "formula": "v**4 + cos(3 * v) / 10"}
@@ -182,6 +220,15 @@ CASES: dict[str, tuple[Callable[[int], Case], int, int]] = {
     ),
     "rate flow": (rates, 30, 2000),
     "equilibrium_propagation, deep, batch 256": (lambda n: deep(n, batch=256), 60, 700),
-    "scoring a test set of 1,000": (scoring, 60, 700),
+    "scoring a test set of 1,000": (scoring, 60, 400),
+    "continual_propagation, reset": (
+        varied(learning__rule="continual_propagation", learning__reset="pattern"),
+        5,
+        300,
+    ),
+    "flow network on a lattice of this side": (flow_network, 8, 80),
+    "springs on a lattice of this side": (springs, 4, 60),
+    "projection, adam, batch 64": (predictive, 30, 400),
+    "imperfect hardware": (imperfect, 5, 300),
     "recording everything": (varied(record=EVERYTHING), 5, 100),
 }

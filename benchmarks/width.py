@@ -29,7 +29,7 @@ def seconds_per_unit(spec: Spec, length: str, backend: str) -> float:
 
     if backend == "numba":
         seconds(2)  # compiles
-    short, units = seconds(2), 8
+    short, units = seconds(2), 4 if backend == "numpy" else 64
     while True:
         extra = seconds(units) - short
         # A second look keeps a hiccup of the machine from ending the search.
