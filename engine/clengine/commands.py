@@ -25,7 +25,7 @@ from clengine.running.session import Session
 from clengine.spec.load import Settings, Source, apply_settings, read_tree, validate_experiment
 from clengine.spec.schema import StoredStart
 from clengine.spec.tree import Section
-from clengine.system.refusals import check_ignored
+from clengine.system.refusals.ignored import check_ignored
 
 log = logging.getLogger("clengine")
 

@@ -59,8 +59,7 @@ def summary(result: xr.Dataset, path: Path) -> str:
         )
         lines["members"] = f"{counts} (figures are medians)"
     if result.sizes.get("step"):
-        count = min(max(1, result.sizes["step"] // 100), 100)
-        count = -(-count // 4) * 4 if result.sizes["step"] >= 8 else count
+        count = max(1, result.sizes["step"] // 100)
         lines["steps"] = f"{int(result['steps_done'].max()):,}"
         lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(
             *ends(result["loss"], count)

@@ -7,6 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Larger
+from clengine.plan import starts, velocities
 from clengine.plan.energy import energy, gradient, loss
 from clengine.plan.frozen import record_state
 from clengine.plan.ir import Scope, When
@@ -32,7 +33,7 @@ def train_continuously(network: Network, rule: ContinuousRule) -> None:
         motion = _Motion(network, rule, Setting(network, Pattern.fetch(network, step), Phase("")))
         with script.inside(When(marked("first", step))):
             for group, state in zip(motion.setting.moving, motion.states, strict=True):
-                script.assign(state, motion.setting.first_state(group))
+                script.assign(state, starts.first_state(motion.setting, group))
         readings = {
             name: [script.variable(name, 0) for _ in "lh"]
             for name in ("energy", "loss", "residual")
@@ -84,7 +85,7 @@ class _Motion:
         for group in setting.moving:
             axes = system.state_axes(group.name)
             state = external(f"state:{group.name}", tuple(a.size for a in axes), Scope.MEMBER)
-            parts.append(setting.part(group, state.at(*axes), self.ticks))
+            parts.append(velocities.part(setting, group, state.at(*axes), self.ticks))
         self.states = [part.state for part in parts[1:]]
         self.memories = [network.stored("trace", quantity) for quantity in system.learned]
         parts += [Part(memory) for memory in self.memories]
@@ -103,7 +104,7 @@ class _Motion:
         }
         # The state outlives its pattern, and a gain may drift, so held units are set each time.
         states = zip(self.setting.moving, parts[1:], strict=False)
-        held = [self.setting.with_held(group, state, arrays) for group, state in states]
+        held = [starts.with_held(self.setting, group, state, arrays) for group, state in states]
         own = self.setting.activities(held, arrays)
         keep = self.network.script.keep
         beta, sign = (
@@ -122,7 +123,7 @@ class _Motion:
         drifts = [drift for _, drift in learning] if self.drifting else []
         return [
             sympy.S.One,
-            *self.setting.velocities(view, own),
+            *velocities.velocities(self.setting, view, own),
             *(m for m, _ in learning),
             *drifts,
         ]
@@ -132,7 +133,7 @@ class _Motion:
         return {
             "energy": energy(self.network, view),
             "loss": loss(self.network, view),
-            "residual": self.setting.residual(
-                list(self.states), self.setting.velocities(view, own)
+            "residual": velocities.residual(
+                self.setting, list(self.states), velocities.velocities(self.setting, view, own)
             ),
         }

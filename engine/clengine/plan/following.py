@@ -4,6 +4,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below
+from clengine.plan import starts, velocities
 from clengine.plan.ir import Ref
 from clengine.plan.network import Activity
 from clengine.plan.setting import Ending, Setting
@@ -20,9 +21,10 @@ class Following:
         script, axes = network.script, network.system.state_axes
         self.time = script.variable("time", 0)
         parts = [
-            setting.part(
+            velocities.part(
+                setting,
                 group,
-                script.variable("state", setting.first_state(group), axes(group.name)),
+                script.variable("state", starts.first_state(setting, group), axes(group.name)),
                 self.time,
             )
             for group in setting.moving
@@ -37,11 +39,11 @@ class Following:
 
     def _rates(self, states: list[Expr]) -> list[Expr]:
         own = self.setting.activities(states, {})
-        return self.setting.velocities(self.setting.view(own, "others_see_state"), own)
+        return velocities.velocities(self.setting, self.setting.view(own, "others_see_state"), own)
 
     def _residual(self) -> Expr:
         rates = self.stepper.velocity(self.stepper.now)
-        return self.setting.residual(self.states, list(rates.parts))
+        return velocities.residual(self.setting, self.states, list(rates.parts))
 
     def own(self) -> dict[str, Activity]:
         return self.setting.activities(self.states, {})

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, absolute
-from clengine.plan import descent, marching, newton
+from clengine.plan import descent, marching, newton, starts
 from clengine.plan.ir import Buffer, Ref
 from clengine.plan.network import Activity, View
 from clengine.plan.setting import Ending, Setting
@@ -28,8 +28,8 @@ class Solving:
         self.v: dict[str, Ref] = {}
         for group in setting.moving:
             name, axes = group.name, system.state_axes(group.name)
-            self.u[name] = script.variable("u", setting.first_u(group), axes)
-            self.v[name] = script.variable("v", setting.first_v(group, self.u[name]), axes)
+            self.u[name] = script.variable("u", starts.first_u(setting, group), axes)
+            self.v[name] = script.variable("v", starts.first_v(setting, group, self.u[name]), axes)
         self.change = script.variable("change", sympy.oo)
         self.singular: Expr = sympy.S.Zero
         self.hessian: Buffer | None = None

@@ -12,7 +12,7 @@ from clengine.running.cohorts import Cohort, Job
 from clengine.running.session import watched_steps
 from clengine.running.timetable import mark_count, marks
 from clengine.spec.tree import located
-from clengine.system.refusals import check_memory
+from clengine.system.refusals.sizes import check_memory
 
 FORMAT_VERSION = 1
 

@@ -10,10 +10,10 @@ from clengine.plugin.terms import GroupTerm
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
-from clengine.system import networks, refusals
 from clengine.system.data import load_data
 from clengine.system.groups import group_of, subset_of, with_data
 from clengine.system.parts import Learning, System, TimePath
+from clengine.system.refusals import motion, networks, sizes, teaching
 from clengine.system.setup import Ledger, Setup
 from clengine.system.symbols import (
     PATH_DT,
@@ -27,12 +27,13 @@ from clengine.system.terms import TermBuilder, instances, with_metrics
 def build(variant: Variant, files: Files, first_seed: int) -> Setup:
     with located(variant.tree):
         networks.check_groups(variant.spec)
-        refusals.check_sizes(variant.spec)
+        sizes.check_sizes(variant.spec)
         data = load_data(variant, files)
         ledger = Ledger(files)
         setup = Setup(variant, _system(variant.spec, data.train, ledger, first_seed), ledger, data)
-        networks.check(setup)
-        refusals.check(setup)
+        for kinds in ((networks,), (teaching, motion, sizes)):  # the first cause many of the rest
+            if faults := [fault for kind in kinds for fault in kind.faults(setup)]:
+                raise SpecError.of(faults)
     return setup
 
 
@@ -68,7 +69,7 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
                 terms.append(builder.build(key, name, entry, members))
     if faults:
         raise SpecError.of(faults)
-    refusals.check_teaching(spec, groups)
+    teaching.check_teaching(spec, groups)
     for name, group in groups.items():
         if group.has_target and group.loss is None:
             groups[name] = with_metrics(group, GroupTerm.loss, GroupTerm.score)

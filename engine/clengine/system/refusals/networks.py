@@ -35,9 +35,11 @@ def check_groups(spec: Spec) -> None:
             raise SpecError(message, "groups", name, "units")
 
 
-def check(setup: Setup) -> None:
-    if faults := [fault for find in (_subsets, _terms, _starts, _noise) for fault in find(setup)]:
-        raise SpecError.of(faults)
+def faults(setup: Setup) -> Iterator[Fault]:
+    yield from _subsets(setup)
+    yield from _terms(setup)
+    yield from _starts(setup)
+    yield from _noise(setup)
 
 
 def _overlap(system: System, one: Group, other: Group) -> bool:

@@ -1,0 +1,1 @@
+"""Well-formed specs that would silently learn nothing, or the wrong thing."""

@@ -1,0 +1,80 @@
+"""Settings that would silently have no effect."""
+
+from collections.abc import Iterator, Sequence
+
+from clengine.errors import Fault, Place, SpecError
+from clengine.plugin.dynamics import Solver
+from clengine.plugin.learning import ContinuousRule
+from clengine.plugin.options import Options
+from clengine.plugin.values import Parameter
+from clengine.spec.schema import Spec
+from clengine.spec.tree import located
+from clengine.spec.yaml_text import plain
+from clengine.system.setup import Setup
+from clengine.system.terms import option_keys
+
+
+def check_ignored(setups: Sequence[Setup]) -> None:
+    """Settings that would have no effect. In a sweep, it is enough that one member uses them."""
+    first, *others = (dict(_ignored(setup)) for setup in setups)
+    unused = [place for place in first if all(place in other for other in others)]
+    if unused:
+        with located(setups[0].variant.tree):
+            raise SpecError.of(
+                Fault(f"this would be ignored, as {first[place]}. Remove it.", place)
+                for place in unused
+            )
+
+
+def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
+    spec, is_solver = setup.spec, isinstance(setup.system.integrator, Solver)
+    for name, group in spec.groups.items():
+        if group.of:
+            for key in _changed(group) & {
+                "activation",
+                "gain",
+                "initial",
+                "mobility",
+                "components",
+            }:
+                yield ("groups", name, key), f"a subset shares this with {group.of!r}"
+        elif setup.system.groups[name].is_input:
+            for key in _changed(group) & {"initial", "mobility", "bounds"}:
+                yield ("groups", name, key), "an input is always held"
+        elif is_solver and "mobility" in _changed(group):
+            yield ("groups", name, "mobility"), f"{spec.dynamics.integrator.type} follows no flow"
+    if not spec.learning:
+        return  # so that `learning: null` turns any spec into a simulation
+    if spec.learning.reset == "fresh" and all(g.fresh is None for g in setup.system.free):
+        yield ("learning", "reset"), "no group has a random 'initial' to draw afresh"
+    if spec.learning.reset != "initial" and isinstance(spec.learning.rule, ContinuousRule):
+        yield ("learning", "reset"), "a continuous rule never starts again"
+    asks_for_test = "evaluate" in spec.record.model_fields_set and "test" in spec.record.evaluate
+    if asks_for_test and setup.data.test is None:
+        yield ("record", "evaluate"), "'data' has no 'test' set to score"
+    rule = spec.learning.rule
+    drifts = isinstance(rule, ContinuousRule) and not rule.periods_per_update()
+    no_optimizer = "this form of the rule moves the parameters without an optimizer"
+    for key in _changed(spec.learning.optimizer) - {"type"} if drifts else ():
+        yield ("learning", "optimizer", key), no_optimizer
+    for place, parameter in _parameters(spec):
+        for key in _changed(parameter) & {"rate", "update_quantum"} if not parameter.learn else ():
+            yield (*place, key), "the parameter does not have 'learn: true'"
+        of_updates = _changed(parameter) & {"rate", "schedule", "update_quantum"}
+        for key in of_updates if drifts and parameter.learn else ():
+            yield (*place, key), no_optimizer
+
+
+def _changed(options: Options) -> set[str]:
+    """The keys that differ from their defaults. A stored spec spells out all of them."""
+    defaults = {key: field.default for key, field in type(options).model_fields.items()}
+    defaults["activation"] = {"type": defaults.get("activation")}
+    return {key for key, value in options if plain(value) != plain(defaults[key])}
+
+
+def _parameters(spec: Spec) -> Iterator[tuple[Place, Parameter]]:
+    for name, group in spec.groups.items():
+        yield ("groups", name, "gain"), group.gain
+    for key, term in spec.energy.items():
+        for option, parameter in term.declared_parameters().items():
+            yield ("energy", key, *option_keys(term, option)), parameter

@@ -1,0 +1,117 @@
+"""Flows, integrators and paths that do not suit the energy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from sympy import Pow
+
+from clengine.errors import Fault, nearest
+from clengine.formula.evaluate import evaluate
+from clengine.plugin.dynamics import Follower, Solver
+from clengine.plugin.learning import ContinuousRule
+from clengine.system.parts import Group, Structure
+from clengine.system.setup import Setup
+from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
+from clengine.system.terms import instances, option_keys
+
+
+def faults(setup: Setup) -> Iterator[Fault]:
+    yield from _dynamics(setup)
+    yield from _path(setup)
+    yield from _leaks(setup)
+
+
+def _dynamics(setup: Setup) -> Iterator[Fault]:
+    system, spec = setup.system, setup.spec
+    integrator = system.integrator
+    free = system.free
+    if not free:
+        yield Fault("every group is an input, so nothing can move.", ("groups",))
+    for group in free:
+        terms = [t for t in system.terms if any(system.root_of(g) is group for g in t.groups)]
+        if not terms:
+            close = nearest(group.name, system.groups.keys() - {group.name})
+            hint = f" Did you mean {close!r}?" if close else ""
+            yield Fault(
+                f"no term acts on this group, and it is no input.{hint}", ("groups", group.name)
+            )
+        elif system.flow.needs_leak and not _leaks_everywhere(setup, group):
+            yield Fault(f"this flow needs a leak on {group.name!r}.", ("dynamics", "flow"))
+        bounded = group.bounds != (None, None)
+        if bounded and isinstance(integrator, Solver) and not integrator.keeps_bounds:
+            yield Fault(f"{integrator.type} cannot keep bounds.", ("groups", group.name, "bounds"))
+        if group.mobility != 1 and system.flow.moves == "v":
+            yield Fault("this flow has no mobility.", ("groups", group.name, "mobility"))
+    if spec.learning and isinstance(spec.learning.rule, ContinuousRule):
+        if not isinstance(integrator, Follower):
+            message = "a continuous rule needs an integrator that follows time, such as rk4."
+            yield Fault(message, ("dynamics", "integrator"))
+        if spec.learning.batch > 1:
+            yield Fault("a continuous rule sees one pattern at a time.", ("learning", "batch"))
+    if not spec.learning and spec.record.trajectories == "none":
+        message = "without 'learning' the trajectories are the whole result."
+        yield Fault(message, ("record", "trajectories"))
+
+
+def _leaks_everywhere(setup: Setup, root: Group) -> bool:
+    """Whether each of its units has a leak or is an input."""
+    leaky = {term.groups[0] for term in setup.system.terms if term.is_leak}
+    covered = [g for g in setup.system.aliases(root.name) if g.name in leaky or g.is_input]
+    return root in covered or len({unit for g in covered for unit in g.units}) == root.axis.size
+
+
+def _path(setup: Setup) -> Iterator[Fault]:
+    system, rule = setup.system, setup.spec.learning and setup.spec.learning.rule
+    integrator = system.integrator
+    from_rest = bool(system.path and system.path.ends == "initial")
+    if from_rest != (isinstance(integrator, Solver) and integrator.marches):
+        message = "'path.ends: initial' and the integrator verlet each need the other."
+        yield Fault(message, ("dynamics", "integrator"))
+    if rule and from_rest != any(phase.backward for phase in rule.phases()):
+        yield Fault(
+            "on 'ends: initial' the two motions part at the final time, which leaves a boundary "
+            "term as large as the signal. Use the rule echo, or other ends."
+            if from_rest
+            else "this rule retraces a motion from rest, so it needs 'path.ends: initial'.",
+            ("learning", "rule"),
+        )
+    links = [term for term in system.terms if term.structure is Structure.LINK]
+    for group in system.free if from_rest else ():
+        has_inertia = any(group.name in t.groups and t.energy.has(leg(1)) for t in links)
+        if not (has_inertia and group.activation.inverse == V):
+            message = "a motion from rest needs the identity activation and an action with v_dot."
+            yield Fault(message, ("groups", group.name))
+    if not (isinstance(integrator, Solver) and integrator.finds_saddles):
+        for term in links:
+            # A positive mass makes the energy fall without end as neighbouring points part.
+            mass = term.energy.diff(V, leg(1))
+            values = {symbol: _typical(symbol, setup) for symbol in mass.free_symbols}
+            with np.errstate(all="ignore"):
+                if evaluate(mass, values) > 0:
+                    yield Fault(
+                        f"the action {term.name!r} has a saddle and no minimum, so "
+                        f"{integrator.type} would diverge. Use newton.",
+                        ("dynamics", "integrator"),
+                    )
+
+
+def _typical(symbol: object, setup: Setup) -> np.float64:
+    if isinstance(symbol, Array):
+        return setup.ledger.sources[symbol.name].draw(np.array([setup.spec.seed])).mean()
+    if isinstance(symbol, Number):
+        return np.float64(setup.ledger.numbers[symbol])
+    return np.float64(isinstance(symbol, Schedule))
+
+
+def _leaks(setup: Setup) -> Iterator[Fault]:
+    """A leak that is divided by zero has no value, and a negative one drives its units away."""
+    leaks = {term.name: term.energy.diff(INTEGRAL) for term in setup.system.terms}
+    for key, entry in setup.spec.energy.items():
+        for name, _ in instances(key, entry):
+            for option in entry.declared_parameters() if name in leaks else ():
+                source = setup.ledger.parameters[f"{name}_{option}"]
+                symbols = Array(f"{name}_{option}"), Number(f"energy.{name}.{option}")
+                divisors = {p.base for p in leaks[name].atoms(Pow) if p.exp.is_negative}
+                if divisors & {*symbols} and source.draw(np.array([setup.spec.seed])).min() <= 0:
+                    place = ("energy", key, *option_keys(entry, option))
+                    yield Fault(f"{option} divides the leak, so it must be above 0.", place)

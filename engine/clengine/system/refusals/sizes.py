@@ -1,0 +1,84 @@
+"""Specs that are too large, too long or too short to run."""
+
+import math
+from collections.abc import Iterator
+
+import psutil
+
+from clengine.errors import Fault, SpecError
+from clengine.plugin import terms as declared
+from clengine.plugin.learning import ContinuousRule
+from clengine.spec.schema import Spec
+from clengine.system.setup import Setup
+from clengine.system.terms import instances
+
+MOST_STEPS = 2**31 - 1
+MOST_PRESENTATIONS = 2**53
+"""Schedules count in floating point, which is exact up to here."""
+
+
+def check_memory(size: float, what: str, *place: str) -> None:
+    total = psutil.virtual_memory().total
+    if size > total:
+        needed, there = min(size, 1e30) / 1e9, total / 1e9
+        raise SpecError(f"{what} needs {needed:.3g} GB, and this machine has {there:.3g}.", *place)
+
+
+def check_sizes(spec: Spec) -> None:
+    """Before any array is made."""
+    points = spec.path.points if spec.path else 1
+    for name, group in spec.groups.items():
+        check_memory(64 * points * group.count, "this group", "groups", name)
+    for key, term in spec.energy.items():
+        edges = getattr(term, "edges", None)
+        if isinstance(edges, declared.Graph):
+            check_memory(64 * getattr(edges, "count", 0), "this graph", "energy", key, "edges")
+        for _, groups in instances(key, term):
+            entries = math.prod(spec.groups[g].count for g in groups if g in spec.groups)
+            entries *= points if isinstance(term, declared.DelayTerm) else 1
+            for name, parameter in term.declared_parameters().items():
+                if edges is None and not parameter.shared:
+                    what = "one value for every pair (see 'shared' and 'edges')"
+                    check_memory(16 * entries, what, "energy", key, name)
+
+
+def faults(setup: Setup) -> Iterator[Fault]:
+    yield from _durations(setup)
+    yield from _epochs(setup)
+
+
+def _durations(setup: Setup) -> Iterator[Fault]:
+    spec = setup.spec
+    dt = getattr(spec.dynamics.integrator, "dt", 1)
+    rule = spec.learning.rule if spec.learning else None
+    for length, place in (
+        (spec.dynamics.duration, ("dynamics", "duration")),
+        (rule.duration if rule else None, ("learning", "rule", "duration")),
+        (getattr(rule, "period", None), ("learning", "rule", "period")),
+    ):
+        if length is not None and not 0.5 < length / dt <= MOST_STEPS:
+            message = f"this is {length / dt:.3g} steps of {dt}. It must be 1 to {MOST_STEPS:,}."
+            yield Fault(message, place)
+    if isinstance(rule, ContinuousRule):
+        for time in (rule.period, *rule.readings()):
+            if time < dt * 0.999 or (
+                time == rule.period and abs(math.remainder(time, dt)) > dt * 1e-6
+            ):
+                message = (
+                    f"a period must be a whole number of steps of {dt}, with one in each part."
+                )
+                yield Fault(message, ("learning", "rule", "period"))
+
+
+def _epochs(setup: Setup) -> Iterator[Fault]:
+    if not (learning := setup.spec.learning):
+        return
+    presentations, rule = learning.epochs * len(setup.data.train), learning.rule
+    if isinstance(rule, ContinuousRule):
+        presentations *= rule.periods_per_pattern
+        if 0 < presentations < (window := rule.periods_per_update() or 0):
+            message = f"the run ends after {presentations} periods, before the update at {window}."
+            yield Fault(message, ("learning", "epochs"))
+    if presentations > MOST_PRESENTATIONS:
+        message = f"a run may show {MOST_PRESENTATIONS:.0e} patterns in all."
+        yield Fault(message, ("learning", "epochs"))

@@ -1,0 +1,99 @@
+"""Rules, teachers and targets that do not belong together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from clengine.errors import Fault, SpecError
+from clengine.formula.evaluate import evaluate
+from clengine.plugin import terms as declared
+from clengine.plugin.learning import ContinuousRule
+from clengine.spec.schema import Spec
+from clengine.system.parts import Group
+from clengine.system.setup import Setup
+from clengine.system.symbols import Array, V
+
+
+def check_teaching(spec: Spec, groups: dict[str, Group]) -> None:
+    """That the rule, the teachers and the targets belong together."""
+    if faults := list(_teaching(spec, groups)):
+        raise SpecError.of(faults)
+
+
+def faults(setup: Setup) -> Iterator[Fault]:
+    yield from _learned(setup)
+    yield from _held_values(setup)
+
+
+def _teaching(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
+    phases = spec.learning.rule.phases() if spec.learning else []
+    betas = {phase.beta for phase in phases} or {spec.dynamics.beta}
+    nudges = any(phase.nudge is not None for phase in phases)
+    place = ("learning", "rule") if spec.learning else ("dynamics", "beta")
+    taught = [group for group in groups.values() if group.loss is not None]
+    if spec.learning and spec.dynamics.beta:
+        yield Fault("the rule sets β. This applies only without 'learning'.", ("dynamics", "beta"))
+    if betas != {0} and not taught:
+        yield Fault("this needs a teacher in 'energy', such as teacher_forcing.", place)
+    if nudges and not any(group.has_target for group in groups.values()):
+        yield Fault("this rule needs 'data.targets'.", place)
+    for group in groups.values():
+        if group in taught and not group.has_target and betas != {0}:
+            yield Fault(f"the teacher of {group.name!r} has no targets.", ("data", "targets"))
+        if group.has_target and group not in taught and not nudges and (taught or betas == {0}):
+            message = f"nothing reads these targets. Add a teacher for {group.name!r} to 'energy'."
+            yield Fault(message, ("data", "targets", group.name))
+    continuous = spec.learning and isinstance(spec.learning.rule, ContinuousRule)
+    varies = spec.learning and (continuous or nudges or not betas <= {0, 1})
+    for key, term in spec.energy.items():
+        if isinstance(term, declared.HoldTerm) and (varies or any(p.backward for p in phases)):
+            yield Fault(
+                "this holds its group whatever the size of β, and the rule needs a teacher whose "
+                "strength it can vary. Use teacher_forcing.",
+                ("energy", key),
+            )
+
+
+def _learned(setup: Setup) -> Iterator[Fault]:
+    system = setup.system
+    if not system.learning:
+        return
+    moving = [t for t in system.terms if any(map(system.moves, t.groups))]
+    reached = {array.name for term in moving for array in term.energy.atoms(Array)}
+    for name in system.groups:
+        gain = system.quantities.get(f"{name}_gain")
+        if gain and gain.learn and gain.name not in reached:
+            message = f"a gain learns through the leak, and {name!r} has none that moves."
+            yield Fault(message, ("groups", name, "gain"))
+    if not any(quantity.name in reached for quantity in system.learned):
+        yield Fault("no parameter can learn. Give one 'learn: true'.", ("learning",))
+
+
+def _held_values(setup: Setup) -> Iterator[Fault]:
+    """A held activity outside the range of its activation has no leak energy."""
+    system = setup.system
+    leaky = {term.groups[0] for term in system.terms if term.is_leak}
+    for patterns, place in ((setup.data.train, ("data",)), (setup.data.test, ("data", "test"))):
+        for name, group in system.groups.items() if patterns is not None else ():
+            part = "inputs" if group.is_input else "targets"
+            rows = getattr(patterns, part).get(name)
+            if (
+                rows is None
+                or not (name in leaky or group.root)
+                or not (group.is_input or group.hold)
+            ):
+                continue
+            low, high = group.activation.limits
+            outside = (low is not None and rows.min() < low) or (
+                high is not None and rows.max() > high
+            )
+            if group.hold and group.hold.velocity is not None:
+                with np.errstate(all="ignore"):
+                    inverse = evaluate(group.activation.inverse, {V: rows, **setup.ledger.numbers})
+                outside = outside or not np.isfinite(inverse).all()
+            if outside:
+                yield Fault(
+                    f"{name!r} is held at these values, from {rows.min():g} to {rows.max():g}, but "
+                    f"its activation stays within ({low}, {high}).",
+                    (*place, part, name),
+                )
