@@ -171,6 +171,14 @@ class Delegate(Block):
 Statement = Assign | Continue | Solve | SolveSparse | Block
 
 
+def flat_index(axes: tuple[Axis, ...]) -> Expr:
+    """The place of an entry, counted row by row."""
+    index = sympy.S.Zero
+    for axis in axes:
+        index = index * axis.size + axis
+    return index
+
+
 @lru_cache(maxsize=2**16)
 def axes_of(value: Expr) -> tuple[Axis, ...]:
     """The axes of an expression, in the order in which its buffers store them."""

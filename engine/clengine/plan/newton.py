@@ -11,7 +11,7 @@ from sympy import Expr
 
 from clengine.formula.functions import Below, Where, absolute
 from clengine.plan.energy import Fixed, Operator, by_alias, local, surroundings
-from clengine.plan.ir import Buffer, Solve, SolveSparse, axes_of
+from clengine.plan.ir import Buffer, Solve, SolveSparse, axes_of, flat_index
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.placing import placed, standing
 from clengine.plan.stepping import largest
@@ -102,9 +102,7 @@ def _listed(network: Network, entries: list[Entries]) -> tuple[Buffer, Expr]:
     place = Axis(".entry", count)
     listed = network.script.declare("hessian", (Axis(".part", 3), place)).buffer
     for each, own, start in zip(entries, axes, starts, strict=True):
-        offset = sympy.S.Zero
-        for axis in own:
-            offset = offset * axis.size + axis
+        offset = flat_index(own)
         for part, value in enumerate(each):
             network.script.assign(listed.at(part, start + offset), value)
     return listed, largest(network.script, [(absolute(listed.at(2, place)), (place,))])

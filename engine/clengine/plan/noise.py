@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Random
-from clengine.plan.ir import Scope
+from clengine.plan.ir import Scope, flat_index
 from clengine.plan.network import Network
 from clengine.system.symbols import Axis
 
@@ -28,9 +28,7 @@ class Noise:
 
     def uniform(self, purpose: str, axes: tuple[Axis, ...], time: Expr | int = 0) -> Expr:
         """Between 0 and 1, for each entry of an array."""
-        entry = sympy.S.Zero
-        for axis in axes:
-            entry = entry * axis.size + axis
+        entry = flat_index(axes)
         return Random(*self.keys, zlib.crc32(purpose.encode()) >> 8, self.elapsed + time, entry)
 
     def normal(self, purpose: str, axes: tuple[Axis, ...], time: Expr | int = 0) -> Expr:

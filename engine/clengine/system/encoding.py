@@ -71,16 +71,13 @@ class Encoding:
 
     def undone(self, activities: np.ndarray) -> np.ndarray | None:
         """Back in the user's units, if the transform is one straight line."""
-        if (
-            len(self.formulas) != 1
-            or self.classes
-            or (slope := parse(self.formulas[0]).diff(X)).has(X)
-        ):
+        if len(self.formulas) != 1 or self.classes:
             return None
-        if not parse(self.formulas[0]).is_polynomial(X):
+        formula = parse(self.formulas[0])
+        if (slope := formula.diff(X)).has(X) or not formula.is_polynomial(X):
             return None
         values = {X: 0.0, MEAN: np.array(self.mean), STD: np.array(self.std)}
-        return (activities - evaluate(parse(self.formulas[0]), values)) / evaluate(slope, values)
+        return (activities - evaluate(formula, values)) / evaluate(slope, values)
 
     def _one_hot(self, labels: Labels) -> np.ndarray:
         units = {plain_name(name): unit for unit, name in enumerate(self.classes)}

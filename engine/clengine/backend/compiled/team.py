@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from clengine.backend.compiled.nests import MANY_UNITS, Nest
-from clengine.plan.ir import Assign, Block, Buffer, Loop, Scope, Solve, SolveSparse, writes
+from clengine.plan.ir import Assign, Block, Buffer, Loop, Scope, Solve, SolveSparse, walk, writes
 
 # Meeting costs about as much as some thousands of multiplications.
 MUCH_WORK = 2**17
@@ -26,7 +26,7 @@ class Team:
     @classmethod
     def plan(cls, body: list) -> "Team":
         team = cls()
-        everything = list(_walk(body))
+        everything = list(walk(body))
         if any(isinstance(part, Assign | Solve | SolveSparse) for part in everything):
             return team  # BLAS and LAPACK bring their own threads
         outside = list(team._divide(body))
@@ -60,13 +60,6 @@ class Team:
                 yield from self._divide(part.body)
 
 
-def _walk(body: list) -> Iterator:
-    for part in body:
-        yield part
-        if isinstance(part, Block):
-            yield from _walk(part.body)
-
-
 def _written(part: object) -> set[Buffer]:
     return writes(part.all) if isinstance(part, Nest) else set()
 
@@ -88,7 +81,7 @@ def _is_long(nest: Nest) -> bool:
 
 
 def _has_many_patterns(loop: Loop) -> bool:
-    nests = [part for part in _walk(loop.body) if isinstance(part, Nest)]
+    nests = [part for part in walk(loop.body) if isinstance(part, Nest)]
     if loop.usual < 2:
         return False
     if not loop.count.is_Integer:  # a whole set of patterns
