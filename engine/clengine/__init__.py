@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from clengine.analysis.predict import predict
     from clengine.analysis.probe import probe
     from clengine.analysis.unroll import unroll
-    from clengine.commands import check, init, run
+    from clengine.authoring import init
+    from clengine.commands import check, run
     from clengine.plugin.hooks import hookimpl
+    from clengine.result.files import read
 
 __all__ = [
     "RunError",
@@ -24,6 +26,7 @@ __all__ = [
     "landscape",
     "predict",
     "probe",
+    "read",
     "run",
     "unroll",
 ]
@@ -31,8 +34,9 @@ __all__ = [
 # Imported on first use, so that `clengine --help` loads neither numba nor xarray.
 _HOMES = {
     "check": "commands",
-    "init": "commands",
+    "init": "authoring",
     "run": "commands",
+    "read": "result.files",
     "hookimpl": "plugin.hooks",
     "landscape": "analysis.landscape",
     "gradcheck": "analysis.gradcheck",

@@ -1,7 +1,6 @@
 """The public functions behind the commands."""
 
 import importlib.metadata
-import importlib.resources
 import json
 import logging
 import time
@@ -17,7 +16,7 @@ from clengine.plugin.dynamics import External
 from clengine.plugin.files import Files
 from clengine.plugin.registry import Registry, discover
 from clengine.result.collect import Collector
-from clengine.result.files import check_writable, opened, save
+from clengine.result.files import check_writable, read, save
 from clengine.result.layout import Layout, layout_of
 from clengine.result.restore import Member
 from clengine.running.cohorts import Job, prepare
@@ -61,7 +60,7 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
 
     def restore(start: StoredStart) -> Section:
         at = {name: label for name, label in start.at.items() if name != "step"}
-        with opened(start.file) as result, within("at"):
+        with read(start.file) as result, within("at"):
             files.note(start.file)
             member = Member.of(
                 result, at, registry.catalogue, backends.load(result.attrs["backend"])
@@ -137,18 +136,3 @@ def _failure(result: xr.Dataset) -> str:
             "holds the outputs. Use a smaller beta, or the variant 'positive'."
         )
     return f"{who} diverged{when}. The energy may have no minimum, or dt or the rate be too large."
-
-
-def init(folder: str | Path = "specs") -> dict[Path, bool]:
-    """Write the shipped specs. Returns each path, and False if it was there already and is kept."""
-    checkout = Path(__file__).parents[2]
-    is_editable = (checkout / "engine" / "clengine").is_dir() and (checkout / "specs").is_dir()
-    shipped = checkout / "specs" if is_editable else importlib.resources.files("clengine_specs")
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    written = {}
-    for source in sorted((each for each in shipped.iterdir() if each.is_file()), key=str):
-        path = Path(folder) / source.name
-        written[path] = not path.exists()
-        if written[path]:
-            path.write_bytes(source.read_bytes())
-    return written

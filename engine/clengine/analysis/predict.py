@@ -17,7 +17,7 @@ from clengine.plugin.files import Files, numbers
 from clengine.plugin.registry import discover
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
-from clengine.result.files import opened
+from clengine.result.files import read
 from clengine.result.restore import Member, chosen
 from clengine.running.cohorts import write_patterns
 from clengine.running.observers import Scorer
@@ -38,7 +38,7 @@ def predict(
     `data` is a `.csv` file or a data frame, whose columns are matched by name; an array or a
     `.npy` file, if one group takes rows; or a dict of these by group. No training file is needed.
     """
-    dataset, catalogue = opened(result), discover(plugins).catalogue
+    dataset, catalogue = read(result), discover(plugins).catalogue
     with within("at"):
         dataset, tree, variant = chosen(dataset, stored.labels_of(at))
     if (status := dataset["status"].item()) != "done":

@@ -11,7 +11,7 @@ from clengine.backend import base as backends
 from clengine.errors import SpecError, within
 from clengine.plugin.registry import discover
 from clengine.plugin.sources import Patterns
-from clengine.result.files import opened
+from clengine.result.files import read
 from clengine.result.restore import Member
 from clengine.running.observers import AT_ONCE, Scorer
 from clengine.spec import yaml_text
@@ -24,7 +24,7 @@ MOST_SIDE_BY_SIDE = 256
 
 def member_of(result: Result, at: Labels, plugins: Iterable[object]) -> Member:
     """`at` maps each sweep dimension to a label, or lists `name=label` texts."""
-    dataset = opened(result)
+    dataset = read(result)
     with within("at"):
         backend = backends.load(dataset.attrs["backend"])
         return Member.of(dataset, labels_of(at), discover(plugins).catalogue, backend)

@@ -47,7 +47,7 @@ def _next_backup(path: Path) -> Path:
     return path.with_name(f"{path.stem}.{max(taken, default=0) + 1}{path.suffix}")
 
 
-def opened(result: str | Path | xr.Dataset) -> xr.Dataset:
+def read(result: str | Path | xr.Dataset) -> xr.Dataset:
     """A result of clengine, read lazily."""
     if not isinstance(result, xr.Dataset):
         try:

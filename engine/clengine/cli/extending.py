@@ -1,0 +1,5 @@
+"""The command that lists the plugins."""
+
+import typer
+
+commands = typer.Typer()

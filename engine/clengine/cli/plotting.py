@@ -1,0 +1,5 @@
+"""The command that draws a result."""
+
+import typer
+
+commands = typer.Typer()
