@@ -69,4 +69,4 @@ def test_a_rule_and_that_it_lasts_for_one_run():
 )
 def test_a_faulty_plugin_is_named(hook, classes, expected):
     message = refusal(plugins=plugin(hook, **classes))
-    assert message.startswith("plugin mine: ") and expected in message
+    assert message.startswith("plugin mine") and expected in message

@@ -1,7 +1,10 @@
 """The hooks. Each returns classes by the name that a spec gives as their `type`."""
 
+from typing import get_args
+
 import pluggy
 
+from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import Activation, Flow, Integrator
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.plugin.sources import DataSource, Model
@@ -56,3 +59,12 @@ def clengine_optimizers() -> dict[str, type[Optimizer]]:
 @hookspec
 def clengine_data_sources() -> dict[str, type[DataSource]]:
     """For `data`."""
+
+
+def bases() -> dict[str, type[Plugin]]:
+    """For each hook above, the class whose subclasses it returns."""
+    return {
+        name: get_args(get_args(hook.__annotations__["return"])[1])[0]
+        for name, hook in globals().items()
+        if name.startswith("clengine_")
+    }

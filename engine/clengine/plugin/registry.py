@@ -1,85 +1,108 @@
-"""Finding plugins, and collecting what they declare."""
+"""Collecting what the plugins declare."""
 
-import importlib.metadata
-import importlib.util
 import inspect
 import sys
 import typing
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pluggy
 
-from clengine.errors import SpecError, unknown
-from clengine.plugin import hooks
+from clengine.errors import unknown
+from clengine.plugin import hooks, providers
 from clengine.plugin.base import Catalogue, Plugin
+from clengine.plugin.providers import Breach, Provider
 
 
 @dataclass(frozen=True)
 class Registry:
     catalogue: Catalogue
     versions: dict[str, str]
+    sources: dict[str, Path]
+    """By type name: the file that defines a class that is not clengine's own."""
+    providers: dict[tuple[str, str], Provider]
+    """By kind and type name."""
+
+
+class Listed(NamedTuple):
+    kind: str
+    name: str
+    description: str
+    origin: str
+    """A distribution and its version, or a file, or a module."""
+
+
+def plugins(extra: Iterable[object] = ()) -> list[Listed]:
+    """Every type that a spec can name. `extra` are modules or `.py` files, as for `run`."""
+    registry = discover(extra)
+    return [
+        Listed(kind, name, _description(classes[name]), registry.providers[kind, name].origin)
+        for kind, classes in registry.catalogue.items()
+        for name in sorted(classes)
+    ]
+
+
+def _description(declared: type[Plugin]) -> str:
+    """The first sentence of its own docstring, or else its formula."""
+    text = declared.__doc__ or getattr(declared, "energy", "") or getattr(declared, "function", "")
+    sentence, stop, _ = " ".join(text.strip().split("\n\n")[0].split()).partition(". ")
+    return sentence + stop.strip()
 
 
 def discover(extra: Iterable[object] = ()) -> Registry:
     """The installed plugins, and the `extra` ones: modules, other objects or `.py` files."""
-    manager = pluggy.PluginManager("clengine")
+    catalogue: dict[str, dict[str, type[Plugin]]] = {b.kind: {} for b in hooks.bases().values()}
+    registry = Registry(catalogue, {}, {}, {})
+    for provider, plugin in providers.load(extra).items():
+        registry.versions[provider.name] = provider.version
+        for base, name, declared in _declarations(provider, plugin):
+            if owner := registry.providers.get((base.kind, name)):
+                raise provider.error(f"the {base.kind} name {name!r} is taken by {owner.name}.")
+            if not provider.is_builtin:
+                from clengine.plugin.guard import guarded
+
+                if source := _source(provider, declared):
+                    registry.sources[name] = source
+                declared = guarded(declared, provider)
+            catalogue[base.kind][name], registry.providers[base.kind, name] = declared, provider
+    return registry
+
+
+def _declarations(
+    provider: Provider, plugin: object
+) -> Iterator[tuple[type[Plugin], str, type[Plugin]]]:
+    manager, bases = pluggy.PluginManager("clengine"), hooks.bases()
     manager.add_hookspecs(hooks)
-    versions = {}
-    for entry in importlib.metadata.entry_points(group="clengine"):
-        with _blaming(entry.value):
-            manager.register(entry.load(), entry.value)
-        versions[entry.value] = entry.dist.version if entry.dist else "unknown"
-    for plugin in extra:
-        is_file = isinstance(plugin, str | Path)
-        name = str(plugin) if is_file else getattr(plugin, "__name__", type(plugin).__name__)
-        with _blaming(name):
-            loaded = _import_file(Path(name)) if is_file else plugin
-            manager.register(loaded, name)
-        versions[name] = str(getattr(loaded, "__version__", "unknown"))
-    declared = {name: hook for name, hook in vars(manager.hook).items() if hook.spec}
-    for name, hook in vars(manager.hook).items():
-        if name not in declared:
-            owner = hook.get_hookimpls()[0].plugin_name
-            raise SpecError(f"plugin {owner}: {unknown('hook', name, declared)}")
-    return Registry(dict(_collect(hook) for hook in declared.values()), versions)
+    with provider.blaming():
+        manager.register(plugin, provider.name)
+    found = {hook.name: hook.get_hookimpls() for hook in manager.get_hookcallers(plugin) or ()}
+    for name in (name for name in dir(plugin) if name.startswith("clengine_")):
+        if inspect.isroutine(function := getattr(plugin, name)) and name not in found:
+            with provider.blaming(function):
+                raise Breach(f"put @hookimpl, from clengine.plugin, above {name}.")
+    if not found:
+        raise provider.error(f"it has no hook. Define one under @hookimpl: {', '.join(bases)}.")
+    for hook, function in ((hook, i.function) for hook, each in found.items() for i in each):
+        with provider.blaming(function):
+            if hook not in bases:
+                raise Breach(unknown("hook", hook, bases))
+            classes = _checked(hook, bases[hook], function())
+        yield from ((bases[hook], name, declared) for name, declared in classes.items())
 
 
-def _collect(hook: pluggy.HookCaller) -> tuple[str, dict[str, type[Plugin]]]:
-    assert hook.spec
-    (base,) = typing.get_args(typing.get_args(hook.spec.function.__annotations__["return"])[1])
-    classes: dict[str, type[Plugin]] = {}
-    owners: dict[str, str] = {}
-    for implementation in hook.get_hookimpls():
-        with _blaming(implementation.plugin_name):
-            for name, declared in typing.cast(dict, implementation.function()).items():
-                if not (isinstance(declared, type) and issubclass(declared, base)):
-                    raise TypeError(f"{name!r} must be a subclass of {base.__name__}.")
-                if inspect.isabstract(declared):
-                    missing = ", ".join(sorted(vars(declared)["__abstractmethods__"]))
-                    raise TypeError(f"{name!r} must define {missing}.")
-                if name in classes:
-                    raise ValueError(f"the {base.kind} name {name!r} is taken by {owners[name]}.")
-                classes[name], owners[name] = declared, implementation.plugin_name
-    return base.kind, classes
+def _checked(hook: str, base: type[Plugin], classes: typing.Any) -> dict[str, type[Plugin]]:
+    if not isinstance(classes, dict) or not all(isinstance(name, str) for name in classes):
+        raise Breach(f"{hook} must return a dict of names and classes, not {classes!r:.60}.")
+    for name, declared in classes.items():
+        if not (isinstance(declared, type) and issubclass(declared, base)):
+            raise Breach(f"{name!r} must be a subclass of {base.__name__}, not {declared!r:.80}.")
+    return classes
 
 
-def _import_file(path: Path) -> object:
-    # A name of its own, so that it replaces no module and a second run reads the file again.
-    spec = importlib.util.spec_from_file_location(f"clengine_plugin_{uuid.uuid4().hex}", path)
-    if spec is None or spec.loader is None:
-        raise ValueError("a plugin file must end in .py.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-@contextmanager
-def _blaming(plugin: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise SpecError(f"plugin {plugin}: {type(error).__name__}: {error}") from error
+def _source(provider: Provider, declared: type) -> Path | None:
+    if provider.file and declared.__module__ == provider.module:
+        return provider.file
+    file = getattr(sys.modules.get(declared.__module__), "__file__", None)
+    return Path(file).resolve() if file and Path(file).is_file() else None
