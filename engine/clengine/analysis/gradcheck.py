@@ -18,6 +18,7 @@ from clengine.running.cohorts import Cohort, prepare, write_keys, write_patterns
 from clengine.running.observers import AT_ONCE, Observer
 from clengine.running.trainer import METRICS
 from clengine.spec.load import Settings, Source, apply_settings, validate_experiment
+from clengine.spec.tree import located
 from clengine.system.streams import generator
 
 SCALES = np.array([1, 0.1, 0.01])
@@ -25,6 +26,7 @@ MOST_ENTRIES = 24
 LONGER, TIGHT = 20, 1e-12
 STEP = 1e-4  # of the typical size of a parameter
 LOOSE = 0.1
+VANISHING = 1e-4
 
 
 def gradcheck(
@@ -46,11 +48,19 @@ def gradcheck(
         checked.job.cohorts[0].setup.spec.learning,
         checked.job.cohorts[0].setup.spec.dynamics,
     )
-    if learning is None or isinstance(learning.rule, ContinuousRule):
-        raise SpecError("this needs a rule that compares separate phases.", "learning")
+    if learning is None:
+        raise SpecError("this spec has no 'learning', so there is no gradient to check.")
+    if isinstance(learning.rule, ContinuousRule):
+        with located(checked.job.cohorts[0].setup.variant.tree):
+            raise SpecError(
+                "this rule learns during one unbroken motion, and gradcheck needs separate phases. "
+                "To check the same network, give it a rule such as contrastive.",
+                *("learning", "rule"),
+            )
     engine = backends.load("numpy" if isinstance(dynamics.integrator, External) else backend)
     one_step = {
         "learning.batch": patterns,
+        "learning.epochs": 0,  # a schedule need not suit the steps that another batch would make
         "learning.reset": "initial",
         "record.trajectories": "none",
     }
@@ -74,6 +84,9 @@ def gradcheck(
         mine, ideal = (
             each.reshape(len(scales), -1)[:, entries] for each in (estimate, ideals[name])
         )
+        # What is left of a gradient that vanishes is the error of the relaxations.
+        if _size(true) < min(TIGHT / truth.step(name), VANISHING * _size(ideal[-1])):
+            true = np.full_like(true, np.nan)
         with np.errstate(all="ignore"):
             unit, other = mine / _size(mine)[:, None], true / _size(true)
             rows[name] = {
@@ -88,7 +101,7 @@ def gradcheck(
             p.nudge for p in phases
         ),
         "The free phase did not settle, so the true gradient is in doubt.": not truth.settled,
-        "nan: that gradient is zero, or the push has removed the minimum.": any(
+        "nan: a gradient is zero at these weights, or the push has removed the minimum.": any(
             np.isnan(row["angle"]).any() for row in rows.values()
         ),
     }
@@ -160,9 +173,12 @@ class _Truth:
             cohort, backend, cohort.family.routine("cost", cohort.timetable.batch), 2 * self.pairs
         )
 
+    def step(self, name: str) -> float:
+        return STEP * max(float(np.sqrt(np.mean(self.weights[name] ** 2))), 0.01)
+
     def gradient(self, name: str, entries: np.ndarray) -> np.ndarray:
         start, symmetry = self.weights[name], self.cohort.setup.ledger.sources[name].symmetry
-        step, slopes = STEP * max(float(np.sqrt(np.mean(start**2))), 0.01), []
+        step, slopes = self.step(name), []
         for first in range(0, len(entries), self.pairs):
             some = entries[first : first + self.pairs]
             moves = (np.arange(start.size) == some[:, None]).reshape(-1, *start.shape[1:]) * step
