@@ -1,0 +1,8 @@
+"""Checks for a plugin's own tests. Each raises `AssertionError`, which names what is off."""
+
+from clengine.testing.activation import check_activation
+from clengine.testing.backends import check_backends
+from clengine.testing.order import check_order
+from clengine.testing.term import check_term
+
+__all__ = ["check_activation", "check_backends", "check_order", "check_term"]

@@ -1,0 +1,197 @@
+"""A term's derivatives against finite differences."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from clengine import plugin as api
+from clengine.commands import check, run
+from clengine.errors import RunError
+from clengine.spec.tree import assign
+from clengine.system.setup import Setup
+from clengine.system.symbols import BETA
+from clengine.system.terms import instances, option_keys
+from clengine.testing.bench import (
+    STEP,
+    TESTED,
+    TOLERANCE,
+    Subject,
+    failing,
+    plugins_for,
+    spec_for,
+    worst,
+)
+
+MOST_ENTRIES = 12
+Simulate = Callable[[dict[str, Any]], xr.Dataset]
+
+
+def check_term(
+    subject: Subject,
+    /,
+    *,
+    states: tuple[float, float] = (-1, 1),
+    plugins: Iterable[object] = (),
+    backend: str = "numpy",
+    **options: Any,
+) -> None:
+    """The forces and learning signals of a run, against differences of the energy that it reports.
+
+    `subject` is a term's class with its `options`, or a small spec, of which each term is checked
+    on its own. Units and targets are drawn between the two `states`.
+    """
+    spec, plugins = spec_for(subject, options), plugins_for(subject, plugins)
+    with failing():
+        setup = check(spec, plugins=plugins).job.cohorts[0].setup
+        terms = [
+            (key, name, groups)
+            for key, term in setup.spec.energy.items()
+            if not isinstance(term, api.HoldTerm) and (subject is spec or key == TESTED)
+            for name, groups in instances(key, term)
+        ]
+        if not terms:
+            raise AssertionError("there is no term with an energy to check.")
+        for key, name, groups in terms:
+            alone = _Alone(setup, key, name, groups, states)
+            if problem := alone.problem(partial(run, plugins=plugins, backend=backend)):
+                label = subject.__name__ if isinstance(subject, type) else f"term {name!r}"
+                raise AssertionError(f"{label}: {problem}")
+
+
+class _Alone:
+    """One term of a spec, on groups that are all free, with every parameter open to learning."""
+
+    def __init__(
+        self, setup: Setup, key: str, name: str, groups: list[str], states: tuple[float, float]
+    ) -> None:
+        self.setup, self.name, self.random = setup, name, np.random.default_rng(0)
+        system, tree, term = setup.system, setup.variant.tree, setup.spec.energy[key]
+        self.entry = tree["energy"][key]
+        if len(groups) == 1:
+            self.entry = assign(self.entry, ["group"], groups[0], "")
+        self.keys = {f"{name}_{p}": option_keys(term, p) for p in term.declared_parameters()}
+        self.values = {parameter: self._generic(parameter) for parameter in self.keys}
+        shapes = {g: tuple(axis.size for axis in system.state_axes(g)) for g in groups}
+        self.state = {g: self.random.uniform(*states, (1, *shape)) for g, shape in shapes.items()}
+        (built,) = (each for each in system.terms if each.name == name)
+        self.targets = {
+            g: self.random.uniform(*states, self.state[g].shape)
+            for g in groups
+            if built.energy.has(BETA)
+        }
+        self.spec: dict[str, Any] = {"groups": {}, "seed": setup.spec.seed}
+        for group in shapes:
+            root = tree["groups"][system.root_of(group).name]
+            kept = {key: root[key] for key in ("activation", "components") if key in root}
+            self.spec["groups"][group] = {
+                "size": system.groups[group].axis.size,
+                "gain": 1.25,
+                **kept,
+            }
+        if path := setup.spec.path:
+            self.spec["path"] = {"points": path.points, "dt": path.dt}
+
+    def _generic(self, parameter: str) -> np.ndarray:
+        """Near its first value, but off 0 and 1, where a wrong factor would not show."""
+        source = self.setup.ledger.parameters[parameter]
+        first, shift = source.draw(np.array([0]))[0], self.random.uniform(0.05, 0.2, source.shape)
+        return self._imposed(parameter, np.where(first == 0, shift, first * (1 - shift)))
+
+    def _imposed(self, parameter: str, array: np.ndarray) -> np.ndarray:
+        symmetry = self.setup.ledger.parameters[parameter].symmetry
+        return symmetry.impose(array) if symmetry else array
+
+    def _energy(self, values: dict[str, np.ndarray]) -> dict[str, Any]:
+        entry = self.entry
+        for parameter, array in values.items():
+            plain = dict(api.Parameter(learn=True, shared=not array.ndim)) | {"init": array}
+            entry = assign(entry, list(self.keys[parameter]), plain, "")
+        return {self.name: entry}
+
+    def _sample(self, size: int) -> np.ndarray:
+        return np.sort(self.random.permutation(size)[:MOST_ENTRIES])
+
+    def problem(self, simulate: Simulate) -> str | None:
+        try:
+            return next(chain(self._forces(simulate), self._signals(simulate)), None)
+        except RunError:
+            return (
+                "its energy or a derivative is not finite. If it is defined for some states "
+                "only, give them as states=(low, high)."
+            )
+
+    def _forces(self, simulate: Simulate) -> Iterator[str]:
+        """Pattern 0 takes one Euler step. The others each start with one unit moved up or down."""
+        moves = [(g, k) for g, state in self.state.items() for k in self._sample(state.size)]
+        count = 1 + 2 * len(moves)
+        initial = {g: np.repeat(state, count, axis=0) for g, state in self.state.items()}
+        for row, (group, unit) in enumerate(moves):
+            initial[group].reshape(count, -1)[1 + 2 * row : 3 + 2 * row, unit] += [STEP, -STEP]
+        targets = {g: np.repeat(rows, count, axis=0) for g, rows in self.targets.items()}
+        dt = 2.0**-10
+        dynamics = {"integrator": {"type": "bench_step", "dt": dt}, "duration": dt, "tolerance": 0}
+        result = simulate(
+            self.spec
+            | {"energy": self._energy(self.values), "record": {"patterns": count}}
+            | {"dynamics": dynamics | {"beta": float(bool(targets))}}
+            | {"data": {"initial": initial, "targets": targets}},
+        ).isel(trace=0, phase=0)
+        energy = result["trajectory_energy"].values[:, 0] / self.spec.get("path", {}).get("dt", 1)
+        places, forces, slopes = [], [], []
+        for row, (group, unit) in enumerate(moves):
+            u, v = (result[f"{group}_{x}"].values.reshape(count, 2, -1)[..., unit] for x in "uv")
+            up, down = 1 + 2 * row, 2 + 2 * row
+            if abs(change := v[up, 0] - v[down, 0]) > STEP / 100:  # not where v is flat in u
+                index = np.unravel_index(unit, self.state[group].shape[1:])
+                places.append(f"{group}{list(map(int, index))}, at v = {v[0, 0]:.4g},")
+                forces.append((u[0, 1] - u[0, 0]) / dt)
+                slopes.append((energy[down] - energy[up]) / change)
+        if off := worst(np.array(forces), np.array(slopes), TOLERANCE):
+            place, force, slope = places[off[0]], forces[off[0]], slopes[off[0]]
+            yield f"the force on {place} is {force:.7g}, but the energy gives {slope:.7g}."
+        elif not np.any(forces):
+            yield "it exerts no force at any state that was tried."
+
+    def _signals(self, simulate: Simulate) -> Iterator[str]:
+        """Member 0 learns at rate 1 without moving. The others each have one entry changed."""
+        moves, versions = [], [self.values]
+        for parameter, array in self.values.items():
+            numbered = self._imposed(parameter, 1 + np.arange(array.size).reshape(array.shape))
+            distinct = np.unique(numbered[numbered > 0])
+            for number in distinct[self._sample(len(distinct))]:
+                moves.append((parameter, np.unravel_index(number - 1, array.shape)))
+                change = STEP * (numbered == number)
+                versions += [self.values | {parameter: array + s * change} for s in (1, -1)]
+        if not moves:
+            return
+        # The rule has a taught phase, so any term needs a teacher. It depends on no parameter.
+        group = next(iter(self.state))
+        teacher = {f"{self.name} teacher": {"type": "bench_teacher", "group": group}}
+        energies = {f"v{k}": self._energy(each) | teacher for k, each in enumerate(versions)}
+        result = simulate(
+            self.spec
+            | {"energy": energies["v0"], "record": {"trajectories": "none"}}
+            | {"dynamics": {"integrator": "bench_rest", "duration": 0.1}}
+            | {
+                "data": {
+                    "initial": self.state,
+                    "targets": self.targets or {group: self.state[group]},
+                }
+            }
+            | {"learning": {"rule": "bench_signal", "optimizer": {"rate": 1}}}
+            | {"sweep": {"version": {"set": "energy", "values": energies}}},
+        )
+        energy = result["contrast"].values[:, 0]
+        slopes = (energy[1::2] - energy[2::2]) / (2 * STEP)
+        signals = np.array([-np.diff(result[p].values[0], axis=0)[0][at] for p, at in moves])
+        if off := worst(signals, slopes, TOLERANCE):
+            parameter, at = moves[k := off[0]]
+            place = f"{self.keys[parameter][-1]}{list(map(int, at)) or ''}"
+            yield (
+                f"the learning signal of {place}, at {self.values[parameter][at]:.4g}, is "
+                f"{signals[k]:.7g}, but the energy gives {slopes[k]:.7g}."
+            )

@@ -1,0 +1,110 @@
+"""An example plugin: a term, a model, an integrator and a learning rule."""
+
+from itertools import combinations
+from typing import Any
+
+from pydantic import Field
+
+from clengine.plugin import (
+    Count,
+    FixedStep,
+    Model,
+    Normal,
+    PairTerm,
+    Parameter,
+    Phase,
+    Positive,
+    Rule,
+    State,
+    Velocity,
+    hookimpl,
+)
+
+
+class SaturatingCoupling(PairTerm):
+    """A synapse whose strength levels off at ±limit.
+
+    The derived rule is Hebbian, and fades as the synapse saturates: a soft bound on the weight.
+    """
+
+    energy = "-limit * tanh(w / limit) * vi * vj"
+    w: Parameter = Parameter(init=Normal(std=0.5), learn=True)
+    limit: Positive = Field(1.0, description="The greatest strength.")
+
+
+class Shortcuts(Model):
+    """Layers of tanh units, each coupled to all later ones by saturating synapses.
+
+    Groups: input, hidden1, ..., output. Terms: input_hidden1, ..., bias, leak, teacher.
+    """
+
+    sizes: list[Count] = Field(min_length=2, description="The number of units in each layer.")
+    limit: Positive = Field(1.0, description="The greatest strength of a synapse.")
+
+    def expand(self) -> dict[str, Any]:
+        free = [*(f"hidden{k}" for k in range(1, len(self.sizes) - 1)), "output"]
+        groups: dict[str, Any] = {"input": {"size": self.sizes[0]}}
+        for name, size in zip(free, self.sizes[1:], strict=True):
+            groups[name] = {"size": size, "activation": "tanh"}
+        energy: dict[str, Any] = {
+            f"{a}_{b}": {"type": "saturating_coupling", "groups": [a, b], "limit": self.limit}
+            for a, b in combinations(groups, 2)
+        }
+        energy["bias"] = {"type": "bias", "group": free}
+        energy["leak"] = {"type": "integral_leak", "group": free}
+        energy["teacher"] = {"type": "teacher_forcing", "group": "output"}
+        return {"groups": groups, "energy": energy}
+
+
+class Legendre(FixedStep):
+    """The first-order Runge-Kutta-Legendre method, for stiff relaxations.
+
+    With s stages, a mode that decays at the rate r is stable up to dt = (s² + s) / r. As many
+    Euler steps reach only 2 s / r.
+    """
+
+    stages: Count = Field(3, description="Evaluations of the force in one step.")
+
+    def step(self, velocity: Velocity, x: State) -> State:
+        # `stages` is an int, so this loop unrolls. `dt` is a symbol, and needs no recompiling.
+        h = 2 * self.dt / (self.stages**2 + self.stages)
+        before = x
+        for j in range(1, self.stages + 1):  # the recurrence of the Legendre polynomials
+            before, x = x, ((x + velocity(x) * h) * (2 * j - 1) - before * (j - 1)) / j
+        return x
+
+
+class ThreePoint(Rule):
+    """Equilibrium propagation of second order, with pushes toward the target only.
+
+    The centred form is as accurate, but its push away from the target can remove the minimum.
+    """
+
+    beta: Positive = Field(0.1, description="The weaker push. The other is twice as strong.")
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("free", weight=-3 / (2 * self.beta)),
+            Phase("near", beta=self.beta, weight=2 / self.beta, start="free"),
+            Phase("far", beta=2 * self.beta, weight=-1 / (2 * self.beta), start="near"),
+        ]
+
+
+@hookimpl
+def clengine_terms() -> dict[str, type]:
+    return {"saturating_coupling": SaturatingCoupling}
+
+
+@hookimpl
+def clengine_models() -> dict[str, type]:
+    return {"shortcuts": Shortcuts}
+
+
+@hookimpl
+def clengine_integrators() -> dict[str, type]:
+    return {"legendre": Legendre}
+
+
+@hookimpl
+def clengine_rules() -> dict[str, type]:
+    return {"three_point": ThreePoint}

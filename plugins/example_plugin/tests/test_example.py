@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from clengine_example import Legendre, SaturatingCoupling
+
+import clengine
+from clengine.testing import check_backends, check_order, check_term
+
+SPEC = Path(__file__).parents[1] / "saturating_xor.yaml"
+
+
+def test_the_derivatives_of_the_term():
+    check_term(SaturatingCoupling, limit=0.6)
+
+
+def test_the_order_of_the_integrator():
+    check_order(Legendre, 1, stages=4)
+
+
+@pytest.mark.parametrize(("dt", "is_stable"), [(19.9, True), (20.1, False)])
+def test_four_stages_are_stable_up_to_twenty_time_constants(dt, is_stable):
+    spec = {
+        "groups": {"x": {"size": 1, "initial": 1}},
+        "energy": {"leak": {"type": "integral_leak", "group": "x"}},
+        "dynamics": {"integrator": {"type": "legendre", "stages": 4, "dt": dt}, "duration": dt},
+    }
+    assert (abs(clengine.run(spec, backend="numpy")["x_u"].isel(time=-1)) < 1) == is_stable
+
+
+def test_the_error_of_the_rule_falls_with_the_square_of_beta():
+    exact = ["dynamics.integrator=newton", "dynamics.tolerance=1e-13"]
+    error = clengine.gradcheck(SPEC, set=exact, backend="numpy")["error"].max("parameter").values
+    assert np.log10(error[1] / error[2]) == pytest.approx(2, abs=0.1)
+
+
+def test_the_backends_agree():
+    check_backends({"from": SPEC, "learning": {"epochs": 1}})
+
+
+def test_it_learns_xor():
+    loss = clengine.run(SPEC)["loss"].values
+    assert loss[0] > 0.1 and loss[-1] < 1e-4
