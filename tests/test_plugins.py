@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from clengine.plugin import Activation, FixedStep, Phase, Rule, SiteTerm, hookimpl
-from tiny import command, decay, learn, refusal, write
+import clengine.plugin
+from clengine.plugin import Activation, FixedStep, Phase, Rule, SiteTerm, hookimpl, hooks
+from tiny import command, decay, learn, refusal
 
 GUIDE = Path(__file__).parents[1] / "docs" / "plugins.md"
+EXAMPLE = Path(__file__).parents[1] / "plugins" / "example_plugin"
 
 
 def plugin(hook, **classes):
@@ -32,12 +34,20 @@ class Twice(Rule):
         return [Phase("free", weight=-2), Phase("forced", beta=1, weight=2)]
 
 
-def test_the_example_of_the_guide():
-    blocks = dict(re.findall(r"```(python|yaml)\n(.*?)```", GUIDE.read_text("utf-8"), re.S))
-    spec, module = write(blocks["yaml"], "well.yaml"), write(blocks["python"], "well.py")
-    assert command("run", spec, "--plugin", module, "--backend", "numpy").exit_code == 0
-    end = xr.load_dataset("results/well.nc")["x_v"].isel(time=-1).squeeze()
-    np.testing.assert_allclose(end, [-2, 2], atol=1e-6)
+def test_the_guide_lists_the_public_names_and_every_hook():
+    guide, names = GUIDE.read_text("utf-8").split("## The names in `clengine.plugin`")
+    assert sorted(re.findall(r"`(\w+)`", names)) == sorted(clengine.plugin.__all__)
+    assert set(re.findall(r"\| `(clengine_\w+)` \|", guide)) == set(hooks.bases())
+
+
+def test_the_example_package_works_as_a_single_file():
+    done = command(
+        *("run", EXAMPLE / "saturating_xor.yaml", "--plugin", EXAMPLE / "clengine_example.py"),
+        *("--backend", "numpy", "--set", "learning.epochs=4", "--set", "dynamics.duration=10"),
+    )
+    assert done.exit_code == 0
+    loss = xr.load_dataset("results/saturating_xor.nc")["loss"].values
+    assert loss[-1] < loss[0]
 
 
 def test_an_activation():
@@ -62,11 +72,11 @@ def test_a_rule_and_that_it_lasts_for_one_run():
     ("hook", "classes", "expected"),
     [
         ("clengine_activations", {"tanh": Double}, "'tanh' is taken by clengine_builtin"),
-        ("clengine_term", {"mine": SiteTerm}, "Did you mean 'clengine_terms'?"),
         ("clengine_terms", {"mine": Double}, "must be a subclass of Term"),
+        ("clengine_terms", {"mine": SiteTerm}, "must set energy"),
         ("clengine_rules", {"mine": Rule}, "must define phases"),
     ],
 )
-def test_a_faulty_plugin_is_named(hook, classes, expected):
+def test_a_faulty_module_is_named(hook, classes, expected):
     message = refusal(plugins=plugin(hook, **classes))
     assert message.startswith("plugin mine") and expected in message

@@ -4,9 +4,12 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
+from functools import cache
+from numbers import Real
 from types import UnionType
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
+import numpy as np
 import sympy
 from sympy import Expr
 
@@ -16,9 +19,11 @@ from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Solver
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase
 from clengine.plugin.providers import Breach
+from clengine.plugin.sources import Data
+from clengine.plugin.tables import Labels
 from clengine.plugin.terms import HoldTerm, Term
 
-COMPILED = {function for function, _ in FUNCTIONS.values()} | {sympy.Add, sympy.Mul, sympy.Pow}
+COMPILED = {function for function, _ in FUNCTIONS.values()}
 INSTEAD = "Use Where, Below, absolute and clip from clengine.plugin, or sympy's sqrt, exp, sin, ..."
 
 
@@ -60,11 +65,11 @@ def check_result(plugin: Plugin, method: str, hint: Any, result: Any) -> None:
     """`hint` is the return type that the base class gives this method."""
     name = f"{type(plugin).__name__}.{method}"
     if not _fits(result, hint):
-        raise Breach(f"{name} must return {_spelt(hint)}, not {result!r:.200}.")
-    for formula in (leaf for leaf in leaves(result) if isinstance(leaf, Expr)):
-        for part in formula.atoms(sympy.Function, sympy.Max, sympy.Min):
-            if type(part) not in COMPILED and not type(part).__module__.startswith("clengine."):
-                raise Breach(f"{name} uses {type(part).__name__}, which no backend has. {INSTEAD}")
+        raise Breach(f"{name} must return {_spelt(hint)}, not {result!r:.80}.")
+    if hint is Data:
+        for rows in leaves([result.train, result.test]):
+            if not isinstance(rows, np.ndarray | Labels | float | None):
+                raise Breach(f"{name} must give rows as NumPy arrays, not {rows!r:.60}.")
     if hint == list[Phase]:
         for problem in _phase_problems(result, isinstance(plugin, ContinuousRule)):
             raise Breach(f"{name}: {problem}")
@@ -72,8 +77,14 @@ def check_result(plugin: Plugin, method: str, hint: Any, result: Any) -> None:
         raise Breach(f"{name} returns the memory {tuple(result[1])}, but declares {plugin.memory}.")
 
 
+def check_functions(formula: Expr, owner: str) -> None:
+    for part in formula.atoms(sympy.Function, sympy.Max, sympy.Min, sympy.Rel):
+        if type(part) not in COMPILED and not type(part).__module__.startswith("clengine."):
+            raise Breach(f"{owner} uses {type(part).__name__}, which no backend has. {INSTEAD}")
+
+
 def leaves(result: Any) -> list[Any]:
-    if is_dataclass(result):
+    if is_dataclass(result) and not isinstance(result, Labels):
         result = vars(result)
     if isinstance(result, Mapping):
         result = list(result.values())
@@ -89,10 +100,12 @@ def _fits(value: Any, hint: Any) -> bool:
     if outer is UnionType:
         return any(_fits(value, each) for each in inner)
     if outer is None:
-        if not isinstance(value, {float: int | float}.get(hint, hint)):
+        if not isinstance(value, {float: Real}.get(hint, hint)):
             return False
-        parts = get_type_hints(hint) if is_dataclass(hint) else {}
-        return all(_fits(getattr(value, key), each) for key, each in parts.items())
+        for key, each in _fields(hint).items():
+            if not _fits(part := getattr(value, key), each):
+                raise Breach(f"{hint.__name__}.{key} must be {_spelt(each)}, not {part!r:.60}.")
+        return True
     if not isinstance(outer, type):  # a Literal
         return value in inner
     if outer in (list, tuple):
@@ -105,9 +118,14 @@ def _fits(value: Any, hint: Any) -> bool:
     return isinstance(value, outer)
 
 
+@cache
+def _fields(hint: type) -> dict[str, Any]:
+    return get_type_hints(hint) if is_dataclass(hint) else {}
+
+
 def as_formulas(result: Any, hint: Any) -> Any:
     """With a plain number turned into a formula, wherever a formula is expected."""
-    if hint is Expr and isinstance(result, int | float):
+    if hint is Expr and isinstance(result, Real):
         return sympy.sympify(result)
     inner = get_args(hint)
     if get_origin(hint) is tuple and isinstance(result, tuple) and len(result) == len(inner):
@@ -128,6 +146,8 @@ def _phase_problems(phases: list[Phase], is_continuous: bool) -> Iterator[str]:
     for phase in phases:
         if phase.name in earlier:
             yield f"two phases are called {phase.name!r}."
+        if any(isinstance(n, float) and not np.isfinite(n) for n in leaves(phase)):
+            yield f"{phase.name!r} has a number that is not finite."
         if phase.start is None:
             if phase.nudge is not None or phase.backward or phase.continual:
                 yield f"{phase.name!r} needs a start, as it is nudged, backward or continual."

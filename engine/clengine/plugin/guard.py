@@ -16,11 +16,13 @@ from clengine.plugin.contracts import (
     INSTEAD,
     as_formulas,
     check_class,
+    check_functions,
     check_result,
     engine_bases,
     leaves,
 )
-from clengine.plugin.dynamics import State, Unit
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Flow, State, Unit
+from clengine.plugin.learning import ContinuousRule, Optimizer, Rule
 from clengine.plugin.providers import Breach, Provider
 
 SYMBOLIC = f".\nIts arguments and float options are sympy symbols here. {INSTEAD}"
@@ -58,11 +60,17 @@ def _watched(name: str, method: Callable[..., Any], hint: Any, provider: Provide
             result = as_formulas(method(plugin, *arguments, **named), hint)
             if hint is not None:
                 check_result(plugin, name, hint, result)
-        return resumed(result) if isinstance(result, Iterator) else result
+            states = [*given, *(result if isinstance(result, tuple) else [result])]
+            if len({len(each.parts) for each in states if isinstance(each, State)}) > 1:
+                raise Breach(f"{name} must return a State with as many parts as it is given.")
+        return followed(result, given[1].shape) if name == "follow" else result
 
-    def resumed(states: Iterator[Any]) -> Iterator[Any]:
+    def followed(states: Iterator[Any], shape: tuple[int, ...]) -> Iterator[Any]:
         with provider.blaming(method):
-            yield from states
+            for state in states:
+                if np.shape(state) != shape:
+                    raise Breach(f"{name} must yield arrays of shape {shape}, not {state!r:.60}.")
+                yield state
 
     return call
 
@@ -74,25 +82,14 @@ def _rehearse(plugin: Plugin, provider: Provider) -> None:
     """
     options = {key: value for key, value in plugin if isinstance(value, float)}
     symbols = {key: sympy.Dummy(key) for key in options}
-    x, y, z = (sympy.Dummy(name) for name in "xyz")
-    values = {x: 0.3, y: 0.7, z: 2.0} | {symbol: options[key] for key, symbol in symbols.items()}
+    values = {symbol: options[key] for key, symbol in symbols.items()}
 
-    def velocity(state: State) -> State:
-        return State(tuple(map(sympy.cos, state.parts)))
+    def dummies(*names: str) -> tuple[Expr, ...]:
+        made = tuple(map(sympy.Dummy, names))
+        values.update({symbol: 1.1 + 0.2 * (len(values) + k) for k, symbol in enumerate(made)})
+        return made
 
-    memory = dict.fromkeys(getattr(plugin, "memory", ()), y)
-    calls: dict[str, dict[str, tuple]] = {
-        "flow": {"velocity": (Unit(x, y, z, z, x * y, x - y, z, sympy.tanh),)},
-        "integrator": {
-            "step": (velocity, State((x,))),
-            "attempt": (velocity, State((x,)), State((y,)), z),
-        },
-        "rule": {"phases": (), "random_phases": (x,), "teaching": (x, y), "rates": (x, y)},
-        "optimizer": {"update": (x, y, memory, z)},
-    }
-    for name, arguments in calls.get(plugin.kind, {}).items():
-        if not any(name in vars(base) for base in engine_bases(type(plugin))):
-            continue
+    for name, arguments in _calls(plugin, dummies).items():
         method = getattr(type(plugin), name)
         plain, symbolic = (
             leaves(method(each, *arguments)) for each in (plugin, plugin.model_copy(update=symbols))
@@ -105,13 +102,41 @@ def _rehearse(plugin: Plugin, provider: Provider) -> None:
             ):
                 raise Breach(
                     f"{label} branches on a float option ({', '.join(symbols)}), which is a symbol "
-                    "while equations are derived. Use Where, or an option of another type."
+                    "while equations are derived, or it draws random numbers. Use Where, or an "
+                    "option of another type."
                 )
+
+
+def _calls(plugin: Plugin, dummies: Callable[..., tuple[Expr, ...]]) -> dict[str, tuple]:
+    """The methods that get symbols, with arguments for each."""
+    match plugin:
+        case Flow():
+            parts = dummies("u", "v", "gain", "mobility", "slope", "force", "tau")
+            return {"velocity": (Unit(*parts, activation=sympy.tanh),)}  # type: ignore[misc]
+        case FixedStep():
+            return {"step": (_velocity, State(dummies("x0", "x1")))}
+        case AdaptiveStep():
+            x, slope = State(dummies("x0", "x1")), State(dummies("slope0", "slope1"))
+            return {"attempt": (_velocity, x, slope, *dummies("h"))}
+        case ContinuousRule():
+            teaching, rates = dummies("time", "middle"), dummies("signal", "memory")
+            return {"phases": (), "teaching": teaching, "rates": rates}
+        case Rule():
+            return {"phases": (), "random_phases": dummies("coin")}
+        case Optimizer():
+            memory = dict(zip(plugin.memory, dummies(*plugin.memory), strict=True))
+            return {"update": (*dummies("gradient", "rate"), memory, *dummies("count"))}
+    return {}
+
+
+def _velocity(state: State) -> State:
+    return State(tuple(map(sympy.cos, state.parts)))
 
 
 def _value(leaf: Any, values: dict[Expr, float], label: str) -> Any:
     if not isinstance(leaf, Expr):
         return leaf
+    check_functions(leaf, label)
     for stray in leaf.free_symbols - values.keys():
         raise Breach(f"{label} uses the symbol {stray}, which has no value.")
     with np.errstate(all="ignore"):

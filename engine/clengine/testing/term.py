@@ -26,7 +26,7 @@ from clengine.testing.bench import (
     worst,
 )
 
-MOST_ENTRIES = 12
+MOST_ENTRIES = 6
 Simulate = Callable[[dict[str, Any]], xr.Dataset]
 
 
