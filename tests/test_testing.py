@@ -18,7 +18,7 @@ OPTIONS = {
     "site": {"formula": "k * exp(v) * gain", **K},
     "pair": {"formula": "tanh(k * vi) * vj**2", **K},
     "projection": {"formula": "(v - tanh(k * drive))**2", **K},
-    "action": {"lagrangian": "k * cos(v + t) - v_dot**2", **K},
+    "action": {"lagrangian": "v_dot**2 / 2 + k * cos(v + t)", **K},
 }
 
 

@@ -30,7 +30,7 @@ INSTEAD = "Use Where, Below, absolute and clip from clengine.plugin, or sympy's 
 def engine_bases(declared: type[Plugin]) -> list[type]:
     """The classes of the public API that it derives from, the most general first."""
     bases = reversed(declared.__mro__[: declared.__mro__.index(Plugin)])
-    return [base for base in bases if base.__module__.startswith("clengine.")]
+    return [base for base in bases if base.__module__.startswith("clengine.plugin.")]
 
 
 def check_class(declared: type[Plugin]) -> None:

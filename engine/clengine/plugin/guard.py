@@ -25,7 +25,7 @@ from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Flow, State, Unit
 from clengine.plugin.learning import ContinuousRule, Optimizer, Rule
 from clengine.plugin.providers import Breach, Provider
 
-SYMBOLIC = f".\nIts arguments and float options are sympy symbols here. {INSTEAD}"
+SYMBOLIC = f"Its arguments and float options are sympy symbols here. {INSTEAD}"
 
 
 def guarded(declared: type[Plugin], provider: Provider) -> type[Plugin]:

@@ -65,43 +65,36 @@ class Provider:
             if isinstance(error, SystemExit):
                 text = "a plugin must not exit."
             if not isinstance(error, Breach):
-                text = f"{type(error).__name__}: {text}".strip().removesuffix(":") + hint
+                text = f"{type(error).__name__}: {text}".strip().removesuffix(":")
+                text = f"{text.rstrip('.')}.\n{hint}" if hint else text
             raise self.error(text, *place) from error
 
 
 def load(extra: Iterable[object]) -> dict[Provider, object]:
     """The installed plugins, clengine's own first, and then the `extra` ones, each once.
 
-    An extra one with the module name of an installed one takes its place.
+    A file with the module name of an installed one takes its place.
     """
     entries = {entry.value: entry for entry in importlib.metadata.entry_points(group="clengine")}
     given: dict[object, tuple[Provider, object]] = {}
     for plugin in [extra] if isinstance(extra, str | Path | ModuleType) else extra:
-        key = Path(plugin).resolve() if isinstance(plugin, str | Path) else id(plugin)
-        if key in given:
-            continue
-        module = _module_name(key) if isinstance(key, Path) else getattr(plugin, "__name__", "")
-        twin = next((name for name in entries if f".{module}".endswith(f".{name}")), None)
-        if isinstance(key, Path):
-            given[key] = _from_file(Path(str(plugin)), twin)
-        elif twin and twin == module and plugin is sys.modules.get(twin):
-            continue
-        else:
-            given[key], twin = _from_object(plugin), twin if twin == module else None
-        entries.pop(twin or "", None)
+        if not isinstance(plugin, str | Path):
+            if not (isinstance(plugin, ModuleType) and plugin.__name__ in entries):
+                given[id(plugin)] = _from_object(plugin)
+        elif (file := Path(plugin).resolve()) not in given:
+            dotted = ".".join((*file.parent.parts, file.stem)).removesuffix(".__init__")
+            twin = next((name for name in entries if dotted.endswith(f".{name}")), "")
+            entries.pop(twin, None)
+            given[file] = _from_file(Path(plugin), twin)
     installed = sorted(map(_from_entry, entries.values()), key=lambda each: not each[0].is_builtin)
     return dict([*installed, *given.values()])
-
-
-def _module_name(file: Path) -> str:
-    return ".".join((*file.parent.parts, file.stem)).removesuffix(".__init__")
 
 
 def _from_entry(entry: importlib.metadata.EntryPoint) -> tuple[Provider, object]:
     assert entry.dist
     about = entry.dist.metadata
     provider = Provider(entry.value, entry.value.split(":")[0], about["Version"], about["Name"])
-    with provider.blaming(hint=f". Repair or uninstall {provider.origin}."):
+    with provider.blaming(hint=f"Repair or uninstall {provider.origin}."):
         return provider, entry.load()
 
 
@@ -111,7 +104,7 @@ def _from_object(plugin: object) -> tuple[Provider, object]:
     return Provider(name, getattr(plugin, "__module__", name), version), plugin
 
 
-def _from_file(path: Path, twin: str | None) -> tuple[Provider, object]:
+def _from_file(path: Path, twin: str) -> tuple[Provider, object]:
     module = ModuleType(f"clengine_plugin_{uuid.uuid4().hex}")
     module.__file__ = str(path.resolve())
     if twin:  # so that its relative imports work

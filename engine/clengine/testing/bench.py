@@ -43,6 +43,13 @@ class Rest(api.FixedStep):
         return x
 
 
+class Newton(api.Solver):
+    finds_saddles = True
+
+    def sweep(self, landscape: api.Landscape) -> None:
+        landscape.newton_step()
+
+
 class Signal(api.Rule):
     """Its gradient is dE/dθ at β = 1, and its contrast the energy there."""
 
@@ -52,7 +59,7 @@ class Signal(api.Rule):
 
 def plugins_for(subject: Subject, others: Iterable[object]) -> list[object]:
     """The classes above as `bench_leak` and so on, the subject as `TESTED`, and the `others`."""
-    parts = (Coupling, Leak, Teacher, Step, Rest, Signal)
+    parts = (Coupling, Leak, Teacher, Step, Rest, Newton, Signal)
     classes: dict[str, type] = {f"bench_{each.__name__.lower()}": each for each in parts}
     if isinstance(subject, type):
         classes[TESTED] = subject
@@ -90,6 +97,8 @@ def spec_for(subject: Subject, options: dict[str, Any]) -> Source:
     points: tuple[int, ...] = ()
     if issubclass(subject, api.ActionTerm | api.DelayTerm):
         spec["path"], points = {"points": 4, "dt": 0.5}, (4,)
+    if issubclass(subject, api.ActionTerm):
+        spec["dynamics"] = {"integrator": "bench_newton", "duration": 3}
     spec["data"] = {
         "inputs": {"a": random.uniform(0.1, 0.9, (2, *points, 2))},
         "targets": {"c": random.uniform(0.1, 0.9, (2, *points, 3))},

@@ -10,7 +10,7 @@ import xarray as xr
 
 from clengine import plugin as api
 from clengine.commands import check, run
-from clengine.errors import RunError
+from clengine.errors import RunError, SpecError
 from clengine.spec.tree import assign
 from clengine.system.setup import Setup
 from clengine.system.symbols import BETA
@@ -44,9 +44,9 @@ def check_term(
     `subject` is a term's class with its `options`, or a small spec, of which each term is checked
     on its own. Units and targets are drawn between the two `states`.
     """
-    spec, plugins = spec_for(subject, options), plugins_for(subject, plugins)
+    spec, plugins = spec_for(subject, options), list(plugins)
     with failing():
-        setup = check(spec, plugins=plugins).job.cohorts[0].setup
+        setup = check(spec, plugins=plugins_for(subject, plugins)).job.cohorts[0].setup
         terms = [
             (key, name, groups)
             for key, term in setup.spec.energy.items()
@@ -56,10 +56,26 @@ def check_term(
         if not terms:
             raise AssertionError("there is no term with an energy to check.")
         for key, name, groups in terms:
-            alone = _Alone(setup, key, name, groups, states)
-            if problem := alone.problem(partial(run, plugins=plugins, backend=backend)):
-                label = subject.__name__ if isinstance(subject, type) else f"term {name!r}"
+            label = subject.__name__ if isinstance(subject, type) else f"term {name!r}"
+            alone, declared = _Alone(setup, key, name, groups, states), type(setup.spec.energy[key])
+            try:
+                problem = alone.problem(declared, plugins, backend)
+            except SpecError:
+                if not issubclass(declared, api.ActionTerm):
+                    raise
+                # No flow is allowed on a saddle, but one is on its negative.
+                problem = alone.problem(_negated(declared), plugins, backend)
+                label = f"minus {label}"
+            if problem:
                 raise AssertionError(f"{label}: {problem}")
+
+
+def _negated(declared: Any) -> type[api.Term]:
+    class Negated(declared):
+        def energy_formula(self) -> str:
+            return f"-({super().energy_formula()})"
+
+    return Negated
 
 
 class _Alone:
@@ -70,7 +86,7 @@ class _Alone:
     ) -> None:
         self.setup, self.name, self.random = setup, name, np.random.default_rng(0)
         system, tree, term = setup.system, setup.variant.tree, setup.spec.energy[key]
-        self.entry = tree["energy"][key]
+        self.entry = assign(tree["energy"][key], ["type"], TESTED, "")
         if len(groups) == 1:
             self.entry = assign(self.entry, ["group"], groups[0], "")
         self.keys = {f"{name}_{p}": option_keys(term, p) for p in term.declared_parameters()}
@@ -115,7 +131,8 @@ class _Alone:
     def _sample(self, size: int) -> np.ndarray:
         return np.sort(self.random.permutation(size)[:MOST_ENTRIES])
 
-    def problem(self, simulate: Simulate) -> str | None:
+    def problem(self, term: type[api.Term], others: list[object], backend: str) -> str | None:
+        simulate = partial(run, plugins=plugins_for(term, others), backend=backend)
         try:
             return next(chain(self._forces(simulate), self._signals(simulate)), None)
         except RunError:
