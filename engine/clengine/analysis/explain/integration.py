@@ -1,0 +1,121 @@
+"""What an integrator does, found by calling it with letters in place of a state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sympy import Expr
+
+from clengine.analysis.explain.document import (
+    Block,
+    Equation,
+    Line,
+    Name,
+    joined,
+    say,
+)
+from clengine.analysis.explain.letters import Rank
+from clengine.analysis.explain.notation import (
+    TIME,
+    F,
+    Notation,
+)
+from clengine.analysis.explain.printer import as_letter
+from clengine.plugin.base import Plugin
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver, State
+from clengine.system.parts import Structure
+
+
+def options(notation: Notation, plugin: Plugin) -> Line:
+    """Its type, with the options that have a value."""
+    given = [
+        say("{} = {}", Name(key), notation.value(x) if isinstance(x, Expr) else Name(str(x)))
+        for key, x in plugin
+        if key != "type" and x is not None
+    ]
+    return say("{} ({})", Name(plugin.type), joined(given)) if given else (Name(plugin.type),)
+
+
+def integration(notation: Notation) -> Iterator[Block]:
+    system, integrator = notation.system, notation.system.integrator
+    name, tolerance = options(notation, integrator), notation.value(system.tolerance)
+    size = (
+        "change of an activity in a sweep" if isinstance(integrator, Solver) else "rate of change"
+    )
+    if isinstance(integrator, Solver):
+        sweep = _Sweep(notation)
+        integrator.sweep(sweep)
+        yield say("A sweep of {} does this: {}.", name, joined(sweep.moves, "; then "))
+        if integrator.marches:
+            return
+    elif isinstance(integrator, FixedStep):
+        yield from _step(notation, name, integrator)
+    elif isinstance(integrator, AdaptiveStep):
+        yield say("{} follows this motion with adaptive steps of order {}.", name, integrator.order)
+    else:
+        yield say("{} follows this motion in Python code of its own.", name)
+    if tolerance:
+        yield say("A phase ends early once the largest {} is below {}.", size, tolerance)
+    else:
+        yield say("A phase always lasts its whole duration.")
+
+
+def _step(notation: Notation, name: Line, integrator: FixedStep) -> Iterator[Block]:
+    x, flow = notation.own("x")(rank=Rank.STATE), notation.own("Phi")
+    stages: list[Equation] = []
+
+    def velocity(state: State) -> State:
+        stage = notation.own(f"K{len(stages) + 1}")(rank=Rank.STATE)
+        stages.append(Equation.of(stage, flow("", as_letter(notation(state.parts[0])))))
+        return State((stage,))
+
+    (after,) = integrator.step(velocity, State((x,))).parts
+    yield say(
+        "With all of this as {} = {}, a step of {} is", notation.rate_of(x), flow("", x), name
+    )
+    yield from stages
+    yield Equation.of(x, notation(after), assigns=True)
+
+
+@dataclass
+class _Sweep:
+    """A `Landscape` that moves nothing, and puts each move into words."""
+
+    notation: Notation
+    moves: list[Line] = field(default_factory=list)
+
+    @property
+    def groups(self) -> list[str]:
+        return [group.name for group in self.notation.system.free]
+
+    def points(self) -> Iterator[Expr | None]:
+        if not self.notation.system.path:
+            yield None
+            return
+        first = len(self.moves)
+        yield TIME
+        inner = joined(self.moves[first:], ", then ")
+        self.moves[first:] = [say("at each time {} in order, {}", TIME, inner)]
+
+    def minimise(self, group: str, point: Expr | None) -> None:
+        system = self.notation.system
+        is_coupled = any(
+            term.structure in (Structure.DENSE, Structure.EDGES)
+            and sum(system.root_of(name).name == group for name in term.groups) > 1
+            for term in system.terms
+        )
+        how = ["unit by unit"] * is_coupled
+        how += ["component by component"] * bool(system.groups[group].component)
+        self.moves.append(
+            say(
+                "{} moves to the nearest minimum of the energy{}, with the rest fixed",
+                *(self.notation.sets[group], "".join(f", {each}" for each in how)),
+            )
+        )
+
+    def newton_step(self) -> None:
+        self.moves.append(say("all free units take one Newton step toward {} = 0", F("i")))
+
+    def march(self) -> None:
+        self.moves.append(
+            say("{} = 0 at each time gives the state at the next, along the path", F("i", TIME))
+        )

@@ -1,0 +1,234 @@
+"""The sections on what there is: the units, the energy, and the meaning of each letter."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from clengine.analysis.explain import sums
+from clengine.analysis.explain.document import (
+    Block,
+    Equation,
+    Heading,
+    Line,
+    Name,
+    Table,
+    counted,
+    enumerated,
+    joined,
+    say,
+)
+from clengine.analysis.explain.letters import Letter, Rank, summed
+from clengine.analysis.explain.notation import (
+    DELAY,
+    ENERGY,
+    TEACHING,
+    TIME,
+    Notation,
+    T,
+    U,
+    V,
+    member,
+)
+from clengine.analysis.explain.printer import TEXT, as_letter
+from clengine.formula.functions import exact
+from clengine.plugin.values import Normal, Uniform
+from clengine.system import symbols
+from clengine.system.derive import Drive
+from clengine.system.parts import Group, Structure, Term
+from clengine.system.symbols import PATH_DT, Array, Number, Schedule, X
+from clengine.system.terms import instances
+from clengine.system.values import Source
+
+MOST_LISTED = 8
+LONGEST_SUM = 76
+
+
+def units(notation: Notation) -> Iterator[Block]:
+    system = notation.system
+    yield Heading("Units")
+    rows = [
+        [notation.sets[name], Name(name), group.axis.size, _role(notation, group)]
+        for name, group in system.groups.items()
+    ]
+    yield Table(["set", "group", "units", "what they do"], rows)
+    line = say("Unit {} has the state {} and the activity {}.", Letter("i", "i"), U("i"), V("i"))
+    if any(group.has_target for group in system.groups.values()):
+        line = say("{} Its target is {}, and {} is the teaching strength.", line, T("i"), TEACHING)
+    if (width := max(group.width for group in system.groups.values())) > 1:
+        line = say("{} A vector has the {} components {}.", line, width, V("i", component="a"))
+    yield line
+    if system.path:
+        yield _path(notation)
+
+
+def _role(notation: Notation, group: Group) -> Line:
+    parts: list[Any] = []
+    if group.root:
+        parts.append(say("part of {}: {}", notation.sets[group.root], _listed(group.units)))
+    if group.is_input:
+        parts.append("held at the input")
+    elif not group.root:
+        activity = group.activation.function.xreplace({X: group.gain * U("i", rank=Rank.STATE)})
+        parts.append(say("{} = {}", V("i"), notation(activity)))
+    parts += ["vectors"] * bool(group.component and not group.root)
+    return joined(parts + ["given a target"] * group.has_target, "; ")
+
+
+def _listed(numbers: Any, unit: Expr = 1) -> Line:
+    shown = [unit * exact(number) for number in numbers[:MOST_LISTED]]
+    if len(numbers) > MOST_LISTED and len(set(np.diff(numbers))) == 1:
+        return joined([*shown[:2], "...", unit * exact(numbers[-1])])
+    return joined(shown + ["..."] * (len(numbers) > MOST_LISTED))
+
+
+def _path(notation: Notation) -> Line:
+    path = notation.system.path
+    assert path
+    dt = notation.value(PATH_DT)
+    times = _listed(range(path.axis.size), dt)
+    line = say("Each state is a path over the {} times {} = {}.", path.axis.size, TIME, times)
+    if path.ends == "periodic":
+        line = say("{} The path is periodic: the last time is followed by the first.", line)
+    else:
+        line = say("{} An integral over {} is the trapezoid rule on each interval.", line, TIME)
+    structures = {term.structure for term in notation.system.terms}
+    if Structure.LINK in structures:
+        line = say(
+            "{} {} is the difference quotient on the interval after {}, and {} the central second "
+            "difference.",
+            *(line, sums.SPEED("i", TIME), TIME, sums.ACCELERATION("i", TIME)),
+        )
+    if Structure.DELAY in structures:
+        line = say("{} The delay {} runs from 0 to {}.", line, DELAY, path.axis.size - 2)
+    return line
+
+
+def energy(notation: Notation) -> Iterator[Block]:
+    terms = notation.system.terms
+    yield Heading("Energy")
+    yield Equation(ENERGY, [(_of_term(notation, term), Name(term.name)) for term in terms])
+    for term in terms:
+        element = sums.Element.of(notation, term)
+        for drive in term.energy.atoms(Drive):
+            source, driven = (notation.sets[name] for name in term.groups)
+            total = summed([member("i", source)], element(drive.args[0]))
+            yield Equation.of(element.drive, total, member("j", driven))
+    for key, entry in notation.setup.spec.energy.items():
+        for name, groups in instances(key, entry):
+            if all(term.name != name for term in terms):
+                held = notation.sets[groups[0]]
+                yield say(
+                    "{} adds no energy. It holds {} while {} is not 0.", Name(name), held, TEACHING
+                )
+
+
+def _of_term(notation: Notation, term: Term) -> Expr:
+    """One sum, or one for each summand of its formula if that would be too long for a line."""
+    formula = sums.density(term)
+    whole = sums.total(notation, term, formula)
+    if len(TEXT(whole)) <= LONGEST_SUM:
+        return whole
+    return sympy.Add(*(sums.total(notation, term, part) for part in sympy.Add.make_args(formula)))
+
+
+def _has_brackets(blocks: Iterable[Block]) -> bool:
+    rows = (row for block in blocks if isinstance(block, Equation) for row in block.rows)
+    return any(re.search(r"(?<![\w\]])\[", TEXT(formula)) for formula, _ in rows)
+
+
+def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
+    """After every other section, as those bring in letters."""
+    ledger, rows = notation.ledger, []
+    names = {".".join(map(str, source.place)): name for name, source in ledger.parameters.items()}
+    for name, letter in notation.edges.items():
+        term = next(term for term in notation.system.terms if term.name == name)
+        ends = enumerated(notation.sets[group] for group in term.groups)
+        line = say("{} between {}", counted(term.axes[0].size, "edge"), ends)
+        if sums.is_undirected(term):
+            line = say("{}; {} is one in either direction", line, Letter("{i,j}", r"\{i,j\}"))
+        rows.append([letter, Name(name), line])
+    for array in (symbol for symbol in list(notation.stems) if isinstance(symbol, Array)):
+        _parameter(notation, array)  # imperfect hardware brings in letters too
+    for symbol in notation.stems:
+        if isinstance(symbol, Array):
+            rows.append([_entry(notation, symbol), Name(symbol.name), _parameter(notation, symbol)])
+        elif isinstance(symbol, Schedule):
+            formula = notation(ledger.schedules[symbol])
+            rows.append([notation(symbol), Name(f"{symbol.name}.schedule"), formula])
+        else:
+            name = names.get(symbol.name, symbol.name)
+            rows.append([notation(symbol), Name(name), notation.value(symbol)])
+    yield Heading("Symbols")
+    if rows:
+        yield Table(["symbol", "name", "value"], rows)
+    in_use = {number for term in notation.system.terms for number in term.energy.atoms(Number)}
+    for value in (0, 1):
+        fixed = [n.name for n, x in notation.constants.items() if x == value and n in in_use]
+        if found := [Name(names.get(name, name)) for name in fixed]:
+            yield say("Fixed at {}, and written in: {}.", value, joined(found))
+    if _has_brackets(others):
+        yield say("A condition in square brackets is 1 where it holds, and 0 elsewhere.")
+
+
+def _entry(notation: Notation, array: Array) -> Expr:
+    return sums.element_of(notation, array).parameter(array)
+
+
+def _parameter(notation: Notation, array: Array) -> Line:
+    quantity, source = notation.system.quantities[array.name], notation.ledger.sources[array.name]
+    size = (
+        joined(source.shape, " by ")
+        if source.shape[1:]
+        else counted(math.prod(source.shape), "number")
+    )
+    parts: list[Any] = [size]
+    if source.symmetry and (term := source.symmetry.term).structure is Structure.DELAY:
+        mirror = as_letter(term.axes[0].size - 1 - DELAY)
+        parts.append(say("equal to {}", notation.stem(array)("ji", mirror)))
+    elif source.symmetry:
+        parts.append("symmetric")
+    parts.append(
+        say("learned, starting from {}" if quantity.learn else "fixed at {}", value_of(source))
+    )
+    if any(source.bounds):
+        parts.append(limits(*(value_of(bound) if bound else None for bound in source.bounds)))
+    if quantity.felt:
+        felt = sums.element_of(notation, array)(quantity.felt.xreplace({symbols.V: array}))
+        return say("{}. The energy and its derivatives have {} in its place", joined(parts), felt)
+    return joined(parts)
+
+
+def value_of(source: Source) -> Line:
+    value = source.value
+    if isinstance(value, Normal | Uniform):
+        fan = {"fan_in": "fan-in", "fan_sum": "sum of fan-in and fan-out"}.get(value.scale or "")
+        drawn = (
+            say("normal draws of mean {} and std {}", value.mean, value.std)
+            if isinstance(value, Normal)
+            else say("uniform draws between {} and {}", value.low, value.high)
+        )
+        return say("{}{}", drawn, f" over the root of the {fan}" if fan else "")
+    assert isinstance(value, float | np.ndarray)
+    entries = np.ravel(value).astype(float)
+    if np.ndim(value) < 2 and entries.size <= MOST_LISTED and np.isfinite(entries).all():
+        return say("({})" if np.ndim(value) else "{}", _listed(entries))
+    return say("given values between {} and {}", entries.min(), entries.max())
+
+
+def constant(notation: Notation, symbol: Expr) -> Line:
+    """An initial state or a bound."""
+    if isinstance(symbol, Array):
+        return value_of(notation.ledger.sources[symbol.name])
+    return say("{}", notation.value(symbol))
+
+
+def limits(low: Line | None, high: Line | None) -> Line:
+    sides = [
+        say(words, side) for words, side in (("below at {}", low), ("above at {}", high)) if side
+    ]
+    return say("clipped {}", joined(sides, " and "))

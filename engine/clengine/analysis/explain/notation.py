@@ -1,0 +1,155 @@
+"""A short letter for each group, parameter and number of a system."""
+
+import itertools
+import re
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+import sympy
+from sympy import Expr
+
+from clengine.analysis.explain.letters import Letter, Rank, Stem, phrase
+from clengine.formula.functions import exact
+from clengine.system.setup import EPOCH, STEP, Setup
+from clengine.system.symbols import BETA, PATH_DT, Array, Number, Schedule
+
+GREEK = {
+    unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda"): letter
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+GREEK |= {name.title(): c.upper() for name, c in GREEK.items() if c.upper() in "ΓΔΘΛΞΠΣΦΨΩ"}
+# What a key of the spec is called in print, where that is not its own name.
+CUSTOMARY = {"gain": "lambda", "lam": "lambda", "rate": "eta", "temperature": "Theta"}
+# These mean the same in every explanation.
+RESERVED = [*"uvtdETFCDLXβπΣ", "u_i", "v_i", "v_j", "T_i", "F_i"]
+LONGEST_WORD = 10
+
+
+def stem_of(name: str) -> Stem:
+    """`tau_s` is τ with the mark s. A name that would not read as a symbol is p."""
+    spelt = {letter: word for word, letter in GREEK.items()}
+    name = CUSTOMARY.get(name, spelt.get(name[0], name[0]) + name[1:])
+    parts = re.fullmatch(r"([A-Za-z]+)(?:_([A-Za-z0-9]+)|([0-9]*))", name)
+    if not parts or len(name) > LONGEST_WORD:
+        return Stem("p", "p")
+    base, mark = parts[1], parts[2] or parts[3]
+    if base in GREEK:
+        return Stem(GREEK[base], f"\\{base}", mark)
+    return Stem(base, base if len(base) == 1 else rf"\mathrm{{{base}}}", mark)
+
+
+U, V, T, F = (Stem(letter, letter) for letter in "uvTF")
+ENERGY, TEACHING = Letter("E", "E"), Letter("β", r"\beta")
+TIME, DELAY = Letter("t", "t", Rank.STATE), Letter("d", "d", Rank.ARRAY)
+
+
+class Notation:
+    """No two things get one letter. A 0 or 1 that the whole sweep agrees on is written in."""
+
+    def __init__(self, setup: Setup, others: Iterable[Setup]) -> None:
+        self.setup, self.system, self.ledger = setup, setup.system, setup.ledger
+        numbers, everyone = self.ledger.numbers, [other.ledger.numbers for other in others]
+        self.constants = {
+            number: exact(value)
+            for number, value in numbers.items()
+            if value in (0, 1) and all(other.get(number, value) == value for other in everyone)
+        }
+        self.stems: dict[Expr, Stem] = {}
+        self._taken = set(RESERVED)
+        self._own: dict[object, Stem] = {}
+        self._labels: dict[str, str] = {}
+        self._name_parameters()
+        self.sets = {name: self._set(name) for name in self.system.groups}
+        self.edges = {name: self._set(name) for name in self.ledger.edges}
+
+    def _name_parameters(self) -> None:
+        """They choose first, and those with one name are numbered in the order of the spec."""
+        system = self.system
+        formulas = [term.energy for term in system.terms] + [q.rate for q in system.learned]
+        formulas += [f for group in system.free for f in (group.gain, group.activation.function)]
+        used = sympy.Tuple(*formulas).xreplace(self.constants).atoms(Number, Array, Schedule) - {
+            PATH_DT
+        }
+        known = [*map(Array, system.quantities), *self.ledger.numbers, *self.ledger.schedules]
+        stems = {symbol: stem_of(self._key(symbol)) for symbol in known if symbol in used}
+        repeats, seen = Counter(stems.values()), Counter[Stem]()
+        for symbol, stem in stems.items():
+            seen[stem] += 1
+            mark = stem.mark + str(seen[stem]) * (repeats[stem] > 1)
+            self.stems[symbol] = self._free(Stem(stem.base, stem.latex, mark))
+
+    def _key(self, symbol: Expr) -> str:
+        if isinstance(symbol, Array):
+            return str(self.ledger.sources[symbol.name].place[-1])
+        return "a" if isinstance(symbol, Schedule) else symbol.name.rpartition(".")[2]
+
+    def _free(self, stem: Stem) -> Stem:
+        numbered = (Stem(stem.base, stem.latex, f"{stem.mark}{k}") for k in itertools.count())
+        stem = next(s for s in itertools.chain([stem], numbered) if s.text not in self._taken)
+        self._taken.add(stem.text)
+        return stem
+
+    def _set(self, name: str) -> Letter:
+        """The initial of one of its words, with the number that it ends in."""
+        words, digits = re.findall("[A-Z]+", name.upper()), re.findall("[0-9]{1,3}$", name)
+        choices = [*(word[0] for word in words), *string.ascii_uppercase]
+        mark = "".join(digits)
+        letter = next((c for c in choices if c + mark not in self._taken), "S")
+        return self._free(Stem(letter, rf"\mathcal{{{letter}}}", mark))()
+
+    def own(self, name: str, key: object = None) -> Stem:
+        """A letter for something that the explanation brings in."""
+        if (name, key) not in self._own:
+            self._own[name, key] = self._free(stem_of(name))
+        return self._own[name, key]
+
+    def stem(self, symbol: Expr) -> Stem:
+        if symbol not in self.stems:
+            is_step = self._key(symbol) == "dt"
+            time = self.clock.name if symbol != PATH_DT else "t"
+            stem = Stem(f"Δ{time}", rf"\Delta {time}") if is_step else stem_of(self._key(symbol))
+            self.stems[symbol] = self._free(stem)
+        return self.stems[symbol]
+
+    def label(self, phase: str) -> str:
+        """The name of a phase if it can be a subscript, and else a number."""
+        if re.fullmatch("[A-Za-z]+", phase):
+            return phase
+        return self._labels.setdefault(phase, str(len(self._labels) + 1))
+
+    @property
+    def clock(self) -> Letter:
+        """The time in which a phase relaxes. A path has a time of its own."""
+        return self.own("r")() if self.system.path else Letter("t", "t")
+
+    def rate_of(self, letter: Letter) -> Letter:
+        return phrase("d#/d#", r"\frac{d#}{d#}", letter, self.clock)
+
+    def value(self, formula: Expr | float) -> Expr:
+        """With every number of the spec written in."""
+        return sympy.sympify(formula).xreplace(
+            {n: exact(x) for n, x in self.ledger.numbers.items()}
+        )
+
+    def __call__(self, formula: Expr | float, indices: str = "i") -> Expr:
+        """`formula` in letters. Those of its arrays that have entries get these `indices`."""
+        formula = sympy.sympify(formula).xreplace(self.constants)
+        meanings: dict[Expr, Expr] = {BETA: TEACHING}
+        meanings |= {s: Letter(s.name, rf"\mathrm{{{s.name}}}") for s in (STEP, EPOCH)}
+        for symbol in sorted(formula.atoms(Number, Schedule, Array), key=str):
+            has_entries = isinstance(symbol, Array) and self.system.quantities[symbol.name].axes
+            rank = Rank.SCHEDULE if isinstance(symbol, Schedule) else None
+            meanings[symbol] = self.stem(symbol)(indices if has_entries else "", rank=rank)
+        return formula.xreplace(meanings)
+
+
+def member(index: str, of: Letter) -> Letter:
+    """`i∈H`, or `i<j∈H` for several indices."""
+    chain = "<".join(index)
+    return phrase(f"{chain}∈#", rf"{chain}\in #", of)
+
+
+def derivative(letter: Letter) -> Letter:
+    return phrase("∂E/∂#", r"\frac{\partial E}{\partial #}", letter, rank=Rank.OPERATOR)

@@ -1,0 +1,180 @@
+"""The section on the phases of a step, and on the order of its updates."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import sympy
+from sympy import Expr
+
+from clengine.analysis.explain.document import (
+    Block,
+    Equation,
+    Heading,
+    Line,
+    Name,
+    Table,
+    counted,
+    enumerated,
+    joined,
+    say,
+)
+from clengine.analysis.explain.integration import options
+from clengine.analysis.explain.letters import Contrasted, Letter, Rank
+from clengine.analysis.explain.notation import ENERGY, TEACHING, Notation, T, V
+from clengine.plan.frozen import frozen_phases
+from clengine.plan.phases import length_of
+from clengine.plugin.dynamics import Follower, Solver
+from clengine.plugin.learning import ContinuousRule, Phase
+from clengine.running.timetable import Timetable
+
+ANYTHING = Letter("X", "X", Rank.STATE)
+ORDERS = {
+    "cyclic": "in their given order",
+    "shuffled": "in a new random order in each epoch",
+    "random": "at random, with replacement",
+}
+RESETS = {
+    "initial": "the starting state",
+    "fresh": "the starting state, drawn anew",
+    "previous": "the end of the last step's last phase",
+    "pattern": "this pattern's last free state",
+}
+
+
+def phases(notation: Notation, timetable: Timetable) -> Iterator[Block]:
+    learning = notation.system.learning
+    yield Heading("Phases")
+    if not learning:
+        yield say("Nothing learns. One phase is run on {}.", counted(timetable.patterns, "pattern"))
+        system = replace(notation.system, simulated_beta=notation(notation.system.simulated_beta))
+        yield _table(notation, timetable, _folded(notation, frozen_phases(system)))
+        return
+    assert notation.setup.spec.learning
+    batch, order = timetable.batch, ORDERS[notation.setup.spec.learning.order]
+    taken = say("{} of the {} patterns, taken {}", batch, timetable.patterns, order)
+    yield say(
+        "The rule is {}. The run has {} of {}, each on {}.",
+        options(notation, learning.rule),
+        *(counted(timetable.epochs, "epoch"), counted(timetable.steps_per_epoch, "step")),
+        taken if timetable.patterns > 1 else "the one pattern",
+    )
+    if isinstance(learning.rule, ContinuousRule):
+        yield from _wave(notation, learning.rule)
+        return
+    coin = notation.own("sigma")()
+    found = _folded(notation, learning.rule.random_phases(coin))
+    yield _table(notation, timetable, found)
+    if found != _folded(notation, learning.rule.phases()):
+        yield say("{} is 1 or {}, drawn once for each step.", coin, sympy.S.NegativeOne)
+    contrast = sum(p.weight * _at(notation, ENERGY, p) for p in found)
+    yield say(
+        "A subscript names the phase at whose end a value is read. The contrast has every "
+        "phase at the parameters that the step begins with:"
+    )
+    yield Equation.of(Letter("C", "C"), sympy.together(contrast))
+    yield from _updates(notation, found)
+
+
+def _folded(notation: Notation, found: list[Phase]) -> list[Phase]:
+    return [
+        replace(
+            phase,
+            beta=notation(phase.beta),
+            weight=notation(phase.weight),
+            nudge=None if phase.nudge is None else notation(phase.nudge),
+        )
+        for phase in found
+    ]
+
+
+def _at(notation: Notation, letter: Letter, phase: Phase | str) -> Letter:
+    name = phase if isinstance(phase, str) else phase.name
+    mark = notation.label(name)
+    return Letter(f"{letter.name}_{mark}", rf"{letter.latex}_{{\mathrm{{{mark}}}}}", Rank.STATE)
+
+
+def _table(notation: Notation, timetable: Timetable, found: list[Phase]) -> Table:
+    system, rows = notation.system, []
+    for phase in found:
+        start: Any = RESETS[system.learning.reset if system.learning else "initial"]
+        if phase.start:
+            start = say("the end of {}{}", Name(phase.start), ", backward" * phase.backward)
+        steps = getattr(timetable, f"{length_of(system, phase)}_steps")
+        length = counted(steps, "sweep" if isinstance(system.integrator, Solver) else "step")
+        name: Any = Name(phase.name)
+        if notation.label(phase.name) != phase.name:
+            name = say("{} ({})", name, notation.label(phase.name))
+        rows.append(
+            [name, phase.beta, start, length, joined(_held(notation, phase), "; ") or "nothing"]
+        )
+    return Table(["phase", TEACHING, "starts from", "at most", "holds"], rows)
+
+
+def _held(notation: Notation, phase: Phase) -> Iterator[Line]:
+    groups = notation.system.groups.values()
+    v, target = (stem("i", rank=Rank.STATE) for stem in (V, T))
+    if inputs := [notation.sets[group.name] for group in groups if group.is_input]:
+        yield joined(inputs)
+    for group in (group for group in groups if group.has_target):
+        units, hold = notation.sets[group.name], group.hold
+        if phase.nudge is not None:
+            yield say("{} at {}, with {} as it starts", units, v + phase.nudge * (target - v), v)
+        elif hold and phase.beta != 0:
+            moves = hold.velocity is not None and isinstance(notation.system.integrator, Follower)
+            readers = {"the other units": hold.others_see_state, "the rule": hold.rule_sees_state}
+            aware = [
+                who for who, sees in readers.items() if sees and (moves or hold.rule_sees_state)
+            ]
+            but = (
+                say(", but it keeps a moving state, seen by {}", enumerated(aware)) if aware else ""
+            )
+            yield say("{} at {}{}", units, target, but)
+
+
+def _updates(notation: Notation, found: list[Phase]) -> Iterator[Block]:
+    """In the order of `plan.training`."""
+    assert notation.system.learning
+    continual = [phase for phase in found if phase.continual]
+    weights = {
+        phase: phase.weight + sum(c.weight for c in continual if c.start == phase.name)
+        for phase in found
+        if not phase.continual
+    }
+    stages: list[tuple[Line, Expr]] = []
+    for turn in sorted({phase.update for phase in weights}):
+        mine = [phase for phase in weights if phase.update == turn]
+        contrast = sum(weights[p] * _at(notation, ANYTHING, p) for p in mine)
+        names = enumerated(Name(phase.name) for phase in mine)
+        stages.append((say("relaxes {}{}", names, ", and" * (contrast != 0)), contrast))
+    for phase in continual:
+        change = _at(notation, ANYTHING, "after") - _at(notation, ANYTHING, "before")
+        follows = say("follows {}, and after each of the integrator's steps", Name(phase.name))
+        stages.append((follows, phase.weight * change))
+    for k, (what, contrast) in enumerate(stages):
+        opening = "Then it" if k else "A step"
+        if contrast == 0:
+            yield say("{} {}.", opening, what)
+        else:
+            mean = ", averaged over the batch" * (notation.system.learning.batch > 1)
+            yield say("{} {} updates the parameters with this difference{}:", opening, what, mean)
+            yield Equation.of(Contrasted(ANYTHING), sympy.together(contrast))
+
+
+def _wave(notation: Notation, rule: ContinuousRule) -> Iterator[Block]:
+    assert notation.setup.spec.learning
+    clock, numeric = notation.clock, notation.setup.spec.learning.rule
+    assert isinstance(numeric, ContinuousRule)
+    yield say(
+        "States and parameters move together, and are never reset. A step is one period, within "
+        "which {} runs from 0 to {}, and a pattern stays for {}.",
+        *(clock, numeric.period, counted(rule.periods_per_pattern, "period")),
+    )
+    beta, sign = rule.teaching(clock, clock)
+    yield Equation.of(TEACHING, notation(beta))
+    yield Equation.of(notation.own("sigma")(), notation(sign))
+    yield say(
+        "The energy and the loss are read at {} = {}. The contrast is the energy at {} = {} less "
+        "that one.",
+        *(value for time in numeric.readings() for value in (clock, float(time))),
+    )
