@@ -23,7 +23,6 @@ from clengine.plugin.sources import Data
 from clengine.plugin.tables import Labels
 from clengine.plugin.terms import HoldTerm, Term
 
-COMPILED = {function for function, _ in FUNCTIONS.values()}
 INSTEAD = "Use Where, Below, absolute and clip from clengine.plugin, or sympy's sqrt, exp, sin, ..."
 
 
@@ -79,8 +78,9 @@ def check_result(plugin: Plugin, method: str, hint: Any, result: Any) -> None:
 
 def check_functions(formula: Expr, owner: str) -> None:
     for part in formula.atoms(sympy.Function, sympy.Max, sympy.Min, sympy.Rel):
-        if type(part) not in COMPILED and not type(part).__module__.startswith("clengine."):
-            raise Breach(f"{owner} uses {type(part).__name__}, which no backend has. {INSTEAD}")
+        name = type(part).__name__  # by which the backends look it up
+        if name not in FUNCTIONS and not str(type(part).__module__).startswith("clengine."):
+            raise Breach(f"{owner} uses {name}, which no backend has. {INSTEAD}")
 
 
 def leaves(result: Any) -> list[Any]:
