@@ -1,5 +1,37 @@
 """The command that draws a result."""
 
+import warnings
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from clengine.cli.shared import Member, Result, reporting
+
 commands = typer.Typer()
+
+
+@commands.command()
+def plot(
+    result: Result,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="A .png, .pdf, .svg or other picture. Default: a .png beside the result.",
+            metavar="FILE",
+        ),
+    ] = None,
+    at: Member = None,
+) -> None:
+    """Draw the overview that suits a run."""
+    from clengine.analysis.plots import overview
+
+    with reporting(), warnings.catch_warnings(record=True) as warned:
+        output = output or result.parent / f"{result.stem}.png"
+        overview.plot(result, output=output, at=at or ())
+    # Such as of a script that no installed font has.
+    for message in dict.fromkeys(str(warning.message) for warning in warned):
+        typer.echo(message, err=True)
+    typer.echo(output)

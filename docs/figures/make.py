@@ -1,0 +1,176 @@
+"""Regenerate the pictures of the docs, and print the numbers that docs/plots.md quotes.
+
+python docs/figures/make.py [--mnist FOLDER] [NAME...]
+"""
+
+import argparse
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from PIL import Image
+from scipy.special import expit
+
+import clengine
+import clengine.analysis.plots.accessor
+from clengine.analysis.plots.overview import plot
+from clengine.spec import yaml_text
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+SPECS = ROOT / "specs"
+
+
+def readme(_: argparse.Namespace) -> Figure:
+    text = re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+    spec = yaml_text.plain(yaml_text.read(text, lambda line: f"README.md:{line}", ROOT))
+    return plot(clengine.run({"name": "spec"} | spec))
+
+
+def pieces(_: argparse.Namespace) -> Figure:
+    oscillators, springs, xor, bound, delayed = (
+        clengine.run(SPECS / f"{name}.yaml")
+        for name in ("oscillators", "springs", "basins", "winner_take_all_bound", "delayed_xor")
+    )
+    figure = Figure((14, 15), layout="constrained")
+    grid = iter(figure.subplots(4, 3).flat)
+    early = oscillators.sel(trace=0)
+    xor.cl.learning(ax=next(grid))
+    bound.cl.sweep(ax=next(grid))
+    xor.cl.weights(ax=next(grid))
+    early.cl.trajectories("hidden", ax=next(grid))
+    early.cl.energy(ax=next(grid))
+    delayed.cl.images("lateral_w", ax=next(grid))
+    early.cl.oscillators(ax=next(grid))
+    early.cl.order(ax=next(grid))
+    springs.cl.graph(ax=next(grid))
+    xor.cl.basins(ax=next(grid))
+    xor.cl.landscape(x=571, step=567, pattern=3, ax=next(grid))
+    xor.cl.landscape(x=571, y="random", step=567, pattern=3, ax=next(grid))
+    return figure
+
+
+def figure3(_: argparse.Namespace) -> Figure:
+    result = clengine.run(SPECS / "figure3.yaml").sel(seed=0)
+    figure = Figure((14, 6), layout="constrained")
+    grid = figure.subplots(2, result.sizes["gamma"], sharex=True)
+    for column, gamma in zip(grid.T, result["gamma"].values, strict=True):
+        for ax, name in zip(column, ("contrast", "loss"), strict=True):
+            result.sel(gamma=gamma).cl.learning(name, ax=ax).set_title("")
+            if legend := ax.get_legend():
+                legend.remove()
+        column[0].set(title=f"γ = {gamma:g}", xlabel="")
+        column[1].set(xlabel="presentations", yscale="linear", ylim=(-0.05, 2.1))
+    for row in grid:
+        lows, highs = zip(*(ax.get_ylim() for ax in row), strict=True)
+        for ax in row:
+            ax.set_ylim(min(lows), max(highs))
+            ax.label_outer()
+    grid[1, 0].set_ylabel("squared error / 2")
+    return figure
+
+
+def backpropagation(first: xr.Dataset, data, epochs: int) -> tuple[np.ndarray, np.ndarray]:
+    """From the same weights and at the same rates, one image at a time, down the cross-entropy.
+
+    Gives the first layer's weights, and by epoch the training loss and the test accuracy.
+    """
+    names = ("layer1_w", "bias_hidden_b", "layer2_w", "bias_output_b")
+    w1, b1, w2, b2 = (first[name].values.copy() for name in names)
+    train, test = (
+        (np.asarray(s.inputs["input"], w1.dtype), np.asarray(s.targets["output"], w1.dtype))
+        for s in (data.train, data.test)
+    )
+
+    def scores() -> tuple[float, float]:
+        seen, unseen = (expit(expit(x @ w1 + b1) @ w2 + b2) for x, _ in (train, test))
+        right = unseen.argmax(1) == test[1].argmax(1)
+        return ((seen - train[1]) ** 2).sum(1).mean() / 2, right.mean()
+
+    history, random = [scores()], np.random.default_rng(0)
+    for epoch in range(epochs):
+        rate = 0.05 * 0.8**epoch
+        for row in random.permutation(len(train[0])):
+            x, target = train[0][row], train[1][row]
+            hidden = expit(x @ w1 + b1)
+            error = rate * (target - expit(hidden @ w2 + b2))
+            back = w2 @ error * hidden * (1 - hidden)
+            w2 += np.outer(hidden, error)
+            b2 += error
+            w1 += np.outer(x, back)
+            b1 += back
+        history.append(scores())
+    return w1, np.array(history)
+
+
+def mnist(options: argparse.Namespace) -> Figure:
+    settings = {"data.path": options.mnist} if options.mnist else {}
+    checked = clengine.check(
+        SPECS / "mnist.yaml", set=settings | {"record.evaluate": ["train", "test"]}
+    )
+    result = clengine.run(checked)
+    updates = clengine.run(SPECS / "mnist_updates.yaml", set=settings)
+    data, epochs = checked.job.cohorts[0].setup.data, result["epoch"].values
+    weights, history = backpropagation(result.isel(snapshot=0), data, len(epochs) - 1)
+    last = result.isel(snapshot=-1)
+    rival = last.assign(layer1_w=last["layer1_w"].copy(data=weights))
+
+    figure = Figure((12, 9), layout="constrained")
+    above, below = figure.subfigures(2, height_ratios=[1, 1.4])
+    cost, loss, error = above.subplots(1, 3)
+    runs = {
+        "contrastive, falling rate": result,
+        "contrastive, fixed rate": updates.sel(update="combined"),
+        "two updates per image": updates.sel(update="sequential"),
+    }
+    for label, run in runs.items():
+        later = run.isel(epoch=slice(1, None))
+        cost.plot(later["epoch"], later["train_contrast"], "o-", ms=3)
+        loss.plot(later["epoch"], later["train_loss"], "o-", ms=3)
+        error.plot(later["epoch"], 100 * (1 - later["test_accuracy"]), "o-", ms=3, label=label)
+    loss.plot(epochs[1:], history[1:, 0], "ks--", ms=3)
+    error.plot(epochs[1:], 100 * (1 - history[1:, 1]), "ks--", ms=3, label="backpropagation")
+    cost.set(title="Cost on the training set", ylabel="contrast")
+    loss.set(title="Error on the training set", ylabel="squared error / 2")
+    error.set(title="Test images in the wrong class", ylabel="%")
+    for ax in (cost, loss, error):
+        ax.set(xlabel="epoch", xticks=[1, 5, 10, 15], ylim=(0, None))
+    above.legend(loc="outside lower center", ncols=4, frameon=False)
+    left, right = below.subplots(1, 2)
+    last.cl.images("layer1_w", ax=left).set_title("First layer: contrastive, falling rate")
+    rival.cl.images("layer1_w", ax=right).set_title("First layer: backpropagation")
+
+    for name in ("train_contrast", "train_loss", "test_accuracy"):
+        print(name, result[name].values[[0, 1, -1]])
+    print("backpropagation: train_loss", history[-1, 0], "test_accuracy", history[-1, 1])
+    ours, start = last["layer1_w"].values, result["layer1_w"].isel(snapshot=0).values
+    print("root mean square of the weights", [np.sqrt((w**2).mean()) for w in (ours, weights)])
+    changes = zip((ours - start).T, (weights - start).T, strict=True)
+    print(
+        "median correlation of a unit's changes",
+        np.median([np.corrcoef(*c)[0, 1] for c in changes]),
+    )
+    return figure
+
+
+def save(figure: Figure, name: str) -> None:
+    """With a palette, which takes a third of the space."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    picture = Image.open(buffer).convert("RGB").quantize(256, dither=Image.Dither.NONE)
+    picture.save(HERE / f"{name}.png", optimize=True)
+
+
+if __name__ == "__main__":
+    makers = {make.__name__: make for make in (readme, pieces, figure3, mnist)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(makers)}")
+    parser.add_argument("--mnist", metavar="FOLDER", help="its four files; else it is downloaded")
+    options = parser.parse_args()
+    for name in set(options.names) - makers.keys():
+        parser.error(f"there is no picture {name!r}.")
+    for name in options.names or makers:
+        save(makers[name](options), name)

@@ -1,0 +1,155 @@
+"""What a result, or a selection from one, holds. It needs neither its plugins nor its data."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from clengine.analysis.plots.reading import filled
+from clengine.errors import SpecError, unknown
+from clengine.result.files import read
+from clengine.result.restore import chosen
+from clengine.spec import yaml_text
+from clengine.spec.sweep import dimensions
+from clengine.spec.tree import Section
+
+MOST_SEEDS = 1000
+
+
+class NothingToDraw(SpecError):
+    """The picture does not apply to this run."""
+
+
+@lru_cache(maxsize=4)
+def _tree(text: str) -> Section:
+    return yaml_text.read(text, lambda line: f"stored spec:{line}", Path())
+
+
+def spec_of(result: xr.Dataset) -> Section:
+    """With the model and the defaults written out. In a sweep, it is the first member's."""
+    return _tree(read(result).attrs["spec"])
+
+
+def swept(result: xr.Dataset) -> list[str]:
+    """The sweep's dimensions, but for those that a selection has removed."""
+    return [name for name in spec_of(result).get("sweep", ()) if name in result.dims]
+
+
+def variant(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[dict[str, Any], Section]:
+    """A member's labels and its spec as given. What `at` leaves open is the first label."""
+    grid = {d.name: d.labels for d in dimensions(_tree(result.attrs["spec_as_given"]))}
+    firsts = {name: labels[0].item() for name, labels in grid.items()}
+    member, tree, _ = chosen(xr.Dataset(coords=grid, attrs=result.attrs), firsts | dict(at))
+    return {name: member[name].item() for name in grid}, tree
+
+
+def selected(result: xr.Dataset) -> dict[str, Any]:
+    """The sweep's labels that a selection has fixed."""
+    names = (name for name in spec_of(result).get("sweep", ()) if name in result.coords)
+    return {name: result[name].item() for name in names if not result[name].ndim}
+
+
+def one_member(result: xr.Dataset) -> xr.Dataset:
+    """The first member that finished, or else the one that came furthest."""
+    if not swept(result):
+        return result
+    progress = variable(result, "steps_done").where(variable(result, "status") != "done", np.inf)
+    place = np.unravel_index(progress.values.argmax(), progress.shape)
+    return result.isel(dict(zip(progress.dims, place, strict=True)))
+
+
+def first_seeds(result: xr.Dataset) -> tuple[xr.Dataset, str]:
+    """Enough seeds for any quantile that a picture can show, and the words for them."""
+    count = result.sizes["seed"] if "seed" in swept(result) else 1
+    if count > MOST_SEEDS:
+        return result.isel(seed=slice(MOST_SEEDS)), f"the first {MOST_SEEDS:,} of {count:,} seeds"
+    return result, f"{count:,} seeds" if count > 1 else ""
+
+
+def reached(result: xr.Dataset) -> xr.Dataset:
+    """Without the steps that no member came to."""
+    if "steps_done" not in result:
+        return result
+    done = int(result["steps_done"].max())
+    ends = {"step": max(done - 1, 0), "snapshot": done}
+    kept = {
+        d: np.searchsorted(result[d].values, ends[d], "right") for d in ends if d in result.dims
+    }
+    return result.isel({dim: slice(max(count, 1)) for dim, count in kept.items()})
+
+
+def failed(result: xr.Dataset) -> xr.DataArray:
+    """By member. One that was interrupted has sound numbers up to then."""
+    status = variable(result, "status")
+    return (status != "done") & (status != "interrupted")
+
+
+def latest(array: xr.DataArray, dim: str) -> xr.DataArray:
+    """At the last place along `dim` that this member reached."""
+    if dim not in array.dims:
+        return array
+    places = filled(array, dim)
+    if not len(places):
+        raise NothingToDraw(f"the run ended before it stored any {array.name}.")
+    return array.isel({dim: places[-1]})
+
+
+def variable(result: xr.Dataset, name: str) -> xr.DataArray:
+    if name not in result.data_vars:
+        raise SpecError(f"this selection has left out {name!r}, which the picture needs.")
+    return result[name]
+
+
+def among(kind: str, name: str, known: Iterable[str]) -> str:
+    if name not in (known := list(known)):
+        raise SpecError(unknown(kind, name, known))
+    return name
+
+
+def moving_groups(result: xr.Dataset) -> list[str]:
+    """Those whose states are stored. Groups with targets come first, and then the later ones."""
+    names = [str(name)[:-2] for name in result.data_vars if str(name).endswith("_v")]
+    stored = [name for name in names if result[f"{name}_v"].long_name == f"activity of {name}"]
+    if not stored:
+        raise NothingToDraw("the result has no trajectories. Run with record.trajectories=ends.")
+    return sorted(reversed(stored), key=lambda name: f"{name}_target" not in result)
+
+
+def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:
+    """The parameters of one term, or of everything, with the learned ones first."""
+    found = []
+    for name, array in result.data_vars.items():
+        option, _, owner = array.attrs.get("long_name", "").partition(" of ")
+        if str(name).startswith(f"{owner}_") and str(name).endswith(f"_{option}"):
+            is_data = option in ("input", "target") and "snapshot" not in array.dims
+            found += [str(name)] if term in (None, owner) and not is_data else []
+    return sorted(found, key=lambda name: "snapshot" not in result[name].dims)
+
+
+def entries_per_epoch(result: xr.Dataset) -> int:
+    """The fewest entries along `step` that hold a whole number of epochs."""
+    patterns = json.loads(result.attrs["encodings"])["distinct"][0]["patterns"]
+    steps = math.ceil(patterns / spec_of(result).get("learning", {}).get("batch", 1))
+    return steps // math.gcd(steps, int(np.diff(result["step"][:2].values).sum()))
+
+
+def shown(label: object) -> str:
+    return f"{label:.6g}" if isinstance(label, float) else str(label)
+
+
+def caption(result: xr.Dataset, drawn: xr.DataArray) -> str:
+    """Which member, step and pattern `drawn` belongs to."""
+    words = [f"{name} = {shown(label)}" for name, label in selected(result).items()]
+    for dim in ("trace", "snapshot", "pattern"):
+        if dim in drawn.coords and not drawn[dim].ndim:
+            words.append(f"{dim if dim == 'pattern' else 'step'} {drawn[dim].item():,}")
+    if "learning" not in spec_of(result):
+        words = [word for word in words if word != "step 0"]
+    if "status" in result and not result["status"].ndim and result["status"].item() != "done":
+        words.append(result["status"].item())
+    return ", ".join(words)

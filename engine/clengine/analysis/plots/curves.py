@@ -1,0 +1,145 @@
+"""Learning curves, with their spikes and their spread over seeds."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from numpy.lib.stride_tricks import sliding_window_view
+
+from clengine.analysis.plots import contents, style
+from clengine.analysis.plots.contents import NothingToDraw
+from clengine.analysis.plots.reading import Windows, windows
+
+WINDOWS = 400
+LOOK_BACK = 5
+MOST_SPIKES = 150
+"""Per curve, the highest."""
+EXTREMES = {"loss": "loss_max", "contrast": "contrast_min"}
+
+
+def learning(
+    result: xr.Dataset, name: str = "loss", *, spikes: bool = True, ax: Axes | None = None
+) -> Axes:
+    """A variable along `step` or `epoch`. Seeds make a band, and other sweeps a curve each."""
+    array = result[contents.among("curve", name, curve_names(result))]
+    dim = "step" if "step" in array.dims else "epoch"
+    result, seeds = contents.first_seeds(result)
+    members = list(_spread(result))
+    curves = [(label, part, _curve(part, name, dim)) for label, part in members]
+    if not any(np.isfinite(curve.mean).any() for *_, curve in curves):
+        raise NothingToDraw(f"the result has no finite {name}.")
+    ax, marked = style.axes(ax), False
+    for colour, (label, part, curve) in zip(style.COLOURS, curves, strict=False):
+        kept = np.isfinite(curve.mean).any(0)
+        x, means = curve.x[kept], curve.mean[:, kept]
+        low, middle, high = np.nanquantile(means, [0.25, 0.5, 0.75], 0).reshape(3, -1)
+        if not seeds:
+            low, high = curve.low[0, kept], curve.high[0, kept]
+        label += f" ({trouble})" if (trouble := unfinished(part)) and label else ""
+        style.line(ax, x, middle, color=colour, label=style.text(label) or None)
+        ax.fill_between(x, low, high, color=colour, alpha=0.22, lw=0.6)
+        # The contrast of many seeds would be lost among the marks.
+        if spikes and name in EXTREMES and "loss" in part and (name == "loss" or not seeds):
+            loss = curve if name == "loss" else _curve(part, "loss", dim)
+            marked |= _mark(ax, curve, spiking(loss.high), colour)
+    if marked:
+        style.key(ax, "spike in the loss", ls="", marker="v", ms=4, color=style.GREY)
+    _scale(ax, [(part, curve) for _, part, curve in curves])
+    style.whole_ticks(ax)
+    words = [contents.caption(result, array), unfinished(result) * bool(contents.swept(result))]
+    if seeds:
+        words.append(f"median and quartiles of {seeds}")
+    elif any((curve.high > curve.low).any() for *_, curve in curves):
+        words.append(f"mean and range of neighbouring {dim}s")
+    if len(members) < (count := math.prod(result.sizes[d] for d in variant_dims(result))):
+        words.append(f"{len(members)} of {count:,} settings")
+    title = name.replace("_", " ")
+    return style.finish(ax, title.capitalize(), "; ".join(filter(None, words)), dim, title)
+
+
+def curve_names(result: xr.Dataset) -> list[str]:
+    contents.spec_of(result)
+    names = [str(n) for n, array in result.data_vars.items() if {"step", "epoch"} & set(array.dims)]
+    if not (names := [name for name in names if result[name].size]):
+        raise NothingToDraw("the result has no steps of learning.")
+    return names
+
+
+def variant_dims(result: xr.Dataset) -> list[str]:
+    return [dim for dim in contents.swept(result) if dim != "seed"]
+
+
+def unfinished(result: xr.Dataset) -> str:
+    """Such as "2 diverged". A median would hide them."""
+    counts = Counter(result["status"].values.flat if "status" in result else ())
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items() if status != "done")
+
+
+def epoch_windows(result: xr.Dataset, array: xr.DataArray, count: int) -> Windows:
+    """Of whole epochs if there are enough, so that the order of the patterns leaves no ripple."""
+    epoch = contents.entries_per_epoch(result)
+    return windows(array, "step", count, epoch if 25 * epoch <= array.sizes["step"] else 1)
+
+
+def spiking(peaks: np.ndarray) -> np.ndarray:
+    """Where a window's peak is over twice those before it, by a twentieth of the highest."""
+    padded = np.pad(peaks, [(0, 0), (LOOK_BACK, 0)], constant_values=np.inf)[:, :-1]
+    before = np.fmax.reduce(sliding_window_view(padded, LOOK_BACK, -1), -1)
+    return (peaks > 2 * before) & (peaks - before > np.fmax.reduce(peaks, -1, keepdims=True) / 20)
+
+
+def _spread(result: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
+    """As many of the sweep's settings as there are colours, from the first to the last."""
+    dims = variant_dims(result)
+    grid = list(itertools.product(*(range(result.sizes[dim]) for dim in dims)))
+    for k in np.linspace(0, len(grid) - 1, min(len(grid), len(style.COLOURS))).round():
+        part = contents.reached(result.isel(dict(zip(dims, grid[int(k)], strict=True))))
+        yield ", ".join(f"{dim} = {contents.shown(part[dim].item())}" for dim in dims), part
+
+
+def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
+    """One row per seed."""
+    if dim == "epoch":
+        x, mean, low, high = windows(part[name], dim, 4 * WINDOWS)
+    else:
+        x, mean, low, high = epoch_windows(part, part[name], WINDOWS)
+    if (extreme := EXTREMES.get(name)) in part:
+        further = epoch_windows(part, part[extreme], WINDOWS)
+        low, high = np.fmin(low, further.low), np.fmax(high, further.high)
+    return Windows(x, *map(np.atleast_2d, (mean, low, high)))
+
+
+def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bool:
+    found = found & np.isfinite(curve.mean)
+    heights = np.where(curve.high >= -curve.low, curve.high, curve.low)[found]
+    highest = np.argsort(-np.abs(heights))[:MOST_SPIKES]
+    x, size = curve.x[np.nonzero(found)[1]], 5 if len(found) == 1 else 3
+    ax.plot(x[highest], heights[highest], "v", ms=size, color=colour, mew=0, gid="spikes")
+    return bool(len(highest))
+
+
+def _scale(ax: Axes, curves: list[tuple[xr.Dataset, Windows]]) -> None:
+    """It suits the members that did not fail, if there are any. The others leave the picture."""
+    sound = [~np.ravel(contents.failed(part) if "status" in part else False) for part, _ in curves]
+    rows = sound if (some := any(each.any() for each in sound)) else [~each for each in sound]
+    means, lows, highs = (
+        np.concatenate(
+            [curve[k][own].ravel() for (_, curve), own in zip(curves, rows, strict=True)]
+        )
+        for k in (1, 2, 3)
+    )
+    if style.is_wide(means) and not (lows < 0).any():
+        ax.set_yscale("log")
+        # One pattern's loss may pass through zero, which would squeeze the curve.
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], means[means > 0].min() / 30))
+    else:
+        style.tame(ax, means)
+    if some and not all(each.all() for each in sound) and np.isfinite(means).any():
+        is_log = ax.get_yscale() == "log"
+        low, high = means[means > 0].min() if is_log else np.nanmin(lows), np.nanmax(highs)
+        room = (high - low) / 4 or 1
+        ax.set_ylim((low / 3, high * 10) if is_log else (low - room, high + room))

@@ -1,0 +1,189 @@
+"""States and energy against time: within the phases, along a path, or in an unbroken motion."""
+
+from collections.abc import Callable
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from clengine.analysis.plots import contents, style
+from clengine.analysis.plots.contents import NothingToDraw
+from clengine.analysis.plots.reading import (
+    filled,
+    last_present,
+    numbers,
+    outline,
+    sample,
+    unpadded,
+)
+
+MOST_LINES = 24
+PERIODS = 8
+DASHES = ("-", "--", "-.", ":")
+TIMES = {
+    "motion": "one period at each of these steps",
+    "time": "time",
+    "point": "time along the path",
+}
+
+
+def trajectories(
+    result: xr.Dataset, group: str | None = None, *, state: str = "v", ax: Axes | None = None
+) -> Axes:
+    """A group's `v` or `u` in each phase, or on a path the course that each phase ends with."""
+    member = contents.one_member(result)
+    groups = contents.moving_groups(member)
+    group = contents.among("moving group", group or groups[0], groups)
+    name = f"{group}_{contents.among('state', state, 'uv')}"
+    whole = unpadded(replay(member, name), [group])
+    if "point" in whole.dims:
+        whole = contents.latest(whole, "time")
+    units = [dim for dim in (group, "component") if dim in whole.dims]
+    shown = sample(whole, units[:1], MOST_LINES)
+    ax, x = by_phase(member, shown, ax, group)
+    if state == "v" and f"{group}_target" in member and "pattern" in shown.coords:
+        _targets(ax, member[f"{group}_target"], shown)
+    title = f"Trajectories of {group}"
+    if shown.size < whole.size:
+        title += f" ({shown.sizes[group]} of {whole.sizes[group]:,} units)"
+    y = "activity v" if state == "v" else "state u"
+    return style.finish(ax, title, contents.caption(member, shown), x, y)
+
+
+def energy(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """The energy during each phase."""
+    member = contents.one_member(result)
+    contents.moving_groups(member)
+    shown = replay(member, "trajectory_energy")
+    ax, x = by_phase(member, shown, ax)
+    x = x.replace("time", "iteration") if "point" in member.coords else x
+    return style.finish(ax, "Energy along the motion", contents.caption(member, shown), x, "energy")
+
+
+def replay(member: xr.Dataset, name: str) -> xr.DataArray:
+    """The last replay of the first pattern, or the last periods of an unbroken motion."""
+    array = contents.variable(member, name).isel(pattern=0, missing_dims="ignore")
+    guide = member.get("trajectory_energy", array)  # u would be none, where a group is held
+    if "trace" in array.dims:
+        array = array.sel(trace=contents.latest(guide, "trace")["trace"].item())
+    if "motion" not in array.dims:
+        return array
+    if not (period := _period(member)):  # in a sweep, only other members move without a break
+        return array.isel(motion=0, drop=True)
+    if not len(places := filled(guide, "motion")):
+        raise NothingToDraw("the run ended before it stored any motion.")
+    steps = np.floor(member["motion"].values[places] / period + 1e-9)
+    first = np.searchsorted(steps, np.unique(steps)[-PERIODS:][0])
+    array = array.isel(motion=slice(places[first], places[-1] + 1))
+    return array.isel(phase=0, time=0, missing_dims="ignore", drop=True)
+
+
+def by_phase(
+    member: xr.Dataset,
+    array: xr.DataArray,
+    ax: Axes | None,
+    unit: str = "",
+    convert: Callable[[xr.DataArray], np.ndarray] = numbers,
+) -> tuple[Axes, str]:
+    """Colours tell phases apart, or units if there is one phase. Also gives the label of x."""
+    dim = next((dim for dim in TIMES if dim in array.dims), None)
+    if not dim:
+        raise NothingToDraw("this selection has left no time to draw along.")
+    x, values = outline(_packed(member, array), dim, convert)
+    if not np.isfinite(values).any():
+        raise NothingToDraw(f"the result has no finite {array.name} for this pattern.")
+    ax, label, phases = style.axes(ax), TIMES[dim], phase_names(array)
+    if dim == "time" and (end := _end_of_motion(values)) < len(x):
+        label += ", until at rest" if np.isfinite(values[..., end:]).any() else ""
+        x, values = outline(array.isel(time=array["time"] <= x[end - 1]), dim, convert)
+    by_name = zip(phases, values.reshape(len(phases), -1, len(x)), strict=True)
+    for k, (phase, rows) in enumerate(by_name):
+        width = 1.5 if len(rows) <= len(style.COLOURS) else 0.8
+        if len(phases) == 1:
+            _by_unit(ax, x, rows, array, unit, width)
+        elif np.isfinite(rows).any():
+            look = {"color": style.COLOURS[k % 10], "ls": DASHES[k % 4], "lw": width}
+            style.key(ax, phase, **look)
+            for row in rows:
+                style.line(ax, x, row, **look)
+    if dim == "motion":
+        _periods(ax, member)
+    elif array[dim].dtype.kind == "i":
+        style.whole_ticks(ax)
+    style.tame(ax, values)
+    return ax, label
+
+
+def phase_names(array: xr.DataArray) -> list[str]:
+    return array["phase"].values.reshape(-1).tolist() if "phase" in array.coords else [""]
+
+
+def end_of(array: xr.DataArray) -> xr.DataArray:
+    for dim in TIMES:
+        array = contents.latest(array, dim)
+    return array
+
+
+def _period(member: xr.Dataset) -> float | None:
+    """A sweep may have changed it, or the whole rule."""
+    trees = [contents.spec_of(member)]
+    if labels := contents.selected(member):
+        trees.insert(0, contents.variant(member, labels)[1])
+    rules = [(tree.get("learning") or {}).get("rule") for tree in trees]
+    own, resolved = ({"type": r} if isinstance(r, str) else r or {} for r in (rules[0], rules[-1]))
+    return own.get(
+        "period", resolved.get("period") if own.get("type") == resolved["type"] else None
+    )
+
+
+def _packed(member: xr.Dataset, array: xr.DataArray) -> xr.DataArray:
+    """The stored periods side by side, each one long, without the time between them."""
+    if "motion" not in array.dims:
+        return array
+    times = array["motion"].values / _period(member)
+    steps = np.floor(times + 1e-9)
+    kept, places = np.unique(steps, return_inverse=True)
+    return array.assign_coords(motion=times - steps + places).assign_attrs(steps=kept)
+
+
+def _by_unit(
+    ax: Axes, x: np.ndarray, rows: np.ndarray, array: xr.DataArray, unit: str, width: float
+) -> None:
+    units = array[unit].values.reshape(-1) if unit in array.coords else [None]
+    for k, own in enumerate(rows.reshape(len(units), -1, len(x))):
+        if 1 < len(units) <= len(style.COLOURS):
+            style.key(ax, f"unit {units[k]}", color=style.COLOURS[k])
+        for row in own:
+            style.line(ax, x, row, color=style.COLOURS[k % 10], lw=width)
+
+
+def _end_of_motion(values: np.ndarray) -> int:
+    """How many moments to draw, so that a long rest does not crowd out the motion."""
+    rows = values.reshape(-1, values.shape[-1])
+    distance = np.nan_to_num(np.abs(rows - last_present(rows)[:, None]))
+    moving = np.flatnonzero((distance > distance.max() / 1000).any(0))
+    return int(1.2 * moving[-1]) + 4 if len(moving) else rows.shape[1]
+
+
+def _targets(ax: Axes, targets: xr.DataArray, shown: xr.DataArray) -> None:
+    labels = {dim: shown[dim].values for dim in targets.dims}
+    values = numbers(targets.sel(labels))
+    look = {"color": style.GREY, "ls": ":", "lw": 1.2, "zorder": 1.5}
+    if "point" in labels:
+        ax.plot(labels["point"], values.reshape(len(values), -1), **look)
+    else:
+        for value in np.unique(values[np.isfinite(values)]):
+            ax.axhline(value, **look)
+    style.key(ax, "target", **look)
+
+
+def _periods(ax: Axes, member: xr.Dataset) -> None:
+    beta = _packed(member, replay(member, "trajectory_beta"))
+    x, values = outline(beta, "motion")
+    kept, steps = np.isfinite(values), beta.attrs["steps"]
+    look = {"color": "0.88", "lw": 0, "zorder": 0, "label": "teacher (β)"}
+    ax.fill_between(x[kept], values[kept], transform=ax.get_xaxis_transform(), **look)
+    for place in np.flatnonzero(np.diff(steps) > 1):
+        ax.axvline(place + 1, color="white", lw=3, zorder=2.4)
+    ax.set_xticks(np.arange(len(steps)) + 0.5, [f"{step:,.0f}" for step in steps], size="small")
+    ax.tick_params(axis="x", labelrotation=25 * (steps[-1] >= 100_000))

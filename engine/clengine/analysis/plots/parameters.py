@@ -1,0 +1,137 @@
+"""Parameters over the course of learning, and as images."""
+
+import json
+import math
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+
+from clengine.analysis.plots import contents, style
+from clengine.analysis.plots.contents import NothingToDraw
+from clengine.analysis.plots.reading import filled, numbers, outline, sample, unpadded
+from clengine.errors import SpecError
+
+MOST_LINES = 100
+MOST_TILES = 36
+MOST_PIXELS = 2_000_000
+SMALLEST_IMAGE = 64
+
+
+def weights(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """The history of one learned parameter, or of all. Of a large one, evenly spaced entries."""
+    member = contents.reached(contents.one_member(result))
+    learned = [n for n in contents.parameters(member) if "snapshot" in member[n].dims]
+    if not learned:
+        raise NothingToDraw("the result has no history of a learned parameter.")
+    names = [contents.among("learned parameter", name, learned)] if name else learned[:10]
+    if len(filled(member[names[0]], "snapshot")) < 2:
+        raise NothingToDraw("the result has only the first weights.")
+    ax, drawn, left_out = style.axes(ax), [], len(learned) > 10 and not name
+    for colour, each in zip(style.COLOURS, names, strict=False):
+        dims = [str(dim) for dim in member[each].dims if dim != "snapshot"]
+        whole = unpadded(member[each], dims)
+        shown = sample(whole, dims, MOST_LINES // len(names))
+        x, rows = outline(shown, "snapshot")
+        # A symmetric matrix has each number twice, and a diagonal of zeros.
+        rows = np.unique(rows.reshape(-1, len(x)), axis=0)
+        for row in rows[rows.any(1)] if rows.any() else rows:
+            style.line(ax, x, row, color=colour, lw=1, ms=2)
+        if len(names) > 1:
+            style.key(ax, each, color=colour)
+        drawn.append(rows.ravel())
+        left_out |= shown.size < whole.size
+    style.tame(ax, np.concatenate(drawn))
+    style.whole_ticks(ax)
+    title = f"History of {names[0] if len(names) == 1 else 'the weights'}"
+    title += " (a sample)" if left_out else ""
+    caption = contents.caption(member, shown)
+    return style.finish(ax, title, caption, "step", "value")
+
+
+def images(
+    result: xr.Dataset,
+    name: str | None = None,
+    *,
+    shape: tuple[int, int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A parameter's last values: an image for each unit if they come from one, or else a matrix.
+
+    `shape` lays out the first group's units, if the spec does not and they are not a square.
+    """
+    member = contents.one_member(result)
+    name = contents.among("parameter", name, contents.parameters(member)) if name else None
+    whole = contents.latest(member[name or _default_image(member)], "snapshot")
+    whole = unpadded(whole, dims := list(map(str, whole.dims)))
+    if not dims:
+        raise NothingToDraw(f"{whole.name} is one number.")
+    if shape and (len(shape) != 2 or min(shape) < 1 or math.prod(shape) != whole.shape[0]):
+        count = f"{whole.shape[0]:,} units of {dims[0]}"
+        raise SpecError(f"expected the rows and columns of the {count}, not {shape}.", "shape")
+    shape, ax, x, y = shape or _image_shape(whole), style.axes(ax), "", ""
+    title = str(whole.name)
+    if shape or len(dims) > 2:
+        by = dims[1:] if shape else dims[:-2]
+        shown = sample(whole, by, MOST_TILES).load().transpose(*by, ...)
+        _mosaic(ax, numbers(shown).reshape(-1, *(shape or shown.shape[-2:])))
+        title += f", by {' and '.join(by)}" if by else ""
+        x, y = ("", "") if shape else (dims[-1], dims[-2])
+    else:
+        shown = sample(whole, dims, MOST_PIXELS)
+        values = np.atleast_2d(numbers(shown))
+        x, y = dims[-1], dims[0] if len(dims) == 2 else ""
+        bottom, right = whole[y].values[-1] + 0.5 if y else 0.5, whole[x].values[-1] + 0.5
+        extent = (whole[x].values[0] - 0.5, right, bottom, whole[y].values[0] - 0.5 if y else -0.5)
+        drawn = ax.imshow(values, aspect="auto", extent=extent, **style.colouring(values))
+        style.colour_bar(ax, drawn, "value")
+        style.whole_ticks(ax, "xy")
+        ax.yaxis.set_visible(bool(y))
+    title += " (a sample)" if shown.size < whole.size else ""
+    return style.finish(ax, title, contents.caption(member, whole), x, y)
+
+
+def _mosaic(ax: Axes, tiles: np.ndarray) -> None:
+    """Images in reading order, on one colour scale that the largest 0.5% exceed."""
+    columns = math.ceil(math.sqrt(len(tiles) * tiles.shape[1] / tiles.shape[2]))
+    columns = min(columns, len(tiles))
+    _, height, width = tiles.shape
+    padded = np.pad(tiles, [(0, -len(tiles) % columns), (0, 0), (0, 0)], constant_values=np.nan)
+    picture = padded.reshape(-1, columns, height, width).swapaxes(1, 2).reshape(-1, columns * width)
+    look, sizes = style.colouring(tiles), np.abs(tiles[np.isfinite(tiles)])
+    clipped = look["norm"].vmin < 0 < look["norm"].vmax and len(sizes) > 1000
+    if clipped:
+        limit = np.quantile(sizes, 0.995) or sizes.max()
+        look["norm"] = Normalize(-limit, limit)
+    drawn = ax.imshow(picture, interpolation="nearest", **look)
+    for row in range(height, len(picture), height):
+        ax.axhline(row - 0.5, color="black", lw=0.8)
+    for column in range(width, columns * width, width):
+        ax.axvline(column - 0.5, color="black", lw=0.8)
+    style.colour_bar(ax, drawn, "value", "both" if clipped else "neither")
+    ax.set(xticks=[], yticks=[])
+
+
+def _default_image(member: xr.Dataset) -> str:
+    """The first matrix that comes from images, or else the largest learned one."""
+    units = {
+        name: member[name].isel(snapshot=0, missing_dims="ignore")
+        for name in contents.parameters(member)
+    }
+    matrices = [name for name, array in units.items() if array.ndim > 1]
+    if not matrices:
+        raise NothingToDraw("no parameter is a matrix.")
+    pictured = [name for name in matrices if _image_shape(units[name])]
+    ranks = {name: ("snapshot" in member[name].dims, units[name].size) for name in matrices}
+    return pictured[0] if pictured else max(ranks, key=ranks.__getitem__)
+
+
+def _image_shape(array: xr.DataArray) -> tuple[int, int] | None:
+    """The layout of the first axis. Without a `shape`, a large square of inputs is an image."""
+    units, side = array[array.dims[0]], math.isqrt(array.shape[0])
+    given = json.loads(units.attrs.get("shape", "[]"))
+    if len(given) > 1 and math.prod(given) == len(units):
+        return len(units) // given[-1], given[-1]
+    between_groups = array.ndim == 2 and units.attrs != array[array.dims[1]].attrs
+    return (side, side) if between_groups and side**2 == len(units) >= SMALLEST_IMAGE else None
