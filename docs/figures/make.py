@@ -4,14 +4,12 @@ python docs/figures/make.py [--mnist FOLDER] [NAME...]
 """
 
 import argparse
-import io
 import re
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from PIL import Image
 from scipy.special import expit
 
 import clengine
@@ -54,7 +52,7 @@ def pieces(_: argparse.Namespace) -> Figure:
 
 
 def figure3(_: argparse.Namespace) -> Figure:
-    result = clengine.run(SPECS / "figure3.yaml").sel(seed=0)
+    result = clengine.run(SPECS / "figure3.yaml", set={"record.metrics": 1}).sel(seed=0)
     figure = Figure((14, 6), layout="constrained")
     grid = figure.subplots(2, result.sizes["gamma"], sharex=True)
     for column, gamma in zip(grid.T, result["gamma"].values, strict=True):
@@ -70,6 +68,9 @@ def figure3(_: argparse.Namespace) -> Figure:
             ax.set_ylim(min(lows), max(highs))
             ax.label_outer()
     grid[1, 0].set_ylabel("squared error / 2")
+    keys = [ax.lines[0], ax.collections[0], ax.lines[-1]]
+    labels = ["mean of neighbouring presentations", "their range", "spike in the error"]
+    figure.legend(keys, labels, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
@@ -137,7 +138,8 @@ def mnist(options: argparse.Namespace) -> Figure:
     loss.set(title="Error on the training set", ylabel="squared error / 2")
     error.set(title="Test images in the wrong class", ylabel="%")
     for ax in (cost, loss, error):
-        ax.set(xlabel="epoch", xticks=[1, 5, 10, 15], ylim=(0, None))
+        ax.set(xlabel="epoch", xticks=[1, 5, 10, 15])
+        ax.axhline(0, color="0.7", lw=0.8, zorder=0)
     above.legend(loc="outside lower center", ncols=4, frameon=False)
     left, right = below.subplots(1, 2)
     last.cl.images("layer1_w", ax=left).set_title("First layer: contrastive, falling rate")
@@ -156,14 +158,6 @@ def mnist(options: argparse.Namespace) -> Figure:
     return figure
 
 
-def save(figure: Figure, name: str) -> None:
-    """With a palette, which takes a third of the space."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
-    picture = Image.open(buffer).convert("RGB").quantize(256, dither=Image.Dither.NONE)
-    picture.save(HERE / f"{name}.png", optimize=True)
-
-
 if __name__ == "__main__":
     makers = {make.__name__: make for make in (readme, pieces, figure3, mnist)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -173,4 +167,4 @@ if __name__ == "__main__":
     for name in set(options.names) - makers.keys():
         parser.error(f"there is no picture {name!r}.")
     for name in options.names or makers:
-        save(makers[name](options), name)
+        makers[name](options).savefig(HERE / f"{name}.png", dpi=90, pil_kwargs={"optimize": True})

@@ -1,7 +1,6 @@
 """States that are angles: on the circle, and their order parameter."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import sympy
@@ -19,7 +18,7 @@ from clengine.plugin.registry import discover
 from clengine.plugin.terms import Term
 
 MARKERS = "osD^v<>ph*"
-HOLLOW: dict[str, Any] = {"ms": 9, "mfc": "none", "mew": 0.8}
+HOLLOW: style.Look = {"ms": 9, "mfc": "none", "mew": 0.8}
 
 
 def oscillators(result: xr.Dataset, group: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -35,7 +34,7 @@ def oscillators(result: xr.Dataset, group: str | None = None, *, ax: Axes | None
         for marker, end in zip(MARKERS, ends.values(), strict=False):
             everyone.append(points := np.exp(1j * numbers(end).reshape(len(phases), -1)[k]))
             # Only the first group is filled, so that units which coincide stay visible.
-            look: dict[str, Any] = {"ms": 6, "color": colour} | (HOLLOW if end is not array else {})
+            look: style.Look = {"ms": 6, "color": colour} | (HOLLOW if end is not array else {})
             ax.plot(radius * points.real, radius * points.imag, marker, **look)
         mean = radius * _mean(np.concatenate(everyone))
         ax.plot([0, mean.real], [0, mean.imag], color=colour, lw=2)
@@ -57,7 +56,7 @@ def oscillators(result: xr.Dataset, group: str | None = None, *, ax: Axes | None
 
 
 def order(result: xr.Dataset, group: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """The length of the mean of exp(i v): 1 in step, 0 spread out. By default, the largest group."""
+    """The length of the mean of exp(i v), which is 1 in step. By default, of the largest group."""
     member = contents.one_member(result)
     group = max(_groups(member, group), key=lambda name: member.sizes.get(name, 1))
     array = replay(member, f"{group}_v")

@@ -113,11 +113,11 @@ def among(kind: str, name: str, known: Iterable[str]) -> str:
 
 def moving_groups(result: xr.Dataset) -> list[str]:
     """Those whose states are stored. Groups with targets come first, and then the later ones."""
-    names = [str(name)[:-2] for name in result.data_vars if str(name).endswith("_v")]
+    names = [str(name)[:-2] for name in result.data_vars if str(name).endswith("_v")][::-1]
     stored = [name for name in names if result[f"{name}_v"].long_name == f"activity of {name}"]
     if not stored:
         raise NothingToDraw("the result has no trajectories. Run with record.trajectories=ends.")
-    return sorted(reversed(stored), key=lambda name: f"{name}_target" not in result)
+    return sorted(stored, key=lambda name: f"{name}_target" not in result)
 
 
 def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:

@@ -47,7 +47,14 @@ def learning(
             loss = curve if name == "loss" else _curve(part, "loss", dim)
             marked |= _mark(ax, curve, spiking(loss.high), colour)
     if marked:
-        style.key(ax, "spike in the loss", ls="", marker="v", ms=4, color=style.GREY)
+        style.key(
+            ax,
+            f"spike in {'one seed' if seeds else 'the loss'}",
+            ls="",
+            marker="v",
+            ms=4,
+            color=style.GREY,
+        )
     _scale(ax, [(part, curve) for _, part, curve in curves])
     style.whole_ticks(ax)
     words = [contents.caption(result, array), unfinished(result) * bool(contents.swept(result))]
@@ -124,7 +131,10 @@ def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bo
 
 def _scale(ax: Axes, curves: list[tuple[xr.Dataset, Windows]]) -> None:
     """It suits the members that did not fail, if there are any. The others leave the picture."""
-    sound = [~np.ravel(contents.failed(part) if "status" in part else False) for part, _ in curves]
+    sound = [
+        ~np.ravel(contents.failed(part)) if "status" in part else np.ones(len(curve.mean), bool)
+        for part, curve in curves
+    ]
     rows = sound if (some := any(each.any() for each in sound)) else [~each for each in sound]
     means, lows, highs = (
         np.concatenate(

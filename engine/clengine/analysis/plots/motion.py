@@ -126,14 +126,10 @@ def end_of(array: xr.DataArray) -> xr.DataArray:
 
 def _period(member: xr.Dataset) -> float | None:
     """A sweep may have changed it, or the whole rule."""
-    trees = [contents.spec_of(member)]
-    if labels := contents.selected(member):
-        trees.insert(0, contents.variant(member, labels)[1])
-    rules = [(tree.get("learning") or {}).get("rule") for tree in trees]
-    own, resolved = ({"type": r} if isinstance(r, str) else r or {} for r in (rules[0], rules[-1]))
-    return own.get(
-        "period", resolved.get("period") if own.get("type") == resolved["type"] else None
-    )
+    labels = contents.selected(member)
+    tree = contents.variant(member, labels)[1] if labels else contents.spec_of(member)
+    rule = tree["learning"]["rule"]
+    return rule.get("period") if isinstance(rule, dict) else None
 
 
 def _packed(member: xr.Dataset, array: xr.DataArray) -> xr.DataArray:
@@ -168,7 +164,7 @@ def _end_of_motion(values: np.ndarray) -> int:
 def _targets(ax: Axes, targets: xr.DataArray, shown: xr.DataArray) -> None:
     labels = {dim: shown[dim].values for dim in targets.dims}
     values = numbers(targets.sel(labels))
-    look = {"color": style.GREY, "ls": ":", "lw": 1.2, "zorder": 1.5}
+    look: style.Look = {"color": style.GREY, "ls": ":", "lw": 1.2, "zorder": 1.5}
     if "point" in labels:
         ax.plot(labels["point"], values.reshape(len(values), -1), **look)
     else:
@@ -181,9 +177,9 @@ def _periods(ax: Axes, member: xr.Dataset) -> None:
     beta = _packed(member, replay(member, "trajectory_beta"))
     x, values = outline(beta, "motion")
     kept, steps = np.isfinite(values), beta.attrs["steps"]
-    look = {"color": "0.88", "lw": 0, "zorder": 0, "label": "teacher (β)"}
+    look: style.Look = {"color": "0.88", "lw": 0, "zorder": 0, "label": "teacher (β)"}
     ax.fill_between(x[kept], values[kept], transform=ax.get_xaxis_transform(), **look)
-    for place in np.flatnonzero(np.diff(steps) > 1):
+    for place in np.flatnonzero(np.diff(steps) > 1).tolist():
         ax.axvline(place + 1, color="white", lw=3, zorder=2.4)
     ax.set_xticks(np.arange(len(steps)) + 0.5, [f"{step:,.0f}" for step in steps], size="small")
     ax.tick_params(axis="x", labelrotation=25 * (steps[-1] >= 100_000))

@@ -105,7 +105,7 @@ def _units(member: xr.Dataset, group: str, indices: np.ndarray) -> list[Node]:
 
 def _positions(member: xr.Dataset, nodes: list[Node]) -> dict[Node, np.ndarray]:
     """The states themselves, if they are points in a plane or in space."""
-    states = {}
+    states: dict[Node, np.ndarray] = {}
     for group in {group for group, _ in nodes}:
         name = next((n for n in (f"{group}_v", f"{group}_input") if n in member), None)
         if not name or member[name].sizes.get("component", 0) < 2 or group not in member.dims:
@@ -180,7 +180,11 @@ def _nodes(ax: Axes, member: xr.Dataset, places: dict[Node, np.ndarray]) -> None
             own = _units(member, group, np.arange(member[f"{group}_unit"].size))
         if points := [places[node] for node in own if node in places]:
             colour = style.COLOURS[(drawn - 1) % 10] if drawn else "white"
-            look = {"ms": size * (1.25 if is_subset else 1), "mfc": colour, "mec": "0.2"}
+            look: style.Look = {
+                "ms": size * (1.25 if is_subset else 1),
+                "mfc": colour,
+                "mec": "0.2",
+            }
             ax.plot(*np.transpose(points), "os"[is_subset], label=style.text(group, 16), **look)
             drawn += 1
     ax.margins(0.08)

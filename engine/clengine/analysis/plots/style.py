@@ -21,6 +21,8 @@ COLOURS = colormaps["tab10"](np.arange(10))
 GREY = "0.35"
 LEGEND_LETTERS = 64
 
+Look = dict[str, Any]
+
 
 def axes(ax: Axes | None) -> Axes:
     if ax is None:
@@ -47,11 +49,8 @@ def key(ax: Axes, label: str, **look: Any) -> None:
 def line(ax: Axes, x: np.ndarray, y: np.ndarray, **look: Any) -> None:
     """Drawn across the NaN with which a sweep pads its members."""
     kept = np.isfinite(y)
-    ax.plot(
-        x[kept],
-        y[kept],
-        **({"marker": "o", "ms": 3, "mfc": "none"} if kept.sum() < 17 else {}) | look,
-    )
+    few: Look = {"marker": "o", "ms": 3, "mfc": "none"} if kept.sum() < 17 else {}
+    ax.plot(x[kept], y[kept], **few | look)
 
 
 def is_wide(values: np.ndarray) -> bool:
@@ -69,7 +68,7 @@ def tame(ax: Axes, values: np.ndarray) -> None:
         ax.ticklabel_format(axis="y", useOffset=False)
 
 
-def colouring(values: np.ndarray, logarithmic: bool = False) -> dict[str, Any]:
+def colouring(values: np.ndarray, logarithmic: bool = False) -> Look:
     """Red and blue about zero if both signs occur, and else one ramp."""
     values = values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if len(values) else (0, 1)
@@ -103,7 +102,7 @@ def _legend(ax: Axes) -> None:
     """Below the axes, where it hides nothing, if the figure will make room for it."""
     if not (labels := ax.get_legend_handles_labels()[1]):
         return
-    look: dict[str, Any] = {"fontsize": "small", "labelspacing": 0.25, "handletextpad": 0.4}
+    look: Look = {"fontsize": "small", "labelspacing": 0.25, "handletextpad": 0.4}
     if ax.figure.figure.get_layout_engine():
         inches = 0.45 * ax.axison
         below = ax.transAxes + ScaledTranslation(0, -inches, ax.figure.dpi_scale_trans)

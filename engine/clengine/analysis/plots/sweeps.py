@@ -20,7 +20,7 @@ def sweep(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None
     """The final value of a curve over the sweep: by default the loss, or a simulation's energy."""
     if not contents.swept(result):
         raise NothingToDraw("the result has only one member.")
-    names = curve_names(result) if "step" in result.dims or ENERGY not in result else [ENERGY]
+    names = curve_names(result) if "step" in result.coords or ENERGY not in result else [ENERGY]
     name = contents.among("curve", name or ("loss" if "loss" in names else names[0]), names)
     result, seeds = contents.first_seeds(contents.reached(result))
     dims = variant_dims(result) or ["seed"]
@@ -50,7 +50,7 @@ def _final(result: xr.Dataset, name: str) -> np.ndarray:
     array = result[name]
     if "step" in array.dims:  # a single step would be a single pattern
         return last_present(epoch_windows(result, array, 100).mean)
-    array = array.isel(trace=0, pattern=0, phase=0, missing_dims="ignore")
+    array = array.isel(trace=0, pattern=0, phase=0, motion=0, missing_dims="ignore")
     dim = "epoch" if "epoch" in array.dims else "time"
     if dim not in array.dims:
         return numbers(array)
@@ -70,8 +70,8 @@ def _points(ax: Axes, values: np.ndarray, medians: np.ndarray, lost: np.ndarray)
     else:
         ax.plot(places, medians, "o", color=style.COLOURS[0], ms=5 if len(places) < 50 else 2)
     if lost.any():
-        look = {"color": "tab:red", "transform": ax.get_xaxis_transform(), "label": "failed"}
-        ax.plot(places[lost > 0], np.full((lost > 0).sum(), 0.96), "x", **look)
+        top = np.full((lost > 0).sum(), 0.96)
+        ax.plot(places[lost > 0], top, "rx", transform=ax.get_xaxis_transform(), label="failed")
     if style.is_wide(values):
         ax.set_yscale("log")
     ax.margins(y=0.12)
@@ -89,6 +89,7 @@ def _write(ax: Axes, medians: np.ndarray, lost: np.ndarray, count: int) -> None:
 
 def _ticks(axis: Axis, labels: xr.DataArray) -> None:
     places = range(0, len(labels), math.ceil(len(labels) / 10))
-    texts = [style.text(contents.shown(label), 16) for label in labels.values[places].tolist()]
+    texts = [style.text(contents.shown(label), 24) for label in labels.values[places].tolist()]
     crowded = axis.axis_name == "x" and sum(map(len, texts)) > 40  # type: ignore[attr-defined]
-    axis.set_ticks(places, texts, **({"rotation": 30, "ha": "right"} if crowded else {}))
+    slant: style.Look = {"rotation": 30, "ha": "right"} if crowded else {}
+    axis.set_ticks(places, texts, **slant)
