@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sympy import Symbol
 
 from clengine import SpecError
+from clengine.formula.cost import LARGEST_COST, cost
 from clengine.formula.evaluate import evaluate
 from clengine.formula.parse import parse
 from tiny import decay, learn
@@ -42,9 +43,17 @@ def test_any_name_is_an_ordinary_parameter(name):
         ("lambda*x", "Write 'lam'"),
         ("9**9**9", "no finite value"),
         ("(x**999)**999", "at most 1000"),
+        ("exp(2000000000 * log(3*x))", "no finite value"),
+        ("(9*x)**999", "no finite value"),
+        ("*".join(f"(x + {k})" for k in range(1, 60)), "may cost"),
+        ("(" * 40 + "x" + " + 1) % x" * 40, "may cost"),
+        ("x**" * 90 + "x", "may cost"),
+        ("x + " * 120 + "x", "nested 100 deep"),
+        ("x + " * 600 + "x", "2000 characters"),
         ("x/0", "no finite value"),
         ("sinn(x)", "Did you mean 'sin'?"),
         ("max(x)", "takes 2"),
+        ("1if x else 2", "'1if' is not arithmetic"),
         ("2x", "2*v"),
         ("x # decay\n + 1", "comment"),
         ("open('made', 'w')", "unknown function"),
@@ -55,6 +64,37 @@ def test_refused_and_never_executed(text, expected):
     with pytest.raises(SpecError, match=re.escape(expected)):
         parse(text)
     assert not Path("made").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4 * e * ((s / (a - b))**12 - (s / (a - b))**6) + d * (1 - exp(-k * (abs(a - b) - r)))**2",
+        " + ".join(f"a{k} * cos({k} * (x - y) + p{k})" for k in range(1, 9)),
+    ],
+)
+def test_long_formulas_of_real_use_are_far_below_the_limit(text):
+    assert cost(parse(text)) < LARGEST_COST / 10
+
+
+@pytest.mark.parametrize("formula", ["(3*v)**k", "tanh(" * 14 + "v/k" + ")" * 14])
+def test_formulas_that_exact_algebra_would_never_finish(formula):
+    term = f"{{type: site, group: x, formula: '{formula}', parameters: {{k: 2e9}}}}"
+    result = decay(f"energy.more={term}", "groups.x.initial=0.25")
+    np.testing.assert_allclose(result["x_u"].values.ravel(), [0.25, 0.125, 0.0625], atol=1e-8)
+
+
+def test_vectors_count_once_they_are_written_out():
+    term = "{type: site, group: x, formula: '" + "dot(v, v * " * 9 + "v" + ")" * 9 + "'}"
+    with pytest.raises(SpecError, match="may cost"):
+        decay(f"energy.more={term}", "groups.x.components=16")
+
+
+@pytest.mark.parametrize("name", ["sinh", "cosh", "tanh"])
+def test_hyperbolic_slopes(name):
+    x, function = Symbol("x"), getattr(math, name)
+    slope = evaluate(parse(f"{name}(2*x)").diff(x), {x: 0.3})
+    assert slope == pytest.approx((function(0.600002) - function(0.599998)) / 2e-6)
 
 
 FORMULAS = st.recursive(

@@ -28,7 +28,9 @@ def compiled(formula: Expr, leaf: Callable[[Expr], Getter | None], xp: ModuleTyp
     if get := leaf(formula):
         return get
     if formula.is_Atom:
-        number = int(formula) if formula.is_Integer else float(formula)
+        # A derivative may have no real value, as that of (-2)**v.
+        number = float(formula) if formula.is_extended_real else np.nan
+        number = int(formula) if formula.is_Integer and abs(number) < 2**53 else number
         return lambda state: number
     arguments = [compiled(argument, leaf, xp) for argument in formula.args]
     known = OPERATIONS.get(formula.func)

@@ -122,6 +122,29 @@ class Sigmoid(sympy.Function):
         return self * (1 - self)
 
 
+# sympy's own three expand their argument into real and imaginary parts whenever they are asked
+# about their sign, which takes seconds at a depth of eight.
+
+
+class tanh(sympy.Function):
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return x if x == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 1 - self**2
+
+
+class sinh(sympy.Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return cosh(*self.args)
+
+
+class cosh(sympy.Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sinh(*self.args)
+
+
 class Log1p(sympy.Function):
     def fdiff(self, argindex: int = 1) -> Expr:
         return 1 / (1 + self.args[0])
@@ -148,6 +171,19 @@ def absolute(x: Expr) -> Expr:
 
 def sign(x: Expr) -> Expr:
     return SignedPower(x, 0)
+
+
+def exp(x: Expr) -> Expr:
+    """sympy turns `exp(n * log(y))` into a power, and would take it exactly for a whole `n`."""
+    return sympy.exp(x * sympy.Float(1) if x.has(sympy.log) else x)
+
+
+def is_finite(formula: Expr) -> bool:
+    """Whether every number in it is real, and fits a float."""
+    too_large = any(
+        not abs(number) < 1.7e308 for number in formula.atoms(sympy.Rational, sympy.Float)
+    )
+    return not (too_large or formula.has(S.ComplexInfinity, S.NaN, sympy.oo, -sympy.oo, sympy.I))
 
 
 def clip(x: Expr, low: Expr | None, high: Expr | None) -> Expr:

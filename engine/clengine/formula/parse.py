@@ -4,7 +4,6 @@ import ast
 import math
 import operator
 import re
-import warnings
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
@@ -13,20 +12,24 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.errors import SpecError, unknown
+from clengine.errors import Fault, SpecError, unknown
 from clengine.formula import functions as fn
+from clengine.formula.cost import LARGEST_EXPONENT, check_cost, degree
 from clengine.formula.evaluate import evaluate
 from clengine.formula.vectors import Dot, Entry, Norm, written_out
 
 LONGEST = 2000
 DEEPEST = 100
-LARGEST_EXPONENT = 1000
 
 FUNCTIONS: dict[str, tuple[Callable[..., Expr], int]] = {
     **{
         name: (getattr(sympy, name), 1)
-        for name in "sin cos tan asin acos atan sinh cosh tanh atanh exp log sqrt erf".split()  # noqa: SIM905
+        for name in "sin cos tan asin acos atan atanh log sqrt erf".split()  # noqa: SIM905
     },
+    "sinh": (fn.sinh, 1),
+    "cosh": (fn.cosh, 1),
+    "tanh": (fn.tanh, 1),
+    "exp": (fn.exp, 1),
     "abs": (fn.absolute, 1),
     "sign": (fn.sign, 1),
     "floor": (fn.Floor, 1),
@@ -62,9 +65,9 @@ def parse(text: str, variables: Collection[str] | None = None) -> Expr:
 def parse_with_vectors(text: str, variables: Collection[str] | None = None) -> Expr:
     """The same, with norms, dot products and components still to be written out."""
     formula = _parse(" ".join(text.split()))
-    for name in sorted(symbol.name for symbol in formula.free_symbols):
-        if variables is not None and name not in variables:
-            raise SpecError(f"in {text!r}: {unknown('symbol', name, variables)}")
+    names = {symbol.name for symbol in formula.free_symbols}
+    if variables is not None and (strays := sorted(names - set(variables))):
+        raise SpecError.of(Fault(f"in {text!r}: {unknown('symbol', n, variables)}") for n in strays)
     return formula
 
 
@@ -76,9 +79,11 @@ def _parse(text: str) -> Expr:
         raise SpecError(f"in {text!r}: 'lambda' is a reserved word. Write 'lam'.")
     if "#" in text:  # lines are joined, so a comment would swallow those below it
         raise SpecError(f"in {text!r}: a formula cannot hold a comment. Remove the '#'.")
+    # Python's parser warns of these, and silencing it would silence other threads too.
+    if odd := re.search(r"\\|\b\d[\w.]*?(and|else|for|if|in|is|not|or)", text):
+        raise SpecError(f"in {text!r}: {odd[0]!r} is not arithmetic.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text, mode="eval")
+        tree = ast.parse(text, mode="eval")
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):  # Python turns ϕ into φ, but the spec's keys keep it
                 node.id = text.encode()[node.col_offset : node.end_col_offset].decode()
@@ -101,10 +106,13 @@ def _convert(node: ast.expr, depth: int) -> Expr:
         arguments = [_convert(operand, depth + 1) for operand in operands]
         if all(argument.is_Number for argument in arguments):
             return _constant(node, function, arguments)
-        if function is operator.pow and arguments[1].is_Number:
-            _limit_exponent(*arguments)
-        result = function(*arguments)
-        if result.has(sympy.zoo, sympy.nan, sympy.oo, -sympy.oo, sympy.I):
+        if (
+            function is operator.pow
+            and degree(fn.AbsPower(*arguments, evaluate=False)) > LARGEST_EXPONENT
+        ):
+            raise ValueError(f"an exponent may be at most {LARGEST_EXPONENT}")
+        result = check_cost(function(*arguments))
+        if not fn.is_finite(result):
             raise ValueError(f"{ast.unparse(node)} has no finite value")
         return result
 
@@ -131,13 +139,6 @@ def _convert(node: ast.expr, depth: int) -> Expr:
                 raise ValueError(f"{name} takes {count} argument(s), not {len(operands)}")
             return apply(function, *operands)
     raise ValueError(f"{ast.unparse(node)!r} is not arithmetic")
-
-
-def _limit_exponent(base: Expr, exponent: Expr) -> None:
-    # sympy merges nested powers and raises coefficients exactly, so both are bounded here.
-    inner = [abs(power.exp) for power in base.atoms(sympy.Pow) if power.exp.is_Number]
-    if abs(exponent) * max(inner, default=1) > LARGEST_EXPONENT:
-        raise ValueError(f"an exponent may be at most {LARGEST_EXPONENT}")
 
 
 def _constant(node: ast.expr, function: Callable[..., Expr], arguments: list[Expr]) -> Expr:

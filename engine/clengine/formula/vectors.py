@@ -6,6 +6,7 @@ import sympy
 from sympy import Expr
 
 from clengine.errors import SpecError
+from clengine.formula.cost import check_cost
 from clengine.formula.functions import absolute
 
 
@@ -53,7 +54,7 @@ def written_out(
             return part
         known: dict[type, Callable[..., Expr]] = {Norm: norm, Entry: entry}
         known[Dot] = lambda a, b: sum(components(a * b))
-        return known.get(part.func, part.func)(*map(visit, part.args))
+        return check_cost(known.get(part.func, part.func)(*map(visit, part.args)), count)
 
     summands = sympy.Add.make_args(visit(formula))
     return sympy.Add(*(each for summand in summands for each in components(summand)))

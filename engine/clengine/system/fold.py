@@ -6,6 +6,7 @@ from typing import Any
 
 from sympy import Expr
 
+from clengine.formula.cost import LARGEST_EXPONENT, degree
 from clengine.formula.functions import exact
 from clengine.plugin.base import Plugin
 from clengine.system.derive import exponents
@@ -23,6 +24,9 @@ def folded(setups: Sequence[Setup]) -> System:
         if (value in (0, 1) or number in in_exponents)
         and all(setup.ledger.numbers.get(number) == value for setup in setups)
     }
+    for term in system.terms:
+        if degree(term.energy, constants) > LARGEST_EXPONENT:
+            constants = {n: c for n, c in constants.items() if n not in exponents(term.energy)}
     return _with(system, constants)
 
 

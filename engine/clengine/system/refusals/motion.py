@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from sympy import Pow
+from sympy import Expr, Pow
 
 from clengine.errors import Fault, nearest
 from clengine.formula.evaluate import evaluate
+from clengine.formula.functions import Where
 from clengine.plugin.dynamics import Follower, Solver
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import Group, Structure
@@ -18,7 +19,7 @@ from clengine.system.terms import instances, option_keys
 def faults(setup: Setup) -> Iterator[Fault]:
     yield from _dynamics(setup)
     yield from _path(setup)
-    yield from _leaks(setup)
+    yield from list(_leaks(setup)) or _constants(setup)
 
 
 def _dynamics(setup: Setup) -> Iterator[Fault]:
@@ -101,6 +102,25 @@ def _typical(symbol: object, setup: Setup) -> np.float64:
     if isinstance(symbol, Number):
         return np.float64(setup.ledger.numbers[symbol])
     return np.float64(isinstance(symbol, Schedule))
+
+
+def _constants(setup: Setup) -> Iterator[Fault]:
+    """Such as a division by a parameter that is fixed at 0."""
+    for key, entry in setup.spec.energy.items():
+        names = dict(instances(key, entry))
+        for energy in (term.energy for term in setup.system.terms if term.name in names):
+            if not _has_value(energy, setup.ledger.numbers):
+                message = "with these values of its parameters, the formula has no finite value."
+                yield Fault(message, ("energy", key))
+
+
+def _has_value(part: Expr, numbers: dict[Number, float]) -> bool:
+    if part.is_Atom or isinstance(part, Where):  # which may guard against just such a value
+        return True
+    if not all(_has_value(argument, numbers) for argument in part.args):
+        return False
+    with np.errstate(all="ignore"):
+        return not part.free_symbols <= numbers.keys() or np.isfinite(evaluate(part, numbers))
 
 
 def _leaks(setup: Setup) -> Iterator[Fault]:
