@@ -65,6 +65,11 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
             {},
             "line 1: unknown column 'weight'. Did you mean 'wieght'",
         ),
+        (
+            'height,kind,weight,note\n1.5,cat,4,\n2,dog,9,\n3,emu,8,"tall\n1,cat,5,\n',
+            {},
+            "line 4: unexpected end of data. Check its quotes",
+        ),
         (TABLE.replace("2.5", "2,5"), {}, "line 3 has 4 columns"),
         (TABLE.replace("=emu", "dog"), {}, "a unit for each of 2 classes: cat, dog"),
         (

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from clengine.errors import SpecError, unknown
 MISSING = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#.*[!?]|#n/a|[-?]", re.I)
 GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 """A number such as 1,234, whose mark may set off decimals or thousands."""
+THOUSANDS = re.compile(r"[-+−]?\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?")
 DELIMITERS = ";\t,|"
 HEADER_WITHIN = 50
 
@@ -53,11 +54,11 @@ class Table:
     def __init__(self, text: str, names: Sequence[str], file: str) -> None:
         self.names, self.file = names, file
         wanted = {plain_name(name) for name in names}
-        head = text.splitlines()[:HEADER_WITHIN]
+        lines = _lines(text)
         candidates = [
             (len(wanted & set(map(plain_name, cells))), len(cells), -line, -k, cells)
             for k, delimiter in enumerate(DELIMITERS)
-            for line, each in enumerate(head, 1)
+            for line, each in enumerate(lines[:HEADER_WITHIN], 1)
             for cells in csv.reader([each], delimiter=delimiter, skipinitialspace=True)
         ]
         *_, line, k, header = max(candidates, default=(0, 0, 0, 0, []))
@@ -68,19 +69,12 @@ class Table:
                 problem = twice if plain_name(name) in found else unknown("column", name, header)
                 raise SpecError(f"in {file}, line {max(-line, 1)}: {problem}")
         places = [found.index(plain_name(name)) for name in names]
-        reader = csv.reader(
-            io.StringIO(text, newline=None), delimiter=DELIMITERS[-k], skipinitialspace=True
-        )
         self.rows: dict[int, list[str]] = {}
-        for cells in reader:
-            if reader.line_num <= -line or not any(cell.strip() for cell in cells):
-                continue
-            if any(cell.strip() for cell in cells[len(header) :]):
+        for row, cells in _rows(lines, -line, DELIMITERS[-k]):
+            if len(cells) > len(header):
                 counts = f"{len(cells)} columns, and the header {len(header)}"
-                raise SpecError(f"in {file}: line {reader.line_num} has {counts}.")
-            self.rows[reader.line_num] = [
-                cells[p].strip() if p < len(cells) else "" for p in places
-            ]
+                raise SpecError(f"in {file}: line {row} has {counts}.")
+            self.rows[row] = [cells[p].strip() if p < len(cells) else "" for p in places]
         if not self.rows:
             raise SpecError(f"in {file}: there is no row below the header.")
         for row, cells in self.rows.items():
@@ -95,7 +89,7 @@ class Table:
         for (line, cells), values in zip(self.rows.items(), rows, strict=True):
             if None in values:
                 column = values.index(None)
-                raise SpecError(f"{self._place(line, column)}: {cells[column]!r} is not a number.")
+                raise SpecError(f"{self._place(line, column)}: {_no_number(cells[column])}")
         _check_decimal_marks({cell: line for line, cells in self.rows.items() for cell in cells})
         return np.array(rows)
 
@@ -105,35 +99,68 @@ class Table:
 
 
 def numeric_table(text: str) -> np.ndarray:
-    lines = text.splitlines()
+    lines = _lines(text)
     numeric = "".join(line for line in lines if re.match(r'[\s",;|]*[-+−]?\.?\d', line))
     delimiter = next((mark for mark in DELIMITERS if mark in numeric), " ")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows: list[list[float]] = []
     written: dict[str, int] = {}
-    for cells in reader:
-        while cells and not cells[-1].strip():
-            cells.pop()
+    for line, cells in _rows(lines, _header_line(lines, delimiter), delimiter):
         values = [_number(cell) for cell in cells]
-        is_text = all(value is None for value in values)
-        is_gap = all(MISSING.fullmatch(cell.strip()) for cell in cells)
-        if not cells or (not rows and is_text and not is_gap):
-            continue  # an empty row, or a title or header above the numbers
         if None in values:
             column = values.index(None)
-            raise ValueError(
-                f"line {reader.line_num}, column {column + 1}: {cells[column]!r} is not a number."
-            )
+            raise ValueError(f"line {line}, column {column + 1}: {_no_number(cells[column])}")
         if rows and len(cells) != len(rows[0]):
             raise ValueError(
-                f"line {reader.line_num} has {len(cells)} columns, and those above {len(rows[0])}."
+                f"line {line} has {len(cells)} columns, and those above {len(rows[0])}."
             )
         rows.append([value for value in values if value is not None])
-        written.update((cell.strip(), reader.line_num) for cell in cells)
+        written.update((cell.strip(), line) for cell in cells)
     if not rows:
         raise ValueError("there is no row of numbers.")
     _check_decimal_marks(written)
     return np.array(rows)
+
+
+def _header_line(lines: list[str], delimiter: str) -> int:
+    """The last line of text above the numbers. A title above that line may have numbers in it."""
+    header = 0
+    for line, each in enumerate(lines, 1):
+        cells = next(csv.reader([each], delimiter=delimiter, skipinitialspace=True), [])
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        words = [cell for cell in filled if _number(cell) is None and not MISSING.fullmatch(cell)]
+        if filled and not words:
+            break
+        if words and all(
+            _number(cell) is None and not THOUSANDS.fullmatch(cell) for cell in filled
+        ):
+            header = line
+    return header
+
+
+def _lines(text: str) -> list[str]:
+    return list(io.StringIO(text, newline=None))
+
+
+def _rows(lines: list[str], above: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The line and cells of each row that is not empty, less empty cells at its end."""
+    # Unless it is strict, the reader takes all that follows an open quote as one cell.
+    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        for cells in reader:
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line}: {error}. Check its quotes.") from None
+
+
+def _no_number(cell: str) -> str:
+    if THOUSANDS.fullmatch(cell.strip()):
+        return f"write {cell!r} without its thousands separator."
+    return f"{cell!r} is not a number." if cell.strip() else "the cell is blank."
 
 
 def _check_decimal_marks(lines: dict[str, int]) -> None:
