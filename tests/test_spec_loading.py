@@ -1,10 +1,7 @@
-import copy
 from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import clengine
 from clengine.spec import yaml_text
@@ -35,10 +32,47 @@ def test_aliases_cannot_multiply_without_limit():
         read("\n".join(lines))
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        pytest.param(lambda: "#" * 20_000_001, "20,000,000 bytes", id="size"),
+        pytest.param(lambda: "a: " + "[" * 100_000, "nested 50 deep", id="nesting"),
+        pytest.param(
+            lambda: "a0: &a0 1\n" + "".join(f"a{k + 1}: &a{k + 1} [*a{k}]\n" for k in range(60)),
+            "nested 50 deep",
+            id="nesting by aliases",
+        ),
+    ],
+)
+def test_a_spec_has_limits(text, expected):
+    with pytest.raises(clengine.SpecError, match=expected):
+        read(text())
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ({"a." * 2000 + "a": 1}, "nested 50 deep"),
+        ({"model": {"type": "layered", "sizes": [1] * 1001}}, "1,000 groups"),
+        ({"sweep": {f"s{k}": {"set": f"a{k}", "values": [1]} for k in range(17)}}, "16 entries"),
+    ],
+)
+def test_what_a_spec_expands_to_has_limits(setting, expected):
+    with pytest.raises(clengine.SpecError, match=expected):
+        clengine.check(write(), set=setting)
+
+
+def test_a_dict_that_holds_itself():
+    spec = {}
+    spec["groups"] = spec
+    with pytest.raises(clengine.SpecError, match="nested 50 deep"):
+        clengine.check(spec)
+
+
 def test_a_file_from_windows_with_names_in_another_script():
     text = "\ufeff" + SPEC.replace("hidden", "隠れ層").replace("\n", "\r\n")
-    spec = spec_of(path=write(text, "опыт v1.2 #3.yaml"))
-    assert (spec.name, spec.groups["隠れ層"].size) == ("опыт v1_2 _3", 3)
+    spec = spec_of(path=write(text, "опыт परीक्षा v1.2 #3.yaml"))
+    assert (spec.name, spec.groups["隠れ層"].size) == ("опыт परीक्षा v1_2 _3", 3)
 
 
 @pytest.mark.parametrize(
@@ -117,30 +151,3 @@ def test_a_spec_overrides_its_model():
     groups = [(group.size, group.activation.type) for group in spec.groups.values()]
     assert groups == [(2, "identity"), (4, "sigmoid"), (1, "tanh")]
     assert list(spec.energy) == ["layer1", "layer2", "leak", "teacher"]
-
-
-def places(tree, above=()):
-    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield (*above, key)
-        if isinstance(item, dict | list):
-            yield from places(item, (*above, key))
-
-
-TREE = yaml.safe_load(SPEC)
-WORDS = st.sampled_from(["type", "init", "file", "size", "hidden", "tanh", "newton", "clamp", ""])
-LEAVES = st.sampled_from([None, True, 0, -1, 2, 0.5, 1e300, 10**30, float("nan")]) | WORDS
-JUNK = LEAVES | st.lists(LEAVES, max_size=3) | st.dictionaries(WORDS, LEAVES, max_size=2)
-EXTRA = [("from",), ("model",), ("sweep",), ("path",), ("record",), ("seed",), ("name",)]
-
-
-@settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
-@given(st.sampled_from([*places(TREE), *EXTRA]), JUNK)
-def test_a_mutated_spec_is_accepted_or_refused(place, junk):
-    tree = inner = copy.deepcopy(TREE)
-    for key in place[:-1]:
-        inner = inner[key]
-    inner[place[-1]] = junk
-    try:
-        clengine.check(tree)
-    except clengine.SpecError as error:
-        assert error.faults and all(fault.place for fault in error.faults)

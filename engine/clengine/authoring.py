@@ -1,19 +1,40 @@
 """What a user starts from when writing specs."""
 
 import importlib.resources
+import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+from clengine.plugin.registry import discover
+from clengine.spec.json_schema import json_schema
+
+SCHEMA_FILE = "clengine.schema.json"
 
 
-def init(folder: str | Path = "specs") -> dict[Path, bool]:
-    """Write the shipped specs. Returns each path, and False if it was there already and is kept."""
+def schema(plugins: Iterable[object] = ()) -> dict[str, Any]:
+    """The JSON Schema of a spec, with the options of the installed plugins and of `plugins`."""
+    return json_schema(discover(plugins).catalogue)
+
+
+def init(folder: str | Path = "specs", plugins: Iterable[object] = ()) -> dict[Path, bool]:
+    """Write the shipped specs, and a fresh schema to which their first line points an editor.
+
+    Returns each path, and False if it was there already and is kept.
+    """
     checkout = Path(__file__).parents[2]
     is_editable = (checkout / "engine" / "clengine").is_dir() and (checkout / "specs").is_dir()
     shipped = checkout / "specs" if is_editable else importlib.resources.files("clengine_specs")
+    text, target = json.dumps(schema(plugins), indent=2), Path(folder) / SCHEMA_FILE
     Path(folder).mkdir(parents=True, exist_ok=True)
-    written = {}
-    for source in sorted((each for each in shipped.iterdir() if each.is_file()), key=str):
+    target.write_text(text + "\n")
+    written = {target: True}
+    for source in sorted(shipped.iterdir(), key=str):
+        if not source.name.endswith((".yaml", ".csv")):
+            continue
         path = Path(folder) / source.name
         written[path] = not path.exists()
         if written[path]:
-            path.write_bytes(source.read_bytes())
+            head = f"# yaml-language-server: $schema={SCHEMA_FILE}\n" * (path.suffix == ".yaml")
+            path.write_bytes(head.encode() + source.read_bytes())
     return written

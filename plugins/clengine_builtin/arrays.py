@@ -23,12 +23,14 @@ from clengine.plugin import (
 
 
 class Selection(File):
+    """Rows from a `.npy` file or a table."""
+
     columns: Annotated[list[str], Field(min_length=1)] | None = Field(
         None, description="Names in the header of a .csv file. Without them, every column is used."
     )
     one_hot: bool = Field(False, description="The column holds class names.")
 
-    @field_validator("columns", mode="before")
+    @field_validator("columns", mode="before", json_schema_input_type=str | int | list[str | int])
     @classmethod
     def _as_names(cls, given: Any) -> Any:
         names = given if isinstance(given, list) else [given]
@@ -50,13 +52,15 @@ def _rows(given: Any) -> Any:
     return value
 
 
-Rows = dict[Name, Annotated[Any, PlainValidator(_rows)]]
+Rows = dict[Name, Annotated[Any, PlainValidator(_rows, float | list | Selection)]]
 
 
 class Split(Options):
-    inputs: Rows = {}
-    targets: Rows = {}
-    initial: Rows = {}
+    """Rows by group, one for each pattern."""
+
+    inputs: Rows = Field(default={}, description="By group: rows at which its `v` is held.")
+    targets: Rows = Field(default={}, description="By group: rows that its teacher pulls toward.")
+    initial: Rows = Field(default={}, description="By group: its `u` at the start of a phase.")
 
     def patterns(self, files: Files) -> Patterns:
         given = Patterns(self.inputs, self.targets, self.initial)
@@ -68,7 +72,9 @@ class Split(Options):
 class Arrays(Split, DataSource):
     """Arrays with one row per pattern, by group. A single number stands for every row and unit."""
 
-    test: Annotated[Split | None, OR_HELD_OUT] = None
+    test: Annotated[Split | None, OR_HELD_OUT] = Field(
+        default=None, description="Rows for the same groups, or a fraction of the training rows."
+    )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
         with within("test"):

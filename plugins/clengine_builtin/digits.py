@@ -22,12 +22,17 @@ from clengine.plugin import (
 
 
 class Digits(DataSource):
-    """Pixels in 0..16 and one-hot targets."""
+    """scikit-learn's 8 by 8 digits: pixels in 0..16 and one-hot targets.
 
-    input: Name = "input"
-    target: Name = "output"
+    It needs the extra `[digits]`.
+    """
+
+    input: Name = Field(default="input", description="The group that gets the pixels.")
+    target: Name = Field(default="output", description="The group that gets the classes.")
     train: Count = Field(100, description="The first so many images of each class.")
-    test: Annotated[Whole, OR_HELD_OUT] = Field(70, description="The next so many of each class.")
+    test: Annotated[Whole, OR_HELD_OUT] = Field(
+        70, description="The next so many of each class, or a fraction."
+    )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
         if find_spec("sklearn") is None:

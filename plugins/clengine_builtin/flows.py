@@ -6,14 +6,14 @@ from clengine.plugin import Flow, Unit
 
 
 class Gradient(Flow):
-    """Cohen and Grossberg's motion, which is the additive model at mobility 1."""
+    """`du/dt = -mobility dE/dv`: Cohen and Grossberg's motion."""
 
     def velocity(self, unit: Unit) -> Expr:
         return -unit.mobility * unit.slope
 
 
 class Rate(Flow):
-    """The activity relaxes toward the activation of its input."""
+    """`dv/dt = activation(gain tau f) - v`, where `f` is the force without the leak."""
 
     moves = "v"
     needs_leak = True

@@ -12,7 +12,7 @@ from clengine.plugin import Count, Graph, SpecError
 class RandomGraph(Graph):
     """`count` distinct edges, each equally likely, with no unit joined to itself."""
 
-    count: Count
+    count: Count = Field(description="How many edges to draw from the seed.")
     connected: bool = Field(False, description="Within one group: start from a random tree.")
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
@@ -47,7 +47,7 @@ class RandomGraph(Graph):
 class Ring(Graph):
     """Each unit is joined to the next `neighbours` around a circle."""
 
-    neighbours: Count = 1
+    neighbours: Count = Field(default=1, description="How many on each side.")
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
         size = _one_group(sizes, groups)
@@ -60,8 +60,10 @@ class Ring(Graph):
 class Lattice(Graph):
     """Nearest neighbours on a grid whose units are numbered row by row."""
 
-    shape: list[Count] = Field(min_length=1)
-    periodic: bool = False
+    shape: list[Count] = Field(
+        min_length=1, max_length=16, description="The units along each side."
+    )
+    periodic: bool = Field(default=False, description="Join opposite sides.")
     triangular: bool = Field(False, description="In two dimensions: add one diagonal of each cell.")
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:

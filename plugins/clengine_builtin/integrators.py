@@ -4,23 +4,30 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 from sympy import Expr
 
 from clengine.plugin import AdaptiveStep, External, FixedStep, Positive, State, Velocity
 
 
 class Euler(FixedStep):
+    """Euler's fixed step, of order 1."""
+
     def step(self, velocity: Velocity, x: State) -> State:
         return x + velocity(x) * self.dt
 
 
 class Heun(FixedStep):
+    """Heun's fixed step, of order 2."""
+
     def step(self, velocity: Velocity, x: State) -> State:
         start = velocity(x)
         return x + (start + velocity(x + start * self.dt)) * self.dt / 2
 
 
 class RungeKutta4(FixedStep):
+    """The classical Runge-Kutta step, of order 4."""
+
     def step(self, velocity: Velocity, x: State) -> State:
         a = velocity(x)
         b = velocity(x + a * self.dt / 2)
@@ -48,7 +55,7 @@ TSITOURAS_ERROR = (
 
 
 class Tsitouras5(AdaptiveStep):
-    """Tsitouras's Runge-Kutta pair of orders 5 and 4."""
+    """Tsitouras's adaptive Runge-Kutta pair of orders 5 and 4. It reports every `dt`."""
 
     order = 5
 
@@ -66,11 +73,13 @@ def _combine(weights: Sequence[float], slopes: list[State]) -> State:
 
 
 class SciPy(External):
-    """Any method of scipy.integrate.solve_ivp. Radau, BDF and LSODA suit stiff systems."""
+    """A method of `scipy.integrate.solve_ivp`. It runs on the `numpy` backend."""
 
-    method: Literal["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"] = "RK45"
-    rtol: Positive = 1e-6
-    atol: Positive = 1e-9
+    method: Literal["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"] = Field(
+        default="RK45", description="The last three suit stiff systems."
+    )
+    rtol: Positive = Field(default=1e-6, description="The relative error allowed in a step.")
+    atol: Positive = Field(default=1e-9, description="The absolute error allowed in a step.")
 
     def follow(
         self, velocity: Callable[[np.ndarray], np.ndarray], x: np.ndarray

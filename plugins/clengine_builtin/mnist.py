@@ -45,12 +45,15 @@ class Mnist(DataSource):
         "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
     }
 
-    path: SpecPath | None = Field(None, description="A folder. Without it, they are downloaded.")
-    input: Name = "input"
-    target: Name = "output"
+    path: SpecPath | None = Field(
+        None,
+        description="A folder with the four files. By default they are downloaded to the cache.",
+    )
+    input: Name = Field(default="input", description="The group that gets the pixels.")
+    target: Name = Field(default="output", description="The group that gets the classes.")
     train: Count | None = Field(None, description="Use only the first so many training images.")
     test: Annotated[Whole | None, OR_HELD_OUT] = Field(
-        None, description="The first so many test images, or a fraction of the training images."
+        None, description="The first so many test images (0 for none), or a fraction of the others."
     )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
@@ -108,7 +111,7 @@ class Mnist(DataSource):
 
 
 class FashionMnist(Mnist):
-    """Zalando's pictures of clothes (Xiao, Rasul and Vollgraf 2017), in the same format."""
+    """Zalando's pictures of clothes (Xiao, Rasul and Vollgraf 2017), in the format of `mnist`."""
 
     url: ClassVar[str] = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/"
     classes: ClassVar[list[str]] = [

@@ -2,17 +2,24 @@
 
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
-from clengine.plugin import Count, Formula, Model
+from clengine.plugin import Activation, Count, Formula, Model, Parameter, Term
+
+# Editors are told their types. They are checked at the places that a model puts them in.
+AnActivation = Annotated[Any, PlainValidator(lambda given: given, Activation)]
+AParameter = Annotated[Any, PlainValidator(lambda given: given, Parameter)]
+ATerm = Annotated[Any, PlainValidator(lambda given: given, Term)]
 
 
 class Layers(Model):
     """Groups: input, hidden (or hidden1, hidden2, ...), output. Terms: layer1, layer2, ..."""
 
-    sizes: list[Count] = Field(min_length=2)
+    sizes: list[Count] = Field(
+        min_length=2, description="The units in each layer, from the input on."
+    )
 
     @property
     def names(self) -> list[str]:
@@ -43,12 +50,18 @@ def _by_fan_in(limit: float) -> dict[str, Any]:
 
 
 class Layered(Layers):
-    """Each layer is coupled to the next. Further terms: bias, leak, teacher."""
+    """Each layer is coupled to the next.
 
-    activation: Any = "sigmoid"
-    output_activation: Any = Field(None, description="The same as the others, unless given.")
-    w: Any = Field(None, description="The parameter w of every layer.")
-    teacher: Any = "clamp"
+    Groups: `input`, `hidden` (or `hidden1`, `hidden2`, ...), `output`.
+    Terms: `layer1`, `layer2`, ..., `bias`, `leak`, `teacher`.
+    """
+
+    activation: AnActivation = Field(default="sigmoid", description="Of every layer but the input.")
+    output_activation: AnActivation | None = Field(
+        None, description="The same as the others, unless given."
+    )
+    w: AParameter | None = Field(None, description="The parameter w of every layer.")
+    teacher: ATerm = Field(default="clamp", description="The term on the output.")
 
     def expand(self) -> dict[str, Any]:
         groups, free = self.groups(), self.names[1:]
@@ -62,19 +75,29 @@ class Layered(Layers):
 
 
 class Hopfield(Layered):
-    """A deep Hopfield network for equilibrium propagation: clipped units and a linear output."""
+    """A deep Hopfield network for equilibrium propagation: clipped units and a linear output.
 
-    activation: Any = "hard_sigmoid"
-    output_activation: Any = "identity"
-    w: Any = {"init": _by_fan_in(0.7)}
-    teacher: Any = "teacher_forcing"
+    It has the groups and terms of `layered`.
+    """
+
+    activation: AnActivation = Field(default="hard_sigmoid", description="Of the hidden layers.")
+    output_activation: AnActivation = Field(default="identity", description="Of the output.")
+    w: AParameter = Field(
+        default={"init": _by_fan_in(0.7)}, description="The parameter w of every layer."
+    )
+    teacher: ATerm = Field(default="teacher_forcing", description="The term on the output.")
 
 
 class Resistive(Layers):
-    """Layers of nodes joined by resistors. Ideal diodes keep half of each hidden layer above 0 V,
-    and half below. Further terms: bias, teacher."""
+    """Layers of nodes joined by resistors, with ideal diodes on the hidden ones.
 
-    g: Any = Field({"init": _by_fan_in(1), "bounds": [0, None]}, description="Of every layer.")
+    Groups: those of `layered`, and the halves of each hidden layer that stay above and below 0 V,
+    such as `hidden_above` and `hidden_below`. Terms: `layer1`, ..., `bias`, `teacher`.
+    """
+
+    g: AParameter = Field(
+        {"init": _by_fan_in(1), "bounds": [0, None]}, description="The parameter g of every layer."
+    )
 
     def expand(self) -> dict[str, Any]:
         groups = self.groups()
@@ -93,10 +116,15 @@ class Resistive(Layers):
 
 
 class PredictiveCoding(Layers):
-    """Each layer pays for how far it is from what the one before predicts. The last is linear."""
+    """Each layer pays for how far it is from what the one before predicts. The last is linear.
 
-    prediction: Formula = Field("max(drive + b, 0)", description="Of a hidden layer.")
-    teacher: Any = "teacher_forcing"
+    Groups: those of `layered`. Terms: `layer1`, ..., `teacher`.
+    """
+
+    prediction: Formula = Field(
+        "max(drive + b, 0)", description="Of a hidden layer, in `drive` and `b`."
+    )
+    teacher: ATerm = Field(default="teacher_forcing", description="The term on the output.")
 
     def expand(self) -> dict[str, Any]:
         groups = self.groups()
@@ -112,7 +140,10 @@ class PredictiveCoding(Layers):
 
 
 class XY(Layers):
-    """Layers of coupled phases, each in a learned field. Further terms: field, teacher."""
+    """Layers of coupled phases that start at random, each in a learned field.
+
+    Groups: those of `layered`. Terms: `layer1`, ..., `field`, `teacher`.
+    """
 
     def expand(self) -> dict[str, Any]:
         groups, angle = self.groups(), {"type": "uniform", "low": -math.pi, "high": math.pi}
@@ -138,13 +169,13 @@ class XY(Layers):
 
 
 class WinnerTakeAll(Model):
-    """dx/dt = -x + max(b + alpha x - beta sum(x), 0), whose energy is its Lyapunov function.
+    """`dx/dt = -x + max(b + alpha x - beta sum(x), 0)`, whose energy is its Lyapunov function.
 
-    Group: x. Terms: inhibition, excitation, input, leak.
+    Group: `x`. Terms: `inhibition`, `excitation`, `input`, `leak`.
     """
 
-    size: Count
-    b: Any = Field(description="The input to each unit.")
+    size: Count = Field(description="The number of units.")
+    b: AParameter = Field(description="The input to each unit.")
     alpha: float = Field(1.5, description="Self-excitation.")
     beta: float = Field(1.0, description="Inhibition by all units, itself included.")
 

@@ -12,7 +12,7 @@ class Sgd(Optimizer):
     """Gradient descent, with optional momentum."""
 
     memory = ("m",)
-    momentum: float = Field(0.0, ge=0, lt=1)
+    momentum: float = Field(0.0, ge=0, lt=1, description="`m = momentum m + gradient`.")
 
     def update(
         self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr
@@ -25,10 +25,12 @@ class Adam(Optimizer):
     """Kingma and Ba's rule: the mean gradient, over the root of its mean square."""
 
     memory = ("m", "s")
-    rate: float = Field(0.001, ge=0)
-    beta1: float = Field(0.9, ge=0, lt=1)
-    beta2: float = Field(0.999, ge=0, lt=1)
-    epsilon: float = Field(1e-8, gt=0)
+    rate: float = Field(
+        0.001, ge=0, description="The learning rate of each parameter that has none of its own."
+    )
+    beta1: float = Field(0.9, ge=0, lt=1, description="The decay of the mean.")
+    beta2: float = Field(0.999, ge=0, lt=1, description="The decay of the mean square.")
+    epsilon: float = Field(1e-8, gt=0, description="Added to the root.")
 
     def update(
         self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr

@@ -11,9 +11,16 @@ from clengine.plugin import Below, ContinuousRule, Count, Phase, Positive
 
 
 class Oscillating(ContinuousRule):
-    """The teacher comes and goes, and each synapse averages its signal with a matching sign."""
+    """One unbroken motion under a periodic teacher. Each synapse averages its signed signal.
 
-    wave: Literal["square", "sine"] = "square"
+    With `tau_s` and `tau_w` (the leaky form), parameters drift all the time and there is no
+    optimizer. With `window`, the optimizer gets the mean signal of so many periods. A duration
+    only sets how long frozen weights are scored.
+    """
+
+    wave: Literal["square", "sine"] = Field(
+        default="square", description="The course of β within a period."
+    )
     duty: float = Field(0.5, gt=0, lt=1, description="The share of a period with the teacher on.")
     tau_s: Positive | None = Field(None, description="The time over which the signal is averaged.")
     tau_w: Positive | None = Field(None, description="The time constant of the parameters.")

@@ -2,15 +2,19 @@
 
 from typing import Literal
 
+from pydantic import Field
 from sympy import Expr
 
 from clengine.plugin import Phase, Positive, Rule
 
 
 class Contrastive(Rule):
-    """Descends E(1) - E(0), with one update from both phases."""
+    """Descends `E(β=1) - E(β=0)`, with one update from both phases."""
 
-    start: Literal["initial", "free"] = "initial"
+    start: Literal["initial", "free"] = Field(
+        default="initial",
+        description="Where the forced phase starts: as the free one did, or at its end.",
+    )
 
     def phases(self) -> list[Phase]:
         return [Phase("free", weight=-1), self.forced(update=0)]
@@ -69,8 +73,10 @@ class FiniteDifference(Rule):
 class EquilibriumPropagation(FiniteDifference):
     """Pushes with a weak teacher. As beta shrinks, it follows the gradient of the loss."""
 
-    beta: Positive = 0.1
-    variant: Literal["centred", "positive", "negative", "random_sign"] = "centred"
+    beta: Positive = Field(default=0.1, description="The strength of the teacher.")
+    variant: Literal["centred", "positive", "negative", "random_sign"] = Field(
+        default="centred", description="Which way to push."
+    )
 
     def size(self) -> Expr | float:
         return self.beta
@@ -80,9 +86,9 @@ class EquilibriumPropagation(FiniteDifference):
 
 
 class ContinualPropagation(Rule):
-    """Equilibrium propagation with an update after every step of the nudged phase."""
+    """Positive equilibrium propagation, with an update after each step of the nudged phase."""
 
-    beta: Positive = 0.1
+    beta: Positive = Field(default=0.1, description="The strength of the teacher.")
 
     def phases(self) -> list[Phase]:
         nudged = Phase("positive", self.beta, 1 / self.beta, start="free", continual=True)
@@ -90,10 +96,14 @@ class ContinualPropagation(Rule):
 
 
 class CoupledLearning(FiniteDifference):
-    """Pushes by holding the outputs a little nearer to their targets."""
+    """Pushes by holding the outputs a little nearer to their targets. It needs no teacher."""
 
-    nudge: Positive = 0.1
-    variant: Literal["centred", "positive", "negative", "random_sign"] = "positive"
+    nudge: Positive = Field(
+        default=0.1, description="The outputs are held at `v + nudge (target - v)`."
+    )
+    variant: Literal["centred", "positive", "negative", "random_sign"] = Field(
+        default="positive", description="Which way to push."
+    )
 
     def size(self) -> Expr | float:
         return self.nudge

@@ -4,7 +4,7 @@ from clengine.plugin import Landscape, Solver
 
 
 class BlockDescent(Solver):
-    """Each free group in turn moves to its nearest minimum."""
+    """In each time unit, each free group in turn moves to its nearest minimum."""
 
     def sweep(self, landscape: Landscape) -> None:
         for point in landscape.points():
@@ -13,7 +13,12 @@ class BlockDescent(Solver):
 
 
 class Newton(Solver):
-    """Newton's method, which also finds the saddles that actions have."""
+    """One step of Newton's method per time unit. It finds saddles too, and keeps no `bounds`.
+
+    The first step solves a linear network, and the second confirms it. On a path it factors a
+    banded matrix. With `edges` and 150 unknowns or more it factors a sparse one, and a phase that
+    starts from another reuses those factors if at most 24 rows differ.
+    """
 
     keeps_bounds = False
     finds_saddles = True
@@ -23,7 +28,10 @@ class Newton(Solver):
 
 
 class Verlet(Solver):
-    """The motion from rest that makes the discrete action stationary: velocity Verlet."""
+    """Velocity Verlet: the motion from rest that makes the discrete action stationary.
+
+    It is the default, and the only choice, for `path.ends: initial`.
+    """
 
     marches = True
     keeps_bounds = False

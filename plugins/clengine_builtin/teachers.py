@@ -3,17 +3,19 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from clengine.plugin import Hold, HoldTerm, Parameter, SiteTerm
 
 
 class TeacherForcing(SiteTerm):
-    """A force of gamma * abs(error)**alpha. Below alpha = 1 the target is a terminal attractor."""
+    """A force of `gamma abs(error)**alpha`. Below `alpha: 1` the target is a terminal attractor."""
 
     energy = "gamma / (alpha + 1) * abs(target - v)**(alpha + 1)"
-    gamma: Parameter = Parameter(init=1.0)
-    alpha: Parameter = Parameter(init=1.0)
+    gamma: Parameter = Field(default=Parameter(init=1.0), description="The strength.")
+    alpha: Parameter = Field(
+        default=Parameter(init=1.0), description="The power of the error in the force, above 0."
+    )
 
     @field_validator("alpha")
     @classmethod
@@ -24,18 +26,25 @@ class TeacherForcing(SiteTerm):
 
 
 class CosineTeacher(SiteTerm):
-    """Couples each oscillator to one that stands at its target phase."""
+    """Couples each oscillator to one at its target phase. The loss is `1 - cos(target - v)`."""
 
     energy = "gamma * (1 - cos(target - v))"
     loss = "2 * sin((target - v) / 2)**2"  # 1 - cos, without its rounding error near the target
     score = "sin(v)"
-    gamma: Parameter = Parameter(init=1.0)
+    gamma: Parameter = Field(default=Parameter(init=1.0), description="The strength.")
 
 
 class Clamp(HoldTerm):
-    """Holds v at the target while β is not 0."""
+    """Holds `v` at the target while β is not 0, and adds no energy.
 
-    mode: Literal["hard", "relaxing", "soft"] = "hard"
+    - `hard`: the group has no `u`. Other units and the rule see the target.
+    - `relaxing`: `u` decays toward the target's. Other units see `v`, and the rule the target.
+    - `soft`: `u` follows the flow. Other units see the target, and the rule `v`.
+    """
+
+    mode: Literal["hard", "relaxing", "soft"] = Field(
+        default="hard", description="How the group is tied to its target."
+    )
 
     def hold(self) -> Hold:
         return {

@@ -23,29 +23,33 @@ class QuadraticCoupling(PairTerm):
     """The coupling of the additive model, whose rule is Hebbian."""
 
     energy = "-w * vi * vj"
-    w: Parameter = WEIGHT
-    diagonal: bool = Field(False, description="Within a group, add -w[i, i] v[i]**2 / 2.")
+    w: Parameter = Field(default=WEIGHT, description="The weight.")
+    diagonal: bool = Field(False, description="Within a group, add `-w[i, i] v[i]**2 / 2`.")
 
     def has_diagonal(self) -> bool:
         return self.diagonal
 
 
 class Bias(SiteTerm):
+    """A constant force on each unit."""
+
     energy = "-b * v"
-    b: Parameter = Parameter(init=0.0, learn=True)
+    b: Parameter = Field(
+        default=Parameter(init=0.0, learn=True), description="The force on each unit."
+    )
 
 
 class IntegralLeak(SiteTerm):
-    """The term whose slope is u / tau."""
+    """The term whose slope in `v` is `u / tau`."""
 
     energy = "integral / (tau * gain)"
-    tau: Parameter = Parameter(init=1.0)
+    tau: Parameter = Field(default=Parameter(init=1.0), description="The time constant, above 0.")
 
 
 class HigherOrder(TupleTerm):
-    """Sigma-pi units."""
+    """Sigma-pi units: the energy of a set of units is `-w * v0 * v1 * v2 ...`."""
 
-    w: Parameter = WEIGHT
+    w: Parameter = Field(default=WEIGHT, description="The weight.")
 
     def energy_formula(self) -> str:
         return " * ".join(["-w", *(f"v{k}" for k in range(len(self.groups)))])
@@ -55,66 +59,79 @@ class CosineOscillator(PairTerm):
     """Kuramoto's coupling of phases."""
 
     energy = "-w * cos(vi - vj)"
-    w: Parameter = WEIGHT
+    w: Parameter = Field(default=WEIGHT, description="The weight.")
 
 
 class Resistor(PairTerm):
     """Half the power that a conductance dissipates."""
 
     energy = "g * (vi - vj)**2 / 2"
-    g: Parameter = Parameter(init=1.0, learn=True)
+    g: Parameter = Field(default=Parameter(init=1.0, learn=True), description="The conductance.")
 
 
 class Spring(PairTerm):
     """A Hookean spring between two positions."""
 
     energy = "k * (norm(vi - vj) - length)**2 / 2"
-    k: Parameter = Parameter(init=1.0)
-    length: Parameter = Parameter(init=1.0, learn=True)
+    k: Parameter = Field(default=Parameter(init=1.0), description="The stiffness.")
+    length: Parameter = Field(
+        default=Parameter(init=1.0, learn=True), description="The length at rest."
+    )
 
 
 class DelayedCyclic(DelayTerm):
-    """Couplings with every delay on a periodic path."""
+    """Couplings with every delay on a periodic path: `w[d, i, j]` joins `vi[k]`, `vj[k-d-1]`."""
 
     energy = "-w * vi * vj"
-    w: Parameter = WEIGHT
+    w: Parameter = Field(default=WEIGHT, description="The weight.")
 
 
 class UserParameters(Term):
-    parameters: dict[Name, Parameter] = {}
+    parameters: dict[Name, Parameter] = Field(
+        default={},
+        description="The formula's own names. Each is fixed unless it has `learn: true`.",
+    )
 
     def declared_parameters(self) -> dict[str, Parameter]:
         return self.parameters
 
 
 class UserFormula(UserParameters):
-    formula: Formula
+    formula: Formula = Field(description="The energy of one element.")
 
     def energy_formula(self) -> str:
         return self.formula
 
 
 class Site(UserFormula, SiteTerm):
-    """A formula in v, and in target if it is a teacher."""
+    """A formula in `v`, `gain` and `integral`, the integral of the inverse activation.
+
+    With `target` it is a teacher, and is multiplied by β.
+    """
 
 
 class Pair(UserFormula, PairTerm):
-    """A formula in vi and vj."""
+    """A formula in `vi` and `vj`."""
 
 
 class Projection(UserFormula, ProjectionTerm):
-    """A formula in the second group's v and its drive from the first, as in predictive coding."""
+    """A formula in the second group's `v` and its `drive` from the first, as in predictive coding.
 
-    w: Parameter = WEIGHT
+    Its `parameters` have an entry for each driven unit.
+    """
+
+    w: Parameter = Field(
+        default=WEIGHT, description="The weight of each pair in `drive`, the sum of `w vi`."
+    )
 
     def declared_parameters(self) -> dict[str, Parameter]:
         return {"w": self.w, **self.parameters}
 
 
 class Action(UserParameters, ActionTerm):
-    """Minus the action of a Lagrangian in v, v_dot and t."""
+    """Minus the action of a Lagrangian. It needs a `path`."""
 
-    lagrangian: Formula
+    lagrangian: Formula = Field(description="Of one unit, in `v`, `v_dot` and `t`.")
 
     def energy_formula(self) -> str:
         return f"-({self.lagrangian})"

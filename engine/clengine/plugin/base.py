@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import GetPydanticSchema, ValidationInfo
+from pydantic_core import core_schema
 
 from clengine.errors import unknown
-from clengine.plugin.options import Options, invalid, untyped
+from clengine.plugin.options import Options, invalid, untyped, written_as
 
 Catalogue = Mapping[str, Mapping[str, type["Plugin"]]]
 """Every installed class, by kind and then by name."""
@@ -38,6 +39,9 @@ def select(kind: str, given: Any, info: ValidationInfo, default: str | None = No
     return catalogue[kind][name].model_validate(options | {"type": name}, context=catalogue)
 
 
-def selected(kind: str, default: str | None = None) -> PlainValidator:
+def selected(kind: str, default: str | None = None) -> GetPydanticSchema:
     """Validates a field by the installed class that it names."""
-    return PlainValidator(lambda given, info: select(kind, given, info, default))
+    validator = core_schema.with_info_plain_validator_function(
+        lambda given, info: select(kind, given, info, default)
+    )
+    return GetPydanticSchema(lambda *_: validator, written_as(kind).__get_pydantic_json_schema__)

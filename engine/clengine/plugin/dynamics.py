@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
 import numpy as np
+from pydantic import Field
 from sympy import Expr
 
 from clengine.plugin.base import Plugin
@@ -87,7 +88,7 @@ class Integrator(Plugin):
 class Follower(Integrator):
     """An integrator that follows the flow in time, and reports on a grid of `dt`."""
 
-    dt: Positive = 0.1
+    dt: Positive = Field(default=0.1, description="The time from one reported state to the next.")
 
 
 class FixedStep(Follower):
@@ -100,8 +101,8 @@ class AdaptiveStep(Follower):
     """The engine chooses the steps, none longer than `dt`, to keep the error within tolerance."""
 
     order: ClassVar[int]
-    rtol: Positive = 1e-6
-    atol: Positive = 1e-9
+    rtol: Positive = Field(default=1e-6, description="The relative error allowed in a step.")
+    atol: Positive = Field(default=1e-9, description="The absolute error allowed in a step.")
 
     @abstractmethod
     def attempt(self, velocity: Velocity, x: State, slope: State, h: Expr) -> tuple[State, State]:

@@ -50,8 +50,10 @@ class ContinuousRule(Rule):
     `phases` serves only to score frozen weights. Each learned parameter has a `memory`.
     """
 
-    period: Positive
-    periods_per_pattern: Count = 1
+    period: Positive = Field(
+        description="The length of one cycle of the teacher, which is one step."
+    )
+    periods_per_pattern: Count = Field(default=1, description="How long a pattern stays.")
 
     @abstractmethod
     def teaching(self, time: Expr, middle: Expr) -> tuple[Expr, Expr]:
@@ -78,8 +80,12 @@ class Optimizer(Plugin):
     memory: ClassVar[tuple[str, ...]] = ()
     """The names of the numbers that it keeps for each parameter. They start at 0."""
 
-    rate: float = Field(0.01, ge=0)
-    schedule: Formula | None = Field(None, description="Multiplies every rate.")
+    rate: float = Field(
+        0.01, ge=0, description="The learning rate of each parameter that has none of its own."
+    )
+    schedule: Formula | None = Field(
+        None, description="A formula in `step` and `epoch` that multiplies every rate."
+    )
 
     @abstractmethod
     def update(

@@ -1,6 +1,7 @@
 """The building blocks of a spec: strict option sets, and the types of their fields."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,6 +15,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -22,12 +24,29 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from clengine.errors import Place, SpecError, nearest, unknown
 from clengine.formula.parse import parse_with_vectors
 
+LONGEST_NAME = 84
+NAME = re.compile(r"(\w|[^\x00-\xa0\ud800-\udfff])[^\x00-\x1f\x7f./\\=\ud800-\udfff]*(?<!\s)")
+WRITTEN_AS = "x-written-as"
+
 
 class Text(str):
     """A string from a spec file, which knows the folder that a path in it is relative to."""
 
     folder: Path
+    written: str
+    """As it was spelt, which matters in a path."""
     is_path = False
+
+    @classmethod
+    def of(cls, written: str, folder: Path) -> Self:
+        text = cls(composed(written))
+        text.written, text.folder = written, folder
+        return text
+
+
+def composed(text: str) -> str:
+    """With each accent joined to its letter, as netCDF stores a name."""
+    return unicodedata.normalize("NFC", text)
 
 
 class Options(BaseModel):
@@ -77,6 +96,11 @@ def invalid(*faults: tuple[Place, str]) -> ValidationError:
     return ValidationError.from_exception_data("spec", details)
 
 
+def written_as(form: str) -> WithJsonSchema:
+    """Stands for one of the definitions in `spec/json_schema.py`, such as `value` or `term`."""
+    return WithJsonSchema({WRITTEN_AS: form})
+
+
 def _keys(options: type[Options]) -> list[str]:
     return [field.alias or name for name, field in options.model_fields.items()]
 
@@ -124,10 +148,12 @@ def _whole(given: Any) -> Any:
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch(r"[^\x00-\x2f\x3a-\x40\x7f][^\x00-\x1f\x7f./\\=]{0,63}(?<!\s)", text):
+    # netCDF takes 256 bytes, and a variable is named after a term, a group and a parameter.
+    is_short = len(text) <= 64 and len(text.encode(errors="replace")) <= LONGEST_NAME
+    if not (is_short and NAME.fullmatch(text)):
         raise ValueError(
             f"{text!r:.80} cannot be a name. Start with a letter or a digit, use at most 64 "
-            "characters, and leave out . / \\ and =."
+            f"characters or {LONGEST_NAME} bytes, and leave out . / \\ and =."
         )
     return str(text)
 
@@ -151,7 +177,7 @@ def _path(given: Any) -> Path:
 
 
 def resolve(path: str | Path) -> Path:
-    folder = path.folder if isinstance(path, Text) else Path.cwd()
+    folder, path = (path.folder, path.written) if isinstance(path, Text) else (Path.cwd(), path)
     return folder / (Path(path).expanduser() if str(path).startswith("~/") else path)
 
 
@@ -159,5 +185,5 @@ Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**63)]
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, AfterValidator(_name)]
-Formula = Annotated[str, PlainValidator(_formula)]
-SpecPath = Annotated[Path, PlainValidator(_path)]
+Formula = Annotated[str, PlainValidator(_formula), written_as("formula")]
+SpecPath = Annotated[Path, PlainValidator(_path, str)]

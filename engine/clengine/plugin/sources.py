@@ -17,7 +17,7 @@ from pydantic import (
 from clengine.errors import SpecError, nearest, within
 from clengine.plugin.base import Plugin
 from clengine.plugin.files import Files, numbers
-from clengine.plugin.options import Formula, Name, Options, Whole
+from clengine.plugin.options import Formula, Name, Options, Whole, written_as
 
 
 def _listed(given: Any) -> Any:
@@ -75,8 +75,8 @@ class Data:
 class HeldOut(Options):
     """A test set that is drawn from the training rows. It is the same for every seed of a sweep."""
 
-    fraction: float = Field(gt=0, lt=1)
-    seed: Whole = 0
+    fraction: float = Field(gt=0, lt=1, description="The share of the rows to hold out.")
+    seed: Whole = Field(default=0, description="Of the split, apart from the spec's seed.")
 
     def split(self, data: Data) -> Data:
         count = len(data.train)
@@ -95,14 +95,21 @@ def _or_held_out(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     return HeldOut.model_validate(given) if is_fraction else handler(given)
 
 
-OR_HELD_OUT = WrapValidator(_or_held_out)
+class _OrHeldOut(WrapValidator):
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), written_as("held_out").json_schema]}
+
+
+OR_HELD_OUT = _OrHeldOut(_or_held_out)
 """Annotates a source's field `test`, so that it may be `HeldOut` too. The engine applies that."""
 
 
 class Fitted(Options):
-    mean: list[Any] = []
-    std: list[Any] = []
-    classes: list[str] = []
+    """What is known of one group's rows. `from` a result sets it, as its weights expect it."""
+
+    mean: list[Any] = Field(default=[], description="Of each column.")
+    std: list[Any] = Field(default=[], description="Of each column.")
+    classes: list[str] = Field(default=[], description="The class of each unit.")
 
     @field_validator("mean", "std")
     @classmethod
@@ -113,13 +120,18 @@ class Fitted(Options):
 class DataSource(Plugin):
     kind = "data source"
     transform: dict[
-        Name, Annotated[list[Formula], BeforeValidator(_listed), Field(min_length=1)]
+        Name,
+        Annotated[
+            list[Formula], Field(min_length=1), BeforeValidator(_listed, Formula | list[Formula])
+        ],
     ] = Field(
-        default={}, description="By group: formulas in x, mean and std, whose results are joined."
+        default={},
+        description="By group: a formula in `x`, `mean` and `std`, or a list of them to join.",
     )
 
     fitted: dict[Literal["inputs", "targets", "initial"], dict[Name, Fitted]] = Field(
-        default={}, description="Statistics and class names to use in place of the training rows'."
+        default={},
+        description="By part and group: what to use in place of the training rows' statistics.",
     )
 
     @abstractmethod

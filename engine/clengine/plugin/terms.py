@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from clengine.plugin.base import Plugin, select
 from clengine.plugin.files import numbers
+from clengine.plugin.options import written_as
 from clengine.plugin.values import File, Parameter
 
 
@@ -37,7 +38,7 @@ def _one_or_more(given: Any) -> Any:
     return given
 
 
-Edges = Annotated[np.ndarray | File | Graph, PlainValidator(_edges)]
+Edges = Annotated[np.ndarray | File | Graph, PlainValidator(_edges), written_as("edges")]
 GroupNames = Annotated[str | list[str], BeforeValidator(_one_or_more)]
 
 
@@ -62,7 +63,9 @@ class Term(Plugin):
 class GroupTerm(Term):
     """A term on one group. A list of groups stands for one term on each."""
 
-    group: GroupNames
+    group: GroupNames = Field(
+        description="A list makes one term per group, named `<term>_<group>`."
+    )
     loss: ClassVar[str] = "(target - v)**2 / 2"
     score: ClassVar[str] = "v"
     """As a teacher: the loss of one unit, and a score that is largest for the predicted class."""
@@ -100,8 +103,11 @@ class HoldTerm(GroupTerm):
 class PairTerm(Term):
     """A sum over pairs of units, all of them or those in `edges`. Variables: `vi`, `vj`."""
 
-    groups: list[str] = Field(min_length=2, max_length=2)
-    edges: Edges | None = None
+    groups: list[str] = Field(min_length=2, max_length=2, description="Two groups, or one twice.")
+    edges: Edges | None = Field(
+        default=None,
+        description="Only these sets of units count: index rows, a file or a generator.",
+    )
 
     def has_diagonal(self) -> bool:
         """Whether, within one group, each unit also pairs with itself, at half weight."""
@@ -111,8 +117,13 @@ class PairTerm(Term):
 class TupleTerm(Term):
     """A sum over sets of distinct units, one from each group. Variables: `v0`, `v1`, ..."""
 
-    groups: list[str] = Field(min_length=3, max_length=8)
-    edges: Edges | None = None
+    groups: list[str] = Field(
+        min_length=3, max_length=8, description="From 3 to 8 groups, which may repeat."
+    )
+    edges: Edges | None = Field(
+        default=None,
+        description="Only these sets of units count: index rows, a file or a generator.",
+    )
 
 
 class ProjectionTerm(Term):
@@ -121,11 +132,13 @@ class ProjectionTerm(Term):
     Its `Parameter` named `w` has an entry for each pair, and the others one for each driven unit.
     """
 
-    groups: list[str] = Field(min_length=2, max_length=2)
-    w: Parameter
+    groups: list[str] = Field(
+        min_length=2, max_length=2, description="The group that drives, and the driven one."
+    )
+    w: Parameter = Field(description="The weight of each pair in `drive`.")
 
 
 class DelayTerm(Term):
     """A sum over pairs of units, points and delays `d`: `vi` at `k` and `vj` at `k - d - 1`."""
 
-    groups: list[str] = Field(min_length=2, max_length=2)
+    groups: list[str] = Field(min_length=2, max_length=2, description="Two groups, or one twice.")

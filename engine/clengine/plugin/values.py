@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from clengine.errors import SpecError, nearest, unknown
 from clengine.plugin.files import SUFFIXES, Files, numbers
-from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped
+from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped, written_as
 
 OMITTED = "omitted array"
 
@@ -16,7 +16,7 @@ OMITTED = "omitted array"
 class Distribution(Options):
     scale: Literal["fan_in", "fan_sum"] | None = Field(
         default=None,
-        description="Divide by the square root of the size of a term's first group, or of both.",
+        description="For pairs: divide by the square root of the first group's size, or of both.",
     )
 
     @abstractmethod
@@ -24,9 +24,11 @@ class Distribution(Options):
 
 
 class Normal(Distribution):
+    """Drawn from the seed, with a normal distribution."""
+
     type: Literal["normal"] = "normal"
-    mean: float = 0.0
-    std: float = Field(default=1.0, ge=0)
+    mean: float = Field(default=0.0, description="The centre.")
+    std: float = Field(default=1.0, ge=0, description="The standard deviation.")
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
         from scipy.special import ndtri
@@ -35,9 +37,11 @@ class Normal(Distribution):
 
 
 class Uniform(Distribution):
+    """Drawn from the seed, with an even distribution."""
+
     type: Literal["uniform"] = "uniform"
-    low: float = 0.0
-    high: float = 1.0
+    low: float = Field(default=0.0, description="The least value.")
+    high: float = Field(default=1.0, description="The greatest value.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -50,7 +54,9 @@ class Uniform(Distribution):
 
 
 class File(Options):
-    file: SpecPath
+    """Numbers in a file."""
+
+    file: SpecPath = Field(description="A `.npy` file, or a table: `.csv`, `.tsv` or `.txt`.")
 
 
 def as_value(given: Any) -> float | np.ndarray | File | Distribution:
@@ -76,7 +82,9 @@ def as_value(given: Any) -> float | np.ndarray | File | Distribution:
     return array if array.ndim else float(array)
 
 
-Value = Annotated[float | np.ndarray | File | Distribution, PlainValidator(as_value)]
+Value = Annotated[
+    float | np.ndarray | File | Distribution, PlainValidator(as_value), written_as("value")
+]
 
 
 def fixed_array(value: float | np.ndarray | File, shape: tuple[int, ...], files: Files) -> Any:
@@ -106,12 +114,15 @@ def _open_where_infinite(given: Any) -> Any:
 
 
 Bounds = Annotated[
-    list[Value | None], BeforeValidator(_open_where_infinite), AfterValidator(_ordered_bounds)
+    list[Value | None],
+    Field(min_length=2, max_length=2),
+    BeforeValidator(_open_where_infinite),
+    AfterValidator(_ordered_bounds),
 ]
 
 
 class Parameter(Options):
-    """A number per unit, pair or edge of a term."""
+    """A number per unit, pair or edge of a term. A bare value stands for its `init`."""
 
     init: Value = Field(default=0.0, description="The value at the start.")
     learn: bool = Field(default=False, description="Whether the rule changes it.")
@@ -119,20 +130,28 @@ class Parameter(Options):
         default=None, ge=0, description="Stands in for the optimizer's rate."
     )
     bounds: Bounds | None = Field(
-        default=None, description="Clips it at the start and after each update."
+        default=None,
+        description="`[low, high]`, each a value or null. Applied at the start and after updates.",
     )
     shared: bool = Field(default=False, description="One number for the whole term.")
     schedule: Formula | None = Field(
-        default=None, description="Multiplies the rate if it is learned, and else the value."
+        default=None,
+        description="In `step` and `epoch`. It multiplies the rate if learned, and else the value.",
     )
     quantum: float | None = Field(
-        default=None, ge=0, description="The network feels the nearest multiple of this."
+        default=None,
+        ge=0,
+        description="The network feels the nearest multiple of this. What is stored stays exact.",
     )
     update_quantum: float | None = Field(
-        default=None, ge=0, description="Each update is rounded at random to a multiple of this."
+        default=None,
+        ge=0,
+        description="Each update is rounded at random, without bias, to a multiple of this.",
     )
     mismatch: float | None = Field(
-        default=None, ge=0, description="The spread of a fixed factor around 1 on each entry."
+        default=None,
+        ge=0,
+        description="The spread of a fixed factor around 1 on each entry, unknown to the rule.",
     )
 
     @model_validator(mode="before")

@@ -10,6 +10,7 @@ from typing import Any
 from clengine.errors import SpecError, unknown, within
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
+from clengine.plugin.options import LONGEST_NAME, composed
 from clengine.spec import yaml_text
 from clengine.spec.schema import ModelChoice, Spec, StoredStart, validate
 from clengine.spec.sweep import Dimension, dimensions
@@ -70,7 +71,8 @@ def read_tree(source: Source, files: Files, restore: Callable[[StoredStart], Sec
 
 def _name_from(stem: str) -> str:
     """Whatever a file is called, its stem serves as the name."""
-    return re.sub(r"^\W|[^\w ()+,-]| $", "_", stem[:64])
+    short = composed(stem)[:64].encode(errors="replace")[:LONGEST_NAME].decode(errors="ignore")
+    return re.sub(r"^\W|[^\w ()+,\xa1-\U0010ffff-]|\s$", "_", short)
 
 
 def _read_file(path: Path, files: Files) -> Section:
@@ -92,12 +94,13 @@ def apply_settings(tree: Section, settings: Settings) -> Section:
             if not equals:
                 raise SpecError("expected dotted.path=value.", origin=origin)
             value = yaml_text.read(text, lambda _, origin=origin: origin, Path.cwd())  # type: ignore[misc]
-        keys = path.strip().split(".")
+        path = composed(path.strip())
+        keys = path.split(".")
         if keys[0] == "from":
             raise SpecError("'from' can be given in the spec only.", origin=origin)
         if value is None:
             _check_removal(tree, keys, origin)
-        tree, changed[path.strip()] = assign(tree, keys, value, origin), origin
+        tree, changed[path] = assign(tree, keys, value, origin), origin
     with located(tree):
         swept = [dimension for dimension in dimensions(tree) if dimension.paths] if changed else []
     for dimension in swept:

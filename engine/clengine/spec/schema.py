@@ -4,7 +4,14 @@ import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationError, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from clengine.errors import Fault, SpecError, nearest, unknown
 from clengine.plugin.base import Catalogue, selected
@@ -20,12 +27,15 @@ from clengine.plugin.options import (
     SpecPath,
     Whole,
     invalid,
+    written_as,
 )
 from clengine.plugin.sources import DataSource, Model
 from clengine.plugin.terms import Term
 from clengine.plugin.values import Bounds, Parameter, as_value
 
 T = TypeVar("T", bound=Options)
+MOST_ENTRIES = 1000
+Split = Literal["train", "test"]
 
 
 def _named(default: Any, description: str) -> Any:
@@ -48,6 +58,8 @@ def _entries(kind: str, *defining: str) -> BeforeValidator:
     def check(given: Any) -> Any:
         if not isinstance(entries := _without_removed(given), dict):
             return entries
+        if len(entries) > MOST_ENTRIES:
+            raise ValueError(f"a spec may have {MOST_ENTRIES:,} {kind}s.")
         partial = [
             name
             for name, entry in entries.items()
@@ -105,24 +117,30 @@ def _units(given: Any) -> Any:
 
 
 class Group(Options):
+    """A set of units, with state `u` and activity `v`. It needs a `size`, a `shape` or `of`."""
+
     size: Count | None = Field(None, description="The number of units.")
-    shape: list[Count] | None = Field(None, description="Their layout, for pictures.")
+    shape: list[Count] | None = Field(None, description="Their layout, such as `[28, 28]`.")
     activation: Annotated[Activation, selected("activation")] = _named(
-        "identity", "v = activation(gain * u)."
+        "identity", "`v = activation(gain * u)`."
     )
-    gain: Parameter = Field(Parameter(init=1.0), description="It learns through the leak.")
-    initial: Annotated[Any, PlainValidator(_initial)] = Field(
-        default=0.0, description="u at the start of a phase: a value, or 'forward'."
+    gain: Parameter = Field(
+        Parameter(init=1.0), description="Above 0. It can learn only through a leak."
     )
-    mobility: Formula = Field("1", description="A formula in u that multiplies the force.")
-    bounds: Bounds | None = Field(None, description="[low, high] on u, each a value or null.")
+    initial: Annotated[Any, PlainValidator(_initial), written_as("initial")] = Field(
+        default=0.0,
+        description="`u` at the start of a phase. `forward` is the forward pass: where the "
+        "projections from earlier groups are least.",
+    )
+    mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
+    bounds: Bounds | None = Field(None, description="`[low, high]` on `u`, each a value or null.")
 
     components: Annotated[Count, Field(le=16)] = Field(
-        default=1, description="Makes each state a vector."
+        default=1, description="More than 1 makes each state a vector."
     )
     of: str | None = Field(default=None, description="The group that this is a subset of.")
-    units: Annotated[Any, PlainValidator(_units)] = Field(
-        default=None, description="Of a subset: a list of indices, or 'start:stop:step'."
+    units: Annotated[Any, PlainValidator(_units, list[Whole] | str)] = Field(
+        default=None, description="Of a subset: a list of indices, or `start:stop:step`."
     )
 
     @property
@@ -151,72 +169,122 @@ class Group(Options):
 
 
 class TimePath(Options):
-    points: Annotated[Count, Field(ge=2)]
-    dt: Positive = 1.0
-    ends: Literal["periodic", "free", "fixed", "fixed_start", "initial"] = "periodic"
+    """Makes each unit a time course, and each term its integral over time."""
+
+    points: Annotated[Count, Field(ge=2)] = Field(description="The number of points in time.")
+    dt: Positive = Field(default=1.0, description="The time from one point to the next.")
+    ends: Literal["periodic", "free", "fixed", "fixed_start", "initial"] = Field(
+        default="periodic",
+        description="`periodic`: the first point follows the last. `free`: both ends move. "
+        "`fixed` and `fixed_start`: both ends, or the first, stay at `initial`. "
+        "`initial`: a motion from rest, solved by `verlet` and trained by `echo`.",
+    )
 
 
 class Dynamics(Options):
+    """How a phase moves."""
+
     flow: Annotated[Flow, selected("flow")] = _named("gradient", "Turns forces into motion.")
     integrator: Annotated[Integrator, selected("integrator", "rk4")] = _named(
         "rk4", "Follows the motion."
     )
     duration: float = Field(100.0, ge=0, description="The longest a phase may last.")
-    tolerance: float | None = Field(None, ge=0, description="The residual at which it stops.")
+    tolerance: float | None = Field(
+        None,
+        ge=0,
+        description="A pattern stops at this residual, by default 1e-8, or 1e-5 in float32. "
+        "At 0 it runs to the end, and `unconverged` is 0.",
+    )
     beta: float = Field(0.0, description="Without learning, the phase to simulate.")
-    temperature: float = Field(default=0.0, ge=0, description="Adds sqrt(2 T) dW to the motion.")
+    temperature: float = Field(
+        default=0.0, ge=0, description="Adds `sqrt(2 T mobility) dW` to the motion."
+    )
 
 
 class Metrics(Options):
-    loss: Formula | None = Field(None, description="Of one unit, in v and target.")
-    score: Formula | None = Field(None, description="In v. The largest is the predicted class.")
+    """How answers are judged."""
+
+    loss: Formula | None = Field(None, description="Of one unit, in `v` and `target`.")
+    score: Formula | None = Field(None, description="In `v`. The largest is the predicted class.")
 
 
 class Learning(Options):
-    rule: Annotated[Rule, selected("rule")]
+    """How the parameters change."""
+
+    rule: Annotated[Rule, selected("rule")] = Field(
+        description="Names the phases, and makes a gradient of them."
+    )
     optimizer: Annotated[Optimizer, selected("optimizer", "sgd")] = _named(
         "sgd", "Applies the gradient."
     )
-    epochs: Whole = 1
-    batch: Count = 1
-    order: Literal["shuffled", "cyclic", "random"] = "shuffled"
-    reset: Literal["initial", "fresh", "previous", "pattern"] = "initial"
-    measurement_noise: float = Field(
-        default=0.0, ge=0, description="The spread of the noise on each v that the rule reads."
+    epochs: Whole = Field(default=1, description="Passes over the training rows.")
+    batch: Count = Field(
+        default=1, description="Patterns in one step, whose gradient is their mean."
     )
-    metrics: Metrics | None = None
+    order: Literal["shuffled", "cyclic", "random"] = Field(
+        default="shuffled", description="Of the patterns. `random` draws with replacement."
+    )
+    reset: Literal["initial", "fresh", "previous", "pattern"] = Field(
+        default="initial",
+        description="Where a step's phases start. `fresh`: a new draw of a random `initial`. "
+        "`previous`: where the same place in the last batch ended its last phase. "
+        "`pattern`: the pattern's own last free state. Scoring and replays carry no state.",
+    )
+    measurement_noise: float = Field(
+        default=0.0,
+        ge=0,
+        description="The spread of normal noise on each free `v` that the rule reads.",
+    )
+    metrics: Metrics | None = Field(
+        default=None, description="In place of the teacher's loss and score."
+    )
 
 
 class Record(Options):
+    """What the result keeps. What is left out is thinned to about 100 MB, with a note."""
+
     metrics: Count | None = Field(None, description="Store the mean of every n steps.")
-    weights: Annotated[int | Literal["ends"] | None, _marks("ends")] = None
-    trajectories: Annotated[int | Literal["ends", "none"] | None, _marks("ends", "none")] = None
-    patterns: Count | None = Field(None, description="How many patterns to replay.")
+    weights: Annotated[Count | Literal["ends"] | None, _marks("ends")] = Field(
+        default=None, description="Take a snapshot at the start, every n steps and at the end."
+    )
+    trajectories: Annotated[Count | Literal["ends", "none"] | None, _marks("ends", "none")] = Field(
+        default=None,
+        description="At the same kind of marks, replay the phases with frozen weights.",
+    )
+    patterns: Count | None = Field(None, description="Replay the first n patterns.")
     stride: Count | None = Field(None, description="Keep every n-th state, and the last.")
-    evaluate: Annotated[list[Literal["train", "test"]], BeforeValidator(_listed)] = Field(
-        ["test"], description="The sets to score after each epoch."
+    evaluate: Annotated[list[Split], BeforeValidator(_listed, Split | list[Split])] = Field(
+        ["test"], description="The sets to score after each epoch, where they exist."
     )
 
 
 class Spec(Options):
     """One experiment, with `from`, `model` and the sweep already applied."""
 
-    name: Name
-    seed: Whole = 0
-    dtype: Literal["float64", "float32"] = "float64"
+    name: Name = Field(description="Of the result file. By default it is the spec file's stem.")
+    seed: Whole = Field(
+        default=0, description="With its place in the spec, the key of each random stream."
+    )
+    dtype: Literal["float64", "float32"] = Field(
+        default="float64", description="The precision of the run."
+    )
     groups: Annotated[
         dict[Name, Group], _entries("group", "size", "shape", "of", "units"), Field(min_length=1)
-    ]
+    ] = Field(description="Sets of units, by name. A `model` may give them.")
     energy: Annotated[
         dict[Name, Annotated[Term, selected("term")]],
         _entries("term", "type"),
         Field(min_length=1),
-    ]
-    path: TimePath | None = None
-    dynamics: Dynamics = _named({}, "How a phase moves.")
-    data: Annotated[DataSource, selected("data source", "arrays")] | None = None
-    learning: Learning | None = None
-    metrics: Metrics | None = Field(None, description="The same as learning.metrics.")
+    ] = Field(description="Terms, by name. A `model` may give them.")
+    path: TimePath | None = Field(default=None, description="Gives every unit a time course.")
+    dynamics: Dynamics = _named({}, "The flow, the integrator and the length of a phase.")
+    data: Annotated[DataSource, selected("data source", "arrays")] | None = Field(
+        default=None, description="The patterns. Without it there is one, which is empty."
+    )
+    learning: Learning | None = Field(
+        default=None, description="Without it the spec simulates, with every parameter fixed."
+    )
+    metrics: Metrics | None = Field(None, description="The same as `learning.metrics`.")
     record: Record = _named({}, "What the result keeps.")
     # These three are applied before validation, and listed so that a slip suggests them.
     start: None = Field(None, alias="from")
@@ -240,18 +308,30 @@ class Spec(Options):
 
 
 class ModelChoice(Options):
-    model: Annotated[Model, selected("model")]
+    model: Annotated[Model, selected("model")] = Field(
+        description="Supplies groups and terms, which the spec adds to or overrides."
+    )
 
 
 class StoredStart(Options):
-    file: SpecPath
-    at: dict[str, Any] = Field({}, description="A label for each sweep dimension, and a step.")
+    """One member of a result, with its weights at one step."""
+
+    file: SpecPath = Field(description="A result (`.nc`), or a spec.")
+    at: dict[str, Any] = Field({}, description="A label for each sweep dimension, and a `step`.")
 
 
 class SweepEntry(Options):
-    set: Annotated[list[str], BeforeValidator(_listed)] = []
-    values: Any = None
-    count: Count | None = None
+    """One dimension of a sweep."""
+
+    set: Annotated[list[str], BeforeValidator(_listed, str | list[str])] = Field(
+        default=[], description="The dotted path to change, or a list of them."
+    )
+    values: Annotated[Any, WithJsonSchema({"type": ["array", "object"]})] = Field(
+        default=None, description="A list, or `{label: value, ...}`."
+    )
+    count: Count | None = Field(
+        default=None, description="For `seed` only: so many, from the spec's seed up."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -262,7 +342,9 @@ class SweepEntry(Options):
 
 
 class SweepChoice(Options):
-    sweep: Annotated[dict[Name, SweepEntry], BeforeValidator(_without_removed)]
+    sweep: Annotated[dict[Name, SweepEntry], BeforeValidator(_without_removed)] = Field(
+        description="The dimensions of a grid of runs, by name."
+    )
 
 
 def validate(options: type[T], tree: Any, catalogue: Catalogue | None = None) -> T:

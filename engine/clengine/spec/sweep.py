@@ -14,6 +14,7 @@ from clengine.spec.tree import Section, assign
 
 MOST_MEMBERS = 10_000_000
 MOST_VARIANTS = 100_000
+MOST_DIMENSIONS = 16
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def dimensions(tree: Section) -> list[Dimension]:
                 found.append(Dimension(name, _seeds(entry, tree.get("seed", 0)), [], [], origin))
             else:
                 found.append(_dimension(name, entry, origin))
+    if len(found) > MOST_DIMENSIONS:
+        raise SpecError(f"a sweep may have {MOST_DIMENSIONS} entries.", "sweep")
     _check_overlaps(found)
     members = math.prod(len(dimension.labels) for dimension in found)
     variants = math.prod(len(dimension.labels) for dimension in found if dimension.paths)

@@ -1,6 +1,6 @@
 """A spec as plain data in which every key remembers where it was written."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import Fault, Place, SpecError
+from clengine.plugin.options import Text, composed
 
 DEEPEST = 50
 
@@ -40,14 +41,16 @@ def from_python(given: Any, origin: str = "", depth: int = 0) -> Any:
         for key, value in given.items():
             if key == "edges" and len({*map(str, given.get("groups", ""))}) > 1:
                 value = _edge_list(value, within_group=False)
-            section.put(str(key), from_python(value, origin, depth + 1), origin)
+            section.put(composed(str(key)), from_python(value, origin, depth + 1), origin)
         return section
     if isinstance(given, list | tuple | range):
         return [from_python(item, origin, depth + 1) for item in given]
     if isinstance(given, np.generic):
-        return given.item()
+        given = given.item()
     if isinstance(given, Path):
-        return str(given.absolute())
+        given = str(given.absolute())
+    if type(given) is str and composed(given) != given:
+        return Text.of(given, Path.cwd())
     given = _edge_list(given, within_group=True)
     return np.asarray(given) if hasattr(given, "__array__") else given
 
@@ -87,6 +90,8 @@ def assign(tree: Any, path: list[str], value: Any, origin: str) -> Any:
     """A copy of `tree` with one place changed. What shares a YAML alias with it is left alone."""
     if not path:
         return value
+    if len(path) > DEEPEST:
+        raise SpecError(f"a spec may be nested {DEEPEST} deep.", origin=origin)
     key, *rest = path
     if not key:
         raise SpecError("expected a path of keys, such as learning.epochs.", origin=origin)
@@ -119,14 +124,20 @@ def located(tree: Section) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        distinct: dict[object, Fault] = {}
-        for fault in error.faults:
-            origin = fault.origin or _origin(tree, fault.place)
-            # A slip under an anchor shows at each alias, but it was written once.
-            key = (origin, fault.place[-1:], fault.message) if origin else fault
-            distinct.setdefault(key, replace(fault, origin=origin))
-        error.faults = list(distinct.values())
+        error.faults = distinct(
+            replace(fault, origin=fault.origin or _origin(tree, fault.place))
+            for fault in error.faults
+        )
         raise
+
+
+def distinct(faults: Iterable[Fault]) -> list[Fault]:
+    """A slip under an anchor shows at each alias, but it was written once."""
+    found: dict[object, Fault] = {}
+    for fault in faults:
+        key = (fault.origin, fault.place[-1:], fault.message) if fault.origin else fault
+        found.setdefault(key, fault)
+    return list(found.values())
 
 
 def _origin(tree: Any, place: Place) -> str:

@@ -16,7 +16,7 @@ import yaml
 from pydantic import BaseModel
 
 from clengine.errors import SpecError
-from clengine.plugin.options import Text, resolve
+from clengine.plugin.options import Text, composed, resolve
 from clengine.plugin.values import OMITTED
 from clengine.spec.tree import DEEPEST, Section
 
@@ -26,6 +26,7 @@ LARGEST_STORED_ARRAY = 100_000
 
 HINTS = {
     "start any token": "Indent with spaces, not tabs, and quote text that starts with ` or @.",
+    "nesting depth": f"A spec may be nested {DEEPEST} deep.",
     "mapping values": "Check the indentation, and that a plain space follows each key's colon.",
 }
 SCALARS: list[tuple[re.Pattern[str], Callable[[str], Any]]] = [
@@ -107,9 +108,7 @@ class _Builder:
         for pattern, convert in () if event.style else SCALARS:
             if pattern.fullmatch(event.value):
                 return convert(event.value)
-        text = Text(event.value)
-        text.folder = self.folder
-        return text
+        return Text.of(event.value, self.folder)
 
     def section(self, start: Any, depth: int) -> Section:
         section = Section(self.where(start))
@@ -117,7 +116,7 @@ class _Builder:
         for event in self.children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.fault(event, "a key must be a name.")
-            key, value = event.value, self.node(next(self.events), depth)
+            key, value = composed(event.value), self.node(next(self.events), depth)
             if key in written:
                 raise self.fault(event, f"the key {key!r} is repeated. See {written[key]}.")
             written[key] = self.where(event)
