@@ -1,12 +1,19 @@
+import re
+from pathlib import Path
+
 import pytest
+import yaml
 
 import clengine
-from tiny import refusal, spec_of, write
+from clengine.spec import yaml_text
+from clengine.spec.tree import assign
+from tiny import SPEC, command, refusal, spec_of, write
 
 LEAKY = "learning.rule={type: oscillating, period: 2, tau_s: 1, tau_w: 9};learning.optimizer=sgd"
 CLAMP = "energy.teacher={type: clamp, group: output}"
 PAIR = "energy.x={type: pair, groups: [hidden, hidden], formula: vi*vj**2}"
 ROWS = "data.inputs.input"
+SITE = "energy.x={type: site, group: hidden};energy.x.formula"
 GAMMAS = "{set: energy.teacher.gamma, values: [1, 2]}"
 
 # Settings apart by semicolons, the key that is blamed, and part of the message.
@@ -57,14 +64,47 @@ CASES = [
     (f"{LEAKY};energy.drive.w.schedule=2", "energy.drive.w.schedule", "without an optimizer"),
     (f"{LEAKY};learning.optimizer.momentum=0.5", "learning.optimizer.momentum", "ignored"),
     (f"{LEAKY};learning.optimizer.schedule=2", "learning.optimizer.schedule", "ignored"),
+    (f"{SITE}=v^2", "energy.x.formula", "Write '**'"),
+    (f"{SITE}=k*v", "energy.x.formula", "unknown symbol 'k'"),
+    (f"{SITE}=v*9**9**9", "energy.x.formula", "no finite value"),
+    (f"{SITE}={'sin(' * 60}v{')' * 60}", "energy.x.formula", "may cost 100,000"),
+    (f"{SITE}=v/k;energy.x.parameters.k=0", "energy.x", "no finite value"),
+    ("groups.tip={of: hidden, units: [3]}", "groups.tip.units", "indices start at 0"),
+    ("energy.drive.w=.nan", "energy.drive.w.init", "not a finite number"),
+    (f"{ROWS}=[]", ROWS, "no numbers"),
+    (f"{ROWS}={{file: absent.csv}}", ROWS, "there is no file"),
+    (f"{ROWS}={{file: ragged.csv}}", ROWS, "ragged.csv: line 2 has 1 columns"),
+    (f"{ROWS}={{file: nan.csv}}", ROWS, "nan.csv: line 2, column 2: 'nan' is not a number"),
+    ("groups.~x.size=1", "groups.~x", "cannot be a name"),
+    (f"groups.{'層' * 29}.size=1", f"groups.{'層' * 29}", "84 bytes"),
     (f"{LEAKY};learning.batch=2", "learning.batch", "one pattern at a time"),
 ]
 
 
 @pytest.mark.parametrize(("settings", "key", "expected"), CASES)
-def test_refused_once_and_at_its_key(settings, key, expected):
-    message = refusal(*settings.split(";"))
-    assert f" ({key}): " in message and expected in message and "\n" not in message
+def test_refused_once_with_file_line_key_and_cause(settings, key, expected):
+    def read(text):
+        return yaml_text.read(text, str, Path())
+
+    tree = read(SPEC)
+    for path, _, value in (setting.partition("=") for setting in settings.split(";")):
+        tree = assign(tree, path.split("."), read(value), "")
+    text = yaml.dump(yaml_text.plain(tree), Dumper=yaml.CSafeDumper, sort_keys=False)
+    files = {write(text), write("1,2\n3\n", "ragged.csv"), write("1,2\n3,nan\n", "nan.csv")}
+    done = command("run", "tiny.yaml")
+    assert done.exit_code == 2 and set(Path().iterdir()) == files
+    found = re.fullmatch(r"error: tiny\.yaml:(\d+) \((.*?)\): (.*)\n", done.stderr)
+    assert (int(found[1]), found[2]) == (line_of(key, text), key) and expected in found[3]
+
+
+def line_of(path, text):
+    """By PyYAML's own account. A key that is left out counts as the one above it."""
+    node = yaml.compose(text, yaml.CSafeLoader)
+    for name in path.split("."):
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value == name:
+                line, node = key.start_mark.line + 1, value
+    return line
 
 
 def test_a_directed_formula_is_fine_on_edges():

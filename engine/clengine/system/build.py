@@ -7,6 +7,7 @@ from clengine.errors import Fault, SpecError, within
 from clengine.plugin.files import Files
 from clengine.plugin.sources import Patterns
 from clengine.plugin.terms import GroupTerm
+from clengine.spec.faults import Conflict
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
@@ -33,7 +34,7 @@ def build(variant: Variant, files: Files, first_seed: int) -> Setup:
         setup = Setup(variant, _system(variant.spec, data.train, ledger, first_seed), ledger, data)
         for kinds in ((networks,), (teaching, motion, sizes)):  # the first cause many of the rest
             if faults := [fault for kind in kinds for fault in kind.faults(setup)]:
-                raise SpecError.of(faults)
+                raise Conflict.of(faults)
     return setup
 
 

@@ -44,6 +44,8 @@ def _checked(data: Data) -> Data:
             for name, rows in groups.items():
                 if part != "inputs" and name in data.train.inputs:
                     raise SpecError(f"{name!r} is an input, so it is always held.", part, name)
+                if isinstance(rows, np.ndarray) and not rows.size:
+                    raise SpecError("there are no numbers here.", *place, part, name)
                 if not isinstance(rows, float) and len(rows) != len(patterns or ()):
                     message = f"there are {len(rows)} rows here, and {len(patterns or ())} above."
                     raise SpecError(message, *place, part, name)

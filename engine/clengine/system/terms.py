@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from clengine.errors import SpecError, unknown, within
+from clengine.errors import Fault, SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
 from clengine.formula.parse import parse, parse_with_vectors
 from clengine.formula.vectors import written_out
@@ -49,10 +49,9 @@ class TermBuilder:
     first_seed: int
 
     def build(self, key: str, name: str, term: declared.Term, groups: list[str]) -> Term | None:
-        for group in groups:
-            if group not in self.groups:
-                field = "group" if isinstance(term, declared.GroupTerm) else "groups"
-                raise SpecError(unknown("group", group, self.groups), field)
+        if strays := [group for group in groups if group not in self.groups]:
+            field = "group" if isinstance(term, declared.GroupTerm) else "groups"
+            raise SpecError.of(Fault(unknown("group", g, self.groups), (field,)) for g in strays)
         if isinstance(term, declared.HoldTerm):
             self._teach(term, groups[0], _hold(term.hold()))
             return None

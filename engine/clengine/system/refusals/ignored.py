@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 
-from clengine.errors import Fault, Place, SpecError
+from clengine.errors import Fault, Place
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule
 from clengine.plugin.options import Options
 from clengine.plugin.values import Parameter
+from clengine.spec.faults import Conflict
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
 from clengine.spec.yaml_text import plain
 from clengine.system.setup import Setup
 from clengine.system.terms import option_keys
+
+
+class _Ignored(Conflict):
+    rests_on = (
+        ("dynamics", "integrator"),
+        ("learning", "rule"),
+        ("data", "test"),
+        ("groups", "*", "initial"),
+    )
 
 
 def check_ignored(setups: Sequence[Setup]) -> None:
@@ -20,7 +30,7 @@ def check_ignored(setups: Sequence[Setup]) -> None:
     unused = [place for place in first if all(place in other for other in others)]
     if unused:
         with located(setups[0].variant.tree):
-            raise SpecError.of(
+            raise _Ignored.of(
                 Fault(f"this would be ignored, as {first[place]}. Remove it.", place)
                 for place in unused
             )

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clengine.errors import Fault, SpecError
+from clengine.errors import Fault
 from clengine.formula.evaluate import evaluate
 from clengine.plugin import terms as declared
 from clengine.plugin.learning import ContinuousRule
+from clengine.spec.faults import Conflict
 from clengine.spec.schema import Spec
 from clengine.system.parts import Group
 from clengine.system.setup import Setup
@@ -17,7 +18,7 @@ from clengine.system.symbols import Array, V
 def check_teaching(spec: Spec, groups: dict[str, Group]) -> None:
     """That the rule, the teachers and the targets belong together."""
     if faults := list(_teaching(spec, groups)):
-        raise SpecError.of(faults)
+        raise Conflict.of(faults)
 
 
 def faults(setup: Setup) -> Iterator[Fault]:
