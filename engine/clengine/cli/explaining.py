@@ -21,4 +21,5 @@ def explain(
 
     with reporting():
         explanation = explain(spec, set=settings or (), plugins=plugins or ())
-        typer.echo(explanation.latex if latex else str(explanation))
+        # As UTF-8 whatever the locale, which may have no Greek.
+        typer.echo((explanation.latex if latex else str(explanation)).encode())

@@ -181,9 +181,10 @@ class Latex(Format):
                 *unknown,
                 r"\fi",
                 r"\allowdisplaybreaks",
+                r"\renewcommand{\arraystretch}{1.25}",
                 r"\sloppy",
                 r"\begin{document}",
-                body,
+                body.replace("\n\n\\begin{align*}", "\n\\begin{align*}"),
                 r"\end{document}",
             ]
         )

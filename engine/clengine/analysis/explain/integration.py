@@ -13,7 +13,7 @@ from clengine.analysis.explain.document import (
     joined,
     say,
 )
-from clengine.analysis.explain.letters import Rank
+from clengine.analysis.explain.letters import Rank, phrase
 from clengine.analysis.explain.notation import (
     TIME,
     F,
@@ -65,7 +65,8 @@ def _step(notation: Notation, name: Line, integrator: FixedStep) -> Iterator[Blo
 
     def velocity(state: State) -> State:
         stage = notation.own(f"K{len(stages) + 1}")(rank=Rank.STATE)
-        stages.append(Equation.of(stage, flow("", as_letter(notation(state.parts[0])))))
+        argument = as_letter(notation(state.parts[0]))
+        stages.append(Equation.of(stage, phrase("#(#)", r"#\!\left(#\right)", flow(), argument)))
         return State((stage,))
 
     (after,) = integrator.step(velocity, State((x,))).parts
