@@ -245,3 +245,10 @@ def test_the_command_and_the_function_agree():
     refused = tiny.command("explain", "tiny.yaml", "--set", "energy.teacher.gama=2")
     assert refused.exit_code == 2
     assert "Did you mean 'gamma'" in refused.output
+
+
+def test_the_manual_quotes_real_output():
+    manual = (SPECS.parent / "docs" / "explain.md").read_text(encoding="utf-8")
+    quoted = re.search(r"```text\n(.*?)\n```", manual, re.DOTALL)[1]
+    text = shown(spec=SPECS / "xor.yaml")
+    assert [part for part in quoted.split("\n\n") if part not in text] == []

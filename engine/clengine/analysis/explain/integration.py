@@ -64,7 +64,7 @@ def _step(notation: Notation, name: Line, integrator: FixedStep) -> Iterator[Blo
     stages: list[Equation] = []
 
     def velocity(state: State) -> State:
-        stage = notation.own(f"K{len(stages) + 1}")(rank=Rank.STATE)
+        stage = notation.own(f"K{len(stages) + 1}")(rank=Rank.ARRAY)
         argument = as_letter(notation(state.parts[0]))
         stages.append(Equation.of(stage, phrase("#(#)", r"#\!\left(#\right)", flow(), argument)))
         return State((stage,))

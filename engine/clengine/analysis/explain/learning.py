@@ -72,11 +72,9 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
     opening = say("The optimizer {} changes each parameter {}", Name(optimizer.type), theta)
     if notation(sympy.Tuple(change)).has(*old.values()):
         change = change.xreplace({formula: new[name] for name, formula in after.items()})
-        uses_count = sympy.Tuple(change, *after.values()).has(count)
         yield say(
-            "{} in this way. It keeps {}, from 0, and a prime marks the new value.{}",
+            "{} in this way. It keeps {}, from 0, and a prime marks the new value.",
             *(opening, enumerated(old.values())),
-            say(" {} counts the updates from 1.", count) if uses_count else "",
         )
         yield from (Equation.of(new[name], notation(formula)) for name, formula in after.items())
         yield Equation.of(_change_of(theta), notation(change))
@@ -90,6 +88,8 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
                 factor, rest = sympy.S.One, signal
             own = optimizer.update(factor * Contrasted(rest), rates[quantity.name], old, count)[0]
             yield Equation.of(_change_of(entry), notation(own))
+    if sympy.Tuple(change, *after.values()).has(count):
+        yield say("{} counts the updates from 1.", count)
     entries = {
         q.name: sums.element_of(notation, Array(q.name)).parameter(Array(q.name)) for q in learned
     }
