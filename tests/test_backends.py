@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import clengine
-from clengine.backend.compiled import machine
+from clengine.backend import base
 
 RANDOM = {"init": {"type": "normal", "std": 0.3}}
 
@@ -108,16 +108,6 @@ def test_jax_transposes_a_tall_matrix_and_keeps_its_own_precision_to_itself():
 def test_results_do_not_depend_on_the_number_of_cores(case, monkeypatch):
     results = []
     for cores in (1, 3):
-        monkeypatch.setattr(machine, "usable_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(base, "usable_cores", lambda cores=cores: cores)
         results.append(run(case, "numba"))
     xr.testing.assert_equal(*results)
-
-
-def test_results_do_not_depend_on_where_chunks_end(monkeypatch):
-    from clengine.running import session
-
-    spec, _ = CASES["short last batch"]
-    changes = {**CASES["short last batch"][1], "learning.epochs": 30, "record.metrics": 7}
-    whole = clengine.run(spec, set=changes)
-    monkeypatch.setattr(session, "CHUNK_SECONDS", 0)
-    xr.testing.assert_equal(clengine.run(spec, set=changes), whole)

@@ -65,5 +65,5 @@ def test_a_large_run_is_thinned_except_where_record_is_given():
     layout = checked.layout
     size = 100 * 8 * sum(np.prod(layout.shape(name)) for name in layout.variables)
     assert 10e6 < size < 100e6
-    assert layout.coordinates["snapshot"].tolist() == [0, 200_000]
+    assert layout.coordinates["snapshot"][:].tolist() == [0, 200_000]
     assert [note.split(":")[0] for note in checked.job.thinned] == ["metrics", "trajectories"]

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from clengine.analysis.probe import probe
     from clengine.analysis.unroll import unroll
     from clengine.authoring import init
-    from clengine.commands import check, run
+    from clengine.checking import check
+    from clengine.commands import run
     from clengine.plugin.hooks import hookimpl
     from clengine.result.files import read
 
@@ -33,7 +34,7 @@ __all__ = [
 
 # Imported on first use, so that `clengine --help` loads neither numba nor xarray.
 _HOMES = {
-    "check": "commands",
+    "check": "checking",
     "init": "authoring",
     "run": "commands",
     "read": "result.files",

@@ -3,9 +3,11 @@
 import gc
 import os
 import signal
+import sys
 
 # XLA then compiles a relaxation of a small network to one kernel, which is three times as fast.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000"
+INTERRUPTED = 130
 
 
 def main() -> None:
@@ -17,6 +19,11 @@ def main() -> None:
 
     try:
         app(prog_name="clengine")
+    except SystemExit as end:
+        if end.code == INTERRUPTED:  # all is saved, but a kernel or the compiler may still be busy
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise
     finally:
         gc.freeze()
 

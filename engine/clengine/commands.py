@@ -1,76 +1,30 @@
-"""The public functions behind the commands."""
+"""Running a spec from start to end, or from where an earlier run stopped."""
 
-import importlib.metadata
-import json
 import logging
-import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from clengine.backend import base as backends
-from clengine.errors import RunError, within
+from clengine.checking import Checked, check
+from clengine.errors import Interrupted, RunError, SpecError
 from clengine.plugin.dynamics import External
-from clengine.plugin.files import Files
-from clengine.plugin.registry import Registry, discover
-from clengine.result.collect import Collector
-from clengine.result.files import check_writable, read, save
-from clengine.result.layout import Layout, layout_of
-from clengine.result.restore import Member
-from clengine.running.cohorts import Job, prepare
-from clengine.running.session import Session
-from clengine.spec.load import Settings, Source, apply_settings, read_tree, validate_experiment
-from clengine.spec.schema import StoredStart
-from clengine.spec.tree import Section
-from clengine.system.refusals.ignored import check_ignored
+from clengine.result import attributes
+from clengine.result.store import FileStore, Store, in_file, in_memory
+from clengine.running.dispatch import turns
+from clengine.running.runner import Runner
+from clengine.running.session import is_divisible
+from clengine.running.shares import Position, Share
+from clengine.running.workers import Workers, hire
+from clengine.spec.load import Settings, Source
+from clengine.spec.tree import located
 
 log = logging.getLogger("clengine")
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A spec that is ready to run."""
-
-    job: Job
-    layout: Layout
-    registry: Registry
-
-    @property
-    def name(self) -> str:
-        return self.job.experiment.name
-
-    @property
-    def members(self) -> int:
-        return sum(len(cohort.members) for cohort in self.job.cohorts)
-
-    @property
-    def steps(self) -> int:
-        return max(cohort.timetable.steps for cohort in self.job.cohorts)
-
-
-def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -> Checked:
-    """Raise `SpecError` for anything that `run` would refuse, and run nothing.
-
-    `spec` is a path or a dict. `set` maps dotted paths to values, or lists `path=value` texts.
-    `plugins` are modules or `.py` files, in addition to the installed ones.
-    """
-    registry, files = discover(plugins), Files()
-
-    def restore(start: StoredStart) -> Section:
-        at = {name: label for name, label in start.at.items() if name != "step"}
-        with read(start.file) as result, within("at"):
-            files.note(start.file)
-            member = Member.of(
-                result, at, registry.catalogue, backends.load(result.attrs["backend"])
-            )
-            return member.spec_with(member.weights(start.at.get("step")))
-
-    tree = apply_settings(read_tree(spec, files, restore), set)
-    job = prepare(validate_experiment(tree, registry.catalogue), files)
-    check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
-    return Checked(job, layout_of(job), registry)
+Progress = Callable[[float, float], None]
 
 
 def run(
@@ -80,59 +34,109 @@ def run(
     set: Settings = (),
     plugins: Iterable[object] = (),
     backend: str = "numba",
-    progress: Callable[[float, float], None] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    resume: bool = False,
+    progress: Progress | None = None,
 ) -> xr.Dataset:
-    """Run a spec and return its result, which is also saved if `output` names a file.
+    """Run a spec and return its result. With `output`, it is written there as the run goes.
 
-    `progress` is called now and then with the share that is done and the latest loss.
-    If no member finishes, the result is saved, and `RunError` carries it as `result`.
+    A sweep is spread over `jobs` processes, or over the dask cluster at `scheduler`. `resume` goes
+    on with the run at `output`. `progress` is called now and then with the share that is done and
+    the latest loss. `RunError`, if no member finishes, and Ctrl-C carry the result as `result`.
     """
     checked = spec if isinstance(spec, Checked) else check(spec, set=set, plugins=plugins)
-    job, engine = checked.job, backends.load(backend)
-    if output is not None:
-        check_writable(Path(output))
-    if job.thinned:
-        log.info("To keep the result near 100 MB, record has %s.", ", ".join(job.thinned))
+    job = checked.job
+    backends.check_name(backend)
+    if resume and output is None:
+        raise SpecError("'resume' needs the 'output' of the run.")
     if backend != "numpy" and any(isinstance(c.system.integrator, External) for c in job.cohorts):
         log.warning("The integrator is Python code, so this runs on the numpy backend.")
-        backend, engine = "numpy", backends.load("numpy")
-    collector, begun = Collector(job, checked.layout), time.perf_counter()
-    finished, total = 0, sum(len(c.members) * max(c.timetable.steps, 1) for c in job.cohorts)
-    try:
-        for cohort in job.cohorts:
-            session = Session(cohort, engine)
-            for piece in session.pieces():
-                collector.put(cohort, piece)
-                if progress and piece.name == "status":
-                    progress((finished + len(cohort.members) * session.done) / total, session.loss)
-            finished += len(cohort.members) * max(cohort.timetable.steps, 1)
-    finally:  # after Ctrl-C or a failure too, what there is gets saved
-        result = collector.dataset(
-            {
-                "backend": backend,
-                "clengine_version": importlib.metadata.version("clengine"),
-                "plugin_versions": json.dumps(checked.registry.versions),
-                "seconds": time.perf_counter() - begun,
-            }
-        )
-        if output is not None and (backup := save(result, Path(output))):
-            log.info("The earlier result is now %s.", backup)
-    if not (result["status"] == "done").any():
-        raise RunError(_failure(result), result)
+        backend = "numpy"
+    of_run = attributes.of_run(job, backend, checked.registry.versions)
+    with ExitStack() as held:
+        workers = held.enter_context(closing(hire(Runner(job.cohorts, backend), jobs, scheduler)))
+        if output is None:
+            with located(job.experiment.tree):
+                store = in_memory(checked.layout, of_run)
+        else:
+            path = Path(output)
+            earlier = partial(checked.earlier_layout, of_run, path) if resume else None
+            with located(job.experiment.tree):
+                store = held.enter_context(in_file(path, checked.layout, of_run, earlier))
+        if job.thinned:
+            log.info("To keep the result within 100 MB, record has %s.", ", ".join(job.thinned))
+        if isinstance(store, FileStore) and resume and store.is_finished():
+            log.info("%s is complete already.", output)
+            causes = [share.position for share in store.shares]
+        else:
+            try:
+                causes = _work(store, workers, backend, progress, resume)
+            except KeyboardInterrupt:
+                raise Interrupted(None if output else store.dataset()) from None
+        result = store.dataset()
+    _report(result, next((position for position in causes if position.cause), None))
     return result
 
 
-def _failure(result: xr.Dataset) -> str:
-    who = "the run" if result["status"].size == 1 else "every member"
-    when = f" by step {int(result['steps_done'].max())}" if "step" in result.dims else ""
-    if (result["status"] == "singular").all():
-        return (
+def _work(
+    store: Store, workers: Workers, backend: str, progress: Progress | None, resume: bool
+) -> list[Position]:
+    """Returns the positions that know why a member diverged."""
+    cohorts, done = store.cohorts, np.zeros(store.layout.members)
+    causes = []
+
+    def note(share: Share) -> float:
+        done[share.places(cohorts)] = share.position.fraction
+        causes.extend([share.position] * bool(share.position.cause and not causes))
+        return float(done.mean())
+
+    for share in store.shares:
+        note(share)
+    if resume and done.any():
+        log.info("Resuming at %.1f%%.", 100 * done.mean())
+    try:
+        for turn in turns(
+            store.shares, workers, lambda s: is_divisible(cohorts[s.cohort], backend)
+        ):
+            store.take(turn)
+            fraction = note(turn.share)
+            if progress:
+                progress(fraction, turn.loss)
+    except BaseException:
+        with suppress(RunError):  # the first fault is the one to tell of
+            store.save()
+        raise
+    store.save()
+    return causes
+
+
+def _report(result: xr.Dataset, known: Position | None) -> None:
+    status = result["status"]
+    failures = int((status != "done").sum())
+    if not failures:
+        return
+    who = "the run" if status.size == 1 else "every member"
+    when = f" by step {int(result['steps_done'].max()):,}" if "step" in result.dims else ""
+    message = (
+        f"{who} diverged{when}. The energy may have no minimum, or dt or the rate be too large."
+    )
+    if failures < status.size:
+        message = f"{failures:,} of {status.size:,} members failed. See the result's status."
+    elif (status == "singular").all():
+        message = (
             f"{who} met a singular problem{when}: dE/dv = 0 has no unique solution. On a path, a "
             "natural frequency may match a mode of the interval; elsewhere, a unit may be adrift."
         )
-    if (result["status"] == "no minimum").all():
-        return (
+    elif (status == "no minimum").all():
+        message = (
             f"{who} lost its minimum{when}: the push away from the target is stronger than what "
             "holds the outputs. Use a smaller beta, or the variant 'positive'."
         )
-    return f"{who} diverged{when}. The energy may have no minimum, or dt or the rate be too large."
+    if known and (member := status[np.unravel_index(known.blamed, status.shape)]) == "diverged":
+        labels = ", ".join(f"{dim}={member[dim].item()}" for dim in status.dims)
+        count = f"{failures:,} of {status.size:,} members failed. The one with {labels}"
+        message = f"{count if status.size > 1 else 'the run'} diverged {known.cause}"
+    if failures == status.size:
+        raise RunError(message, result)
+    log.warning("%s", message)

@@ -49,6 +49,14 @@ class RunError(Exception):
         """The dataset of what was done, if there is one."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run. One without an output file leaves what it has as `result`."""
+
+    def __init__(self, result: Any = None) -> None:
+        super().__init__()
+        self.result = result
+
+
 @contextmanager
 def within(*place: str | int) -> Iterator[None]:
     """Put `place` in front of the place of every fault raised inside."""

@@ -1,5 +1,6 @@
 """What a run needs of a backend."""
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
@@ -14,6 +15,8 @@ MODULES = {
     "numpy": "clengine.backend.reference",
     "jax": "clengine.backend.xla",
 }
+KEEP_MEMBERS_APART = {"numba"}
+"""There, a member's last digits are the same whichever others share its machine."""
 
 
 class Machine(Protocol):
@@ -34,16 +37,24 @@ class Machine(Protocol):
 
 
 class Backend(Protocol):
+    name: str
+
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> Machine:
-        """Buffers of a fixed size start at 0.
-
-        The last digits may depend on the `usual` number of members, but not on `members`.
-        """
+        """Buffers of a fixed size start at 0. It is arranged for the `usual` number of members."""
 
 
-def load(name: str) -> Backend:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_name(name: str) -> None:
     if name not in MODULES:
         raise SpecError(unknown("backend", name, MODULES))
     if name == "jax" and find_spec("jax") is None:
         raise SpecError("the jax backend needs JAX. Install clengine with its extra [jax].")
-    return import_module(MODULES[name]).Backend()
+
+
+def load(name: str, cores: int | None = None) -> Backend:
+    """Of the `cores`, by default all that may be used, only numba takes notice."""
+    check_name(name)
+    return import_module(MODULES[name]).Backend(cores or usable_cores())

@@ -10,6 +10,11 @@ from clengine.plan.routines import Routine
 
 
 class Backend:
+    name = "numpy"
+
+    def __init__(self, cores: int) -> None:
+        pass
+
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
         return Machine(routine, np.dtype(dtype), members)
 

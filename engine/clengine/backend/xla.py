@@ -39,7 +39,9 @@ NARROW = 128
 
 
 class Backend:
-    def __init__(self) -> None:
+    name = "jax"
+
+    def __init__(self, cores: int) -> None:
         self.compiled = cache(_compiled)
 
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":

@@ -1,5 +1,6 @@
 """The commands that check and run a spec."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 import clengine
 from clengine.cli.shared import Backend, Plugins, Settings, Spec, reporting
+from clengine.errors import Interrupted
 
 commands = typer.Typer()
 
@@ -20,6 +22,15 @@ def run(
     settings: Settings = None,
     plugins: Plugins = None,
     backend: Backend = "numba",
+    jobs: Annotated[
+        int | None, typer.Option(help="Spread a sweep over N processes.", metavar="N")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Spread it over a dask cluster.", metavar="ADDRESS")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run at the output, or extend it.")
+    ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")] = False,
 ) -> None:
     """Run a spec and save its result."""
@@ -27,15 +38,29 @@ def run(
 
     with reporting(quiet):
         checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
-        output = output or Path("results") / f"{checked.name}.nc"
+        output = output or _usual_output(checked.name)
+        begun = time.perf_counter()
         try:
             with progress_bar(checked.name, quiet) as progress:
-                result = clengine.run(checked, output=output, backend=backend, progress=progress)
+                result = clengine.run(
+                    checked,
+                    output=output,
+                    backend=backend,
+                    jobs=jobs,
+                    scheduler=scheduler,
+                    resume=resume,
+                    progress=progress,
+                )
         except clengine.RunError as error:
             kept = "" if error.result is None else f" What there is, is in {output}."
             raise clengine.RunError(f"{error}{kept}") from None
+        except Interrupted:
+            typer.echo(
+                f"Interrupted. What there is, is in {output}. Go on with --resume.", err=True
+            )
+            raise
         if not quiet:
-            typer.echo(summary(result, output))
+            typer.echo(summary(result, output, time.perf_counter() - begun))
 
 
 @commands.command()
@@ -43,4 +68,9 @@ def check(spec: Spec, settings: Settings = None, plugins: Plugins = None) -> Non
     """Find what is wrong with a spec, without running it."""
     with reporting():
         checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
+        checked.check_fits(_usual_output(checked.name))
         typer.echo(f"{spec} is fine: {checked.members:,} member(s), {checked.steps:,} step(s).")
+
+
+def _usual_output(name: str) -> Path:
+    return Path("results") / f"{name}.nc"

@@ -36,7 +36,7 @@ def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
         bar.update(task, completed=1)
 
 
-def summary(result: xr.Dataset, path: Path) -> str:
+def summary(result: xr.Dataset, path: Path, seconds: float) -> str:
     """For a sweep, each figure is the median over the members that finished."""
     status = result["status"].values.ravel()
     done = status == "done"
@@ -73,7 +73,7 @@ def summary(result: xr.Dataset, path: Path) -> str:
     missed = result.get("unconverged", result.get("trajectory_unconverged"))
     if missed is not None:
         lines["unconverged"] = f"{int(missed.sum()):,} relaxations missed the tolerance"
-    lines["time"] = f"{result.attrs['seconds']:.1f} s on {result.attrs['backend']}"
+    lines["time"] = f"{seconds:.1f} s on {result.attrs['backend']}"
     lines["result"] = str(path)
     width = max(map(len, lines))
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())

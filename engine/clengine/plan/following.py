@@ -37,6 +37,12 @@ class Following:
         )
         self.first_residual = script.keep("residual", self._residual()) if pushes_away else sympy.oo
 
+    def variables(self) -> dict[str, Ref]:
+        """All that one step hands to the next."""
+        states = zip(self.setting.moving, self.states, strict=True)
+        named = {f"state:{group.name}": state for group, state in states}
+        return named | {"time": self.time} | self.stepper.variables
+
     def _rates(self, states: list[Expr]) -> list[Expr]:
         own = self.setting.activities(states, {})
         return velocities.velocities(self.setting, self.setting.view(own, "others_see_state"), own)

@@ -1,11 +1,14 @@
 """The routines that leave the weights alone: scoring patterns, and replaying their phases."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
 from clengine.plan.energy import energy, loss
-from clengine.plan.ir import Scope
+from clengine.plan.ir import Ref, Scope
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.pattern import Pattern
 from clengine.plan.phases import Relaxation, convergence, length_of, measure, relax, report
@@ -23,12 +26,16 @@ def frozen_phases(system: System) -> list[Phase]:
     return [Phase("free" if system.simulated_beta == 0 else "forced", beta=system.simulated_beta)]
 
 
+@contextmanager
+def each_pattern(network: Network) -> Iterator[tuple[Expr, Pattern]]:
+    count = network.count("count:patterns")
+    with network.script.loop("pattern", count, network.patterns) as position:
+        yield position, Pattern.fetch(network, position)
+
+
 def score(network: Network) -> None:
     phases = frozen_phases(network.system)
-    with network.script.loop(
-        "pattern", network.count("count:patterns"), network.patterns
-    ) as position:
-        pattern = Pattern.fetch(network, position)
+    with each_pattern(network) as (position, pattern):
         endings = relax(network, pattern, phases)
         measure(network, phases, endings, position)
         for name in pattern.targets:
@@ -41,10 +48,8 @@ def cost(network: Network) -> None:
     """What a weak push descends, at the free state: the teachers' energy, or else the loss."""
     free, *pushed = frozen_phases(network.system)
     is_taught = any(term.energy.has(BETA) for term in network.system.terms)
-    with network.script.loop(
-        "pattern", network.count("count:patterns"), network.patterns
-    ) as position:
-        ending = relax(network, Pattern.fetch(network, position), [free])[free.name]
+    with each_pattern(network) as (position, pattern):
+        ending = relax(network, pattern, [free])[free.name]
         if is_taught and any(phase.beta != 0 for phase in pushed):
             value = energy(network, ending.view, lambda term: term.energy.diff(BETA))
         else:
@@ -54,9 +59,11 @@ def cost(network: Network) -> None:
 
 def replay(network: Network) -> None:
     script, times = network.script, network.count("count:times")
+    carried: dict[Ref, Ref] = {}
 
     def advance(relaxation: Relaxation) -> None:
         setting = relaxation.setting
+        carried.update(take_up(relaxation, position))
         strides = network.series(
             f"strides:{length_of(network.system, setting.phase)}", Scope.SHARED, "index"
         )
@@ -66,12 +73,28 @@ def replay(network: Network) -> None:
             view = setting.view(own, "others_see_state")
             record_state(network, setting, setting.phase.name, position * times + moment, own, view)
 
-    with script.loop("pattern", network.count("count:patterns"), network.patterns) as position:
-        pattern = Pattern.fetch(network, position)
+    with each_pattern(network) as (position, pattern):
         endings = relax(network, pattern, frozen_phases(network.system), advance=advance)
+        for after, variable in carried.items():
+            script.assign(after, variable)
         for name, ending in endings.items():
             found = convergence(network, [ending])
             report(network, position, **{f"{name}:{key}": value for key, value in found.items()})
+
+
+def take_up(relaxation: Relaxation, position: Expr) -> dict[Ref, Ref]:
+    """Let a simulation go on from an earlier call. Returns where to leave what for the next."""
+    network, carried = relaxation.setting.network, {}
+    goes_on = external("goes on", (), Scope.MEMBER).at()
+    for name, variable in () if network.system.learning else relaxation.variables().items():
+        shape, index = (0, *variable.buffer.shape), (position, *variable.index)
+        before, after = (
+            external(f"{side}:{name}", shape, Scope.MEMBER).at(*index)
+            for side in ("before", "after")
+        )
+        network.script.assign(variable, Where(goes_on, before, variable))
+        carried[after] = variable
+    return carried
 
 
 def record_state(

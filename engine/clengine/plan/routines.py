@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from clengine.plan import frozen
+from clengine.plan.blame import blame
 from clengine.plan.continuous import train_continuously
 from clengine.plan.ir import Buffer, Statement, buffers
 from clengine.plan.network import Network, Table
@@ -12,6 +13,8 @@ from clengine.plan.passes import optimise
 from clengine.plan.training import estimate, train
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import System
+
+Name = Literal["train", "score", "replay", "estimate", "cost", "blame"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +30,13 @@ class Routine:
         return {buffer.name: buffer for buffer in buffers(self.body) if buffer.is_external}
 
 
-def plan(
-    system: System, name: Literal["train", "score", "replay", "estimate", "cost"], patterns: int = 1
-) -> Routine:
+def plan(system: System, name: Name, patterns: int = 1) -> Routine:
     """`patterns` is a hint for the backends: about how many a frozen routine is called for."""
     network = Network(system, patterns)
     if name == "train" and system.learning and isinstance(system.learning.rule, ContinuousRule):
         train_continuously(network, system.learning.rule)
     else:
-        writers = {"train": train, "estimate": estimate}
+        writers = {"train": train, "estimate": estimate, "blame": blame}
         writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
         writers[name](network)
     return Routine(name, optimise(network.script), network.tables)

@@ -39,6 +39,12 @@ class Solving:
         if solver.finds_saddles:
             self.singular = script.variable("singular", 0)
 
+    def variables(self) -> dict[str, Ref]:
+        """All that one sweep hands to the next."""
+        named = {f"u:{n}": u for n, u in self.u.items()} | {f"v:{n}": v for n, v in self.v.items()}
+        flags = {"change": self.change, "singular": self.singular}
+        return named | {name: flag for name, flag in flags.items() if isinstance(flag, Ref)}
+
     def own(self) -> dict[str, Activity]:
         return {
             group.name: Activity(self.v[group.name], self.setting.gain(group) * self.u[group.name])

@@ -44,8 +44,9 @@ class Stepper:
     ) -> None:
         self.script, self.integrator, self.parts, self.rates = script, integrator, parts, rates
         self.now = State(tuple(part.state for part in parts))
+        self.variables: dict[str, Ref] = {}
         if isinstance(integrator, AdaptiveStep):
-            self.proposal = script.variable("step", integrator.dt)
+            self.variables["step"] = script.variable("step", integrator.dt)
         if isinstance(integrator, External):
             self.resumes = script.variable("resumes", 0)
 
@@ -79,7 +80,7 @@ class Stepper:
                 self.script.assign(part.state, limited)
 
     def _adapt(self, integrator: AdaptiveStep) -> None:
-        script, proposal = self.script, self.proposal
+        script, proposal = self.script, self.variables["step"]
         slopes = [
             script.variable("slope", rate, rate.index) for rate in self.velocity(self.now).parts
         ]

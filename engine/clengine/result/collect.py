@@ -1,105 +1,99 @@
-"""Putting the pieces of a run together as a dataset."""
+"""Putting the pieces of a run in their places, in memory or in a file."""
 
-import json
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import xarray as xr
 
-from clengine.result.layout import FORMAT_VERSION, Layout
-from clengine.running.cohorts import Cohort, Job
-from clengine.running.session import STATUSES, Piece
-from clengine.spec import yaml_text
+from clengine.result import attributes
+from clengine.result.labels import leads, places_of
+from clengine.result.layout import Layout
+from clengine.running.cohorts import Cohort
+from clengine.running.shares import STATUSES, Piece
+
+Index = list[slice | np.ndarray]
+"""One entry for the flattened sweep, and one for each other dimension."""
+
+
+class Arrays(Protocol):
+    def write(self, name: str, index: Index, values: np.ndarray) -> None:
+        """The values are broadcast."""
+
+    def read(self, name: str, index: Index | None = None) -> np.ndarray: ...
+
+
+def blank(dtype: np.dtype) -> np.ndarray:
+    """What stands where nothing has been recorded."""
+    return np.array({"f": np.nan, "S": STATUSES[0]}.get(dtype.kind, 0), dtype)
+
+
+def selection(index: Index) -> tuple:
+    if sum(isinstance(k, np.ndarray) for k in index) <= 1:
+        return tuple(index)
+    return np.ix_(*(np.r_[k] for k in index))
+
+
+def compact(places: np.ndarray) -> slice | np.ndarray:
+    """A slice where possible, as it is much faster."""
+    is_run = len(places) > 0 and bool((np.diff(places) == 1).all())
+    return slice(int(places[0]), int(places[-1]) + 1) if is_run else places
+
+
+class InMemory:
+    def __init__(self, layout: Layout) -> None:
+        self.arrays = {
+            name: np.full((layout.members, *layout.shape(name)), blank(np.dtype(v.dtype)))
+            for name, v in layout.variables.items()
+        }
+
+    def write(self, name: str, index: Index, values: np.ndarray) -> None:
+        self.arrays[name][selection(index)] = values
+
+    def read(self, name: str, index: Index | None = None) -> np.ndarray:
+        return self.arrays[name][selection(index or [])]
 
 
 class Collector:
-    def __init__(self, job: Job, layout: Layout) -> None:
-        self.job, self.layout = job, layout
-        members = int(np.prod(job.shape))
-        self.arrays = {
-            name: np.full(
-                (members, *layout.shape(name)), np.nan if "float" in v.dtype else 0, v.dtype
-            )
-            for name, v in layout.variables.items()
-        }
-        self._places: dict[tuple[Cohort, str], np.ndarray] = {}
+    def __init__(self, layout: Layout, arrays: Arrays) -> None:
+        self.layout, self.arrays = layout, arrays
+        self._places: dict[tuple, np.ndarray] = {}
 
-    def put(self, cohort: Cohort, piece: Piece) -> None:
+    def put(self, cohort: Cohort, members: range, piece: Piece) -> None:
         own = self.layout.parts[cohort].variables[piece.name].dims
         dims = self.layout.variables[piece.name].dims
+        values = np.array(STATUSES, "S")[piece.values] if piece.name == "status" else piece.values
         # A dimension that this cohort lacks, such as the snapshots of a frozen weight, is filled.
-        values = piece.values.transpose(0, *(1 + own.index(dim) for dim in dims if dim in own))
+        values = values.transpose(0, *(1 + own.index(dim) for dim in dims if dim in own))
         values = np.expand_dims(values, tuple(k for k, dim in enumerate(dims, 1) if dim not in own))
-        index = [cohort.members]
+        index = [compact(cohort.members[members.start : members.stop])]
         for dim, size in zip(dims, values.shape[1:], strict=True):
             start = piece.starts.get(dim, 0)
-            places = self._places_of(cohort, dim)
-            index.append(places[start : start + size] if dim in own else places)
-        self.arrays[piece.name][_selection(index)] = values
-
-    def _places_of(self, cohort: Cohort, dim: str) -> np.ndarray:
-        """Where a cohort's labels stand among those of all members."""
-        if (cohort, dim) not in self._places:
-            labels = self.layout.coordinates[dim]
-            own, order = self.layout.parts[cohort].coordinates.get(dim, labels), labels.argsort()
-            self._places[cohort, dim] = order[np.searchsorted(labels, own, sorter=order)]
-        return self._places[cohort, dim]
-
-    def dataset(self, attributes: dict[str, Any]) -> xr.Dataset:
-        job, layout = self.job, self.layout
-        swept = {dimension.name: dimension.labels for dimension in job.experiment.dimensions}
-        arrays = self.arrays | {"status": np.array(STATUSES)[self.arrays["status"]]}
-        variables = {
-            name: (
-                (*swept, *v.dims),
-                arrays[name].reshape(job.shape + layout.shape(name)),
-                {"long_name": v.long_name},
+            index.append(
+                self.places(cohort, dim, slice(start, start + size) if dim in own else None)
             )
-            for name, v in layout.variables.items()
-        }
-        coordinates = {
-            dim: (dim, labels, {"long_name": layout.long_names[dim]})
-            for dim, labels in (swept | layout.coordinates).items()
-        }
-        for cohort in job.cohorts[:1]:
-            for name, group in cohort.setup.spec.groups.items():
-                if group.shape and name in coordinates:
-                    coordinates[name][2]["shape"] = json.dumps(group.shape)
-        return xr.Dataset(variables, coordinates, self._attributes() | attributes)
+        self.arrays.write(piece.name, index, values)
 
-    def _encodings(self) -> str:
-        """Column names, class names and statistics, for the variants in the order of the grid."""
-        data = {id(s.variant): s.data for cohort in self.job.cohorts for s, _ in cohort.parts}
-        distinct = {each: k for k, each in enumerate(dict.fromkeys(data.values()))}
-        return json.dumps(
-            {
-                "distinct": [{"patterns": len(each.train), **each.encodings} for each in distinct],
-                "by_variant": [distinct[data[id(v)]] for v in self.job.experiment.variants],
-            },
-            default=vars,
-        )
+    def places(
+        self, cohort: Cohort, dim: str, some: slice | np.ndarray | None = None
+    ) -> slice | np.ndarray:
+        """Where some of a cohort's labels, or all, stand among those of all members."""
+        labels = self.layout.coordinates[dim]
+        own = self.layout.parts[cohort].coordinates.get(dim, labels)
+        some = slice(0, len(own)) if some is None else some
+        if own is labels or leads(own, labels):
+            return some
+        key = dim, tuple(own) if isinstance(own, np.ndarray) else own
+        if key not in self._places:
+            self._places[key] = places_of(own[:], labels[:])
+        return compact(self._places[key][some])
 
-    def _attributes(self) -> dict[str, Any]:
-        experiment = self.job.experiment
-        resolved = yaml_text.plain(experiment.variants[0].spec)
-        if "evaluate" not in experiment.variants[0].spec.record.model_fields_set:
-            del resolved["record"]["evaluate"]  # spelt out, it would demand a test set
-        if experiment.dimensions:
-            resolved["sweep"] = experiment.tree["sweep"]
-        return {
-            "name": experiment.name,
-            "format_version": FORMAT_VERSION,
-            "spec": yaml_text.write(resolved),
-            "spec_as_given": yaml_text.write(experiment.tree),
-            "encodings": self._encodings(),
-            "thinned": ", ".join(self.job.thinned),
-            "file_hashes": json.dumps(self.job.files.hashes),
-        }
-
-
-def _selection(index: list[np.ndarray]) -> tuple:
-    """Slices where possible, as they are much faster."""
-    runs = [len(k) > 0 and bool((np.diff(k) == 1).all()) for k in index]
-    if runs.count(False) > 1:
-        return np.ix_(*index)
-    return tuple(slice(k[0], k[-1] + 1) if run else k for k, run in zip(index, runs, strict=True))
+    def dataset(self, of_run: attributes.Attributes) -> xr.Dataset:
+        layout, described = self.layout, attributes.of_variables(self.layout)
+        swept, variables = tuple(map(len, layout.swept.values())), {}
+        for name, variable in layout.variables.items():
+            values = self.arrays.read(name).reshape(swept + layout.shape(name))
+            values = values.astype(str).astype(object) if name == "status" else values
+            variables[name] = (*layout.swept, *variable.dims), values, described[name]
+        axes = layout.swept | layout.coordinates
+        coordinates = {dim: (dim, labels[:], described[dim]) for dim, labels in axes.items()}
+        return xr.Dataset(variables, coordinates, of_run)

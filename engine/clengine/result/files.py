@@ -1,61 +1,114 @@
-"""Writing a result without harm to an earlier one, and opening it again."""
+"""The path of a result: who may write there, what becomes of an earlier one, and opening it."""
 
 import os
 import re
-import uuid
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import psutil
 import xarray as xr
 
-from clengine.errors import RunError, SpecError
+from clengine.errors import SpecError
 from clengine.result.layout import FORMAT_VERSION
+
+LEASE_SECONDS = 10
+LONGEST_INDEX = 2**22
+CHECKPOINT = ".checkpoint"
+
+
+def nearest_folder(path: Path) -> Path:
+    return next(parent for parent in path.absolute().parents if parent.exists())
 
 
 def check_writable(path: Path) -> None:
     """Found out before the run, not after it."""
     if path.is_dir():
         raise SpecError(f"{path} is a folder. Name a file, such as {path / 'result.nc'}.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = nearest_folder(path)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise SpecError(f"cannot write {path}: {folder} is not a folder that you can write in.")
     if path.exists() and not path.is_file():
         raise SpecError(f"{path} is not a regular file.")
 
 
-def save(result: xr.Dataset, path: Path) -> Path | None:
-    """Returns where an earlier file was moved to. A reader that has it open is not disturbed."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+def checkpoint_of(path: Path) -> Path:
+    return path.with_name(path.name + CHECKPOINT)
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[Any]:
+    """Keep other runs away, by a file that is touched every two seconds. It needs no locks."""
+    from filelock import SoftFileLease, Timeout
+
+    marker = path.with_name(f".{path.name}.lock")
+    lease = SoftFileLease(marker, lease_duration=LEASE_SECONDS, heartbeat_interval=2)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        result.to_netcdf(draft, engine="netcdf4")
-        backup = _next_backup(path) if path.exists() else None
-        if backup:
-            path.rename(backup)
-        draft.replace(path)
-    except (OSError, RuntimeError) as error:
-        raise RunError(f"could not write {path}: {error}") from None
+        try:
+            lease.acquire(timeout=0)
+        except Timeout:  # only time can tell whether a run on another machine is alive
+            lease.acquire(timeout=0 if _is_alive_here(lease.owner) else LEASE_SECONDS + 1)
+    except Timeout:
+        who = f" (process {owner.pid} on {owner.hostname})" if (owner := lease.owner) else ""
+        raise SpecError(f"another run{who} is writing {path}. Choose another with -o.") from None
+    try:
+        yield lease
     finally:
-        draft.unlink(missing_ok=True)
-    return backup
+        lease.release()
 
 
-def _next_backup(path: Path) -> Path:
-    pattern = re.compile(rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}")
-    taken = [
-        int(found[1]) for other in path.parent.iterdir() if (found := pattern.fullmatch(other.name))
-    ]
-    return path.with_name(f"{path.stem}.{max(taken, default=0) + 1}{path.suffix}")
+def _is_alive_here(owner: Any) -> bool:
+    with suppress(psutil.Error):
+        if owner and owner.hostname == socket.gethostname():
+            return psutil.Process(owner.pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def back_up(path: Path, *endings: str) -> Path | None:
+    """Move the files with these endings to the next number. A reader of one is not disturbed."""
+    pattern = rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}({re.escape(CHECKPOINT)})?"
+    taken = (re.fullmatch(pattern, other.name) for other in path.parent.iterdir())
+    number = 1 + max((int(found[1]) for found in taken if found), default=0)
+    backup = path.with_name(f"{path.stem}.{number}{path.suffix}")
+    had_result = path.exists()
+    for ending in endings:
+        with suppress(FileNotFoundError):
+            os.rename(f"{path}{ending}", f"{backup}{ending}")
+    return backup if had_result else None
 
 
 def read(result: str | Path | xr.Dataset) -> xr.Dataset:
-    """A result of clengine, read lazily."""
+    """A result, opened lazily and without a lock, even while its run goes on.
+
+    All records up to `steps_done` are final. Call it again to see later ones.
+    """
     if not isinstance(result, xr.Dataset):
         try:
-            result = xr.open_dataset(result, engine="netcdf4")
+            result = _open(Path(result))
         except (OSError, ValueError) as error:
-            raise SpecError(f"cannot open {result}: {getattr(error, 'strerror', error)}.") from None
+            reason = getattr(error, "strerror", None) or "it is not a whole netCDF-4 file"
+            raise SpecError(f"cannot open {result}: {reason}.") from None
     if "spec_as_given" not in result.attrs:
         raise SpecError("this is not a result of clengine.")
     if result.attrs["format_version"] > FORMAT_VERSION:
         raise SpecError("this result was written by a later version of clengine.")
+    return result
+
+
+def _open(path: Path) -> xr.Dataset:
+    # Given a name, HDF5 would lock it, and share stale caches with earlier readers in this process.
+    with ExitStack() as opened:
+        file = opened.enter_context(path.open("rb", buffering=0))
+        stored = opened.enter_context(
+            xr.open_dataset(file, engine="h5netcdf", create_default_indexes=False)
+        )
+        # The index of a very long axis would take more memory than all the rest.
+        short = [dim for dim in stored.coords if stored[dim].size <= LONGEST_INDEX]
+        result = stored.assign_coords({dim: stored[dim].variable for dim in short})
+        for name in ("status", "steps_done"):
+            if name in result:
+                result[name].variable.load()
+        result.set_close(opened.pop_all().close)
     return result

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clengine.errors import Place, SpecError
+from clengine.errors import Place, SpecError, within
 from clengine.plan.frozen import frozen_phases
+from clengine.result.labels import Labels, Ticks, counted, union
 from clengine.running.cohorts import Cohort, Job
-from clengine.running.session import watched_steps
-from clengine.running.timetable import mark_count, marks
+from clengine.running.timetable import Marks, moment_size
 from clengine.spec.tree import located
 from clengine.system.refusals.sizes import check_memory
 
@@ -38,7 +38,8 @@ RESERVED = {
     "component": "component of a vector state",
     "delay": "delay d, which joins point k to point k - d - 1",
 }
-KEPT_FOR_THE_RESULT = {*BY_STEP, *RESERVED, "status", "steps_done"}
+LETTERS = "status_letter"
+KEPT_FOR_THE_RESULT = {*BY_STEP, *RESERVED, "status", "steps_done", LETTERS}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Part:
     """What one cohort contributes."""
 
     variables: dict[str, Variable]
-    coordinates: dict[str, np.ndarray]
+    coordinates: dict[str, Labels]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,19 @@ class Layout(Part):
 
     parts: dict[Cohort, Part]
     long_names: dict[str, str]
+    swept: dict[str, np.ndarray]
+    """The labels of the sweep's dimensions."""
+
+    @property
+    def members(self) -> int:
+        return math.prod(map(len, self.swept.values()))
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each variable and coordinate."""
+        return {
+            name: self.members * math.prod(self.shape(name)) * np.dtype(v.dtype).itemsize
+            for name, v in self.variables.items()
+        } | {dim: 8 * len(labels) for dim, labels in self.coordinates.items()}
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(len(self.coordinates[dim]) for dim in self.variables[name].dims)
@@ -75,7 +89,7 @@ def layout_of(job: Job) -> Layout:
     parts, long_names = {}, dict(RESERVED)
     for cohort in job.cohorts:
         with located(cohort.setup.variant.tree):
-            _check_lengths(cohort)
+            _check_replay(cohort)
             parts[cohort] = _part(cohort, long_names)
     variables: dict[str, Variable] = {}
     for part in parts.values():
@@ -83,16 +97,16 @@ def layout_of(job: Job) -> Layout:
             known = variables.get(name, variable)
             longer, shorter = sorted((known.dims, variable.dims), key=len, reverse=True)
             dims = tuple(sorted(dict.fromkeys(longer + shorter), key=lambda dim: dim != "snapshot"))
-            dtype = np.promote_types(known.dtype, variable.dtype).name
+            dtype = known.dtype
+            dtype = (
+                dtype if dtype == variable.dtype else np.promote_types(dtype, variable.dtype).name
+            )
             variables[name] = Variable(dims, known.long_name, dtype, known.place)
-    coordinates = {}
-    for dim in dict.fromkeys(dim for variable in variables.values() for dim in variable.dims):
-        labels = np.concatenate(
-            [p.coordinates[dim] for p in parts.values() if dim in p.coordinates]
-        )
-        coordinates[dim] = (
-            np.array(list(dict.fromkeys(labels))) if dim == "phase" else np.unique(labels)
-        )
+    with located(job.experiment.tree), within("record"):
+        coordinates = {
+            dim: union([p.coordinates[dim] for p in parts.values() if dim in p.coordinates])
+            for dim in dict.fromkeys(dim for v in variables.values() for dim in v.dims)
+        }
     for name, variable in variables.items():
         # Whole numbers cannot be padded with NaN.
         alike = (
@@ -102,62 +116,45 @@ def layout_of(job: Job) -> Layout:
         )
         if variable.dtype == "int32" and not all(alike):
             variables[name] = Variable(variable.dims, variable.long_name, "float64")
-    layout = Layout(variables, coordinates, parts, long_names)
     with located(job.experiment.tree):
         for dimension in job.experiment.dimensions:
             if dimension.name in variables.keys() | coordinates.keys() | KEPT_FOR_THE_RESULT:
                 raise _clash(dimension.name, ("sweep", dimension.name))
             long_names[dimension.name] = ", ".join(dimension.paths) or "seed"
-        sizes = {
-            n: math.prod(job.shape + layout.shape(n)) * np.dtype(v.dtype).itemsize
-            for n, v in variables.items()
-        }
-        largest = max(sizes, key=sizes.__getitem__)
-        check_memory(sum(sizes.values()), f"the result, whose largest part is {largest},", "record")
-    return layout
+    swept = {dimension.name: dimension.labels for dimension in job.experiment.dimensions}
+    return Layout(variables, coordinates, parts, long_names, swept)
 
 
 def _clash(name: str, place: Place) -> SpecError:
     return SpecError(f"the result would have two things called {name!r}. Rename this one.", *place)
 
 
-def _check_lengths(cohort: Cohort) -> None:
-    """Before any coordinate is made."""
-    table, recording = cohort.timetable, cohort.recording
-    intervals = (
-        recording.metrics,
-        recording.weights,
-        recording.trajectories if recording.patterns else None,
-    )
-    lengths = [mark_count(table.steps, every) for every in intervals]
-    lengths += [
-        table.epochs * bool(cohort.scored_sets),
-        mark_count(table.longest_phase, recording.stride),
-    ]
-    check_memory(64 * max(lengths), "the longest axis of the result", "record")
+def _check_replay(cohort: Cohort) -> None:
+    """A simulation is written as it goes, but a learning run replays a pattern in one call."""
+    size = cohort.trace_size if cohort.system.learning else moment_size(cohort.setup)
+    check_memory(24 * size, "the trajectory of one pattern (see 'stride')", "record")
 
 
 def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
     system, table, recording = cohort.system, cohort.timetable, cohort.recording
-    moments = marks(table.longest_phase, recording.stride)
-    coordinates = {
-        "step": np.arange(0, table.steps, recording.metrics),
-        "snapshot": marks(table.steps, recording.weights),
-        "pattern": np.arange(recording.patterns),
+    window = recording.metrics
+    coordinates: dict[str, Labels] = {
+        "step": Ticks(Marks((table.steps - 1) // window * window, window)),
+        "snapshot": Ticks(Marks.of(table.steps, recording.weights)),
+        "pattern": counted(recording.patterns),
         "phase": np.array([phase.name for phase in frozen_phases(system)]),
-        "time": _times(moments, table.dt),
+        "time": Ticks(cohort.moments, table.dt),
     }
     if cohort.scored_sets:
-        coordinates["epoch"] = np.arange(table.epochs + 1)
+        coordinates["epoch"] = counted(table.epochs + 1)
     if recording.patterns and table.period_steps:
-        ticks = watched_steps(cohort)[:, None] * table.period_steps + moments[:-1]
-        coordinates["motion"] = _times(ticks.ravel(), table.dt)
+        coordinates["motion"] = Ticks(cohort.marks["motion"], table.dt, cohort.moments)
     elif recording.patterns:
-        coordinates["trace"] = marks(table.steps, recording.trajectories)
+        coordinates["trace"] = Ticks(cohort.marks["trace"])
     if path := cohort.setup.spec.path:
-        coordinates["point"] = _times(np.arange(path.points), path.dt)
-        coordinates["delay"] = np.arange(path.points - 1)
-    coordinates["component"] = np.arange(max(group.width for group in system.groups.values()))
+        coordinates["point"] = Ticks(Marks(path.points - 1), path.dt)
+        coordinates["delay"] = counted(path.points - 1)
+    coordinates["component"] = counted(max(group.width for group in system.groups.values()))
     owners: dict[str, Place] = {}
     axes = [
         (group.axis, ("groups", name), f"unit of {name}") for name, group in system.groups.items()
@@ -171,7 +168,7 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
     for axis, place, long_name in axes:
         if axis.name in KEPT_FOR_THE_RESULT or owners.setdefault(axis.name, place) != place:
             raise _clash(axis.name, owners.get(axis.name, place))
-        coordinates[axis.name], long_names[axis.name] = np.arange(axis.size), long_name
+        coordinates[axis.name], long_names[axis.name] = counted(axis.size), long_name
     variables: dict[str, Variable] = {}
     for name, variable in _variables(cohort):
         if name in variables or name in coordinates:
@@ -182,14 +179,9 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
     return Part(variables, coordinates)
 
 
-def _times(steps: np.ndarray, dt: float) -> np.ndarray:
-    """Rounded, so that 3 steps of 0.1 are at 0.3, and equal times of a sweep over `dt` meet."""
-    return steps if isinstance(dt, int) else np.round(steps * dt, 9 - math.floor(math.log10(dt)))
-
-
 def _variables(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
     system, ledger = cohort.system, cohort.setup.ledger
-    yield "status", Variable((), "done, diverged, singular, no minimum or interrupted", "int8")
+    yield "status", Variable((), "done, diverged, singular, no minimum or interrupted", "S11")
     yield "steps_done", Variable((), "steps that were completed", "int64")
     for name, long_name in BY_STEP.items() if system.learning else ():
         yield name, Variable(("step",), long_name)

@@ -17,14 +17,12 @@ from clengine.plugin.sources import Fitted
 from clengine.plugin.terms import Graph
 from clengine.plugin.values import Distribution, Parameter
 from clengine.running.cohorts import Cohort, prepare
-from clengine.running.trainer import Trainer
+from clengine.running.trainer import Trainer, state_of
 from clengine.spec import yaml_text
 from clengine.spec.load import expand_model, validate_experiment
 from clengine.spec.sweep import dimensions
 from clengine.spec.tree import Section, assign, from_python
 from clengine.system.terms import instances, option_keys
-
-REPLAYED_AT_ONCE = 100_000
 
 
 def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[xr.Dataset, Section, int]:
@@ -93,16 +91,13 @@ class Member:
         if first == step:
             return self._snapshot(step)
         trainer = self.trainer(first)
-        if trainer.has_memory:
+        if trainer.memory:
             trainer = self.trainer(0)
-        while trainer.done + REPLAYED_AT_ONCE < step:
-            trainer.advance(trainer.done + REPLAYED_AT_ONCE, np.empty(0, int), np.empty(0, int))
-        chunk = trainer.advance(step, np.array([step]), np.empty(0, int))
-        return {name: values[0, 0] for name, values in chunk.weights.items()}
+        return {name: values[0] for name, values in trainer.weights_at(step).items()}
 
     def trainer(self, step: int) -> Trainer:
         weights = {name: values[None] for name, values in self._snapshot(step).items()}
-        return Trainer(self.cohort, self.backend, weights, step)
+        return Trainer(self.cohort, self.backend, state_of(weights), step)
 
     def _has_snapshot(self, step: int) -> bool:
         return all(np.isfinite(values).all() for values in self._snapshot(step).values())

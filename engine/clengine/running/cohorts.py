@@ -1,9 +1,10 @@
 """Dividing a sweep into cohorts: members that one machine can run side by side."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from clengine.backend.base import Backend, Machine
 from clengine.errors import SpecError
 from clengine.formula.evaluate import evaluate
 from clengine.plan.network import stored_axes
-from clengine.plan.routines import Routine, plan
+from clengine.plan.routines import Name, Routine, plan
 from clengine.plugin.files import Files
 from clengine.plugin.sources import Patterns
-from clengine.running.timetable import Recording, Timetable, recording
+from clengine.running.timetable import NO_MARKS, Marks, Recording, Timetable, moment_size, recording
 from clengine.spec.load import Experiment
 from clengine.spec.tree import located
 from clengine.system.build import build
@@ -37,7 +38,15 @@ class Family:
 
     def __init__(self, setups: list[Setup]) -> None:
         self.system = folded(setups)
-        self.routine = cache(partial(plan, self.system))
+        self._routines: dict[tuple[str, int], Routine] = {}
+
+    def routine(self, name: Name, patterns: int = 1) -> Routine:
+        if (name, patterns) not in self._routines:
+            self._routines[name, patterns] = plan(self.system, name, patterns)
+        return self._routines[name, patterns]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_routines": {}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,17 @@ class Cohort:
     edges: dict[str, np.ndarray]
     timetable: Timetable
     recording: Recording
+    usual: int
+    """How many members the whole cohort has. Its parts compute in the same way as it does."""
+
+    def part(self, members: range) -> "Cohort":
+        firsts = np.cumsum([0, *(len(seeds) for _, seeds in self.parts)])
+        parts = [
+            (setup, seeds[max(members.start - first, 0) : members.stop - first])
+            for (setup, seeds), first in zip(self.parts, firsts, strict=False)
+            if members.start - len(seeds) < first < members.stop
+        ]
+        return replace(self, parts=parts, members=self.members[members.start : members.stop])
 
     @property
     def system(self) -> System:
@@ -68,6 +88,28 @@ class Cohort:
     def scored_sets(self) -> dict[str, Patterns]:
         sets = {name: getattr(self.setup.data, name) for name in self.recording.evaluate}
         return {n: rows for n, rows in sets.items() if rows is not None and self.system.learning}
+
+    @cached_property
+    def marks(self) -> dict[str, Marks]:
+        """After how many steps each thing is recorded. `motion` has the periods that are."""
+        table, kept = self.timetable, self.recording
+        chosen = {
+            "snapshot": (self.system.learning, table.steps, kept.weights),
+            "epoch": (self.scored_sets, table.steps, table.steps_per_epoch),
+            "trace": (kept.patterns and not table.period_steps, table.steps, kept.trajectories),
+            "motion": (kept.patterns and table.period_steps, table.steps - 1, kept.trajectories),
+        }
+        return {n: Marks.of(*rest) if is_on else NO_MARKS for n, (is_on, *rest) in chosen.items()}
+
+    @property
+    def moments(self) -> Marks:
+        """The steps of the integrator that a trajectory keeps."""
+        return Marks(self.timetable.longest_phase, self.recording.stride)
+
+    @property
+    def trace_size(self) -> int:
+        """The numbers in the trajectories of one member and pattern."""
+        return moment_size(self.setup) * len(self.moments) if self.recording.patterns else 1
 
     def drawn(self, name: str) -> np.ndarray:
         """The first value of a parameter or quantity, for each member."""
@@ -100,7 +142,9 @@ class Cohort:
     ) -> Machine:
         """A machine for so many copies of the members, with all that learning leaves alone."""
         count = len(self.members)
-        machine = backend.machine(routine, self.system.dtype, copies * count, usual_copies * count)
+        machine = backend.machine(
+            routine, self.system.dtype, copies * count, usual_copies * self.usual
+        )
 
         def write(name: str, array: np.ndarray) -> None:
             machine.write(name, np.concatenate([array] * copies))
@@ -183,8 +227,9 @@ def prepare(experiment: Experiment, files: Files) -> Job:
                 teams.setdefault(key, []).append((setup, seeds, members, edges))
         for (timetable, kept, _), team in teams.items():
             kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, timetable.patterns)})
-            for parts, members in _packs(team, family.system):
-                cohorts.append(Cohort(family, parts, members, team[0][3], timetable, kept))
+            parts = [(setup, seeds) for setup, seeds, *_ in team]
+            members = np.concatenate([members for _, _, members, _ in team])
+            cohorts += _packs(Cohort(family, parts, members, team[0][3], timetable, kept, 0))
     for cohort in cohorts:
         _check_schedules(cohort)
     thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
@@ -226,17 +271,16 @@ def _by_edges(setup: Setup, seeds: np.ndarray, members: np.ndarray) -> Iterator[
         yield seeds[k : k + 1], members[k : k + 1], edges(seed)
 
 
-def _packs(team: list[tuple], system: System) -> Iterator[tuple[list, np.ndarray]]:
+def _packs(whole: Cohort) -> Iterator[Cohort]:
+    system, total = whole.system, len(whole.members)
     shapes = [q.axes for q in system.quantities.values()] + [
         system.state_axes(g) for g in system.groups
     ]
     entries = 32 + sum(math.prod(axis.size for axis in axes) for axes in shapes)
-    owners = np.repeat(np.arange(len(team)), [len(seeds) for _, seeds, *_ in team])
-    seeds, members = (np.concatenate([part[k] for part in team]) for k in (1, 2))
-    count = min(len(members), math.ceil(len(members) * entries / COHORT_ENTRIES))
-    for pack in np.array_split(np.arange(len(members)), count):
-        runs = np.split(pack, np.flatnonzero(np.diff(owners[pack])) + 1)
-        yield [(team[owners[run[0]]][0], seeds[run]) for run in runs], members[pack]
+    entries = max(entries, whole.trace_size if system.learning else 0)
+    count = min(total, math.ceil(total * entries / COHORT_ENTRIES))
+    for first, stop in itertools.pairwise(total * k // count for k in range(count + 1)):
+        yield replace(whole.part(range(first, stop)), usual=stop - first)
 
 
 def _check_schedules(cohort: Cohort) -> None:

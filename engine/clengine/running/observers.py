@@ -11,10 +11,12 @@ from clengine.plan.frozen import frozen_phases
 from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
 from clengine.running.cohorts import Cohort, write_keys, write_patterns
-from clengine.running.timetable import marks
 from clengine.system.symbols import TARGET, V
 
+SCORES = ("loss", "accuracy", "contrast")
+AT_THE_END = {"residual", "unconverged", "singular", "runaway"}
 MOST_CLASSES = 100
+MOST_PATTERNS = 1024
 AT_ONCE = 2**21
 """About how many numbers one call may write."""
 
@@ -51,33 +53,43 @@ class Observer:
             machine.write(f"schedule:{name}", _copies(values)[:, None])
         return machine
 
+    def go_on_from(self, machine: Machine, variables: dict[str, np.ndarray], rows: int) -> None:
+        """Let a simulation start where an earlier call left off, if there are `variables`."""
+        machine.write("goes on", np.array([bool(variables)]))
+        for name in self.routine.externals:
+            if name.startswith(("before:", "after:")):
+                machine.reserve(name, rows)
+        for name, values in variables.items():
+            machine.write(f"before:{name}", values)
+
+    def portions(self, count: int, rows_each: int) -> list[slice]:
+        """The first `count` patterns, divided among calls. Sums depend on the division."""
+        size = self.cohort.usual * self.usual_copies * rows_each * sum(self.outputs.values())
+        stride = max(1, min(AT_ONCE // size, MOST_PATTERNS))
+        return [slice(first, min(first + stride, count)) for first in range(0, count, stride)]
+
+    def call(
+        self, machine: Machine, portion: slice, rows_each: int, own: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """The outputs by member, step and row. `own` gives each step patterns of its own."""
+        rows, members = np.arange(portion.start, portion.stop), len(self.cohort.members)
+        machine.write("count:patterns", np.array(len(rows)))
+        machine.write("rows", rows[None] if own is None else own[:, rows])
+        if "key0" in self.routine.externals:
+            assert self._last
+            seeds = np.tile(self.cohort.seeds, self._last[0])
+            write_keys(machine, seeds, "frozen", portion.start, len(rows))
+        for name in self.outputs:
+            machine.reserve(name, len(rows) * rows_each)
+        machine.run()
+        found = {name.removeprefix("out:"): machine.read(name) for name in self.outputs}
+        return {n: a.reshape(-1, members, *a.shape[1:]).swapaxes(0, 1) for n, a in found.items()}
+
     def passes(
         self, machine: Machine, count: int, rows_each: int, own: np.ndarray | None = None
     ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        """Run the first `count` patterns, some at a time. Outputs are by member, step and row.
-
-        `own` gives each step rows of its own.
-        """
-        members = len(self.cohort.members)
-        size = members * self.usual_copies * rows_each * sum(self.outputs.values())
-        stride = max(1, min(AT_ONCE // size, 2048))
-        for first in range(0, count, stride):
-            rows = np.arange(first, min(first + stride, count))
-            machine.write("count:patterns", np.array(len(rows)))
-            machine.write("rows", rows[None] if own is None else own[:, rows])
-            if "key0" in self.routine.externals:
-                assert self._last
-                write_keys(
-                    machine, np.tile(self.cohort.seeds, self._last[0]), "frozen", first, len(rows)
-                )
-            for name in self.outputs:
-                machine.reserve(name, len(rows) * rows_each)
-            machine.run()
-            found = {name.removeprefix("out:"): machine.read(name) for name in self.outputs}
-            by_member = {
-                n: a.reshape(-1, members, *a.shape[1:]).swapaxes(0, 1) for n, a in found.items()
-            }
-            yield slice(first, first + len(rows)), by_member
+        for portion in self.portions(count, rows_each):
+            yield portion, self.call(machine, portion, rows_each, own)
 
 
 def _copies(array: np.ndarray) -> np.ndarray:
@@ -90,22 +102,19 @@ class Scorer(Observer):
     ) -> dict[str, np.ndarray]:
         """Means over the patterns, by member and step."""
         machine = self.loaded(weights, steps)
+        parts = [self.sums(machine, patterns, rows) for rows in self.portions(len(patterns), 1)]
+        return {name: sum(part[name] for part in parts) / len(patterns) for name in SCORES}
+
+    def sums(self, machine: Machine, patterns: Patterns, rows: slice) -> dict[str, np.ndarray]:
         write_patterns(machine, patterns)
-        sums = dict.fromkeys(("loss", "contrast", "accuracy"), np.zeros(()))
-        for rows, found in self.passes(machine, len(patterns), 1):
-            with np.errstate(all="ignore"):
-                right = [
-                    self._right(g, found[f"answer:{g}"], t[rows])
-                    for g, t in patterns.targets.items()
-                ]
-                found["accuracy"] = np.where(
-                    np.isfinite(found["loss"]), np.prod(right, axis=0), np.nan
-                )
-                sums = {
-                    name: total + found[name].sum(axis=2, dtype=float)
-                    for name, total in sums.items()
-                }
-        return {name: total / len(patterns) for name, total in sums.items()}
+        found = self.call(machine, rows, 1)
+        with np.errstate(all="ignore"):
+            right = [
+                self._right(g, found[f"answer:{g}"], t[rows]) for g, t in patterns.targets.items()
+            ]
+            found["accuracy"] = np.where(np.isfinite(found["loss"]), np.prod(right, axis=0), np.nan)
+            # In one order of memory, NumPy adds in one order, however many members there are.
+            return {name: found[name].astype(float, "C").sum(axis=2) for name in SCORES}
 
     def _right(self, name: str, answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whether each answer is the target's class, or on a path, at what share of the points."""
@@ -130,27 +139,29 @@ class Scorer(Observer):
 
 class Replayer(Observer):
     def replay(
-        self, weights: Mapping[str, np.ndarray], steps: np.ndarray
-    ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        """For some patterns at a time: arrays by member, step, pattern, phase and perhaps time."""
-        cohort, machine = self.cohort, self.loaded(weights, steps)
+        self, machine: Machine, rows: slice, moments: np.ndarray, begun: int = 0
+    ) -> dict[str, np.ndarray]:
+        """Arrays by member, step, pattern, phase and perhaps time, from the moment `begun` on."""
+        cohort, count = self.cohort, rows.stop - rows.start
         table, phases = cohort.timetable, [phase.name for phase in frozen_phases(cohort.system)]
-        moments = marks(max(table.dynamics_steps, table.rule_steps), cohort.recording.stride)
         write_patterns(machine, cohort.setup.data.train)
         machine.write("count:times", np.array(len(moments)))
         for owner, length in (("dynamics", table.dynamics_steps), ("rule", table.rule_steps)):
-            machine.write(f"strides:{owner}", np.diff(np.minimum(moments, length), prepend=0))
-        for rows, found in self.passes(machine, cohort.recording.patterns, len(moments)):
-            count, arrays = rows.stop - rows.start, {}
-            for key in (
-                name.partition(":")[2] for name in found if name.startswith(f"{phases[0]}:")
-            ):
-                parts = [found[f"{phase}:{key}"] for phase in phases]
-                if key in ("residual", "unconverged", "singular", "runaway"):
-                    parts = [part[:, :, :count] for part in parts]
-                else:
-                    parts = [
-                        p.reshape(*p.shape[:2], count, len(moments), *p.shape[3:]) for p in parts
-                    ]
-                arrays[key] = np.stack(parts, axis=3)
-            yield rows, arrays
+            machine.write(f"strides:{owner}", np.diff(np.minimum(moments, length), prepend=begun))
+        found, arrays = self.call(machine, rows, len(moments)), {}
+        for key in [name.partition(":")[2] for name in found if name.startswith(f"{phases[0]}:")]:
+            parts = [found.pop(f"{phase}:{key}") for phase in phases]
+            if key in AT_THE_END:
+                parts = [part[:, :, :count] for part in parts]
+            else:
+                parts = [p.reshape(*p.shape[:2], count, len(moments), *p.shape[3:]) for p in parts]
+            arrays[key] = np.stack(parts, axis=3) if parts[1:] else parts[0][:, :, :, None]
+        return arrays
+
+
+def blank_after_divergence(found: dict[str, np.ndarray], lost: np.ndarray | bool) -> np.ndarray:
+    """NaN from where a replayed energy is first not finite. Returns where that is."""
+    lost = np.logical_or.accumulate(~np.isfinite(found["energy"]), axis=-1) | lost
+    for key in found.keys() - AT_THE_END if lost.any() else ():
+        found[key][lost] = np.nan
+    return lost

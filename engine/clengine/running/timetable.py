@@ -9,6 +9,7 @@ import numpy as np
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule
 from clengine.spec.schema import Record
+from clengine.system.parts import System
 from clengine.system.setup import Setup
 
 BUDGET = 100e6
@@ -67,13 +68,31 @@ class Recording:
     evaluate: tuple[str, ...]
 
 
-def marks(total: int, every: int | None) -> np.ndarray:
-    """0, the multiples of `every`, and `total`."""
-    return np.append(np.arange(0, total, every or max(total, 1)), total)
+@dataclass(frozen=True)
+class Marks:
+    """0, the multiples of `every`, and `last`. They are not listed, as there may be billions."""
+
+    last: int
+    """Negative for no marks at all."""
+    every: int = 1
+
+    @classmethod
+    def of(cls, last: int, every: int | None) -> "Marks":
+        return cls(last, every or max(last, 1))
+
+    def __len__(self) -> int:
+        return 0 if self.last < 0 else 1 + -(-self.last // self.every)
+
+    def __getitem__(self, places: slice | np.ndarray) -> np.ndarray:
+        places = np.arange(*places.indices(len(self))) if isinstance(places, slice) else places
+        return np.minimum(places * self.every, self.last)
+
+    def up_to(self, value: int) -> int:
+        """How many are no larger than this."""
+        return len(self) if value >= self.last else value // self.every + 1
 
 
-def mark_count(total: int, every: int | None) -> int:
-    return 1 + -(-total // (every or max(total, 1)))
+NO_MARKS = Marks(-1)
 
 
 def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Recording, list[str]]:
@@ -87,8 +106,8 @@ def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Re
     room = {part: BUDGET * share / members / itemsize for part, share in SHARES.items()}
     if not steps:
         room["trajectories"] /= SHARES["trajectories"]
-    weights = max(_weights_size(setup) for setup in setups)
-    state = max(_state_size(setup) for setup in setups)
+    weights = max(weights_size(setup.system) for setup in setups)
+    state = max(moment_size(setup) for setup in setups)
     available = 1 if any(t.period_steps for t in tables) else max(t.patterns for t in tables)
     chosen = Recording(
         record.metrics or _interval(steps, room["metrics"] / METRICS) or max(steps, 1),
@@ -100,7 +119,7 @@ def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Re
     )
 
     def excess() -> float:
-        count = mark_count(steps, chosen.trajectories) * mark_count(longest, chosen.stride)
+        count = len(Marks.of(steps, chosen.trajectories)) * len(Marks.of(longest, chosen.stride))
         return count * chosen.patterns * state / room["trajectories"]
 
     if excess() > 1 and steps and not record.patterns:
@@ -128,16 +147,19 @@ def _given(interval: int | str) -> int | None:
 
 
 def _interval(total: int, room: float) -> int | None:
-    """The least of 1, 2, 5, 10, ... that leaves at most `room` marks, if there is one."""
-    rounds = (digit * 10**power for power in range(len(str(total))) for digit in (1, 2, 5))
-    return next((every for every in rounds if mark_count(total, every) <= room), None)
+    """The least of 1, 2, 10, 20, 100, ... that leaves at most `room` marks, if there is one.
+
+    Each divides the next, so a run that is extended has already recorded all that it will keep.
+    """
+    rounds = (digit * 10**power for power in range(len(str(total))) for digit in (1, 2))
+    return next((every for every in rounds if len(Marks(total, every)) <= room), None)
 
 
-def _weights_size(setup: Setup) -> int:
-    return 1 + sum(math.prod(axis.size for axis in q.axes) for q in setup.system.learned)
+def weights_size(system: System) -> int:
+    return 1 + sum(math.prod(axis.size for axis in q.axes) for q in system.learned)
 
 
-def _state_size(setup: Setup) -> int:
+def moment_size(setup: Setup) -> int:
     """The numbers in one moment of one pattern."""
     system, learning = setup.system, setup.spec.learning
     free = filter(system.moves, system.groups)

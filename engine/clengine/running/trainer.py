@@ -11,6 +11,18 @@ from clengine.running.cohorts import Cohort, write_keys, write_patterns
 from clengine.system.streams import uniforms
 
 METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "singular", "runaway")
+MEMORY = ("memory ", "trace:", "state:", "carried")
+UNWATCHED_AT_ONCE = 10_000
+Arrays = dict[str, np.ndarray]
+"""Each by member first."""
+
+
+def state_of(weights: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"array:{name}": values for name, values in weights.items()}
+
+
+def weights_in(state: Arrays) -> Arrays:
+    return {n.removeprefix("array:"): a for n, a in state.items() if n.startswith("array:")}
 
 
 @dataclass(frozen=True)
@@ -22,29 +34,32 @@ class Chunk:
 
 
 class Trainer:
-    def __init__(
-        self, cohort: Cohort, backend: Backend, weights: Mapping[str, np.ndarray], done: int = 0
-    ) -> None:
+    def __init__(self, cohort: Cohort, backend: Backend, state: Arrays, done: int = 0) -> None:
+        """Of the `state` that `done` steps have left, whatever is not given starts at 0."""
         assert cohort.setup.spec.learning
         self.cohort, self.done = cohort, done
         self.learning = cohort.setup.spec.learning
         self.routine = cohort.family.routine("train")
         self.machine = cohort.machine(backend, self.routine, 1, 1)
         self._order: tuple[range, np.ndarray] = range(0), np.empty(0)
-        cohort.write_weights(self.machine, weights)
         write_patterns(self.machine, cohort.setup.data.train)
-        table = cohort.timetable
-        for name in (name for name in self.routine.externals if name.startswith("carried")):
+        table, learned = cohort.timetable, {f"array:{q.name}" for q in cohort.system.learned}
+        self.memory = [name for name in self.routine.externals if name.startswith(MEMORY)]
+        """The buffers by which a step depends on more of the past than the weights."""
+        self._state = [*sorted(learned & self.routine.externals.keys()), *self.memory]
+        for name in (name for name in self.memory if name.startswith("carried")):
             self.machine.reserve(
                 name, table.patterns if self.learning.reset == "pattern" else table.batch
             )
+        for name in state.keys() & set(self._state):
+            self.machine.write(name, self._reordered(name, state[name]))
 
-    @property
-    def has_memory(self) -> bool:
-        """Whether a step depends on more of the past than the weights."""
-        return any(
-            name.startswith(("memory", "state:", "carried")) for name in self.routine.externals
-        )
+    def state(self) -> Arrays:
+        return {name: self._reordered(name, self.machine.read(name)) for name in self._state}
+
+    def _reordered(self, name: str, array: np.ndarray) -> np.ndarray:
+        is_of_units = name.startswith(("state:", "carried"))
+        return array if is_of_units else self.cohort.in_memory_order(name.partition(":")[2], array)
 
     def advance(self, stop: int, marks: np.ndarray, watched: np.ndarray) -> Chunk:
         """Run until `stop` steps are done, keeping the weights after each of `marks` steps.
@@ -53,7 +68,7 @@ class Trainer:
         """
         machine, table = self.machine, self.cohort.timetable
         steps = np.arange(self.done, stop)
-        rows, shares = self._batches(steps)
+        rows, shares = self.batches(steps)
         machine.write("count:steps", np.array(len(steps)))
         machine.write("rows", rows.reshape(len(rows), -1))
         machine.write("share", shares.ravel())
@@ -85,12 +100,19 @@ class Trainer:
             {n: self.cohort.in_memory_order(n, machine.read(f"out:snapshot:{n}")) for n in learned},
         )
 
+    def weights_at(self, step: int) -> Arrays:
+        """Run on until so many steps are done, keeping nothing on the way."""
+        none = np.empty(0, int)
+        while self.done < step:
+            self.advance(min(self.done + UNWATCHED_AT_ONCE, step), none, none)
+        return weights_in(self.state())
+
     def motion(self) -> Iterator[tuple[str, np.ndarray]]:
         for name in self.routine.externals:
             if name.startswith("out:motion:"):
                 yield name.removeprefix("out:motion:"), self.machine.read(name)
 
-    def _batches(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def batches(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of each member's steps, and the share of each row in its step."""
         table = self.cohort.timetable
         epochs, within = np.divmod(steps, table.steps_per_epoch)

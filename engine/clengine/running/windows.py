@@ -17,29 +17,30 @@ MEANS = ("contrast", "loss", "energy")
 class Windows:
     """Steps are folded strictly in order, so no digit depends on where a chunk ends."""
 
-    def __init__(self, length: int) -> None:
-        self.length = length
-        self.unfinished: dict[str, np.ndarray] = {}
+    def __init__(self, length: int, unfinished: dict[str, np.ndarray]) -> None:
+        self.length, self.unfinished = length, unfinished
 
     def add(self, first: int, metrics: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Take the steps from `first` on. Returns each window that they touch, as it stands now."""
         count = metrics["loss"].shape[1]
-        head = min(-first % self.length, count)
-        whole = (count - head) // self.length * self.length
         starts = np.arange(first - first % self.length, first + count, self.length)
         sizes = np.minimum(starts + self.length, first + count) - starts
-        windows = {}
-        for name, (source, fold) in FOLDS.items():
-            values, members = metrics[source], len(metrics[source])
-            blocks = [
-                np.hstack([self.unfinished[name], values[:, :head]])[:, None]
-                if head
-                else values[:, :0, None],
-                values[:, head : head + whole].reshape(members, -1, self.length),
-                values[:, None, head + whole :],
-            ]
-            with np.errstate(all="ignore"):
-                folded = np.hstack([fold.accumulate(b, axis=-1)[..., -1] for b in blocks if b.size])
-            self.unfinished[name] = folded[:, -1:]
-            windows[name] = folded / sizes if name in MEANS else folded
-        return windows
+        folded = {n: self.fold(n, first, metrics[source]) for n, (source, _) in FOLDS.items()}
+        return {name: each / sizes if name in MEANS else each for name, each in folded.items()}
+
+    def fold(self, name: str, first: int, values: np.ndarray) -> np.ndarray:
+        members, count = values.shape
+        head = min(-first % self.length, count)
+        whole = (count - head) // self.length * self.length
+        blocks = [
+            np.hstack([self.unfinished[name], values[:, :head]])[:, None]
+            if head
+            else values[:, :0, None],
+            values[:, head : head + whole].reshape(members, -1, self.length),
+            values[:, None, head + whole :],
+        ]
+        accumulate = FOLDS[name][1].accumulate
+        with np.errstate(all="ignore"):
+            folded = np.hstack([accumulate(b, axis=-1)[..., -1] for b in blocks if b.size])
+        self.unfinished[name] = folded[:, -1:].copy()
+        return folded

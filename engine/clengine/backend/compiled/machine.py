@@ -1,7 +1,6 @@
 """The memory of the numba backend, and the calls of its kernels."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -28,15 +27,13 @@ class Kernel:
     callback: Any
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Backend:
-    def __init__(self) -> None:
+    name = "numba"
+
+    def __init__(self, cores: int) -> None:
         self.kernel = cache(_kernel)
-        self.cores = usable_cores()
-        self.threads = ThreadPoolExecutor(self.cores)
+        self.cores = cores
+        self.threads = ThreadPoolExecutor(cores)
 
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
         return Machine(self, routine, Layout.choose(routine, np.dtype(dtype), usual), members)

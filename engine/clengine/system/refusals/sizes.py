@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -12,16 +14,32 @@ from clengine.spec.schema import Spec
 from clengine.system.setup import Setup
 from clengine.system.terms import instances
 
+SURELY_FITS = 1e7
 MOST_STEPS = 2**31 - 1
 MOST_PRESENTATIONS = 2**53
 """Schedules count in floating point, which is exact up to here."""
 
 
+def usable_memory() -> int:
+    """The machine's, or less in a container or in the job of a scheduler such as Slurm."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
+        files = (Path("/sys/fs/cgroup", group, "memory.max") for group in (own, *own.parents))
+        texts = (file.read_text().strip() for file in files if file.exists())
+        limits += [int(text) for text in texts if text != "max"]
+    return min(limits)
+
+
+def check_room(size: float, room: float, what: str, where: str, *place: str) -> None:
+    if size > room:
+        needed, there = min(size, 1e30) / 1e9, room / 1e9
+        raise SpecError(f"{what} needs {needed:.3g} GB {where} has {there:.3g}.", *place)
+
+
 def check_memory(size: float, what: str, *place: str) -> None:
-    total = psutil.virtual_memory().total
-    if size > total:
-        needed, there = min(size, 1e30) / 1e9, total / 1e9
-        raise SpecError(f"{what} needs {needed:.3g} GB, and this machine has {there:.3g}.", *place)
+    if size > SURELY_FITS:
+        check_room(size, usable_memory(), what, "of memory, and this machine", *place)
 
 
 def check_sizes(spec: Spec) -> None:

@@ -1,0 +1,82 @@
+"""From a spec to a run that is ready to start."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from clengine.backend import base as backends
+from clengine.errors import within
+from clengine.plugin.files import Files
+from clengine.plugin.registry import Registry, discover
+from clengine.result.attributes import Attributes
+from clengine.result.files import read
+from clengine.result.layout import Layout, layout_of
+from clengine.result.restore import Member
+from clengine.result.resume import EPOCHS, earlier_epochs
+from clengine.result.store import check_fits
+from clengine.running.cohorts import Job, prepare
+from clengine.spec.load import Settings, Source, apply_settings, read_tree, validate_experiment
+from clengine.spec.schema import StoredStart
+from clengine.spec.tree import Section, assign, located
+from clengine.system.refusals.ignored import check_ignored
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A spec that is ready to run."""
+
+    job: Job
+    layout: Layout
+    registry: Registry
+    spec_files: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return self.job.experiment.name
+
+    @property
+    def members(self) -> int:
+        return sum(len(cohort.members) for cohort in self.job.cohorts)
+
+    @property
+    def steps(self) -> int:
+        return max(cohort.timetable.steps for cohort in self.job.cohorts)
+
+    def check_fits(self, output: Path | None) -> None:
+        """Raise `SpecError` unless the result has room there, or with `None` in memory."""
+        with located(self.job.experiment.tree):
+            check_fits(self.layout, output)
+
+    def earlier_layout(self, now: Attributes, path: Path, earlier: Attributes) -> Layout:
+        """That of a result which this spec may go on from."""
+        epochs = earlier_epochs(earlier, now, self.spec_files, path)
+        if epochs is None:
+            return self.layout
+        tree = assign(self.job.experiment.tree, list(EPOCHS), epochs, str(path))
+        return layout_of(
+            prepare(validate_experiment(tree, self.registry.catalogue), self.job.files)
+        )
+
+
+def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -> Checked:
+    """Raise `SpecError` for anything that `run` would refuse, and run nothing.
+
+    `spec` is a path or a dict. `set` maps dotted paths to values, or lists `path=value` texts.
+    `plugins` are modules or `.py` files, in addition to the installed ones.
+    """
+    registry, files = discover(plugins), Files()
+
+    def restore(start: StoredStart) -> Section:
+        at = {name: label for name, label in start.at.items() if name != "step"}
+        with read(start.file) as result, within("at"):
+            files.note(start.file)
+            member = Member.of(
+                result, at, registry.catalogue, backends.load(result.attrs["backend"])
+            )
+            return member.spec_with(member.weights(start.at.get("step")))
+
+    tree = apply_settings(read_tree(spec, files, restore), set)
+    spec_files = frozenset(files.hashes)
+    job = prepare(validate_experiment(tree, registry.catalogue), files)
+    check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
+    return Checked(job, layout_of(job), registry, spec_files)

@@ -1,0 +1,56 @@
+"""What a result says about its origin. Nothing here changes during a run, or between two."""
+
+import importlib.metadata
+import json
+from typing import Any
+
+from clengine.result.layout import FORMAT_VERSION, Layout
+from clengine.running.cohorts import Job
+from clengine.spec import yaml_text
+
+Attributes = dict[str, Any]
+
+
+def of_run(job: Job, backend: str, plugin_versions: dict[str, str]) -> Attributes:
+    experiment = job.experiment
+    resolved = yaml_text.plain(experiment.variants[0].spec)
+    if "evaluate" not in experiment.variants[0].spec.record.model_fields_set:
+        del resolved["record"]["evaluate"]  # spelt out, it would demand a test set
+    if experiment.dimensions:
+        resolved["sweep"] = experiment.tree["sweep"]
+    return {
+        "name": experiment.name,
+        "format_version": FORMAT_VERSION,
+        "spec": yaml_text.write(resolved),
+        "spec_as_given": yaml_text.write(experiment.tree),
+        "encodings": _encodings(job),
+        "thinned": ", ".join(job.thinned),
+        "file_hashes": json.dumps(job.files.hashes),
+        "backend": backend,
+        "clengine_version": importlib.metadata.version("clengine"),
+        "plugin_versions": json.dumps(plugin_versions),
+    }
+
+
+def of_variables(layout: Layout) -> dict[str, Attributes]:
+    """Of the coordinates too."""
+    found = {
+        dim: {"long_name": layout.long_names[dim]} for dim in layout.swept | layout.coordinates
+    }
+    for name, group in next(iter(layout.parts)).setup.spec.groups.items():
+        if group.shape and name in found:
+            found[name]["shape"] = json.dumps(group.shape)
+    return found | {name: {"long_name": v.long_name} for name, v in layout.variables.items()}
+
+
+def _encodings(job: Job) -> str:
+    """Column names, class names and statistics, for the variants in the order of the grid."""
+    data = {id(s.variant): s.data for cohort in job.cohorts for s, _ in cohort.parts}
+    distinct = {each: k for k, each in enumerate(dict.fromkeys(data.values()))}
+    return json.dumps(
+        {
+            "distinct": [{"patterns": len(each.train), **each.encodings} for each in distinct],
+            "by_variant": [distinct[data[id(v)]] for v in job.experiment.variants],
+        },
+        default=vars,
+    )

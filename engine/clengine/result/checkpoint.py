@@ -1,0 +1,117 @@
+"""Checkpoints: numbered `.npz` files, each with the shares that had moved since the last.
+
+Of a member, the latest file that has it counts. A file belongs to one result, whose records it
+relies on. Without a checkpoint a member starts again, which costs time and changes no digit.
+"""
+
+import hashlib
+import itertools
+import json
+import logging
+import os
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from clengine.errors import SpecError
+from clengine.result.attributes import Attributes
+from clengine.result.layout import FORMAT_VERSION
+from clengine.running.cohorts import Cohort
+from clengine.running.shares import Position, Share
+
+log = logging.getLogger("clengine")
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, cohorts: list[Cohort], of_run: Attributes) -> None:
+        self.folder, self.cohorts = folder, cohorts
+        origin = [of_run[key] for key in ("spec_as_given", "file_hashes", "backend")]
+        self.result = hashlib.sha256(json.dumps(origin).encode()).hexdigest()
+        self._latest = np.zeros(sum(len(cohort.members) for cohort in cohorts), np.int64)
+        """For each member, the number of its file."""
+
+    def _files(self) -> dict[int, Path]:
+        numbered = (path for path in self.folder.glob("*.npz") if path.stem.isdecimal())
+        return dict(sorted((int(path.stem), path) for path in numbered))
+
+    def save(self, shares: Iterable[Share]) -> None:
+        """Later shares override earlier ones."""
+        shares, number = list(shares), 1 + max(self._files(), default=0)
+        contents = {"format_version": FORMAT_VERSION, "result": self.result, "shares": []}
+        arrays: dict[str, np.ndarray] = {}
+        for k, share in enumerate(shares):
+            place = {"cohort": share.cohort, "first": share.members.start}
+            contents["shares"].append(place | {"arrays": list(share.arrays)} | vars(share.position))  # type: ignore[attr-defined]
+            arrays[f"{k} members"] = share.places(self.cohorts)
+            arrays |= {f"{k} {place}": array for place, array in enumerate(share.arrays.values())}
+        self.folder.mkdir(exist_ok=True)
+        draft = self.folder / "draft"
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, contents=json.dumps(contents).encode(), **arrays)  # type: ignore[arg-type]
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.folder / f"{number}.npz")
+        finally:
+            draft.unlink(missing_ok=True)
+        for share in shares:
+            self._latest[share.places(self.cohorts)] = number
+
+    def tidy(self) -> None:
+        """Remove the files that later ones have made needless."""
+        needed = set(np.unique(self._latest).tolist())
+        for number, path in self._files().items():
+            if number not in needed:
+                path.unlink()
+
+    def remove(self) -> None:
+        self._latest[:] = 0
+        self.tidy()
+        if self.folder.exists() and not any(self.folder.iterdir()):
+            self.folder.rmdir()
+
+    def load(self) -> list[Share]:
+        """Shares that cover every member once. Those that no file has are at their start."""
+        found = [Share(k, range(len(cohort.members))) for k, cohort in enumerate(self.cohorts)]
+        owners = np.zeros(len(self._latest), np.int64)
+        for k, share in enumerate(found):
+            owners[share.places(self.cohorts)] = k
+        for number, path in self._files().items():
+            for share in self._read(path):
+                owners[share.places(self.cohorts)] = len(found)
+                self._latest[share.places(self.cohorts)] = number
+                found.append(share)
+        shares = []
+        for cohort in self.cohorts:
+            own = owners[cohort.members]
+            cuts = [0, *(1 + np.diff(own).nonzero()[0]).tolist(), len(own)]
+            shares += [
+                found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)
+            ]
+        return shares
+
+    def _read(self, path: Path) -> list[Share]:
+        shares = []
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                contents = json.loads(file["contents"].item())
+                if contents["format_version"] > FORMAT_VERSION:
+                    raise SpecError(f"{path} was written by a later version of clengine.")
+                for k, entry in enumerate(contents["shares"] * (contents["result"] == self.result)):
+                    cohort, first, members = (
+                        entry.pop("cohort"),
+                        entry.pop("first"),
+                        file[f"{k} members"],
+                    )
+                    arrays = {name: file[f"{k} {j}"] for j, name in enumerate(entry.pop("arrays"))}
+                    share = Share(
+                        cohort, range(first, first + len(members)), Position(**entry), arrays
+                    )
+                    if cohort < len(self.cohorts) and np.array_equal(members, share.places(self.cohorts)):
+                        shares.append(share)
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            log.warning("%s is damaged, so its part of the run is done again.", path)
+            return []
+        return shares

@@ -1,0 +1,120 @@
+"""The scores and replays of a learning run, as a list of calls that can stop after any one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from clengine.backend.base import Backend, Machine
+from clengine.running.cohorts import Cohort
+from clengine.running.observers import (
+    AT_ONCE,
+    SCORES,
+    Observer,
+    Replayer,
+    Scorer,
+    blank_after_divergence,
+)
+from clengine.running.session import is_divisible, trajectory_name
+from clengine.running.shares import Piece
+from clengine.running.timetable import moment_size, weights_size
+from clengine.running.trainer import Arrays
+
+USUAL_COPIES = 64
+# Up to this many numbers, an operation on arrays costs little more than on one.
+SMALL_ARRAY, LARGEST_TILE = 2**13, 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive marks whose weights run side by side."""
+
+    first: int
+    """Its place among the marks."""
+    steps: np.ndarray
+    """With repeats at either end, where a tile is to be filled."""
+    real: slice
+
+
+Call = Callable[[], Iterator[tuple[Piece, np.ndarray]]]
+"""Gives pieces, each with the steps that it is by."""
+
+
+class Agenda:
+    """Nothing here depends on the length of the run, so an extended one keeps its digits."""
+
+    def __init__(self, cohort: Cohort, backend: Backend, sums: Arrays) -> None:
+        self.cohort, self.sums = cohort, sums
+        self.marks_at_once = max(1, AT_ONCE // (cohort.usual * (16 + weights_size(cohort.system))))
+        self.traces_at_once = min(
+            self.marks_at_once, max(1, AT_ONCE // (cohort.usual * cohort.trace_size))
+        )
+        self.is_tiled = not is_divisible(cohort, backend.name)
+
+        def observer(kind: type, routine: str, patterns: int, at_once: int) -> Observer:
+            size = cohort.usual * patterns * moment_size(cohort.setup)
+            tile = int(np.clip(SMALL_ARRAY // size, 1, LARGEST_TILE))
+            copies = min(at_once, tile if self.is_tiled else USUAL_COPIES)
+            return kind(cohort, backend, cohort.family.routine(routine, patterns), copies)
+
+        if cohort.marks["epoch"]:
+            most = max(map(len, cohort.scored_sets.values()))
+            self.scorer = observer(Scorer, "score", most, self.marks_at_once)
+        if cohort.marks["trace"]:
+            count = cohort.recording.patterns
+            self.replayer = observer(Replayer, "replay", count, self.traces_at_once)
+
+    def calls(self, after: int, stop: int, steps: list[int], weights: Arrays) -> list[Call]:
+        """For the marks up to `stop`. `weights` are by member and by these `steps`."""
+        cohort, calls = self.cohort, []
+
+        def loader(observer: Observer, batch: Batch) -> Callable[[], Machine]:
+            own = np.searchsorted(steps, batch.steps)
+            return lambda: observer.loaded({n: w[:, own] for n, w in weights.items()}, batch.steps)
+
+        for batch in self._batches("epoch", after, stop):
+            load = loader(self.scorer, batch)
+            for label, patterns in cohort.scored_sets.items():
+                portions = self.scorer.portions(len(patterns), 1)
+                calls += [partial(self._score, load, batch, label, rows) for rows in portions]
+        for batch in self._batches("trace", after, stop):
+            load = loader(self.replayer, batch)
+            portions = self.replayer.portions(cohort.recording.patterns, len(cohort.moments))
+            calls += [partial(self._replay, load, batch, rows) for rows in portions]
+        return calls
+
+    def _batches(self, dimension: str, after: int, stop: int) -> Iterator[Batch]:
+        marks = self.cohort.marks[dimension]
+        first, last = marks.up_to(after), marks.up_to(stop)
+        if first == last:
+            return
+        is_score = dimension == "epoch"
+        size = self.marks_at_once if is_score else self.traces_at_once
+        if self.is_tiled:  # each mark then has its place in a machine, wherever the chunks end
+            size = (self.scorer if is_score else self.replayer).usual_copies
+        for low in range(first - first % size * self.is_tiled, last, size):
+            start, end = max(low, first), min(low + size, last)
+            places = np.arange(low, low + size if self.is_tiled else end).clip(start, end - 1)
+            yield Batch(start, marks[places], slice(start - low, end - low))
+
+    def _score(
+        self, load: Callable[[], Machine], batch: Batch, label: str, rows: slice
+    ) -> Iterator[tuple[Piece, np.ndarray]]:
+        patterns = self.cohort.scored_sets[label]
+        sums = self.scorer.sums(load(), patterns, rows)
+        with np.errstate(all="ignore"):
+            self.sums = {n: self.sums[n] + sums[n] for n in SCORES} if rows.start else sums
+        for name, total in self.sums.items() if rows.stop == len(patterns) else ():
+            means = total[:, batch.real] / len(patterns)
+            yield Piece(f"{label}_{name}", means, {"epoch": batch.first}), batch.steps[batch.real]
+
+    def _replay(
+        self, load: Callable[[], Machine], batch: Batch, rows: slice
+    ) -> Iterator[tuple[Piece, np.ndarray]]:
+        found = self.replayer.replay(load(), rows, self.cohort.moments[:])
+        blank_after_divergence(found, False)
+        starts = {"trace": batch.first, "pattern": rows.start}
+        for key in found.keys() - {"singular", "runaway"}:
+            piece = Piece(trajectory_name(key), found[key][:, batch.real], starts)
+            yield piece, batch.steps[batch.real]

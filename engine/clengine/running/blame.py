@@ -1,0 +1,72 @@
+"""Saying where a member diverged, by going through the step again and watching every term."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from clengine.backend.base import Backend
+from clengine.plan.blame import HUGE
+from clengine.plan.frozen import frozen_phases
+from clengine.running.cohorts import Cohort, write_patterns
+from clengine.running.observers import Observer
+from clengine.running.trainer import Arrays
+
+LARGE = 1e3
+
+
+def explain(
+    cohort: Cohort,
+    backend: Backend,
+    weights: Arrays,
+    step: int,
+    patterns: np.ndarray,
+    stretch: range | None = None,
+    start: Arrays | None = None,
+) -> str:
+    """For a cohort of one. A simulation gives a `stretch` of its motion, and the `start` of it."""
+    observer = Observer(replace(cohort, usual=1), backend, cohort.family.routine("blame"), 1)
+    machine = observer.loaded({n: w[:, None] for n, w in weights.items()}, np.array([step]))
+    write_patterns(machine, cohort.setup.data.train)
+    if stretch:
+        observer.go_on_from(machine, start or {}, 1)
+        machine.write("steps:dynamics", np.array(len(stretch)))
+    found = observer.call(machine, slice(0, len(patterns)), 1, patterns[None])
+
+    def readings(phase: str, row: int, age: str) -> dict[str, float]:
+        mine = f"{phase}/{age}/"
+        return {n[len(mine) :]: float(a[0, 0, row]) for n, a in found.items() if n.startswith(mine)}
+
+    # The first that fails, or else the worst: noise or a carried state may have had a part.
+    cases = [(p.name, row) for p in frozen_phases(cohort.system) for row in range(len(patterns))]
+    phase, row = max(cases, key=lambda case: _severity(sum(readings(*case, "last").values())))
+    last = readings(phase, row, "last")
+    sound = (
+        last if np.isfinite(last["state"]) or not last["time"] else readings(phase, row, "earlier")
+    )
+    suspect = max(sound.keys() - {"state", "time"}, key=lambda name: _suspicion(name, sound[name]))
+    _, term, group = suspect.split("/")
+    if stretch:
+        at = stretch.start + int(last["time"])
+        when = f"at step {at:,} of the integrator (time {at * cohort.timetable.dt:g})"
+    else:
+        when = f"at step {step:,}, in the phase {phase!r}"
+    which = f", on pattern {patterns[row]}" * (cohort.timetable.patterns > 1)
+    advice = "The energy may have no minimum, or dt be too large."
+    if sound["state"] < LARGE and not np.isfinite(sound[suspect]):
+        advice = "Its formula or its force has no finite value there."
+    for name, source in cohort.setup.ledger.parameters.items():
+        if name == f"{term}_{source.place[-1]}" and name in weights:
+            size = np.abs(weights[name]).max()
+            if not size < LARGE:
+                advice = f"{name} has reached {size:.3g}, so the rate may be too large."
+    return f"{when}{which}, in the group {group!r}, most likely by the term {term!r}. {advice}"
+
+
+def _severity(size: float) -> float:
+    return size if size < HUGE else HUGE
+
+
+def _suspicion(name: str, size: float) -> tuple[bool, bool, float, str]:
+    """Whatever is not finite comes first, and then the strongest force."""
+    is_finite = bool(np.isfinite(size))
+    return not is_finite, name.startswith("force"), size if is_finite else 0, name

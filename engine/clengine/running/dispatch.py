@@ -1,0 +1,73 @@
+"""Handing shares to workers, turn after turn, until all are finished."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from clengine.errors import RunError
+from clengine.running.shares import Share, Turn
+from clengine.running.workers import Workers
+
+log = logging.getLogger("clengine")
+MOST_LOSSES = 3
+"""Of workers on one turn. After that, it is the turn that kills them."""
+
+
+def turns(
+    shares: list[Share], workers: Workers, is_divisible: Callable[[Share], bool]
+) -> Iterator[Turn]:
+    """Each is given once the next has begun, so that writing overlaps with computing."""
+    waiting = deque(share for share in shares if not share.position.is_finished)
+    explains = not any(share.position.cause for share in shares)
+    busy: dict[Future[Turn], tuple[str, Share]] = {}
+    losses: Counter[tuple[int, int]] = Counter()
+    taken: list[Turn] = []
+    just_free: list[str] = []
+    while waiting or busy or taken:
+        names = workers.names()
+        idle = [n for n in dict.fromkeys(just_free + names) if n in names]
+        idle = [n for n in idle if n not in {name for name, _ in busy.values()}]
+        _divide(waiting, len(idle), is_divisible)
+        for name in idle[: len(waiting)]:
+            share = waiting.popleft()
+            busy[workers.submit(name, share, explains)] = name, share
+        while taken:
+            yield taken.pop()
+        just_free = []
+        if not (waiting or busy):
+            return
+        for future in wait(busy or [Future()], 0.5, FIRST_COMPLETED).done:
+            name, share = busy.pop(future)
+            key = share.cohort, share.members.start
+            try:
+                turn = future.result()
+            except workers.losses:
+                workers.forget(name)
+                losses[key] += 1
+                if losses[key] == MOST_LOSSES:
+                    message = f"{MOST_LOSSES} workers died on one chunk. They may lack memory."
+                    raise RunError(message) from None
+                log.warning("The worker %s died. Its chunk is run again.", name)
+            else:
+                taken.append(turn)
+                share, losses[key] = turn.share, 0
+                explains &= not share.position.cause
+            if not share.position.is_finished:  # back to the worker whose machines stand at it
+                waiting.appendleft(share)
+                just_free.insert(0, name)
+
+
+def _divide(waiting: deque[Share], count: int, is_divisible: Callable[[Share], bool]) -> None:
+    """Split the largest share, until no worker is left without one."""
+    while len(waiting) < count:
+        divisible = [s for s in waiting if len(s.members) > 1 and is_divisible(s)]
+        if not divisible:
+            return
+        share = max(divisible, key=lambda each: len(each.members))
+        members = share.members
+        parts = min(len(members), (count - len(waiting)) // len(divisible) + 1)
+        parts = max(parts, 2)
+        waiting.remove(share)
+        cuts = [len(members) * k // parts for k in range(parts + 1)]
+        waiting.extend(share.part(members[cuts[k] : cuts[k + 1]]) for k in range(parts))

@@ -1,0 +1,74 @@
+"""Working on a share for a turn. This is all that a worker does, wherever it is."""
+
+import importlib.metadata
+import pickle
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from clengine.backend import base as backends
+from clengine.errors import RunError
+from clengine.running.cohorts import Cohort
+from clengine.running.session import Session
+from clengine.running.shares import Share, Turn
+from clengine.running.simulation import Simulation
+from clengine.running.training import Training
+
+TURN_SECONDS = 0.5
+TURN_BYTES = 2**25
+# A turn lasts at least so many times as long as it takes to hand over its state.
+PATIENCE = 100
+
+
+class Runner:
+    def __init__(self, cohorts: list[Cohort], backend: str) -> None:
+        self.cohorts, self.backend_name = cohorts, backend
+        self.is_stopped = False
+        self._backend: backends.Backend | None = None
+        self._session: Session | None = None
+        self._handover = 0.0
+
+    def turn(self, share: Share, explains: bool, cores: int | None = None) -> Turn:
+        session = self._session = self._session_for(share, cores)
+        session.explains = explains
+        pieces, size = [], 0
+        end = time.perf_counter() + max(TURN_SECONDS, PATIENCE * self._handover)
+        while not session.position.is_finished and size < TURN_BYTES and not self.is_stopped:
+            for piece in session.advance():
+                pieces.append(piece)
+                size += piece.values.nbytes
+            if time.perf_counter() >= end:
+                break
+        begun = time.thread_time()
+        share = session.share()
+        self._handover = time.thread_time() - begun
+        return Turn(share, [*pieces, *session.standing()], session.loss)
+
+    def _session_for(self, share: Share, cores: int | None) -> Session:
+        """The last one if it stands at this share, as its machines are ready."""
+        if (last := self._session and self._session.last_share) and (
+            (last.cohort, last.members, last.position)
+            == (share.cohort, share.members, share.position)
+        ):
+            assert self._session
+            return self._session
+        self._session = None
+        self._backend = self._backend or backends.load(self.backend_name, cores)
+        cohort = self.cohorts[share.cohort].part(share.members)
+        return (Training if cohort.system.learning else Simulation)(cohort, self._backend, share)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        import cloudpickle  # it sends the classes of plugin files, which a worker cannot import
+
+        return cloudpickle.dumps((self.cohorts, self.backend_name))
+
+    def __reduce__(self) -> tuple[Callable[..., "Runner"], tuple[Any, ...]]:
+        return _unpacked, (self._packed, importlib.metadata.version("clengine"))
+
+
+def _unpacked(packed: bytes, version: str) -> Runner:
+    if version != (own := importlib.metadata.version("clengine")):
+        raise RunError(f"this run is of clengine {version}, but a worker has {own}.")
+    return Runner(*pickle.loads(packed))

@@ -1,0 +1,90 @@
+"""A run without learning: one phase of each pattern, in chunks of time."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from clengine.backend.base import Backend
+from clengine.plugin.dynamics import External
+from clengine.running.blame import explain
+from clengine.running.cohorts import Cohort
+from clengine.running.observers import AT_ONCE, AT_THE_END, Replayer, blank_after_divergence
+from clengine.running.session import Session, next_length, trajectory_name
+from clengine.running.shares import DIVERGED, INTERRUPTED, SINGULAR, Piece, Share
+from clengine.running.timetable import moment_size
+
+# A Python integrator starts anew in each chunk, so the length of those must not follow the clock.
+PYTHON_STEPS = 1000
+
+
+class Simulation(Session):
+    def __init__(self, cohort: Cohort, backend: Backend, share: Share) -> None:
+        super().__init__(cohort, backend, share)
+        count = cohort.recording.patterns
+        self.variables, self.lost = self.saved("variable"), self.saved("").get("lost", False)
+        self.length = 1
+        self.portions: list[slice] = []
+        if count:
+            self.replayer = Replayer(cohort, backend, cohort.family.routine("replay", count), 1)
+            self.machine = self.replayer.loaded({}, np.zeros(1, int))
+            self.portions = self.replayer.portions(count, len(cohort.moments))
+
+    def _arrays(self) -> dict[str, dict[str, np.ndarray]]:
+        return {"variable": self.variables, "": {"lost": self.lost} if self.variables else {}}
+
+    def _advance(self) -> Iterator[Piece]:
+        position, moments = self.position, self.cohort.moments
+        if self.portions:
+            yield from self._chunk(self.portions[position.calls])
+        position.is_finished = position.calls == len(self.portions)
+        done = position.calls + position.done / moments.last
+        position.fraction = done / len(self.portions) if self.portions else 1
+
+    def _chunk(self, rows: slice) -> Iterator[Piece]:
+        position, moments, begun = self.position, self.cohort.moments, time.perf_counter()
+        size = self.cohort.usual * (rows.stop - rows.start) * moment_size(self.cohort.setup)
+        first = moments.up_to(position.done) if position.done else 0
+        is_python = isinstance(self.cohort.system.integrator, External)
+        stop = position.done + (PYTHON_STEPS if is_python else self.length)
+        stop = min(stop, int(moments[np.array(first + max(1, AT_ONCE // size))]))
+        kept = moments[first : moments.up_to(stop)]
+        found, after = self._call(rows, np.union1d(kept, [stop]))
+        self.length = next_length(stop - position.done, time.perf_counter() - begun)
+        self._look_for_cause(found["energy"], rows, stop)
+        ends = {key: found.pop(key) for key in AT_THE_END}
+        if len(kept):
+            found = {key: values[:, :, :, :, : len(kept)] for key, values in found.items()}
+            self.lost = blank_after_divergence(found, self.lost)[..., -1:]
+            for key, values in found.items():
+                yield Piece(trajectory_name(key), values, {"pattern": rows.start, "time": first})
+        position.done, self.variables = stop, after
+        if stop == moments.last or np.all(self.lost):
+            yield from self._finish_portion(rows, ends)
+
+    def _call(self, rows: slice, moments: np.ndarray) -> tuple[dict, dict]:
+        machine, externals = self.machine, self.replayer.routine.externals
+        names = [name.removeprefix("after:") for name in externals if name.startswith("after:")]
+        self.replayer.go_on_from(machine, self.variables, rows.stop - rows.start)
+        found = self.replayer.replay(machine, rows, moments, self.position.done)
+        return found, {name: machine.read(f"after:{name}") for name in names}
+
+    def _finish_portion(self, rows: slice, ends: dict[str, np.ndarray]) -> Iterator[Piece]:
+        lost = self.lost[..., 0]
+        for key in ("residual", "unconverged"):
+            values = np.where(lost, np.nan, ends[key])
+            yield Piece(trajectory_name(key), values, {"pattern": rows.start})
+        for status, failed in ((SINGULAR, ends["singular"] > 0), (DIVERGED, lost)):
+            self.status[failed.any(axis=(1, 2, 3)) & (self.status == INTERRUPTED)] = status
+        self.position.calls, self.position.done = self.position.calls + 1, 0
+        self.variables, self.lost = {}, False
+
+    def _look_for_cause(self, energies: np.ndarray, rows: slice, stop: int) -> None:
+        failed = np.argwhere(~np.isfinite(energies).all(axis=(1, 3, 4)))
+        if self.explains and len(failed) and not self.position.cause:
+            member, row = failed[0].tolist()
+            cohort, position = self.cohort.part(range(member, member + 1)), self.position
+            start = {n: values[member, row][None, None] for n, values in self.variables.items()}
+            pattern, stretch = np.array([rows.start + row]), range(position.done, stop)
+            position.cause = explain(cohort, self.backend, {}, 0, pattern, stretch, start)
+            position.blamed = int(cohort.members[0])

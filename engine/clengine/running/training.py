@@ -1,0 +1,170 @@
+"""A run that learns: chunks of steps, each followed by the scores and replays that it is due."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from clengine.backend.base import Backend
+from clengine.running.agenda import Agenda
+from clengine.running.blame import explain
+from clengine.running.cohorts import Cohort
+from clengine.running.observers import AT_ONCE
+from clengine.running.session import Session, next_length, trajectory_name
+from clengine.running.shares import DIVERGED, INTERRUPTED, NO_MINIMUM, SINGULAR, Piece, Share
+from clengine.running.trainer import Arrays, Trainer, state_of, weights_in
+from clengine.running.windows import Windows
+
+MODEST = 1e12
+
+
+class Training(Session):
+    def __init__(self, cohort: Cohort, backend: Backend, share: Share) -> None:
+        super().__init__(cohort, backend, share)
+        position, zeros = self.position, np.zeros(len(cohort.members), np.int64)
+        self.steps_done = np.array(self.saved("").get("steps_done", zeros))
+        self.windows = Windows(cohort.recording.metrics, self.saved("window"))
+        self.agenda = Agenda(cohort, backend, self.saved("sum"))
+        self.state, self.pending = self.saved("state"), self.saved("pending")
+        """As of the last share; and the weights that the agenda needs, by member and step."""
+        if not self.state:
+            first = {q.name: cohort.drawn(q.name) for q in cohort.system.learned}
+            self.state, self.pending = state_of(first), {n: w[:, None] for n, w in first.items()}
+            position.pending = [0]
+        self.trainer: Trainer | None = None
+        self.length, self.seconds = 0, 0.0
+        self._plan_calls()
+
+    def _plan_calls(self) -> None:
+        at = self.position
+        self.calls = self.agenda.calls(at.recorded, at.done, at.pending, self.pending)
+
+    def _arrays(self) -> dict[str, Arrays]:
+        self.state = self.trainer.state() if self.trainer else self.state
+        return {
+            "state": self.state,
+            "window": dict(self.windows.unfinished),
+            "pending": self.pending,
+            "sum": self.agenda.sums if self.position.calls else {},
+            "": {"steps_done": self.steps_done.copy()},
+        }
+
+    def standing(self) -> Iterator[Piece]:
+        position = self.position
+        yield Piece("steps_done", np.minimum(self.steps_done, max(position.recorded, 0)))
+        if position.is_finished:  # no later step is left to notice what the last one did
+            for values in weights_in(self.state).values():
+                is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+                self.status[~is_finite & self._running] = DIVERGED
+            yield from super().standing()
+        else:
+            is_recorded = self.steps_done <= position.recorded
+            yield Piece("status", np.where(is_recorded, self.status, INTERRUPTED))
+
+    @property
+    def _running(self) -> np.ndarray:
+        return self.status == INTERRUPTED
+
+    def _advance(self) -> Iterator[Piece]:
+        position, steps, begun = self.position, self.cohort.timetable.steps, time.perf_counter()
+        if position.recorded == position.done < steps and self._running.any():
+            yield from self._train()
+        elif position.recorded < 0 == position.calls:
+            yield from self._snapshots(-1)
+        if position.calls < len(self.calls):
+            for piece, own in self.calls[position.calls]():
+                yield replace(piece, values=self._while_sound(piece.values, own))
+            position.calls += 1
+        if position.calls == len(self.calls):
+            position.recorded, position.pending, position.calls = position.done, [], 0
+            self.pending, self.calls = {}, []
+            position.is_finished = position.done == steps or not self._running.any()
+        position.fraction = 1 if position.is_finished else position.done / max(steps, 1)
+        self.seconds += time.perf_counter() - begun
+
+    def _train(self) -> Iterator[Piece]:
+        cohort, first, marks = self.cohort, self.position.done, self.cohort.marks
+        self.trainer = self.trainer or Trainer(cohort, self.backend, self.state, first)
+        stop = self._end_of_chunk()
+        self.length, self.seconds = stop - first, 0.0
+        due = (marks[name] for name in ("snapshot", "epoch", "trace"))
+        reached = np.unique(np.concatenate([m[m.up_to(first) : m.up_to(stop)] for m in due]))
+        periods = slice(marks["motion"].up_to(first - 1), marks["motion"].up_to(stop - 1))
+        watched = marks["motion"][periods]
+        chunk = self.trainer.advance(stop, reached, watched)
+        yield from self._account(first, stop, chunk.metrics)
+        self.position.done, self.position.pending = stop, reached.tolist()
+        self.pending = chunk.weights
+        yield from self._snapshots(first)
+        for key, values in self.trainer.motion() if len(watched) else ():
+            each = values.shape[1] // len(watched)
+            values = self._while_sound(values, np.repeat(watched + 1, each))
+            yield Piece(trajectory_name(key), values, {"motion": periods.start * each})
+        self._plan_calls()
+
+    def _end_of_chunk(self) -> int:
+        table, done, agenda = self.cohort.timetable, self.position.done, self.agenda
+        length = next_length(self.length, self.seconds) if self.length else 1
+        stops = [done + length, table.steps]
+        stops.append(done + max(1, AT_ONCE // 4 // (len(self.status) * table.batch)))
+        for name, marks in self.cohort.marks.items():
+            ahead = agenda.traces_at_once if name == "motion" else agenda.marks_at_once
+            if (place := marks.up_to(done) + ahead - 1) < len(marks):
+                stops.append(int(marks[np.array(place)]))
+        return min(stops)
+
+    def _snapshots(self, after: int) -> Iterator[Piece]:
+        marks, position = self.cohort.marks["snapshot"], self.position
+        first = marks.up_to(after)
+        steps = marks[first : marks.up_to(position.done)]
+        is_all = len(steps) == len(position.pending)
+        own = slice(None) if is_all else np.searchsorted(position.pending, steps)
+        for name, values in self.pending.items() if len(steps) else ():
+            yield Piece(name, self._while_sound(values[:, own], steps), {"snapshot": first})
+
+    def _account(self, first: int, stop: int, metrics: Arrays) -> Iterator[Piece]:
+        with np.errstate(all="ignore"):
+            failed = ~np.isfinite(sum(metrics.values())) | (metrics["runaway"] > 0)
+        self.steps_done[self._running] = stop
+        for member in np.flatnonzero(self._running & failed.any(axis=1)):
+            step = int(failed[member].argmax())
+            self.status[member] = self._status({n: v[member, step] for n, v in metrics.items()})
+            self.steps_done[member] = first + step
+            if self.explains and self.status[member] == DIVERGED and not self.position.cause:
+                self._find_cause(int(member), first + step)
+        metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
+        if self._running.any():
+            self.loss = float(metrics["loss"][self._running].mean())
+        for name, values in self.windows.add(first, metrics).items():
+            yield Piece(name, values, {"step": first // self.windows.length})
+
+    def _status(self, metrics: dict[str, float]) -> int:
+        if metrics["singular"] > 0:
+            return SINGULAR
+        assert self.cohort.setup.spec.learning
+        pushes_away = any(phase.beta < 0 for phase in self.cohort.setup.spec.learning.rule.phases())
+        # The free phase was sound and modest, so the weights are not to blame.
+        return (
+            NO_MINIMUM
+            if pushes_away and abs(metrics["energy"]) + metrics["loss"] < MODEST
+            else DIVERGED
+        )
+
+    def _find_cause(self, member: int, step: int) -> None:
+        """The member alone goes again from the last share to the step that failed."""
+        cohort = self.cohort.part(range(member, member + 1))
+        state = {name: values[member : member + 1] for name, values in self.state.items()}
+        trainer = Trainer(cohort, self.backend, state, self.last_share.position.done)
+        rows = trainer.batches(np.array([step]))[0].ravel()
+        self.position.cause = explain(cohort, self.backend, trainer.weights_at(step), step, rows)
+        self.position.blamed = int(cohort.members[0])
+
+    def _while_sound(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """NaN for what needs more steps than a member could do. `values` are by member and step."""
+        lost = steps > self.steps_done[:, None]
+        return (
+            np.where(lost.reshape(lost.shape + (1,) * (values.ndim - 2)), np.nan, values)
+            if lost.any()
+            else values
+        )

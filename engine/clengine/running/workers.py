@@ -1,0 +1,153 @@
+"""Where turns are taken: in this process, in others on this machine, or on a dask cluster."""
+
+import logging
+import os
+import signal
+import threading
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+import psutil
+
+from clengine.backend.base import usable_cores
+from clengine.errors import RunError, SpecError
+from clengine.running.runner import Runner
+from clengine.running.shares import Share, Turn
+
+log = logging.getLogger("clengine")
+MOST_JOBS = 1024
+_OF_THIS_WORKER: dict[str, Any] = {}
+"""Filled only in a worker process, which serves one run: the runner comes with its first turn."""
+
+
+class Workers(Protocol):
+    losses: tuple[type[BaseException], ...]
+    """What a turn raises if its worker has died."""
+
+    def names(self) -> list[str]:
+        """Of the workers that there are now. Each takes one turn at a time."""
+
+    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]: ...
+
+    def forget(self, name: str) -> None:
+        """It has died. Another may take its name."""
+
+    def close(self) -> None:
+        """Without waiting for the turns that are under way."""
+
+
+def hire(runner: Runner, jobs: int | None, scheduler: str | None) -> Workers:
+    if jobs is not None and scheduler is not None:
+        raise SpecError("give either --jobs or --scheduler.")
+    if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= MOST_JOBS):
+        raise SpecError(f"expected 1 to {MOST_JOBS} processes, not {jobs!r}.", "jobs")
+    if scheduler is not None:
+        return Cluster(runner, scheduler)
+    return Processes(runner, jobs) if jobs and jobs > 1 else Thread(runner)
+
+
+class Thread:
+    """It leaves the main thread free to write, and to answer Ctrl-C during a long kernel call."""
+
+    losses = ()
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.executor = runner, ThreadPoolExecutor(1)
+
+    def names(self) -> list[str]:
+        return ["thread"]
+
+    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
+        return self.executor.submit(self.runner.turn, share, explains)
+
+    def forget(self, name: str) -> None:
+        pass
+
+    def close(self) -> None:
+        self.runner.is_stopped = True
+        self.executor.shutdown(wait=False)
+
+
+class Processes:
+    """Each has a pool of its own, as a pool fails as a whole when one of its processes dies."""
+
+    losses = (BrokenExecutor,)
+
+    def __init__(self, runner: Runner, count: int) -> None:
+        self.runner, self.count = runner, count
+        self.cores = max(1, usable_cores() // count)
+        self.pools: dict[str, Any] = {}
+
+    def names(self) -> list[str]:
+        return [f"process {k}" for k in range(1, self.count + 1)]
+
+    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
+        from loky import ProcessPoolExecutor  # unlike Python's own, it does not run __main__ again
+
+        runner = None
+        if name not in self.pools:
+            threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.cores))
+            options = {"initializer": _serve, "initargs": (os.getpid(),), "env": threads}
+            self.pools[name], runner = ProcessPoolExecutor(1, **options), self.runner
+        return self.pools[name].submit(_turn_in_process, runner, share, explains, self.cores)
+
+    def forget(self, name: str) -> None:
+        self.pools.pop(name).shutdown(kill_workers=True)
+
+    def close(self) -> None:
+        for name in list(self.pools):
+            self.forget(name)
+
+
+def _serve(parent: int) -> None:
+    def end_with_parent() -> None:
+        while os.getppid() == parent and psutil.pid_exists(parent):
+            threading.Event().wait(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all, and the parent decides
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _turn_in_process(runner: Runner | None, *arguments: Any) -> Turn:
+    return _OF_THIS_WORKER.setdefault("runner", runner).turn(*arguments)
+
+
+class Cluster:
+    """Its workers need neither the run's files nor its plugin files. They may come and go."""
+
+    def __init__(self, runner: Runner, address: str) -> None:
+        if find_spec("distributed") is None:
+            raise SpecError("--scheduler needs dask. Install clengine with its extra [dask].")
+        from distributed import Client, KilledWorker
+
+        try:
+            self.client = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise SpecError(f"no dask scheduler answers at {address}: {error}") from None
+        self.losses = (KilledWorker, CancelledError)
+        self.runner, self.address = runner, address
+        self.runners: dict[str, Any] = {}
+        self.cores: dict[str, int] | None = None
+
+    def names(self) -> list[str]:
+        if self.client.status != "running":
+            raise RunError(f"the scheduler at {self.address} has gone.")
+        before, self.cores = self.cores, self.client.nthreads()
+        if not self.cores and before != {}:
+            log.warning("Waiting for workers to join %s.", self.address)
+        return list(self.cores)
+
+    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
+        assert self.cores
+        if name not in self.runners:
+            self.runners[name] = self.client.scatter(self.runner, workers=[name], hash=False)
+        executor = self.client.get_executor(workers=[name], pure=False)
+        return executor.submit(Runner.turn, self.runners[name], share, explains, self.cores[name])
+
+    def forget(self, name: str) -> None:
+        self.runners.pop(name, None)
+
+    def close(self) -> None:
+        self.client.close(timeout=1)

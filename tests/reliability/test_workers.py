@@ -1,0 +1,109 @@
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import xarray as xr
+from runs import assert_same_bits, long_spec, start, steps_in, until
+
+import clengine
+from tiny import command, write
+
+# Turns end after half a second, so this lasts for several on any machine.
+LASTING = ["learning.epochs=1500", "dynamics.duration=2000", "record.stride=2000"]
+PLUGIN = """
+from clengine.plugin import SiteTerm, hookimpl
+
+class Well(SiteTerm):
+    energy = "v**4 / 10"
+
+@hookimpl
+def clengine_terms():
+    return {"well": Well}
+"""
+
+
+def workers():
+    return [child for child in psutil.Process().children() if "LokyProcess" in str(child.cmdline())]
+
+
+def once_under_way(action):
+    """A `progress` that acts after the first turn, and keeps what it is told."""
+
+    def progress(done, loss):
+        progress.seen.append(done)
+        if len(progress.seen) == 1:
+            assert done < 1
+            action()
+
+    progress.seen = []
+    return progress
+
+
+def test_processes_give_the_same_bits_although_one_is_killed(caplog):
+    checked = clengine.check(long_spec(), set=LASTING)
+    progress = once_under_way(lambda: [worker.kill() for worker in workers()[:1]])
+    spread = clengine.run(checked, jobs=2, progress=progress)
+    assert caplog.text.count("died") == 1 and progress.seen == sorted(progress.seen)
+    assert_same_bits(spread, clengine.run(checked))
+    assert not workers()
+
+
+def test_workers_end_with_a_killed_run_and_one_process_resumes_it():
+    settings = [f"--set={each}" for each in LASTING]
+    process = start(long_spec(), "-o", "a.nc", "--jobs=2", *settings)
+    until(lambda: steps_in("a.nc") and list(Path("a.nc.checkpoint").glob("*.npz")), process)
+    children = psutil.Process(process.pid).children()
+    process.kill()
+    process.wait()
+    assert len(children) >= 2
+    until(lambda: all(not c.is_running() or c.status() == psutil.STATUS_ZOMBIE for c in children))
+    assert (xr.load_dataset("a.nc")["status"] == "interrupted").any()
+    checked = clengine.check("long.yaml", set=LASTING)
+    assert_same_bits(clengine.run(checked, output="a.nc", resume=True), clengine.run(checked))
+
+
+def test_a_plugin_file_reaches_the_processes():
+    plugin = write(PLUGIN, "mine.py")
+    settings = ["energy.a={type: well, group: hidden}", "record.trajectories=none"]
+    settings.append("sweep.n={set: groups.hidden.size, values: [2, 3]}")
+    checked = clengine.check(write(), set=settings, plugins=[plugin])
+    plugin.unlink()
+    assert_same_bits(*(clengine.run(checked, backend="numpy", jobs=jobs) for jobs in (2, 1)))
+
+
+def test_a_dask_cluster_gives_the_same_bits_through_a_stop_and_a_dead_worker(caplog):
+    distributed = pytest.importorskip("distributed")
+    checked = clengine.check(long_spec(), set=LASTING)
+    whole = clengine.run(checked)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        victim = min(client.run(os.getpid).values())
+        options = {"output": "a.nc", "scheduler": cluster.scheduler_address, "resume": True}
+        with pytest.raises(KeyboardInterrupt):
+            clengine.run(checked, progress=once_under_way(interrupt), **options)
+        progress = once_under_way(lambda: os.kill(victim, signal.SIGKILL))
+        assert_same_bits(clengine.run(checked, progress=progress, **options), whole)
+    assert caplog.text.count("Its chunk is run again") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--jobs=0"], "expected 1 to"),
+        (["--jobs=2", "--scheduler=x"], "either"),
+        (["--scheduler=nonsense://x"], "nonsense://x"),
+    ],
+)
+def test_bad_workers_are_refused_before_anything_is_written(flags, expected):
+    done = command("run", write(), *flags)
+    assert done.exit_code == 2 and expected in done.stderr
+    assert list(Path().iterdir()) == [Path("tiny.yaml")]
