@@ -118,7 +118,10 @@ def stops() -> None:
     cases = {
         "1,024 XOR networks": [*ENSEMBLE, "--set=learning.epochs=20000"],
         "the same with --jobs 2": [*ENSEMBLE, "--set=learning.epochs=20000", "--jobs=2"],
-        "a 4 GB history": [*HISTORIES["weights of a wide network"][0], "--set=learning.epochs=3100"],
+        "a 4 GB history": [
+            *HISTORIES["weights of a wide network"][0],
+            "--set=learning.epochs=3100",
+        ],
         "100,000 oscillators": ["graph.yaml", "--set=dynamics.duration=1000"],
     }
     print("| run | longest gap between checkpoints, s | SIGTERM to exit, s |")

@@ -3,50 +3,62 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-import pytest
 import xarray as xr
 
 SPEC = """
-groups: {"x'); import os #": {size: 2, initial: 1}}
-energy:
-  leak: {type: integral_leak, group: "x'); import os #", tau: 2}
+groups: {x: {size: 2, initial: 1}}
+energy: {well: {type: well, group: x, k: 0.5}}
 dynamics: {integrator: {type: euler, dt: 0.5}, duration: 1, tolerance: 0}
 """
-GROUP = "x'); import os #"
+PLUGIN = """
+from clengine.plugin import SiteTerm, hookimpl
+
+class Well(SiteTerm):
+    energy = "k * v**2 / 2"
+    k: float
+
+@hookimpl
+def clengine_terms():
+    return {"well": Well}
+"""
 
 
-@pytest.fixture
-def run(tmp_path):
-    (tmp_path / "decay.yaml").write_text(SPEC)
-
-    def run(cache, *settings):
-        command = [sys.executable, "-m", "clengine", "run", "decay.yaml", "-o", "out.nc", "--quiet"]
-        environment = os.environ | {"CLENGINE_CACHE": str(cache)}
-        subprocess.run([*command, *(f"--set={s}" for s in settings)], env=environment, check=True)
-        return xr.load_dataset("out.nc")[f"{GROUP}_u"].isel(time=-1).values.ravel()[0]
-
-    return run
-
-
-def machine_code(cache):
-    return {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
+def ends(cache, *settings, copies=1, plugin=PLUGIN):
+    """The last state of each of so many runs at once."""
+    Path("decay.yaml").write_text(SPEC)
+    Path("well.py").write_text(plugin)
+    command = [sys.executable, "-m", "clengine", "run", "decay.yaml", "--plugin=well.py", "--quiet"]
+    command += [f"--set={each}" for each in settings]
+    environment = os.environ | {"CLENGINE_CACHE": str(cache)}
+    runs = [subprocess.Popen([*command, f"-o{k}.nc"], env=environment) for k in range(copies)]
+    assert [run.wait() for run in runs] == [0] * copies
+    return {xr.load_dataset(f"{k}.nc")["x_u"].values.ravel()[-1] for k in range(copies)}
 
 
-def test_new_numbers_compile_nothing_and_damage_costs_only_time(run, tmp_path):
+def stamps(cache):
+    return {path: path.stat().st_mtime_ns for path in cache.iterdir()}
+
+
+def test_a_shared_cache_serves_new_numbers_but_no_stale_or_damaged_code(tmp_path):
     cache = tmp_path / "cache"
-    assert run(cache) == 0.75**2
-    compiled = machine_code(cache)
-    assert len(compiled) == 1
-    assert "import" not in next(cache.glob("*.py")).read_text()
+    assert ends(cache, copies=4) == {0.75**2}
+    ((kernel, stamp),) = stamps(cache).items()
 
-    assert run(cache, "energy.leak.tau=4", "dynamics.duration=1.5", "seed=5") == 0.875**3
-    assert machine_code(cache) == compiled
+    assert ends(cache, "energy.well.k=0.25", "dynamics.duration=1.5", "seed=5") == {0.875**3}
+    assert stamps(cache) == {kernel: stamp}
 
-    next(iter(compiled)).write_bytes(b"not machine code")
-    assert run(cache) == 0.75**2
+    # The file is still well formed, but its machine code is not.
+    content = kernel.read_bytes()
+    start = content.index(b"\x7fELF" if sys.platform == "linux" else b"") + 64
+    kernel.write_bytes(content[:start] + b"\xcc" * 500 + content[start + 500 :])
+    assert ends(cache) == {0.75**2}
+    assert b"\xcc" * 500 not in kernel.read_bytes()
+
+    assert ends(cache, plugin=PLUGIN.replace("/ 2", "/ 4")) == {0.875**2}
 
 
-def test_a_cache_that_cannot_be_made_costs_only_time(run, tmp_path):
+def test_a_cache_that_cannot_be_made_costs_only_time(tmp_path):
     (tmp_path / "a file").touch()
-    assert run(tmp_path / "a file" / "cache") == 0.75**2
+    assert ends(tmp_path / "a file" / "cache") == {0.75**2}

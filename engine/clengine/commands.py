@@ -84,7 +84,7 @@ def _work(
 ) -> list[Position]:
     """Returns the positions that know why a member diverged."""
     cohorts, done = store.cohorts, np.zeros(store.layout.members)
-    causes = []
+    causes: list[Position] = []
 
     def note(share: Share) -> float:
         done[share.places(cohorts)] = share.position.fraction

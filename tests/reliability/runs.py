@@ -16,15 +16,15 @@ LONG = (
     SPEC.replace("order: cyclic", "order: shuffled\n  reset: pattern\n  measurement_noise: 0.01")
     .replace("rate: 0.1}", "rate: 0.01, momentum: 0.5, schedule: 0.999**epoch}")
     .replace("duration: 1}", "duration: 2, temperature: 0.001}")
-    .replace("epochs: 2", "epochs: 400")
+    .replace("epochs: 2", "epochs: 200")
     + "record: {metrics: 7, weights: 30, trajectories: 100, evaluate: train}\n"
     + "sweep: {seed: {count: 6}}\n"
 )
 # The command as it is, but with one step to a chunk and a checkpoint ten times a second.
 HURRIED = """
 from clengine.result import store
-from clengine.running import runner, session
-session.CHUNK_SECONDS, runner.TURN_SECONDS, runner.PATIENCE = 0, 0, 0
+from clengine.running import runner
+runner.TURN_SECONDS = 0
 store.CHECKPOINT_SECONDS, store.PATIENCE = 0.1, 0
 """
 

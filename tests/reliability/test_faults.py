@@ -21,7 +21,7 @@ def assert_one_message(process, *words):
 def test_a_write_that_fails_during_the_run_keeps_the_earlier_records():
     whole = clengine.run(long_spec())
     process = start("long.yaml", "-o", "a.nc")
-    until(lambda: steps_in("a.nc") > 100, process)
+    until(lambda: steps_in("a.nc") > 40, process)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1000, 1000))
     assert_one_message(process, "a.nc", "File too large", "--resume")
     assert_begins_like(xr.load_dataset("a.nc"), whole)
@@ -47,7 +47,7 @@ def test_a_disk_that_fills_up():
     wrapper = ["unshare", "-rm", "sh", "-c", script, "sh"]
     process = start("long.yaml", "-o", "disk/a.nc", wrapper=wrapper)
     disk = Path(f"/proc/{process.pid}/cwd/disk")
-    until(lambda: steps_in(disk / "a.nc") > 100, process)
+    until(lambda: steps_in(disk / "a.nc") > 40, process)
     with (disk / "other").open("wb", buffering=0) as other:
         while process.poll() is None:  # whatever a checkpoint frees is taken too
             with pytest.raises(OSError, match="No space"):
@@ -120,4 +120,6 @@ def test_learning_that_blows_up_names_its_step_and_keeps_all_before_it(caplog):
     assert result["loss"].notnull().values.tolist() == [step < done for step in range(400)]
     swept = learn(*settings, "sweep.rate={set: energy.readout.w.rate, values: [0.01, 1e3]}")
     assert swept["status"].values.tolist() == ["done", "diverged"]
-    assert f"1 of 2 members failed. The one with rate=1000.0 diverged at step {done}," in caplog.text
+    assert (
+        f"1 of 2 members failed. The one with rate=1000.0 diverged at step {done}," in caplog.text
+    )

@@ -34,7 +34,7 @@ assert prctl(38, ctypes.c_ulong(1), zero, zero, zero) == 0 == prctl(22, ctypes.c
 def test_a_result_is_read_during_its_run_and_a_second_run_is_kept_away():
     whole = clengine.run(long_spec())
     process = start("long.yaml", "-o", "a.nc")
-    until(lambda: steps_in("a.nc") > 100, process)
+    until(lambda: steps_in("a.nc") > 40, process)
     process.send_signal(signal.SIGSTOP)
     with xr.open_dataset("a.nc") as holder, clengine.read("a.nc") as early:
         assert (early["status"] == "interrupted").all()
@@ -80,7 +80,7 @@ print(int(clengine.read("a.nc")["steps_done"].min()), flush=True)
 netCDF4.Dataset("a.nc")"""
     environment = os.environ | {"HDF5_USE_FILE_LOCKING": "TRUE"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
-    assert done.stdout == b"800\n"
+    assert done.stdout == b"400\n"
     assert b"OSError" in done.stderr  # so locks were really refused
 
 

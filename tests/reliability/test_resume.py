@@ -44,6 +44,11 @@ def stop(done, loss):
         raise KeyboardInterrupt
 
 
+def stop_halfway(done, loss):
+    if done >= 0.5:
+        raise KeyboardInterrupt
+
+
 def run_in_bits(checked, backend):
     """Stopped after every turn. Returns the result and the number of stops."""
     for stops in range(200):
@@ -60,15 +65,13 @@ def run_in_bits(checked, backend):
     [
         *((case, "numpy") for case in CASES),
         *((case, "numba") for case in list(CASES)[::3]),
-        ("adam, carried states, a short batch", "jax"),
     ],
 )
 def test_a_run_that_is_stopped_at_every_turn_keeps_every_bit(
     case, backend, step_by_step, monkeypatch
 ):
     monkeypatch.setattr(observers, "MOST_PATTERNS", 2)  # so that scores and replays stop halfway
-    changes = ["learning.epochs=1", "record.trajectories=none"] * (backend == "jax")
-    checked = clengine.check(write(), set=CASES[case] + changes)
+    checked = clengine.check(write(), set=CASES[case])
     whole = clengine.run(checked, backend=backend)
     step_by_step()
     result, stops = run_in_bits(checked, backend)
@@ -77,7 +80,7 @@ def test_a_run_that_is_stopped_at_every_turn_keeps_every_bit(
     assert_same_bits(xr.load_dataset("bits.nc"), whole)
 
 
-def test_kills_at_random_moments_change_no_bit():
+def test_kills_at_random_moments_change_no_bit(caplog):
     whole, dice = clengine.run(long_spec()), random.Random(0)
     for _ in range(3):
         before = checkpoints_of("a.nc")
@@ -89,15 +92,24 @@ def test_kills_at_random_moments_change_no_bit():
         killed = xr.load_dataset("a.nc")
         assert (killed["status"] == "interrupted").all()
     assert_begins_like(killed, whole)
-    seen = []
-    result = clengine.run("long.yaml", output="a.nc", resume=True, progress=lambda *s: seen.append(s))
+    with caplog.at_level("INFO"):
+        result = clengine.run("long.yaml", output="a.nc", resume=True)
+    assert "Resuming at" in caplog.text
     assert_same_bits(result, whole)
-    assert sorted(path.name for path in Path().iterdir()) == ["a.nc", "a.nc.checkpoint", "long.yaml"]
+    assert sorted(path.name for path in Path().iterdir()) == [
+        "a.nc",
+        "a.nc.checkpoint",
+        "long.yaml",
+    ]
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_result_even_in_the_middle_of_an_endless_step(sent):
-    endless = ["--set=dynamics.duration=1e9", "--set=record={trajectories: none}", "--backend=numpy"]
+    endless = [
+        "--set=dynamics.duration=1e9",
+        "--set=record={trajectories: none}",
+        "--backend=numpy",
+    ]
     process = start(long_spec(), "-o", "a.nc", *endless, prelude="")
     until(lambda: Path("a.nc").exists(), process)
     time.sleep(0.5)
@@ -110,10 +122,6 @@ def test_a_signal_leaves_a_result_even_in_the_middle_of_an_endless_step(sent):
 
 def test_without_an_output_ctrl_c_hands_over_what_there_is(step_by_step):
     step_by_step()
-
-    def stop_halfway(done, loss):
-        if done >= 0.5:
-            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt) as caught:
         clengine.run(write(), backend="numpy", progress=stop_halfway)
@@ -203,13 +211,17 @@ def test_any_other_change_is_refused_and_nothing_is_touched():
     assert "mine.py is not as it was" in refusal()
 
 
-def stopped_halfway(*settings):
-    def stop_halfway(done, loss):
-        if done >= 0.5:
-            raise KeyboardInterrupt
-
+def stopped_halfway(*settings, **options):
     with pytest.raises(KeyboardInterrupt):
-        learn(*settings, output="a.nc", progress=stop_halfway)
+        learn(*settings, output="a.nc", progress=stop_halfway, **options)
+
+
+def test_jax_keeps_every_bit_too(step_by_step):
+    settings = ["record={evaluate: train, trajectories: none}", "sweep.seed.count=2"]
+    whole = learn(*settings, backend="jax")
+    step_by_step()
+    stopped_halfway(*settings, backend="jax")
+    assert_same_bits(learn(*settings, backend="jax", output="a.nc", resume=True), whole)
 
 
 def test_a_new_run_moves_the_checkpoint_with_its_result(step_by_step):

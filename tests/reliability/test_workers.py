@@ -10,8 +10,7 @@ from runs import assert_same_bits, long_spec, start, steps_in, until
 import clengine
 from tiny import command, write
 
-# Turns end after half a second, so this lasts for several on any machine.
-LASTING = ["learning.epochs=1500", "dynamics.duration=2000", "record.stride=2000"]
+SHORT = ["learning.epochs=30"]
 PLUGIN = """
 from clengine.plugin import SiteTerm, hookimpl
 
@@ -41,8 +40,9 @@ def once_under_way(action):
     return progress
 
 
-def test_processes_give_the_same_bits_although_one_is_killed(caplog):
-    checked = clengine.check(long_spec(), set=LASTING)
+def test_processes_give_the_same_bits_although_one_is_killed(caplog, step_by_step):
+    step_by_step()
+    checked = clengine.check(long_spec(), set=SHORT)
     progress = once_under_way(lambda: [worker.kill() for worker in workers()[:1]])
     spread = clengine.run(checked, jobs=2, progress=progress)
     assert caplog.text.count("died") == 1 and progress.seen == sorted(progress.seen)
@@ -51,8 +51,7 @@ def test_processes_give_the_same_bits_although_one_is_killed(caplog):
 
 
 def test_workers_end_with_a_killed_run_and_one_process_resumes_it():
-    settings = [f"--set={each}" for each in LASTING]
-    process = start(long_spec(), "-o", "a.nc", "--jobs=2", *settings)
+    process = start(long_spec(), "-o", "a.nc", "--jobs=2")
     until(lambda: steps_in("a.nc") and list(Path("a.nc.checkpoint").glob("*.npz")), process)
     children = psutil.Process(process.pid).children()
     process.kill()
@@ -60,7 +59,7 @@ def test_workers_end_with_a_killed_run_and_one_process_resumes_it():
     assert len(children) >= 2
     until(lambda: all(not c.is_running() or c.status() == psutil.STATUS_ZOMBIE for c in children))
     assert (xr.load_dataset("a.nc")["status"] == "interrupted").any()
-    checked = clengine.check("long.yaml", set=LASTING)
+    checked = clengine.check("long.yaml")
     assert_same_bits(clengine.run(checked, output="a.nc", resume=True), clengine.run(checked))
 
 
@@ -73,9 +72,10 @@ def test_a_plugin_file_reaches_the_processes():
     assert_same_bits(*(clengine.run(checked, backend="numpy", jobs=jobs) for jobs in (2, 1)))
 
 
-def test_a_dask_cluster_gives_the_same_bits_through_a_stop_and_a_dead_worker(caplog):
+def test_a_dask_cluster_gives_the_same_bits_through_a_stop_and_a_dead_worker(caplog, step_by_step):
+    step_by_step()
     distributed = pytest.importorskip("distributed")
-    checked = clengine.check(long_spec(), set=LASTING)
+    checked = clengine.check(long_spec(), set=SHORT)
     whole = clengine.run(checked)
 
     def interrupt():

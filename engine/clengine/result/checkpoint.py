@@ -87,9 +87,7 @@ class Checkpoint:
         for cohort in self.cohorts:
             own = owners[cohort.members]
             cuts = [0, *(1 + np.diff(own).nonzero()[0]).tolist(), len(own)]
-            shares += [
-                found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)
-            ]
+            shares += [found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)]
         return shares
 
     def _read(self, path: Path) -> list[Share]:
@@ -109,7 +107,9 @@ class Checkpoint:
                     share = Share(
                         cohort, range(first, first + len(members)), Position(**entry), arrays
                     )
-                    if cohort < len(self.cohorts) and np.array_equal(members, share.places(self.cohorts)):
+                    if cohort < len(self.cohorts) and np.array_equal(
+                        members, share.places(self.cohorts)
+                    ):
                         shares.append(share)
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
             log.warning("%s is damaged, so its part of the run is done again.", path)

@@ -39,7 +39,7 @@ def carried_over(share: Share, old: Collector, new: Collector) -> Share | None:
     arrays = {name: array for name, array in share.arrays.items() if not name.startswith("sum/")}
     for name, variable in parts[1].variables.items():
         if variable.dims[:1] and variable.dims[0] in GROWING:
-            chosen = kept | {"step": np.arange(_reached(before, "step", share.position.done))}
+            chosen = kept | {"step": np.arange(-(-share.position.done // before.recording.metrics))}
             pieces = _pieces(old, before, share.members, name, chosen)
             if name in FOLDS and is_thinned:
                 pieces = _merged(pieces, before, after, share, arrays)

@@ -44,7 +44,9 @@ def claimed(path: Path) -> Iterator[Any]:
     from filelock import SoftFileLease, Timeout
 
     marker = path.with_name(f".{path.name}.lock")
-    lease = SoftFileLease(marker, lease_duration=LEASE_SECONDS, heartbeat_interval=2)
+    lease = SoftFileLease(
+        marker, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 5
+    )
     try:
         try:
             lease.acquire(timeout=0)

@@ -9,16 +9,16 @@ import itertools
 import math
 import os
 from dataclasses import dataclass
+from io import BufferedRandom
 from pathlib import Path
-from typing import BinaryIO
 
-import h5netcdf
 import h5py
 import numpy as np
 
 from clengine.result import attributes
 from clengine.result.collect import Index, blank, selection
-from clengine.result.layout import LETTERS, Layout
+from clengine.result.layout import Layout
+from clengine.result.skeleton import numeric_axes, write_skeleton
 
 BLOCK = 2**24
 """The most bytes that are handled at once."""
@@ -36,10 +36,16 @@ class Slot:
 
 
 class InFile:
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BufferedRandom, slots: dict[str, Slot]) -> None:
+        self.file, self.slots, self._unsynced = file, slots, 0
+
+    @classmethod
+    def of(cls, file: BufferedRandom, layout: Layout) -> "InFile":
         """Raises `ValueError` unless the file has this layout, as `create` makes it."""
-        self.file, self.slots, self._unsynced = file, {}, 0
-        wanted = {dim: ((len(a),), a[:1].dtype) for dim, a in _numeric_axes(layout).items()}
+        slots = {}
+        wanted: dict[str, tuple] = {
+            dim: ((len(a),), a[:1].dtype) for dim, a in numeric_axes(layout).items()
+        }
         for name, variable in layout.variables.items():
             wanted[name] = (layout.members, *layout.shape(name)), np.dtype(variable.dtype)
         with h5py.File(file, "r") as stored:
@@ -48,20 +54,19 @@ class InFile:
                 offset = found.id.get_offset() if isinstance(found, h5py.Dataset) else None
                 if size and (offset is None or found.nbytes != size):
                     raise ValueError(f"its variable {name!r} is not as the run left it")
-                self.slots[name] = Slot(offset or 0, shape, dtype)
+                slots[name] = Slot(offset or 0, shape, dtype)
+        return cls(file, slots)
 
     @classmethod
     def create(cls, path: Path, layout: Layout, of_run: attributes.Attributes) -> "InFile":
         file = path.open("x+b")
         try:
-            file.truncate(sum(layout.sizes().values()))  # a limit on files shows here, not in HDF5
-            file.truncate(0)
-            _describe(file, layout, of_run)
-            made = cls(file, layout)
+            write_skeleton(file, layout, of_run)
+            made = cls.of(file, layout)
             for name in layout.variables:
                 slot = made.slots[name]
                 made.write(name, [slice(0, size) for size in slot.shape], blank(slot.dtype))
-            for dim, labels in _numeric_axes(layout).items():
+            for dim, labels in numeric_axes(layout).items():
                 for first in range(0, len(labels), BLOCK // 8):
                     some = labels[first : first + BLOCK // 8]
                     made.write(dim, [slice(first, first + len(some))], some)
@@ -103,7 +108,7 @@ class InFile:
                 places = starts[first:stop] - starts[first]
                 block = np.empty(places[-1] + length, slot.dtype)
                 file.seek(offsets[first])
-                file.readinto(block.view(np.uint8))  # type: ignore[attr-defined]
+                file.readinto(block.view(np.uint8).data)
                 windows = np.lib.stride_tricks.sliding_window_view(block, length, writeable=True)
                 windows[places] = runs[first:stop]
             file.seek(offsets[first])
@@ -118,7 +123,7 @@ class InFile:
         self._unsynced = 0
 
     def close(self) -> None:
-        self.file.raw.close()  # type: ignore[attr-defined]
+        self.file.raw.close()
 
 
 def _narrowed(places: slice | np.ndarray, some: slice) -> slice | np.ndarray:
@@ -137,37 +142,3 @@ def _starts(index: Index, shape: tuple[int, ...]) -> np.ndarray:
         if last.stop - last.start < shape[axis]:
             break
     return np.ravel_multi_index(np.ix_(*(np.r_[k] for k in places)), shape).ravel()
-
-
-def _numeric_axes(layout: Layout) -> dict:
-    axes = layout.swept | layout.coordinates
-    return {dim: labels for dim, labels in axes.items() if labels[:1].dtype.kind != "U"}
-
-
-def _describe(file: BinaryIO, layout: Layout, of_run: attributes.Attributes) -> None:
-    axes, described = layout.swept | layout.coordinates, attributes.of_variables(layout)
-    with h5netcdf.File(file, "w") as result:
-        result.attrs.update(of_run)
-        letters = np.dtype(layout.variables["status"].dtype).itemsize
-        result.dimensions = {dim: len(labels) for dim, labels in axes.items()} | {LETTERS: letters}
-
-        def add(name: str, dims: tuple[str, ...], dtype: np.dtype | str) -> None:
-            variable = result.create_variable(name, dims, dtype, fill_time="never")
-            variable.attrs.update(described[name])
-            if all(shape := variable.shape):  # HDF5 gives a variable its place on the first write
-                variable[tuple(size - 1 for size in shape)] = np.zeros((), dtype)
-
-        for dim, labels in axes.items():
-            if dim in _numeric_axes(layout):
-                add(dim, (dim,), labels[:1].dtype)
-            else:
-                names = labels[:].astype(object)
-                made = result.create_variable(dim, (dim,), h5py.string_dtype(), data=names)
-                made.attrs.update(described[dim])
-        # Text of a fixed width can be changed in place.
-        described["status"]["_Encoding"] = "utf-8"
-        for name, variable in layout.variables.items():
-            if name == "status":
-                add(name, (*layout.swept, LETTERS), "S1")
-            else:
-                add(name, (*layout.swept, *variable.dims), variable.dtype)

@@ -12,7 +12,6 @@ from clengine.spec.schema import Learning
 
 EPOCHS = ("learning", "epochs")
 ORDERED = [("groups",), ("energy",), ("sweep",)]
-ABSENT = "nothing"
 
 
 def earlier_epochs(
@@ -57,4 +56,8 @@ def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str,
         if (k := next(unequal, None)) is not None:
             yield from _differences(old[k], new[k], (*place, k))
     elif old != new:
-        yield place, *(ABSENT if each is None else f"{each!r:.100}" for each in (old, new))
+        yield place, _shown(old), _shown(new)
+
+
+def _shown(value: Any) -> str:
+    return "nothing" if value is None else f"{value!r:.100}"

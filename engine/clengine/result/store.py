@@ -175,7 +175,7 @@ def _reopened(
     layout, file = earlier_layout(of_run), held.enter_context(path.open("r+b"))
     try:
         store = FileStore(
-            layout, held.enter_context(closing(InFile(file, layout))), of_run, path, lease
+            layout, held.enter_context(closing(InFile.of(file, layout))), of_run, path, lease
         )
     except ValueError as error:
         raise SpecError(f"{path} cannot be resumed: {error}.") from None

@@ -52,22 +52,24 @@ class Agenda:
         )
         self.is_tiled = not is_divisible(cohort, backend.name)
 
-        def observer(kind: type, routine: str, patterns: int, at_once: int) -> Observer:
+        def copies(patterns: int, at_once: int) -> int:
             size = cohort.usual * patterns * moment_size(cohort.setup)
             tile = int(np.clip(SMALL_ARRAY // size, 1, LARGEST_TILE))
-            copies = min(at_once, tile if self.is_tiled else USUAL_COPIES)
-            return kind(cohort, backend, cohort.family.routine(routine, patterns), copies)
+            return min(at_once, tile if self.is_tiled else USUAL_COPIES)
 
         if cohort.marks["epoch"]:
-            most = max(map(len, cohort.scored_sets.values()))
-            self.scorer = observer(Scorer, "score", most, self.marks_at_once)
+            count = max(map(len, cohort.scored_sets.values()))
+            routine = cohort.family.routine("score", count)
+            self.scorer = Scorer(cohort, backend, routine, copies(count, self.marks_at_once))
         if cohort.marks["trace"]:
             count = cohort.recording.patterns
-            self.replayer = observer(Replayer, "replay", count, self.traces_at_once)
+            routine = cohort.family.routine("replay", count)
+            self.replayer = Replayer(cohort, backend, routine, copies(count, self.traces_at_once))
 
     def calls(self, after: int, stop: int, steps: list[int], weights: Arrays) -> list[Call]:
         """For the marks up to `stop`. `weights` are by member and by these `steps`."""
-        cohort, calls = self.cohort, []
+        cohort = self.cohort
+        calls: list[Call] = []
 
         def loader(observer: Observer, batch: Batch) -> Callable[[], Machine]:
             own = np.searchsorted(steps, batch.steps)

@@ -32,14 +32,14 @@ def explain(
         machine.write("steps:dynamics", np.array(len(stretch)))
     found = observer.call(machine, slice(0, len(patterns)), 1, patterns[None])
 
-    def readings(phase: str, row: int, age: str) -> dict[str, float]:
+    def readings(phase: str, row: int, age: str = "last") -> dict[str, float]:
         mine = f"{phase}/{age}/"
         return {n[len(mine) :]: float(a[0, 0, row]) for n, a in found.items() if n.startswith(mine)}
 
     # The first that fails, or else the worst: noise or a carried state may have had a part.
     cases = [(p.name, row) for p in frozen_phases(cohort.system) for row in range(len(patterns))]
-    phase, row = max(cases, key=lambda case: _severity(sum(readings(*case, "last").values())))
-    last = readings(phase, row, "last")
+    phase, row = max(cases, key=lambda case: _severity(sum(readings(*case).values())))
+    last = readings(phase, row)
     sound = (
         last if np.isfinite(last["state"]) or not last["time"] else readings(phase, row, "earlier")
     )

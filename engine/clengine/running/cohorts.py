@@ -99,7 +99,7 @@ class Cohort:
             "trace": (kept.patterns and not table.period_steps, table.steps, kept.trajectories),
             "motion": (kept.patterns and table.period_steps, table.steps - 1, kept.trajectories),
         }
-        return {n: Marks.of(*rest) if is_on else NO_MARKS for n, (is_on, *rest) in chosen.items()}
+        return {n: Marks.of(last, k) if on else NO_MARKS for n, (on, last, k) in chosen.items()}
 
     @property
     def moments(self) -> Marks:
@@ -210,7 +210,7 @@ def prepare(experiment: Experiment, files: Files) -> Job:
     recordings = {
         s: found for alike, (found, _) in zip(records, chosen, strict=True) for s in alike
     }
-    cohorts = []
+    cohorts: list[Cohort] = []
     for relatives in _alike(
         setups, lambda s: (s.system, s.ledger.numbers.keys(), s.ledger.schedules.keys())
     ):

@@ -31,7 +31,7 @@ def turns(
         _divide(waiting, len(idle), is_divisible)
         for name in idle[: len(waiting)]:
             share = waiting.popleft()
-            busy[workers.submit(name, share, explains)] = name, share
+            busy[_submitted(workers, name, share, explains)] = name, share
         while taken:
             yield taken.pop()
         just_free = []
@@ -58,6 +58,15 @@ def turns(
                 just_free.insert(0, name)
 
 
+def _submitted(workers: Workers, name: str, share: Share, explains: bool) -> Future[Turn]:
+    try:
+        return workers.submit(name, share, explains)
+    except workers.losses as error:  # it died while it was idle
+        failed: Future[Turn] = Future()
+        failed.set_exception(error)
+        return failed
+
+
 def _divide(waiting: deque[Share], count: int, is_divisible: Callable[[Share], bool]) -> None:
     """Split the largest share, until no worker is left without one."""
     while len(waiting) < count:
@@ -66,8 +75,7 @@ def _divide(waiting: deque[Share], count: int, is_divisible: Callable[[Share], b
             return
         share = max(divisible, key=lambda each: len(each.members))
         members = share.members
-        parts = min(len(members), (count - len(waiting)) // len(divisible) + 1)
-        parts = max(parts, 2)
+        parts = max(2, min(len(members), (count - len(waiting)) // len(divisible) + 1))
         waiting.remove(share)
         cuts = [len(members) * k // parts for k in range(parts + 1)]
         waiting.extend(share.part(members[cuts[k] : cuts[k + 1]]) for k in range(parts))

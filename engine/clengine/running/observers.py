@@ -103,7 +103,7 @@ class Scorer(Observer):
         """Means over the patterns, by member and step."""
         machine = self.loaded(weights, steps)
         parts = [self.sums(machine, patterns, rows) for rows in self.portions(len(patterns), 1)]
-        return {name: sum(part[name] for part in parts) / len(patterns) for name in SCORES}
+        return {n: np.sum([part[n] for part in parts], axis=0) / len(patterns) for n in SCORES}
 
     def sums(self, machine: Machine, patterns: Patterns, rows: slice) -> dict[str, np.ndarray]:
         write_patterns(machine, patterns)

@@ -15,15 +15,16 @@ from clengine.running.shares import Share, Turn
 from clengine.running.simulation import Simulation
 from clengine.running.training import Training
 
-TURN_SECONDS = 0.5
+TURN_SECONDS = 1.0
 TURN_BYTES = 2**25
-# A turn lasts at least so many times as long as it takes to hand over its state.
-PATIENCE = 100
+# Where it takes more seconds than this to hand over the state, turns grow in proportion.
+CHEAP_HANDOVER = 0.01
 
 
 class Runner:
-    def __init__(self, cohorts: list[Cohort], backend: str) -> None:
+    def __init__(self, cohorts: list[Cohort], backend: str, seconds: float | None = None) -> None:
         self.cohorts, self.backend_name = cohorts, backend
+        self.seconds = TURN_SECONDS if seconds is None else seconds
         self.is_stopped = False
         self._backend: backends.Backend | None = None
         self._session: Session | None = None
@@ -31,9 +32,9 @@ class Runner:
 
     def turn(self, share: Share, explains: bool, cores: int | None = None) -> Turn:
         session = self._session = self._session_for(share, cores)
-        session.explains = explains
+        session.explains, session.chunk_seconds = explains, self.seconds
         pieces, size = [], 0
-        end = time.perf_counter() + max(TURN_SECONDS, PATIENCE * self._handover)
+        end = time.perf_counter() + self.seconds * max(0.5, self._handover / CHEAP_HANDOVER)
         while not session.position.is_finished and size < TURN_BYTES and not self.is_stopped:
             for piece in session.advance():
                 pieces.append(piece)
@@ -62,7 +63,7 @@ class Runner:
     def _packed(self) -> bytes:
         import cloudpickle  # it sends the classes of plugin files, which a worker cannot import
 
-        return cloudpickle.dumps((self.cohorts, self.backend_name))
+        return cloudpickle.dumps((self.cohorts, self.backend_name, self.seconds))
 
     def __reduce__(self) -> tuple[Callable[..., "Runner"], tuple[Any, ...]]:
         return _unpacked, (self._packed, importlib.metadata.version("clengine"))

@@ -12,17 +12,10 @@ from clengine.plugin.dynamics import External
 from clengine.running.cohorts import Cohort
 from clengine.running.shares import DONE, INTERRUPTED, Piece, Share
 
-CHUNK_SECONDS = 1.0
-
 
 def is_divisible(cohort: Cohort, backend: str) -> bool:
     """Whether any part of it gives the digits of the whole. Python integrators run one by one."""
     return backend in KEEP_MEMBERS_APART or isinstance(cohort.system.integrator, External)
-
-
-def next_length(length: int, seconds: float) -> int:
-    """Of a chunk, from the last one's. No result depends on it."""
-    return int(np.clip(length * CHUNK_SECONDS / seconds, 1, 32 * length))
 
 
 def trajectory_name(key: str) -> str:
@@ -38,6 +31,11 @@ class Session(ABC):
         self.loss = math.nan
         self.explains = True
         """Whether to look for the cause of a divergence, which takes some seconds."""
+        self.chunk_seconds = 0.0
+
+    def next_length(self, length: int, seconds: float) -> int:
+        """Of a chunk, from the last one's. No result depends on it."""
+        return int(np.clip(length * self.chunk_seconds / seconds, 1, 32 * length))
 
     def saved(self, kind: str) -> dict[str, np.ndarray]:
         """The arrays of the last share that are called `kind/name`, or have no kind."""

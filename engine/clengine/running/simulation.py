@@ -10,19 +10,20 @@ from clengine.plugin.dynamics import External
 from clengine.running.blame import explain
 from clengine.running.cohorts import Cohort
 from clengine.running.observers import AT_ONCE, AT_THE_END, Replayer, blank_after_divergence
-from clengine.running.session import Session, next_length, trajectory_name
+from clengine.running.session import Session, trajectory_name
 from clengine.running.shares import DIVERGED, INTERRUPTED, SINGULAR, Piece, Share
 from clengine.running.timetable import moment_size
 
 # A Python integrator starts anew in each chunk, so the length of those must not follow the clock.
 PYTHON_STEPS = 1000
+NONE_LOST = np.zeros(1, bool)
 
 
 class Simulation(Session):
     def __init__(self, cohort: Cohort, backend: Backend, share: Share) -> None:
         super().__init__(cohort, backend, share)
         count = cohort.recording.patterns
-        self.variables, self.lost = self.saved("variable"), self.saved("").get("lost", False)
+        self.variables, self.lost = self.saved("variable"), self.saved("").get("lost", NONE_LOST)
         self.length = 1
         self.portions: list[slice] = []
         if count:
@@ -31,7 +32,7 @@ class Simulation(Session):
             self.portions = self.replayer.portions(count, len(cohort.moments))
 
     def _arrays(self) -> dict[str, dict[str, np.ndarray]]:
-        return {"variable": self.variables, "": {"lost": self.lost} if self.variables else {}}
+        return {"variable": self.variables, "": {"lost": self.lost}} if self.variables else {}
 
     def _advance(self) -> Iterator[Piece]:
         position, moments = self.position, self.cohort.moments
@@ -50,7 +51,7 @@ class Simulation(Session):
         stop = min(stop, int(moments[np.array(first + max(1, AT_ONCE // size))]))
         kept = moments[first : moments.up_to(stop)]
         found, after = self._call(rows, np.union1d(kept, [stop]))
-        self.length = next_length(stop - position.done, time.perf_counter() - begun)
+        self.length = self.next_length(stop - position.done, time.perf_counter() - begun)
         self._look_for_cause(found["energy"], rows, stop)
         ends = {key: found.pop(key) for key in AT_THE_END}
         if len(kept):
@@ -77,7 +78,7 @@ class Simulation(Session):
         for status, failed in ((SINGULAR, ends["singular"] > 0), (DIVERGED, lost)):
             self.status[failed.any(axis=(1, 2, 3)) & (self.status == INTERRUPTED)] = status
         self.position.calls, self.position.done = self.position.calls + 1, 0
-        self.variables, self.lost = {}, False
+        self.variables, self.lost = {}, NONE_LOST
 
     def _look_for_cause(self, energies: np.ndarray, rows: slice, stop: int) -> None:
         failed = np.argwhere(~np.isfinite(energies).all(axis=(1, 3, 4)))

@@ -11,7 +11,7 @@ from clengine.running.agenda import Agenda
 from clengine.running.blame import explain
 from clengine.running.cohorts import Cohort
 from clengine.running.observers import AT_ONCE
-from clengine.running.session import Session, next_length, trajectory_name
+from clengine.running.session import Session, trajectory_name
 from clengine.running.shares import DIVERGED, INTERRUPTED, NO_MINIMUM, SINGULAR, Piece, Share
 from clengine.running.trainer import Arrays, Trainer, state_of, weights_in
 from clengine.running.windows import Windows
@@ -105,7 +105,7 @@ class Training(Session):
 
     def _end_of_chunk(self) -> int:
         table, done, agenda = self.cohort.timetable, self.position.done, self.agenda
-        length = next_length(self.length, self.seconds) if self.length else 1
+        length = self.next_length(self.length, self.seconds) if self.length else 1
         stops = [done + length, table.steps]
         stops.append(done + max(1, AT_ONCE // 4 // (len(self.status) * table.batch)))
         for name, marks in self.cohort.marks.items():

@@ -22,8 +22,9 @@ _OF_THIS_WORKER: dict[str, Any] = {}
 
 
 class Workers(Protocol):
-    losses: tuple[type[BaseException], ...]
-    """What a turn raises if its worker has died."""
+    @property
+    def losses(self) -> tuple[type[BaseException], ...]:
+        """What a turn raises if its worker has died."""
 
     def names(self) -> list[str]:
         """Of the workers that there are now. Each takes one turn at a time."""
@@ -126,7 +127,7 @@ class Cluster:
             self.client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise SpecError(f"no dask scheduler answers at {address}: {error}") from None
-        self.losses = (KilledWorker, CancelledError)
+        self.losses = (KilledWorker, CancelledError, OSError)
         self.runner, self.address = runner, address
         self.runners: dict[str, Any] = {}
         self.cores: dict[str, int] | None = None

@@ -1,15 +1,15 @@
 """Compiling a kernel, and keeping its machine code for later runs.
 
-numba caches by file, and does not notice changes to what a file calls. So each kernel gets a file
-named by a hash of everything that shapes its code, and a file is never changed once it is there.
+numba's own cache does not notice changes to what a file calls, and runs damaged code unchecked. So
+each kernel is one file, named by a hash of everything that shapes it, and led by its checksum.
 """
 
 import hashlib
 import os
 import pickle
 import sys
-import tempfile
 import types
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -19,12 +19,15 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba.core import typed_passes, untyped_passes
-from numba.core.compiler import CompilerBase
+from llvmlite.binding import get_host_cpu_name
+from numba.core import serialize, typed_passes, untyped_passes
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler import CompilerBase, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
+from numba.core.runtime import rtsys
 
 from clengine.backend.compiled.lanes import FUNCTIONS
-from clengine.backend.compiled.layout import register_bytes
 from clengine.backend.compiled.memory import INTRINSICS
 
 
@@ -55,7 +58,7 @@ OPTIONS = {
     "no_cfunc_wrapper": True,
     "pipeline_class": Pipeline,
 }
-DAMAGED = (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError)
+CHECKSUM = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
@@ -66,38 +69,53 @@ def folder() -> Path:
 @cache
 def _toolchain() -> str:
     runtime = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    versions = numba.__version__, llvmlite.__version__, sys.version, register_bytes()
+    processor = numba.config.CPU_NAME or get_host_cpu_name(), get_host_cpu_features()
+    versions = numba.__version__, llvmlite.__version__, sys.version, sys.platform, processor
     return hashlib.sha256(runtime + repr(versions).encode()).hexdigest()
 
 
+@global_compiler_lock
 def compile_kernel(text: str, dtype: np.dtype) -> Callable[..., None]:
-    text = f"# {dtype}, toolchain {_toolchain()}\n{text}"
-    name = f"clengine_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    key = f"{dtype} {_toolchain()} {text}"
+    name = f"clengine_kernel_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
     if loaded := getattr(sys.modules.get(name), "compiled", None):
         return loaded
-    path = folder() / f"{name}.py"
     module = sys.modules[name] = types.ModuleType(name)  # numba finds it by name when it loads
     names = vars(module)
     names.update(FUNCTIONS, **INTRINSICS, real=getattr(numba, dtype.name), int32=numba.int32)
-    exec(compile(text, str(path), "exec"), names)
-    try:
-        _publish(path, text)
-        names["compiled"] = numba.njit(SIGNATURE, cache=True, **OPTIONS)(names["kernel"])
-    except DAMAGED:
-        # A cache that is damaged or cannot be written only costs time.
-        for entry in path.parent.glob(f"__pycache__/{name}.*.nb?"):
-            with suppress(OSError):
-                entry.unlink()
-        names["compiled"] = numba.njit(SIGNATURE, **OPTIONS)(names["kernel"])
-    return names["compiled"]
+    exec(compile(text, name, "exec"), names)
+    kernel, path = numba.njit(**OPTIONS)(names["kernel"]), folder() / name
+    if code := _stored(path):
+        rtsys.initialize(kernel.targetctx)
+        kernel.add_overload(CompileResult._rebuild(kernel.targetctx, *pickle.loads(code)))
+    else:
+        kernel.compile(SIGNATURE)
+        (result,) = kernel.overloads.values()
+        _store(path, serialize.dumps(result._reduce()))
+    kernel.disable_compile()
+    names["compiled"] = kernel
+    return kernel
 
 
-def _publish(path: Path, text: str) -> None:
-    if path.exists():
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".tmp", delete=False) as file:
-        file.write(text)
-    # numba trusts a cache only with the same time stamp, whichever process wins this race.
-    os.utime(file.name, (1e9, 1e9))
-    os.replace(file.name, path)
+def _stored(path: Path) -> bytes | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        if _checksum(path, content[CHECKSUM:]) == content[:CHECKSUM]:
+            return content[CHECKSUM:]
+    return None
+
+
+def _store(path: Path, code: bytes) -> None:
+    """A cache that cannot be written only costs time."""
+    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(_checksum(path, code) + code)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
