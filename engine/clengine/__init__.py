@@ -1,53 +1,62 @@
 """Contrastive learning in energy-based dynamical systems, from a YAML spec."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from clengine.errors import RunError, SpecError
 
 if TYPE_CHECKING:
-    from clengine.analysis.gradcheck import gradcheck
-    from clengine.analysis.landscape import landscape
-    from clengine.analysis.predict import predict
-    from clengine.analysis.probe import probe
-    from clengine.analysis.unroll import unroll
-    from clengine.authoring import init
-    from clengine.checking import check
-    from clengine.commands import run
-    from clengine.plugin.hooks import hookimpl
-    from clengine.result.files import read
-
-__all__ = [
-    "RunError",
-    "SpecError",
-    "check",
-    "gradcheck",
-    "hookimpl",
-    "init",
-    "landscape",
-    "predict",
-    "probe",
-    "read",
-    "run",
-    "unroll",
-]
+    from clengine.analysis.explain import explain as explain
+    from clengine.analysis.gradcheck import gradcheck as gradcheck
+    from clengine.analysis.landscape import landscape as landscape
+    from clengine.analysis.plots.overview import plot as plot
+    from clengine.analysis.predict import predict as predict
+    from clengine.analysis.probe import probe as probe
+    from clengine.analysis.unroll import unroll as unroll
+    from clengine.authoring import init as init
+    from clengine.authoring import schema as schema
+    from clengine.checking import check as check
+    from clengine.commands import run as run
+    from clengine.plugin.hooks import hookimpl as hookimpl
+    from clengine.plugin.registry import plugins as plugins
+    from clengine.result.files import read as read
 
 # Imported on first use, so that `clengine --help` loads neither numba nor xarray.
 _HOMES = {
     "check": "checking",
-    "init": "authoring",
-    "run": "commands",
-    "read": "result.files",
-    "hookimpl": "plugin.hooks",
-    "landscape": "analysis.landscape",
+    "explain": "analysis.explain",
     "gradcheck": "analysis.gradcheck",
+    "hookimpl": "plugin.hooks",
+    "init": "authoring",
+    "landscape": "analysis.landscape",
+    "plot": "analysis.plots.overview",
+    "plugins": "plugin.registry",
     "predict": "analysis.predict",
     "probe": "analysis.probe",
+    "read": "result.files",
+    "run": "commands",
+    "schema": "authoring",
     "unroll": "analysis.unroll",
 }
+__all__ = ["RunError", "SpecError", *_HOMES]
+
+
+def _register_accessor() -> None:
+    if "xarray" in sys.modules:
+        import_module("clengine.analysis.plots.accessor")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'clengine' has no attribute {name!r}")
-    return getattr(import_module(f"clengine.{_HOMES[name]}"), name)
+    home = import_module(f"clengine.{_HOMES[name]}")
+    _register_accessor()
+    return getattr(home, name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_register_accessor()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from clengine.backend import base as backends
@@ -42,6 +43,10 @@ class Checked:
     @property
     def steps(self) -> int:
         return max(cohort.timetable.steps for cohort in self.job.cohorts)
+
+    def _repr_markdown_(self) -> str:
+        """A notebook shows its equations."""
+        return import_module("clengine").explain(self)._repr_markdown_()
 
     def check_fits(self, output: Path | None) -> None:
         """Raise `SpecError` unless the result has room there, or with `None` in memory."""

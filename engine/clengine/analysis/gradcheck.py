@@ -8,7 +8,7 @@ import xarray as xr
 
 from clengine.analysis.stored import check_whole
 from clengine.backend import base as backends
-from clengine.commands import Checked, check
+from clengine.checking import Checked, check
 from clengine.errors import SpecError
 from clengine.formula.functions import Floor
 from clengine.plan.training import SCALE

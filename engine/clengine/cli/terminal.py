@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 Progress = Callable[[float, float], None]
+MOST_READ = 2**22
 
 
 @contextmanager
@@ -41,9 +42,11 @@ def summary(result: xr.Dataset, path: Path, seconds: float) -> str:
     status = result["status"].values.ravel()
     done = status == "done"
 
-    def ends(values: xr.DataArray, count: int = 1) -> tuple[float, float]:
-        """The means of the first and last so many values of each member, padding apart."""
-        rows = values.values.reshape(len(status), -1)[done]
+    def ends(values: xr.DataArray, share: float = 0) -> tuple[float, float]:
+        """The means of this share of each member's first and last values, padding apart."""
+        rows = _sampled(values).mean(["pattern"] * ("pattern" in values.dims)).values
+        rows = rows.reshape(len(status), -1)[done]
+        count = max(1, int(share * rows.shape[1]))
         rows = rows[np.isfinite(rows).any(axis=1)]  # a member may have no steps at all
         if not len(rows):
             return math.nan, math.nan
@@ -59,21 +62,32 @@ def summary(result: xr.Dataset, path: Path, seconds: float) -> str:
         )
         lines["members"] = f"{counts} (figures are medians)"
     if result.sizes.get("step"):
-        count = max(1, result.sizes["step"] // 100)
         lines["steps"] = f"{int(result['steps_done'].max()):,}"
-        lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(
-            *ends(result["loss"], count)
-        )
+        lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(*ends(result["loss"], 0.01))
     elif "trajectory_energy" in result:
-        energy = result["trajectory_energy"].mean("pattern")
+        energy = result["trajectory_energy"]
         lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(*ends(energy))
     for label in ("train", "test"):
         if f"{label}_accuracy" in result:
             lines[f"{label} accuracy"] = f"{ends(result[f'{label}_accuracy'])[1]:.2%} at the end"
     missed = result.get("unconverged", result.get("trajectory_unconverged"))
     if missed is not None:
-        lines["unconverged"] = f"{int(missed.sum()):,} relaxations missed the tolerance"
+        axis = "step" if "step" in missed.dims else "pattern"
+        stride = max(1, MOST_READ * missed.sizes[axis] // max(missed.size, 1))
+        blocks = (
+            missed[{axis: slice(k, k + stride)}] for k in range(0, missed.sizes[axis], stride)
+        )
+        count = sum(int(block.sum()) for block in blocks)
+        lines["unconverged"] = f"{count:,} relaxations missed the tolerance"
     lines["time"] = f"{seconds:.1f} s on {result.attrs['backend']}"
     lines["result"] = str(path)
     width = max(map(len, lines))
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())
+
+
+def _sampled(values: xr.DataArray) -> xr.DataArray:
+    """Of a very long record, evenly spaced values and the last."""
+    axis, stride = values.dims[-1], values.size // MOST_READ
+    if stride < 2:
+        return values.compute()
+    return xr.concat([values[{axis: slice(0, -1, stride)}], values[{axis: slice(-1, None)}]], axis)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from clengine import plugin as api
-from clengine.commands import check
+from clengine.checking import check
 from clengine.formula.evaluate import evaluate
 from clengine.system.symbols import V, X
 from clengine.testing.bench import STEP, TOLERANCE, failing, plugins_for, spec_for, worst

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clengine.commands import check, run
+from clengine.checking import check
+from clengine.commands import run
 from clengine.testing.bench import Subject, failing, plugins_for, spec_for, worst
 
 

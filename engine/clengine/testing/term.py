@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from clengine import plugin as api
-from clengine.commands import check, run
+from clengine.checking import check
+from clengine.commands import run
 from clengine.errors import RunError, SpecError
 from clengine.spec.tree import assign
 from clengine.system.setup import Setup

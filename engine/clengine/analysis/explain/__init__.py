@@ -11,7 +11,7 @@ from clengine.analysis.explain import extent, integration, learning, motion, net
 from clengine.analysis.explain.document import Block, Name
 from clengine.analysis.explain.formats import Latex, Markdown, Text
 from clengine.analysis.explain.notation import Notation
-from clengine.commands import Checked, check
+from clengine.checking import Checked, check
 from clengine.spec.load import Settings, Source
 
 

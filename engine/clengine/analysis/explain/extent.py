@@ -8,7 +8,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from clengine.analysis.explain.document import Block, Heading, Name, Table, counted, joined, say
-from clengine.commands import Checked
+from clengine.checking import Checked
 from clengine.system.values import Source
 
 MOST_LABELS = 8
