@@ -18,8 +18,8 @@ def cost(formula: Expr) -> int:
     return _moments(formula)[2]
 
 
-def check_cost(formula: Expr, components: int = 1) -> Expr:
-    if cost(formula) > LARGEST_COST * components:
+def check_cost(formula: Expr) -> Expr:
+    if cost(formula) > LARGEST_COST:
         raise SpecError(
             f"a formula may cost {LARGEST_COST:,}, and the derivatives of this one would be far "
             "larger. Nest it less deeply, or multiply it out into a sum."

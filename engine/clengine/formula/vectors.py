@@ -54,7 +54,7 @@ def written_out(
             return part
         known: dict[type, Callable[..., Expr]] = {Norm: norm, Entry: entry}
         known[Dot] = lambda a, b: sum(components(a * b))
-        return check_cost(known.get(part.func, part.func)(*map(visit, part.args)), count)
+        return check_cost(known.get(part.func, part.func)(*map(visit, part.args)))
 
     summands = sympy.Add.make_args(visit(formula))
     return sympy.Add(*(each for summand in summands for each in components(summand)))

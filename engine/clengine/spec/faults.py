@@ -8,13 +8,14 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from typing import Any, ClassVar, TypeVar
 
 from clengine.errors import Fault, Place, SpecError
 from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Parameter
 from clengine.spec.sweep import dimensions
-from clengine.spec.tree import Section, assign, distinct
+from clengine.spec.tree import Section, distinct
 
 T = TypeVar("T")
 MOST_ROUNDS = 40
@@ -24,6 +25,8 @@ ANY_ROWS = 0.5
 """It fits every group, and lies within the range of every activation."""
 PARTS = tuple(vars(Patterns()))
 SIZING = ("size", "shape", "of", "units", "components")
+SECTIONS = ("groups", "energy", "path", "dynamics", "data", "learning")
+LIKENESS = 0.7
 SUGGESTION = re.compile(r"unknown key .*\. Did you mean '(\w+)'\?")
 
 
@@ -90,15 +93,16 @@ class _Remains:
         groups: Any = []
         match place:
             case ("groups", name, *_):
-                groups = [name, _at(self.tree, ("groups", name, "of"))]
+                groups = [name]
             case ("energy", name, *_):
                 given = (_at(self.tree, ("energy", name, key)) for key in ("group", "groups"))
                 groups = next((each for each in given if isinstance(each, str | list)), "*")
-            case ("data", part, name, *_) | ("data", "test", part, name, *_) if part in PARTS:
+            case ("data", "test", part, name, *_) | ("data", part, name, *_) if part in PARTS:
                 groups = [name]
                 yield "data", "transform", name
         for name in [groups] if isinstance(groups, str) else groups:
-            yield from (("groups", str(name), key) for key in SIZING)
+            root = _at(self.tree, ("groups", str(name), "of"))
+            yield from (("groups", str(each), key) for each in (name, root) for key in SIZING)
             yield ("path",)
         match place:
             case ("data", "test", part, *below) if part in PARTS:
@@ -115,7 +119,8 @@ class _Remains:
         for fault in faults:
             if any(fault.place[: len(place)] == place for place in self.removed[gone:]):
                 continue
-            if not (self._drop_sweeps(fault.place) or self._stand_in(fault, stood_in)):
+            is_mended = self._drop_sweeps(fault.place) or self._respell(fault)
+            if not (is_mended or self._stand_in(fault.place, stood_in)):
                 self._remove(fault)
         if self.tree is before:
             return False
@@ -135,21 +140,25 @@ class _Remains:
                     self._lose(path)
         return self.tree is not before
 
-    def _stand_in(self, fault: Fault, stood_in: list[Place]) -> bool:
-        place = fault.place
-        meant = SUGGESTION.fullmatch(fault.message)
-        section = _at(self.tree, place[:-1])
-        if (
-            meant
-            and isinstance(section, Section)
-            and {place[-1], meant[1]} & {*section} == {place[-1]}
-        ):
-            origin, section = section.origins[str(place[-1])], section.copy()
-            section.put(meant[1], section.pop(str(place[-1])), origin)
-            self._put(place[:-1], section)
-            # The guess may be wrong, so nothing is said of its value, unless that is a section.
-            self.replaced += [(*place[:-1], meant[1])] * (len(place) > 1)
-            return True
+    def _respell(self, fault: Fault) -> bool:
+        """Give a misspelt key the name that was suggested for it."""
+        suggested = SUGGESTION.fullmatch(fault.message)
+        if not (suggested and fault.place):
+            return False
+        above, key, meant = fault.place[:-1], str(fault.place[-1]), suggested[1]
+        section = _at(self.tree, above)
+        if not isinstance(section, Section) or key not in section or meant in section:
+            return False
+        if SequenceMatcher(a=key.lower(), b=meant).ratio() < LIKENESS:
+            return False
+        section = section.copy()
+        section.put(meant, section.pop(key), section.origins[key])
+        self._put(above, section)
+        if above or meant not in SECTIONS:  # the guess may be wrong, so its value goes unjudged
+            self.replaced.append((*above, meant))
+        return True
+
+    def _stand_in(self, place: Place, stood_in: list[Place]) -> bool:
         value: Any = ANY_ROWS
         match place:
             case ("data", part, _, *_) if part in PARTS:
@@ -174,17 +183,19 @@ class _Remains:
             if not (isinstance(tree, Section) and key in tree):
                 break
             place, tree = (*place, key), tree[str(key)]
-        if len(place) > 1 and (place[-1] == "type" or fault.message.startswith("unknown key")):
+        is_stray = fault.message.startswith("unknown key")
+        if len(place) > 1 and (is_stray or place[-1] == "type"):
             place = place[:-1]  # its other keys cannot be judged without this one
+        elif is_stray and isinstance(tree, Section):  # it may be meant as any that is missing
+            self.removed += [(key,) for key in SECTIONS if key not in self.tree]
         match fault.place:
-            case ("groups" | "energy", name, *below) if len(place) < 3 or (
-                place[0] == "energy" and (len(place) == 3 or below[0] == "edges")
-            ):
-                place = (fault.place[0], name)
-                self._put(place, None)  # which also removes one that the model gives
-                return self._lose(place)
+            case ("groups" | "energy" as kind, name, *_) if _is_vital(place):
+                self._put((kind, name), None)  # which also removes one that the model gives
+                return self._lose((kind, name))
             case ("model", *_):
                 place = place[:1]
+            case ("data", "test", key, *_) if key not in PARTS:
+                place = place[:2]
             case ("data", key, *_) if key not in (*PARTS, "test", "transform"):
                 place = place[:1]  # with a default in its place, a source might start a download
         if place:
@@ -196,10 +207,20 @@ class _Remains:
         self.removed += [place, ("groups",), ("energy",)] if place[0] == "model" else [place]
 
     def _put(self, place: Place, value: Any) -> None:
-        origin = self.tree.origin
-        if place and isinstance(section := _at(self.tree, place[:-1]), Section):
-            origin = section.origins.get(str(place[-1]), origin)
-        self.tree = assign(self.tree, list(map(str, place)), value, origin)
+        for depth in reversed(range(len(place))):
+            section, key = _at(self.tree, place[:depth]), str(place[depth])
+            section = section.copy() if isinstance(section, Section) else Section(self.tree.origin)
+            section.put(key, value, section.origins.get(key, section.origin))
+            value = section
+        self.tree = value
+
+
+def _is_vital(place: Place) -> bool:
+    """Whether its group or term cannot be judged without it."""
+    match place:
+        case ("energy", _, _) | ("energy", _, "parameters", _) | ("energy", _, "edges", *_):
+            return True
+    return len(place) < 3
 
 
 def _variants(tree: Section) -> int:
