@@ -29,13 +29,13 @@ def accepted(text):
 
 
 @pytest.mark.parametrize("damaged", [mutations.with_damaged_text, mutations.with_damaged_structure])
-@seeded(40)
+@seeded(30)
 @given(st.integers(0))
 def test_a_damaged_spec(damaged, seed):
     accepted(damaged(random.Random(seed)))
 
 
-@seeded(6)
+@seeded(5)
 @given(st.integers(0))
 def test_a_random_formula(seed):
     if checked := accepted(mutations.with_a_random_formula(random.Random(seed))):

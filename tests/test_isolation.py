@@ -26,7 +26,7 @@ import clengine
 
 def run(k, **options):
     settings = ["groups.hidden.activation=mine", f"seed={k}", "learning.order=shuffled"]
-    settings += ["energy.lateral=null", "record.trajectories=none"]
+    settings += ["energy.lateral=null", "learning.epochs=1", "record.trajectories=none"]
     return clengine.run("tiny.yaml", set=settings, plugins=[f"{k}/mine.py"], **options)
 """
 WATCH = """

@@ -8,7 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from clengine import authoring
+import clengine
 from clengine.plugin.registry import discover
 from clengine.spec import yaml_text
 from tiny import SPEC, command, write
@@ -33,7 +33,7 @@ def clengine_terms():
 
 @pytest.fixture(scope="module")
 def schema():
-    return authoring.schema()
+    return clengine.schema()
 
 
 def fits(text, schema):

@@ -46,7 +46,7 @@ TYPES |= {"array": "list", "object": "mapping"}
 def on_files(files: Any, config: Any) -> Any:
     from mkdocs.structure.files import File
 
-    from clengine.authoring import schema
+    from clengine import schema
 
     files.append(File.generated(config, "reference.md", content=page(schema())))
     return files

@@ -21,7 +21,5 @@ def init(plugins: Plugins = None) -> None:
 @commands.command()
 def schema(plugins: Plugins = None) -> None:
     """Print the JSON Schema of a spec, with the options of every plugin."""
-    from clengine import authoring
-
     with reporting():
-        typer.echo(json.dumps(authoring.schema(plugins or ()), indent=2))
+        typer.echo(json.dumps(clengine.schema(plugins or ()), indent=2))
