@@ -1,14 +1,11 @@
 """Independent faults appear in one report, and none that only follows from another."""
 
 import itertools
+import re
 
 import pytest
 
-import clengine
-from clengine.plugin import Files
-from clengine.spec.faults import with_all_faults
-from clengine.spec.load import read_tree
-from tiny import SPEC, write
+from tiny import SPEC, command, write
 
 BASE = SPEC.replace(
     "dynamics:",
@@ -34,9 +31,11 @@ def report(*changes):
     for old, new, *_ in changes:
         assert old in text
         text = text.replace(old, new, 1)
-    with pytest.raises(clengine.SpecError) as caught:
-        with_all_faults(clengine.check, read_tree(write(text), Files(), None))
-    return [(f.origin, ".".join(map(str, f.place))) for f in caught.value.faults]
+    done = command("run", write(text))
+    assert done.exit_code == 2
+    return [
+        re.match(r"error: (\S+) \((.*?)\): ", line).groups() for line in done.stderr.splitlines()
+    ]
 
 
 def blamed(slips):

@@ -9,9 +9,6 @@ from hypothesis import strategies as st
 
 import clengine
 import mutations
-from clengine.plugin import Files
-from clengine.spec.faults import with_all_faults
-from clengine.spec.load import read_tree
 from tiny import write
 
 
@@ -23,7 +20,7 @@ def seeded(examples):
 
 def accepted(text):
     try:
-        return with_all_faults(clengine.check, read_tree(write(text), Files(), None))
+        return clengine.check(write(text))
     except clengine.SpecError as error:
         assert error.faults and all(f.origin.startswith("tiny.yaml:") for f in error.faults)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+import typer.main
 
 import clengine
 from clengine.cli import app
@@ -16,7 +17,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if re.search(r"^```(python|yaml)|^clengine ", page.read_text("utf-8"), re.M)
+    if re.search(r"^```(python|yaml|sh\nclengine )", page.read_text("utf-8"), re.M)
 ]
 
 
@@ -47,8 +48,6 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
 
 
 def test_every_command_option_and_public_name_is_listed():
-    import typer.main
-
     text = (ROOT / "docs" / "commands.md").read_text("utf-8")
     commands = typer.main.get_command(app).commands
     assert set(re.findall(r"^\| `([a-z]+)[ `]", text, re.M)) == set(commands)

@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import clengine.plugin
-from clengine.plugin import Activation, FixedStep, Phase, Rule, SiteTerm, hookimpl, hooks
-from tiny import command, decay, learn, refusal
+from clengine.plugin import Activation, FixedStep, Optimizer, Phase, Rule, SiteTerm, hookimpl, hooks
+from tiny import command, decay, learn, refusal, write
 
 GUIDE = Path(__file__).parents[1] / "docs" / "plugins.md"
 EXAMPLE = Path(__file__).parents[1] / "plugins" / "example_plugin"
@@ -60,6 +60,20 @@ def test_an_integrator():
     plugins = plugin("clengine_integrators", midpoint=Midpoint)
     result = decay("dynamics.integrator.type=midpoint", plugins=plugins)
     assert result["x_u"].values.ravel().tolist() == [1, 0.625, 0.625**2]
+
+
+class Decaying(Optimizer):
+    def update(self, entry):
+        return -entry.rate * (entry.gradient + entry.value), {}
+
+
+def test_an_optimizer_that_reads_the_value():
+    plugins = plugin("clengine_optimizers", decaying=Decaying)
+    decayed = learn("learning.optimizer={type: decaying, rate: 0.1}", plugins=plugins)["lateral_w"]
+    plain = learn()["lateral_w"]
+    np.testing.assert_allclose(decayed[1], plain[1] - 0.1 * plain[0])
+    explained = clengine.explain(write(), set=["learning.optimizer=decaying"], plugins=plugins)
+    assert "w2_ij" in re.search("Δw2_ij = (.*)", str(explained))[1]
 
 
 def test_a_rule_and_that_it_lasts_for_one_run():

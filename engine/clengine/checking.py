@@ -17,6 +17,7 @@ from clengine.result.resume import EPOCHS, earlier_epochs
 from clengine.result.store import check_fits
 from clengine.running.cohorts import Job, prepare
 from clengine.spec import yaml_text
+from clengine.spec.faults import with_all_faults
 from clengine.spec.load import Settings, Source, apply_settings, read_tree, validate_experiment
 from clengine.spec.schema import StoredStart
 from clengine.spec.tree import Section, assign, located
@@ -83,11 +84,15 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
 
     tree = apply_settings(read_tree(spec, files, restore), set)
     spec_files = frozenset(files.hashes)
-    job = prepare(validate_experiment(tree, registry.catalogue), files)
-    for source in sorted(_mentioned(registry.sources, tree)):
-        files.note(source)
-    check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
-    return Checked(job, layout_of(job), registry, spec_files)
+
+    def checked(tree: Section) -> Checked:
+        job = prepare(validate_experiment(tree, registry.catalogue), files)
+        for source in sorted(_mentioned(registry.sources, tree)):
+            files.note(source)
+        check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
+        return Checked(job, layout_of(job), registry, spec_files)
+
+    return with_all_faults(checked, tree)
 
 
 def _mentioned(sources: dict[str, Path], tree: Section) -> set[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import Field
 from sympy import Expr, sqrt
 
-from clengine.plugin import Optimizer
+from clengine.plugin import Entry, Optimizer
 
 
 class Sgd(Optimizer):
@@ -14,11 +14,9 @@ class Sgd(Optimizer):
     memory = ("m",)
     momentum: float = Field(0.0, ge=0, lt=1, description="`m = momentum m + gradient`.")
 
-    def update(
-        self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr
-    ) -> tuple[Expr, Mapping[str, Expr]]:
-        m = self.momentum * memory["m"] + gradient
-        return -rate * m, {"m": m}
+    def update(self, entry: Entry) -> tuple[Expr, Mapping[str, Expr]]:
+        m = self.momentum * entry.memory["m"] + entry.gradient
+        return -entry.rate * m, {"m": m}
 
 
 class Adam(Optimizer):
@@ -32,10 +30,8 @@ class Adam(Optimizer):
     beta2: float = Field(0.999, ge=0, lt=1, description="The decay of the mean square.")
     epsilon: float = Field(1e-8, gt=0, description="Added to the root.")
 
-    def update(
-        self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr
-    ) -> tuple[Expr, Mapping[str, Expr]]:
-        m = self.beta1 * memory["m"] + (1 - self.beta1) * gradient
-        s = self.beta2 * memory["s"] + (1 - self.beta2) * gradient**2
-        size = sqrt(s / (1 - self.beta2**count)) + self.epsilon
-        return -rate * m / (1 - self.beta1**count) / size, {"m": m, "s": s}
+    def update(self, entry: Entry) -> tuple[Expr, Mapping[str, Expr]]:
+        m = self.beta1 * entry.memory["m"] + (1 - self.beta1) * entry.gradient
+        s = self.beta2 * entry.memory["s"] + (1 - self.beta2) * entry.gradient**2
+        size = sqrt(s / (1 - self.beta2**entry.count)) + self.epsilon
+        return -entry.rate * m / (1 - self.beta1**entry.count) / size, {"m": m, "s": s}

@@ -51,8 +51,8 @@ class Extrapolated(Rule):
 
 
 class Bounded(Optimizer):
-    def update(self, gradient, rate, memory, count):
-        return -rate * gradient / (1 + absolute(gradient)), {}
+    def update(self, entry):
+        return -entry.rate * entry.gradient / (1 + absolute(entry.gradient)), {}
 
 
 @hookimpl

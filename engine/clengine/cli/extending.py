@@ -4,6 +4,7 @@ from itertools import groupby
 
 import typer
 
+import clengine
 from clengine.cli.shared import Plugins, reporting
 
 commands = typer.Typer()
@@ -12,10 +13,8 @@ commands = typer.Typer()
 @commands.command()
 def plugins(extra: Plugins = None) -> None:
     """List every type that a spec can name, and where it comes from."""
-    from clengine.plugin import registry
-
     with reporting():
-        listed = registry.plugins(extra or ())
+        listed = clengine.plugins(extra or ())
     names, origins = (max(len(getattr(each, key)) for each in listed) for key in ("name", "origin"))
     for kind, entries in groupby(listed, lambda each: each.kind):
         typer.echo(f"{kind}s")

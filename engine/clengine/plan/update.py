@@ -1,7 +1,6 @@
 """From gradients to new parameters."""
 
 from collections.abc import Callable
-from functools import partial
 
 import sympy
 from sympy import Expr
@@ -12,6 +11,7 @@ from clengine.plan.ir import Scope, When
 from clengine.plan.network import Network, stored_axes
 from clengine.plan.noise import Noise
 from clengine.plan.script import Script
+from clengine.plugin.learning import Entry
 from clengine.system.parts import Quantity, Term
 from clengine.system.symbols import Array, Axis
 
@@ -49,12 +49,11 @@ def _apply(
     value = network.stored("array", quantity)
     memory = {name: network.stored(f"memory {name}", quantity) for name in optimizer.memory}
     count = (network.series("count", Scope.SHARED).at(network.step) - 1) * turns + turn + 1
-    rule = partial(
-        optimizer.update, rate=network.resolve(quantity.rate), memory=memory, count=count
-    )
-    change, after = rule(gradient)
+    rate = network.resolve(quantity.rate)
+    change, after = optimizer.update(Entry(value, gradient, rate, memory, count))
     if any(formula.has(*memory.values()) for formula in (change, *after.values())):
-        change, after = rule(script.keep("gradient", gradient))
+        gradient = script.keep("gradient", gradient)
+        change, after = optimizer.update(Entry(value, gradient, rate, memory, count))
         kept = {name: script.copy("memory", after[name], value.index) for name in memory}
         change = script.copy("change", _with_scalars_kept(script, change), value.index)
         for name, entry in memory.items():

@@ -17,7 +17,7 @@ from clengine.plugin.dynamics import (
 )
 from clengine.plugin.files import Files
 from clengine.plugin.hooks import hookimpl
-from clengine.plugin.learning import ContinuousRule, Optimizer, Phase, Rule
+from clengine.plugin.learning import ContinuousRule, Entry, Optimizer, Phase, Rule
 from clengine.plugin.options import Count, Formula, Name, Options, Positive, SpecPath, Whole
 from clengine.plugin.sources import OR_HELD_OUT, About, Data, DataSource, HeldOut, Model, Patterns
 from clengine.plugin.tables import Labels
@@ -48,6 +48,7 @@ __all__ = [
     "Data",
     "DataSource",
     "DelayTerm",
+    "Entry",
     "External",
     "File",
     "Files",

@@ -65,7 +65,10 @@ class State:
         return State(tuple(a + b for a, b in zip(self.parts, other.parts, strict=True)))
 
     def __sub__(self, other: "State") -> "State":
-        return self + other * -1
+        return self + -other
+
+    def __neg__(self) -> "State":
+        return self * -1
 
     def __mul__(self, factor: Expr | float) -> "State":
         return State(tuple(factor * part for part in self.parts))

@@ -22,7 +22,7 @@ from clengine.plugin.contracts import (
     leaves,
 )
 from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Flow, State, Unit
-from clengine.plugin.learning import ContinuousRule, Optimizer, Rule
+from clengine.plugin.learning import ContinuousRule, Entry, Optimizer, Rule
 from clengine.plugin.providers import Breach, Provider
 
 SYMBOLIC = f"Its arguments and float options are sympy symbols here. {INSTEAD}"
@@ -55,7 +55,7 @@ def _watched(name: str, method: Callable[..., Any], hint: Any, provider: Provide
     @wraps(method)
     def call(plugin: Plugin, *arguments: Any, **named: Any) -> Any:
         given = [*arguments, *named.values(), *vars(plugin).values()]
-        is_symbolic = any(isinstance(each, Expr | State | Unit) for each in given)
+        is_symbolic = any(isinstance(each, Expr | State | Unit | Entry) for each in given)
         with provider.blaming(method, SYMBOLIC if is_symbolic else ""):
             result = as_formulas(method(plugin, *arguments, **named), hint)
             if hint is not None:
@@ -125,7 +125,8 @@ def _calls(plugin: Plugin, dummies: Callable[..., tuple[Expr, ...]]) -> dict[str
             return {"phases": (), "random_phases": dummies("coin")}
         case Optimizer():
             memory = dict(zip(plugin.memory, dummies(*plugin.memory), strict=True))
-            return {"update": (*dummies("gradient", "rate"), memory, *dummies("count"))}
+            value, gradient, rate, count = dummies("value", "gradient", "rate", "count")
+            return {"update": (Entry(value, gradient, rate, memory, count),)}
     return {}
 
 

@@ -75,6 +75,18 @@ class ContinuousRule(Rule):
         return None
 
 
+@dataclass(frozen=True)
+class Entry:
+    """What an optimizer may use, each as the formula for one entry of a parameter."""
+
+    value: Expr
+    gradient: Expr
+    rate: Expr
+    memory: Mapping[str, Expr]
+    count: Expr
+    """The number of this update, from 1."""
+
+
 class Optimizer(Plugin):
     kind = "optimizer"
     memory: ClassVar[tuple[str, ...]] = ()
@@ -88,7 +100,5 @@ class Optimizer(Plugin):
     )
 
     @abstractmethod
-    def update(
-        self, gradient: Expr, rate: Expr, memory: Mapping[str, Expr], count: Expr
-    ) -> tuple[Expr, Mapping[str, Expr]]:
-        """The change of one parameter and its new memory, at update number `count` (from 1)."""
+    def update(self, entry: Entry) -> tuple[Expr, Mapping[str, Expr]]:
+        """The change of the entry, and its new memory."""
