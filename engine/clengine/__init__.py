@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from clengine.authoring import init as init
     from clengine.authoring import schema as schema
     from clengine.checking import check as check
-    from clengine.commands import run as run
+    from clengine.execution import run as run
     from clengine.plugin.hooks import hookimpl as hookimpl
     from clengine.plugin.registry import plugins as plugins
     from clengine.result.files import read as read
@@ -35,7 +35,7 @@ _HOMES = {
     "predict": "analysis.predict",
     "probe": "analysis.probe",
     "read": "result.files",
-    "run": "commands",
+    "run": "execution",
     "schema": "authoring",
     "unroll": "analysis.unroll",
 }

@@ -10,8 +10,8 @@ import xarray as xr
 
 from clengine.analysis.spikes import first_spike
 from clengine.analysis.stored import Labels, Result, check_whole, member_of, repeated_pattern
-from clengine.commands import run
 from clengine.errors import RunError, SpecError
+from clengine.execution import run
 from clengine.result.restore import Member
 from clengine.running.timetable import Timetable
 from clengine.spec.tree import Section

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clengine.checking import check
-from clengine.commands import run
+from clengine.execution import run
 from clengine.testing.bench import Subject, failing, plugins_for, spec_for, worst
 
 

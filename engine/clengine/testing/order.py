@@ -6,7 +6,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 from clengine import plugin as api
-from clengine.commands import run
+from clengine.execution import run
 from clengine.testing.bench import TESTED, failing, plugins_for
 
 COUPLINGS = np.array([[0, 1.5, -1], [1.5, 0, 0.5], [-1, 0.5, 0]])

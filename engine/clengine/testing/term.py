@@ -10,8 +10,8 @@ import xarray as xr
 
 from clengine import plugin as api
 from clengine.checking import check
-from clengine.commands import run
 from clengine.errors import RunError, SpecError
+from clengine.execution import run
 from clengine.spec.tree import assign
 from clengine.system.setup import Setup
 from clengine.system.symbols import BETA

@@ -18,7 +18,7 @@ from clengine.analysis.explain.document import (
 )
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank, listed, phrase, pulled_apart
 from clengine.analysis.explain.notation import TEACHING, Notation, derivative
-from clengine.plugin.learning import Entry, ContinuousRule
+from clengine.plugin.learning import ContinuousRule, Entry
 from clengine.system.parts import Structure, Term
 from clengine.system.symbols import Array
 
