@@ -194,6 +194,15 @@ def test_weights_from_a_group_with_a_shape_are_tiles(swept, ax):
     np.testing.assert_array_equal(picture, [[*first, *second], [*third, np.nan, np.nan]])
 
 
+def test_only_a_square_of_inputs_is_taken_for_an_image(swept):
+    wide = swept.isel(gamma=0, seed=0, snapshot=0, input=[0] * 64, hidden=[0] * 64)
+    wide = wide.assign_coords(input=range(64), hidden=range(64))
+    tiles, matrix = (wide.cl.images(n, ax=Figure().add_subplot()) for n in ("drive_w", "readout_w"))
+    assert tiles.images[0].get_array().shape == (6 * 8, 6 * 8)
+    assert "a sample" in tiles.get_title()
+    assert matrix.images[0].get_array().shape == (64, 1)
+
+
 def test_oscillators_are_known_by_their_formula(ax):
     result = run(spec=KURAMOTO)
     assert {"Oscillators at the end", "Order parameter of a", "The network"} < {

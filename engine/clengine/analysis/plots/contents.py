@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -57,10 +58,10 @@ def selected(result: xr.Dataset) -> dict[str, Any]:
 def one_member(result: xr.Dataset) -> xr.Dataset:
     """The first member that finished, or else the one that came furthest."""
     if not swept(result):
-        return result
+        return reached(result)
     progress = variable(result, "steps_done").where(variable(result, "status") != "done", np.inf)
     place = np.unravel_index(progress.values.argmax(), progress.shape)
-    return result.isel(dict(zip(progress.dims, place, strict=True)))
+    return reached(result.isel(dict(zip(progress.dims, place, strict=True))))
 
 
 def first_seeds(result: xr.Dataset) -> tuple[xr.Dataset, str]:
@@ -76,11 +77,11 @@ def reached(result: xr.Dataset) -> xr.Dataset:
     if "steps_done" not in result:
         return result
     done = int(result["steps_done"].max())
-    ends = {"step": max(done - 1, 0), "snapshot": done}
-    kept = {
-        d: np.searchsorted(result[d].values, ends[d], "right") for d in ends if d in result.dims
-    }
-    return result.isel({dim: slice(max(count, 1)) for dim, count in kept.items()})
+    for dim, last in {"step": done - 1, "snapshot": done, "trace": done}.items():
+        if dim in result.dims:  # by bisection, which leaves a long axis unread
+            count = bisect_right(result[dim].variable, last)  # type: ignore[call-overload]
+            result = result.isel({dim: slice(max(count, 1))})
+    return result
 
 
 def failed(result: xr.Dataset) -> xr.DataArray:
@@ -131,9 +132,14 @@ def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:
     return sorted(found, key=lambda name: "snapshot" not in result[name].dims)
 
 
+def encodings(result: xr.Dataset) -> dict[str, Any]:
+    """How the first member read its data."""
+    return json.loads(result.attrs["encodings"])["distinct"][0]
+
+
 def entries_per_epoch(result: xr.Dataset) -> int:
     """The fewest entries along `step` that hold a whole number of epochs."""
-    patterns = json.loads(result.attrs["encodings"])["distinct"][0]["patterns"]
+    patterns = encodings(result)["patterns"]
     steps = math.ceil(patterns / spec_of(result).get("learning", {}).get("batch", 1))
     return steps // math.gcd(steps, int(np.diff(result["step"][:2].values).sum()))
 

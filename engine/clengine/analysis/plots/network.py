@@ -34,11 +34,9 @@ class Coupling:
 def graph(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Units and their pairwise couplings, coloured by the parameter `name` or each term's first."""
     member = contents.one_member(result)
-    terms = {
-        term: entry["groups"]
-        for term, entry in contents.spec_of(member)["energy"].items()
-        if len(entry.get("groups", ())) == 2
-    }
+    entries = contents.spec_of(member)["energy"]
+    joining = {term: entry["groups"] for term, entry in entries.items() if "groups" in entry}
+    terms = {term: groups for term, groups in joining.items() if len(groups) == 2}
     options = {term: contents.parameters(member, term) for term in terms}
     if name:
         contents.among("coupling", name, (each for own in options.values() for each in own))
@@ -61,7 +59,8 @@ def graph(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None
     ax.set_aspect("auto" if layered else "equal", adjustable="datalim")
     ax.set_axis_off()
     caption = contents.caption(member, named[0] if named else xr.DataArray())
-    title = "The network, as its first phase ends" if physical else "The network"
+    title = "The network" if len(couplings) == len(joining) else "Part of the network"
+    title += ", as its first phase ends" * physical
     return style.finish(ax, title, caption)
 
 

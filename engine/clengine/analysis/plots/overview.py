@@ -10,6 +10,7 @@ from pathlib import Path
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from clengine.analysis.plots import angles, contents, curves, motion, parameters, style
 from clengine.analysis.plots.contents import NothingToDraw
@@ -22,7 +23,7 @@ from clengine.result.files import check_writable, read
 log = logging.getLogger("clengine")
 
 SUFFIXES = (".eps", ".jpeg", ".jpg", ".pdf", ".png", ".svg", ".tif", ".tiff", ".webp")
-PANEL_INCHES = (4.7, 3.8)
+PANEL_INCHES = (4.7, 3.5)
 
 Panel = Callable[..., Axes]
 
@@ -75,7 +76,9 @@ def _figure(result: xr.Dataset) -> Figure:
     grid = figure.add_gridspec(rows, columns)
     for k, ax in enumerate([*first, *figure.axes[len(first) + 1 :], last]):
         ax.set_subplotspec(grid[k])
-    figure.set_size_inches(PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows + 0.4)
+    legends = (legend.get_window_extent().height for legend in figure.findobj(Legend))
+    height = PANEL_INCHES[1] + max(legends, default=0) / figure.dpi
+    figure.set_size_inches(PANEL_INCHES[0] * columns, height * rows + 0.4)
     style.find_fonts([figure.suptitle(style.text(result.attrs["name"], 80), weight="bold")])
     return figure
 
@@ -98,7 +101,7 @@ def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
         for name in ("loss", "contrast", *scores[:1]):
             yield partial(curves.learning, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):
-        yield partial(sweep, result)
+        yield partial(sweep, result, "test_accuracy" if "test_accuracy" in result else None)
     yield partial(motion.trajectories, member)
     if "trajectory_energy" in member:
         yield partial(motion.energy, member)

@@ -16,12 +16,12 @@ from clengine.errors import SpecError
 MOST_LINES = 100
 MOST_TILES = 36
 MOST_PIXELS = 2_000_000
-SMALLEST_IMAGE = 64
+SMALLEST_SIDE = 8
 
 
 def weights(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None) -> Axes:
     """The history of one learned parameter, or of all. Of a large one, evenly spaced entries."""
-    member = contents.reached(contents.one_member(result))
+    member = contents.one_member(result)
     learned = [n for n in contents.parameters(member) if "snapshot" in member[n].dims]
     if not learned:
         raise NothingToDraw("the result has no history of a learned parameter.")
@@ -59,7 +59,7 @@ def images(
 ) -> Axes:
     """A parameter's last values: an image for each unit if they come from one, or else a matrix.
 
-    `shape` lays out the first group's units, if the spec does not and they are not a square.
+    `shape` lays out the first group's units, if the spec does not and they are no square of inputs.
     """
     member = contents.one_member(result)
     name = contents.among("parameter", name, contents.parameters(member)) if name else None
@@ -70,7 +70,7 @@ def images(
     if shape and (len(shape) != 2 or min(shape) < 1 or math.prod(shape) != whole.shape[0]):
         count = f"{whole.shape[0]:,} units of {dims[0]}"
         raise SpecError(f"expected the rows and columns of the {count}, not {shape}.", "shape")
-    shape, ax, x, y = shape or _image_shape(whole), style.axes(ax), "", ""
+    shape, ax, x, y = shape or _image_shape(member, whole), style.axes(ax), "", ""
     title = str(whole.name)
     if shape or len(dims) > 2:
         by = dims[1:] if shape else dims[:-2]
@@ -122,16 +122,19 @@ def _default_image(member: xr.Dataset) -> str:
     matrices = [name for name, array in units.items() if array.ndim > 1]
     if not matrices:
         raise NothingToDraw("no parameter is a matrix.")
-    pictured = [name for name in matrices if _image_shape(units[name])]
+    pictured = [name for name in matrices if _image_shape(member, units[name])]
     ranks = {name: ("snapshot" in member[name].dims, units[name].size) for name in matrices}
     return pictured[0] if pictured else max(ranks, key=ranks.__getitem__)
 
 
-def _image_shape(array: xr.DataArray) -> tuple[int, int] | None:
+def _image_shape(member: xr.Dataset, array: xr.DataArray) -> tuple[int, int] | None:
     """The layout of the first axis. Without a `shape`, a large square of inputs is an image."""
-    units, side = array[array.dims[0]], math.isqrt(array.shape[0])
-    given = json.loads(units.attrs.get("shape", "[]"))
-    if len(given) > 1 and math.prod(given) == len(units):
-        return len(units) // given[-1], given[-1]
-    between_groups = array.ndim == 2 and units.attrs != array[array.dims[1]].attrs
-    return (side, side) if between_groups and side**2 == len(units) >= SMALLEST_IMAGE else None
+    group, size = array.dims[0], array.shape[0]
+    given = json.loads(array[group].attrs.get("shape", "[]"))
+    if len(given) > 1 and math.prod(given) == size:
+        return size // given[-1], given[-1]
+    if not (encoding := contents.encodings(member)["inputs"].get(group)):
+        return None
+    copies = len(encoding["formulas"]) or 1  # a transform may join several versions of each image
+    side = math.isqrt(size // copies)
+    return (copies * side, side) if size == copies * side**2 and side >= SMALLEST_SIDE else None

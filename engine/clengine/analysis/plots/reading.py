@@ -85,12 +85,13 @@ def last_present(values: np.ndarray) -> np.ndarray:
 
 
 def sample(array: xr.DataArray, dims: list[str], most: int) -> xr.DataArray:
-    """About `most` entries or fewer over `dims`, evenly spaced along each."""
+    """At most `most` entries over `dims`, evenly spaced along each."""
     strides = {}
     for done, dim in enumerate(sorted(dims, key=array.sizes.__getitem__)):
         kept = min(array.sizes[dim], max(1, int(most ** (1 / (len(dims) - done)) + 1e-9)))
-        stride = math.ceil(array.sizes[dim] / kept)
-        strides[dim], most = slice(stride // 2, None, stride), most // kept
+        stride = array.sizes[dim] // kept
+        first = (array.sizes[dim] - 1 - stride * (kept - 1)) // 2
+        strides[dim], most = slice(first, first + stride * kept, stride), most // kept
     return array.isel(strides)
 
 
