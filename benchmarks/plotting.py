@@ -37,6 +37,11 @@ CASES = {
         "learning": {"rule": "contrastive", "epochs": 195},
         "record": XOR["record"] | {"weights": 1},
     },
+    "snapshots": XOR
+    | {
+        "learning": {"rule": "contrastive", "epochs": 2_200_000},
+        "record": XOR["record"] | {"metrics": 1000, "weights": 1},
+    },
     "motion": {
         "groups": {"ring": {"size": 1000, "initial": {"type": "uniform", "low": -3, "high": 3}}},
         "energy": {

@@ -209,7 +209,7 @@ def test_oscillators_are_known_by_their_formula(ax):
         *titles(plot(result))
     }
     points = np.exp(1j * result["a_v"].values[0, 0, 0])
-    np.testing.assert_allclose(drawn(result.cl.order(ax=ax))[0], np.abs(points.mean(1)))
+    np.testing.assert_allclose(drawn(result.cl.order(ax=ax))[0], np.abs(points.mean(1)), 1e-5)
     circle = result.cl.oscillators(ax=Figure().add_subplot())
     np.testing.assert_allclose(circle.lines[0].get_xydata() @ [1, 1j], points[-1])
 

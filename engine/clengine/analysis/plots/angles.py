@@ -11,7 +11,7 @@ from matplotlib.patches import Circle
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.motion import by_phase, end_of, phase_names, replay
-from clengine.analysis.plots.reading import numbers
+from clengine.analysis.plots.reading import numbers, unpadded
 from clengine.errors import SpecError
 from clengine.formula.parse import parse
 from clengine.plugin.registry import discover
@@ -36,7 +36,7 @@ def oscillators(result: xr.Dataset, group: str | None = None, *, ax: Axes | None
             # Only the first group is filled, so that units which coincide stay visible.
             look: style.Look = {"ms": 6, "color": colour} | (HOLLOW if end is not array else {})
             ax.plot(radius * points.real, radius * points.imag, marker, **look)
-        mean = radius * _mean(np.concatenate(everyone))
+        mean = radius * np.ma.masked_invalid(np.concatenate(everyone)).mean()
         ax.plot([0, mean.real], [0, mean.imag], color=colour, lw=2)
         if phase:
             style.key(ax, phase, color=colour, lw=5, solid_capstyle="butt")
@@ -59,14 +59,17 @@ def order(result: xr.Dataset, group: str | None = None, *, ax: Axes | None = Non
     """The length of the mean of exp(i v), which is 1 in step. By default, of the largest group."""
     member = contents.one_member(result)
     group = max(_groups(member, group), key=lambda name: member.sizes.get(name, 1))
-    array = replay(member, f"{group}_v")
+    array = unpadded(replay(member, f"{group}_v"), [group])
     if "point" in array.dims:
         array = contents.latest(array, "time")
     if array.sizes.get(group, 1) < 2:
         raise NothingToDraw(f"one unit of {group} is always in step with itself.")
 
     def length(block: xr.DataArray) -> np.ndarray:
-        return np.abs(_mean(np.exp(1j * numbers(block.transpose(group, ...)))))
+        axis = block.dims.index(group)
+        with np.errstate(all="ignore"):  # a diverging angle has no sine
+            v = block.values.astype(np.float32)  # whose sines are several times as fast
+            return np.hypot(np.cos(v).mean(axis), np.sin(v).mean(axis))
 
     ax, x = by_phase(member, array, ax, convert=length)
     ax.set_ylim(-0.03, 1.03)
@@ -104,9 +107,3 @@ def _groups(member: xr.Dataset, group: str | None) -> list[str]:
     if found := periodic_groups(member):
         return found
     raise NothingToDraw("no group's couplings are known to be periodic. Name the group of angles.")
-
-
-def _mean(points: np.ndarray) -> np.ndarray:
-    """Over the first axis, without padding."""
-    counts = np.isfinite(points).sum(0)
-    return np.nansum(points, 0) * np.where(counts, 1 / np.maximum(counts, 1), np.nan)

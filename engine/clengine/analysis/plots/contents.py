@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from clengine.analysis.plots.reading import filled
+from clengine.analysis.plots.reading import last_filled
 from clengine.errors import SpecError, unknown
 from clengine.result.files import read
 from clengine.result.restore import chosen
@@ -79,7 +79,7 @@ def reached(result: xr.Dataset) -> xr.Dataset:
     done = int(result["steps_done"].max())
     for dim, last in {"step": done - 1, "snapshot": done, "trace": done}.items():
         if dim in result.dims:  # by bisection, which leaves a long axis unread
-            count = bisect_right(result[dim].variable, last)  # type: ignore[call-overload]
+            count = bisect_right(result[dim].variable, last)
             result = result.isel({dim: slice(max(count, 1))})
     return result
 
@@ -94,10 +94,9 @@ def latest(array: xr.DataArray, dim: str) -> xr.DataArray:
     """At the last place along `dim` that this member reached."""
     if dim not in array.dims:
         return array
-    places = filled(array, dim)
-    if not len(places):
+    if (place := last_filled(array, dim)) < 0:
         raise NothingToDraw(f"the run ended before it stored any {array.name}.")
-    return array.isel({dim: places[-1]})
+    return array.isel({dim: place})
 
 
 def variable(result: xr.Dataset, name: str) -> xr.DataArray:

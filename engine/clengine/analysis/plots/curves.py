@@ -122,8 +122,8 @@ def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
 
 def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bool:
     found = found & np.isfinite(curve.mean)
-    heights = np.where(curve.high >= -curve.low, curve.high, curve.low)[found]
-    highest = np.argsort(-np.abs(heights))[:MOST_SPIKES]
+    heights = curve.high[found]
+    highest = np.argsort(-heights)[:MOST_SPIKES]
     x, size = curve.x[np.nonzero(found)[1]], 5 if len(found) == 1 else 3
     ax.plot(x[highest], heights[highest], "v", ms=size, color=colour, mew=0, gid="spikes")
     return bool(len(highest))

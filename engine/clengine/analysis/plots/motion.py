@@ -1,6 +1,7 @@
 """States and energy against time: within the phases, along a path, or in an unbroken motion."""
 
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -9,11 +10,13 @@ from matplotlib.axes import Axes
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import (
-    filled,
+    Convert,
+    last_filled,
     last_present,
     numbers,
     outline,
     sample,
+    sampler,
     unpadded,
 )
 
@@ -38,9 +41,9 @@ def trajectories(
     whole = unpadded(replay(member, name), [group])
     if "point" in whole.dims:
         whole = contents.latest(whole, "time")
-    units = [dim for dim in (group, "component") if dim in whole.dims]
-    shown = sample(whole, units[:1], MOST_LINES)
-    ax, x = by_phase(member, shown, ax, group)
+    dims = [group] * (group in whole.dims)
+    shown, (source, take) = sample(whole, dims, MOST_LINES), sampler(whole, dims, MOST_LINES)
+    ax, x = by_phase(member, source, ax, take, shown[group].values.tolist() if dims else [0])
     if state == "v" and f"{group}_target" in member and "pattern" in shown.coords:
         _targets(ax, member[f"{group}_target"], shown)
     title = f"Trajectories of {group}"
@@ -70,11 +73,14 @@ def replay(member: xr.Dataset, name: str) -> xr.DataArray:
         return array
     if not (period := _period(member)):  # in a sweep, only other members move without a break
         return array.isel(motion=0, drop=True)
-    if not len(places := filled(guide, "motion")):
+    if (last := last_filled(guide, "motion")) < 0:
         raise NothingToDraw("the run ended before it stored any motion.")
-    steps = np.floor(member["motion"].values[places] / period + 1e-9)
-    first = np.searchsorted(steps, np.unique(steps)[-PERIODS:][0])
-    array = array.isel(motion=slice(places[first], places[-1] + 1))
+    times, first = member["motion"].variable, last + 1
+    for _ in range(PERIODS):
+        if (place := last_filled(guide.isel(motion=slice(first)), "motion")) >= 0:
+            step = np.floor(times[place].item() / period + 1e-9)
+            first = bisect_left(times, (step - 1e-9) * period)
+    array = array.isel(motion=slice(first, last + 1))
     return array.isel(phase=0, time=0, missing_dims="ignore", drop=True)
 
 
@@ -82,8 +88,8 @@ def by_phase(
     member: xr.Dataset,
     array: xr.DataArray,
     ax: Axes | None,
-    unit: str = "",
-    convert: Callable[[xr.DataArray], np.ndarray] = numbers,
+    convert: Convert = numbers,
+    units: Sequence[int] = (0,),
 ) -> tuple[Axes, str]:
     """Colours tell phases apart, or units if there is one phase. Also gives the label of x."""
     dim = next((dim for dim in TIMES if dim in array.dims), None)
@@ -95,12 +101,13 @@ def by_phase(
     ax, label, phases = style.axes(ax), TIMES[dim], phase_names(array)
     if dim == "time" and (end := _end_of_motion(values)) < len(x):
         label += ", until at rest" if np.isfinite(values[..., end:]).any() else ""
-        x, values = outline(array.isel(time=array["time"] <= x[end - 1]), dim, convert)
+        kept = bisect_right(array["time"].variable, x[end - 1])
+        x, values = outline(array.isel(time=slice(kept)), dim, convert)
     by_name = zip(phases, values.reshape(len(phases), -1, len(x)), strict=True)
     for k, (phase, rows) in enumerate(by_name):
         width = 1.5 if len(rows) <= len(style.COLOURS) else 0.8
         if len(phases) == 1:
-            _by_unit(ax, x, rows, array, unit, width)
+            _by_unit(ax, x, rows, units, width)
         elif np.isfinite(rows).any():
             look = {"color": style.COLOURS[k % 10], "ls": DASHES[k % 4], "lw": width}
             style.key(ax, phase, **look)
@@ -142,10 +149,7 @@ def _packed(member: xr.Dataset, array: xr.DataArray) -> xr.DataArray:
     return array.assign_coords(motion=times - steps + places).assign_attrs(steps=kept)
 
 
-def _by_unit(
-    ax: Axes, x: np.ndarray, rows: np.ndarray, array: xr.DataArray, unit: str, width: float
-) -> None:
-    units = array[unit].values.reshape(-1) if unit in array.coords else [None]
+def _by_unit(ax: Axes, x: np.ndarray, rows: np.ndarray, units: Sequence[int], width: float) -> None:
     for k, own in enumerate(rows.reshape(len(units), -1, len(x))):
         if 1 < len(units) <= len(style.COLOURS):
             style.key(ax, f"unit {units[k]}", color=style.COLOURS[k])

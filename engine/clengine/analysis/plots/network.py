@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from scipy.linalg import eigh
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 
@@ -133,9 +134,10 @@ def _by_distance(nodes: list[Node], ends: list[tuple[Node, Node]]) -> dict[Node,
     i, j = np.array([[number[a], number[b]] for a, b in ends], np.int32).T
     hops = shortest_path(coo_array((np.ones(len(i)), (i, j)), (count, count)).tocsr(), "D", False)
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
-    centring = np.eye(count) - 1 / count
-    spreads, directions = np.linalg.eigh(-centring @ hops**2 @ centring / 2)
-    points = directions[:, -2:] * np.sqrt(np.abs(spreads[-2:])) @ [1j, 1]
+    centred = hops**2 - (hops**2).mean(0)
+    centred -= centred.mean(1, keepdims=True)
+    spreads, directions = eigh(-centred / 2, subset_by_index=(count - 2, count - 1))
+    points = directions * np.sqrt(np.abs(spreads)) @ [1j, 1]
     points += 0.01 * np.exp(1j * np.arange(count))  # parts units that have the same neighbours
     pull = np.divide(1, hops**2, where=hops > 0, out=np.zeros_like(hops))
     for _ in range(min(200, 20_000_000 // count**2)):
@@ -163,7 +165,7 @@ def _edges(
     widths *= min(1, 8 / math.sqrt(len(sizes)))
     # The outline keeps the pale colours of weak couplings visible.
     ax.add_collection(LineCollection(courses, colors="0.7", linewidths=widths + 0.5))
-    if named:
+    if named and len(np.unique(sizes[np.isfinite(sizes)])) > (len(sizes) > 1):
         lines = LineCollection(courses, array=sizes, linewidths=widths, **style.colouring(sizes))
         ax.add_collection(lines)
         style.colour_bar(ax, lines, str(named[0].name) if len(named) == 1 else "coupling")

@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
-from clengine.analysis.plots.reading import filled, numbers, outline, sample, unpadded
+from clengine.analysis.plots.reading import last_filled, numbers, outline, sample, sampler, unpadded
 from clengine.errors import SpecError
 
 MOST_LINES = 100
@@ -26,14 +26,15 @@ def weights(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = No
     if not learned:
         raise NothingToDraw("the result has no history of a learned parameter.")
     names = [contents.among("learned parameter", name, learned)] if name else learned[:10]
-    if len(filled(member[names[0]], "snapshot")) < 2:
+    if last_filled(member[names[0]], "snapshot") < 1:
         raise NothingToDraw("the result has only the first weights.")
     ax, drawn, left_out = style.axes(ax), [], len(learned) > 10 and not name
     for colour, each in zip(style.COLOURS, names, strict=False):
         dims = [str(dim) for dim in member[each].dims if dim != "snapshot"]
         whole = unpadded(member[each], dims)
         shown = sample(whole, dims, MOST_LINES // len(names))
-        x, rows = outline(shown, "snapshot")
+        source, take = sampler(whole, dims, MOST_LINES // len(names))
+        x, rows = outline(source, "snapshot", take)
         # A symmetric matrix has each number twice, and a diagonal of zeros.
         rows = np.unique(rows.reshape(-1, len(x)), axis=0)
         for row in rows[rows.any(1)] if rows.any() else rows:

@@ -10,6 +10,10 @@ import xarray as xr
 AT_ONCE = 1_000_000
 LARGEST = 1e100
 """Beyond this, the arithmetic of an axis overflows. Only a diverging run gets there."""
+SCATTERED_COST = 1000
+"""Reading one entry by itself takes as long as reading this many in a row."""
+
+Convert = Callable[[xr.DataArray], np.ndarray]
 
 
 class Windows(NamedTuple):
@@ -39,7 +43,7 @@ def windows(
     dim: str,
     count: int,
     multiple: int = 1,
-    convert: Callable[[xr.DataArray], np.ndarray] = numbers,
+    convert: Convert = numbers,
 ) -> Windows:
     """At most `count` of them, each a multiple of `multiple` long. Every entry is looked at."""
     width = multiple * math.ceil(array.sizes[dim] / (count * multiple))
@@ -61,7 +65,7 @@ def windows(
 
 
 def outline(
-    array: xr.DataArray, dim: str, convert: Callable[[xr.DataArray], np.ndarray] = numbers
+    array: xr.DataArray, dim: str, convert: Convert = numbers
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lines that look like the full ones: they pass through both extremes of every window."""
     x, mean, low, high = windows(array, dim, 1500, convert=convert)
@@ -72,10 +76,16 @@ def outline(
     return x.repeat(2), pairs.reshape(*low.shape[:-1], -1)
 
 
-def filled(array: xr.DataArray, dim: str) -> np.ndarray:
-    """The places along `dim` that are neither padding nor after the end of the run."""
+def last_filled(array: xr.DataArray, dim: str) -> int:
+    """The last place along `dim` that is neither padding nor after the end of the run, or -1."""
     line = array.isel({other: 0 for other in array.dims if other != dim})
-    return np.flatnonzero(np.isfinite(line.values))
+    end, size = len(line), 16
+    while end > 0:
+        first = max(0, end - size)
+        if len(found := np.flatnonzero(np.isfinite(line[first:end].values))):
+            return first + int(found[-1])
+        end, size = first, min(4 * size, AT_ONCE)
+    return -1
 
 
 def last_present(values: np.ndarray) -> np.ndarray:
@@ -95,7 +105,15 @@ def sample(array: xr.DataArray, dims: list[str], most: int) -> xr.DataArray:
     return array.isel(strides)
 
 
+def sampler(array: xr.DataArray, dims: list[str], most: int) -> tuple[xr.DataArray, Convert]:
+    """What to read for a `sample`, and how to take it from each block."""
+    shown = sample(array, dims, most)
+    if array.size > SCATTERED_COST * shown.size:
+        return shown, numbers
+    return array, lambda block: numbers(sample(block, dims, most))
+
+
 def unpadded(array: xr.DataArray, dims: list[str]) -> xr.DataArray:
     """Without the units that only larger members of a sweep have."""
-    lengths = {dim: filled(array, dim) for dim in dims if dim in array.dims}
-    return array.isel({dim: slice(kept[-1] + 1) for dim, kept in lengths.items() if len(kept)})
+    lengths = {dim: last_filled(array, dim) + 1 for dim in dims if dim in array.dims}
+    return array.isel({dim: slice(length) for dim, length in lengths.items() if length})
