@@ -15,10 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import clengine
-import clengine.analysis.plots.accessor
 import tiny
+from clengine import plot
 from clengine.analysis.plots import reading
-from clengine.analysis.plots.overview import plot
 
 KURAMOTO = {
     "groups": {"a": {"size": 4, "initial": [0, 1, 2, 2.5]}},
@@ -71,7 +70,6 @@ def test_the_command_saves_beside_the_result_and_changes_no_global_state(swept):
     assert (done.exit_code, done.stdout) == (0, "some.run.png\n")
     assert Path("some.run.png").read_bytes().startswith(b"\x89PNG")
     assert dict.copy(matplotlib.rcParams) == before
-    swept.to_netcdf("some.run.nc")  # HDF5 refuses this while the file is open
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import clengine
-import clengine.analysis.plots.accessor
-from clengine.analysis.plots.overview import plot
 from clengine.spec import yaml_text
 
 HERE = Path(__file__).resolve().parent
@@ -25,7 +23,7 @@ SPECS = ROOT / "specs"
 def readme(_: argparse.Namespace) -> Figure:
     text = re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
     spec = yaml_text.plain(yaml_text.read(text, lambda line: f"README.md:{line}", ROOT))
-    return plot(clengine.run({"name": "spec"} | spec))
+    return clengine.plot(clengine.run({"name": "spec"} | spec))
 
 
 def pieces(_: argparse.Namespace) -> Figure:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import clengine
 from clengine.cli.shared import Member, Result, reporting
 
 commands = typer.Typer()
@@ -26,11 +27,9 @@ def plot(
     at: Member = None,
 ) -> None:
     """Draw the overview that suits a run."""
-    from clengine.analysis.plots import overview
-
     with reporting(), warnings.catch_warnings(record=True) as warned:
         output = output or result.parent / f"{result.stem}.png"
-        overview.plot(result, output=output, at=at or ())
+        clengine.plot(result, output=output, at=at or ())
     # Such as of a script that no installed font has.
     for message in dict.fromkeys(str(warning.message) for warning in warned):
         typer.echo(message, err=True)

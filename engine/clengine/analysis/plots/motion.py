@@ -78,7 +78,7 @@ def replay(member: xr.Dataset, name: str) -> xr.DataArray:
     times, first = member["motion"].variable, last + 1
     for _ in range(PERIODS):
         if (place := last_filled(guide.isel(motion=slice(first)), "motion")) >= 0:
-            step = np.floor(times[place].item() / period + 1e-9)
+            step = np.floor(times[place].values / period + 1e-9)
             first = bisect_left(times, (step - 1e-9) * period)
     array = array.isel(motion=slice(first, last + 1))
     return array.isel(phase=0, time=0, missing_dims="ignore", drop=True)
