@@ -122,7 +122,8 @@ def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
 
 def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bool:
     found = found & np.isfinite(curve.mean)
-    heights = curve.high[found]
+    following = np.pad(curve.high[:, 1:], [(0, 0), (0, 1)], "constant", constant_values=np.nan)
+    heights = np.fmax(curve.high, following)[found]  # a spike may crest in the next window
     highest = np.argsort(-heights)[:MOST_SPIKES]
     x, size = curve.x[np.nonzero(found)[1]], 5 if len(found) == 1 else 3
     ax.plot(x[highest], heights[highest], "v", ms=size, color=colour, mew=0, gid="spikes")
