@@ -9,7 +9,7 @@ import cloudpickle
 import pytest
 
 import clengine
-from clengine.plugin.registry import discover, plugins
+from clengine.plugin.loading.registry import discover, plugins
 from tiny import command, decay, write
 
 SPRING = """\

@@ -2,9 +2,9 @@
 
 import pytest
 
-from clengine.plugin.guard import guarded
-from clengine.plugin.providers import Provider
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.guard import guarded
+from clengine.plugin.loading.providers import Provider
+from clengine.plugin.loading.registry import discover
 from tiny import command, decay, refusal, write
 
 KINDS = {

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 import clengine
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.registry import discover
 from clengine.spec import yaml_text
 from tiny import SPEC, command, write
 

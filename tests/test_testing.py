@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from clengine.plugin import Activation, FixedStep, PairTerm, Parameter, SiteTerm
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.registry import discover
 from clengine.testing import check_activation, check_backends, check_order, check_term
 
 BUILTIN = discover().catalogue

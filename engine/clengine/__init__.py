@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from clengine.checking import check as check
     from clengine.execution import run as run
     from clengine.plugin.hooks import hookimpl as hookimpl
-    from clengine.plugin.registry import plugins as plugins
+    from clengine.plugin.loading.registry import plugins as plugins
     from clengine.result.files import read as read
 
 # Imported on first use, so that `clengine --help` loads neither numba nor xarray.
@@ -31,7 +31,7 @@ _HOMES = {
     "init": "authoring",
     "landscape": "analysis.landscape",
     "plot": "analysis.plots.overview",
-    "plugins": "plugin.registry",
+    "plugins": "plugin.loading.registry",
     "predict": "analysis.predict",
     "probe": "analysis.probe",
     "read": "result.files",

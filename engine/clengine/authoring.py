@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.registry import discover
 from clengine.spec.json_schema import json_schema
 
 SCHEMA_FILE = "clengine.schema.json"

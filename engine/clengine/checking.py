@@ -8,7 +8,7 @@ from pathlib import Path
 from clengine.backend import base as backends
 from clengine.errors import within
 from clengine.plugin.files import Files
-from clengine.plugin.registry import Registry, discover
+from clengine.plugin.loading.registry import Registry, discover
 from clengine.result.attributes import Attributes
 from clengine.result.files import read
 from clengine.result.layout import Layout, layout_of

@@ -14,7 +14,7 @@ from clengine.backend import base as backends
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
 from clengine.plugin.files import Files, numbers
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.registry import discover
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
 from clengine.result.files import read

@@ -9,7 +9,7 @@ import xarray as xr
 
 from clengine.backend import base as backends
 from clengine.errors import SpecError, within
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.registry import discover
 from clengine.plugin.sources import Patterns
 from clengine.result.files import read
 from clengine.result.restore import Member

@@ -14,7 +14,7 @@ from clengine.analysis.plots.motion import by_phase, end_of, phase_names, replay
 from clengine.analysis.plots.reading import numbers, unpadded
 from clengine.errors import SpecError
 from clengine.formula.parse import parse
-from clengine.plugin.registry import discover
+from clengine.plugin.loading.registry import discover
 from clengine.plugin.terms import Term
 
 MARKERS = "osD^v<>ph*"

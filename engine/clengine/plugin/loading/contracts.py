@@ -18,7 +18,7 @@ from clengine.formula.parse import FUNCTIONS, parse_with_vectors
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Solver
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase
-from clengine.plugin.providers import Breach
+from clengine.plugin.loading.providers import Breach
 from clengine.plugin.sources import Data
 from clengine.plugin.tables import Labels
 from clengine.plugin.terms import HoldTerm, Term

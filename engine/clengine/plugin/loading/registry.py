@@ -11,9 +11,10 @@ from typing import NamedTuple
 import pluggy
 
 from clengine.errors import unknown
-from clengine.plugin import hooks, providers
+from clengine.plugin import hooks
 from clengine.plugin.base import Catalogue, Plugin
-from clengine.plugin.providers import Breach, Provider
+from clengine.plugin.loading import providers
+from clengine.plugin.loading.providers import Breach, Provider
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def discover(extra: Iterable[object] = ()) -> Registry:
             if owner := registry.providers.get((base.kind, name)):
                 raise provider.error(f"the {base.kind} name {name!r} is taken by {owner.name}.")
             if not provider.is_builtin:
-                from clengine.plugin.guard import guarded
+                from clengine.plugin.loading.guard import guarded
 
                 if source := _source(provider, declared):
                     registry.sources[name] = source

@@ -12,7 +12,9 @@ from sympy import Expr
 
 from clengine.formula.evaluate import evaluate
 from clengine.plugin.base import Plugin
-from clengine.plugin.contracts import (
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Flow, State, Unit
+from clengine.plugin.learning import ContinuousRule, Entry, Optimizer, Rule
+from clengine.plugin.loading.contracts import (
     INSTEAD,
     as_formulas,
     check_class,
@@ -21,9 +23,7 @@ from clengine.plugin.contracts import (
     engine_bases,
     leaves,
 )
-from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Flow, State, Unit
-from clengine.plugin.learning import ContinuousRule, Entry, Optimizer, Rule
-from clengine.plugin.providers import Breach, Provider
+from clengine.plugin.loading.providers import Breach, Provider
 
 SYMBOLIC = f"Its arguments and float options are sympy symbols here. {INSTEAD}"
 
