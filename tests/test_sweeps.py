@@ -67,3 +67,17 @@ def test_a_large_run_is_thinned_except_where_record_is_given():
     assert 10e6 < size < 100e6
     assert layout.coordinates["snapshot"][:].tolist() == [0, 200_000]
     assert [note.split(":")[0] for note in checked.job.thinned] == ["metrics", "trajectories"]
+
+
+def test_a_selection_from_a_sweep_is_analysed_as_the_member_that_it_holds():
+    swept = learn("sweep.seed.count=3")
+    contrasts = [
+        clengine.landscape(result, at=at, offsets=[0])["contrast"].item()
+        for result, at in [
+            (swept, {"seed": 1}),
+            (swept.sel(seed=1), {}),
+            (swept.sel(seed=[1, 2]), {"seed": 1}),
+            (swept, {"seed": 2}),
+        ]
+    ]
+    assert contrasts[0] == contrasts[1] == contrasts[2] != contrasts[3]

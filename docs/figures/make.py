@@ -5,7 +5,9 @@ python docs/figures/make.py [--mnist FOLDER] [NAME...]
 
 import argparse
 import re
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import xarray as xr
@@ -21,9 +23,19 @@ SPECS = ROOT / "specs"
 
 
 def readme(_: argparse.Namespace) -> Figure:
-    text = re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+    text = re.findall(r"```yaml.*?\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
     spec = yaml_text.plain(yaml_text.read(text, lambda line: f"README.md:{line}", ROOT))
-    return clengine.plot(clengine.run({"name": "spec"} | spec))
+    return clengine.plot(clengine.run({"name": "xor"} | spec))
+
+
+def tutorial(_: argparse.Namespace) -> Figure:
+    page, names = (HERE.parent / "tutorial.md").read_text("utf-8"), {}
+    with TemporaryDirectory() as folder, chdir(folder):
+        for name, text in re.findall(r'```yaml title="(.+?)"\n(.*?)```', page, re.S):
+            Path(name).write_text(text, "utf-8")
+        clengine.run(name, output="results/binary.nc")
+        exec(re.findall(r"```python\n(.*?)```", page, re.S)[0], names)
+    return names["figure"]
 
 
 def pieces(_: argparse.Namespace) -> Figure:
@@ -157,7 +169,7 @@ def mnist(options: argparse.Namespace) -> Figure:
 
 
 if __name__ == "__main__":
-    makers = {make.__name__: make for make in (readme, pieces, figure3, mnist)}
+    makers = {make.__name__: make for make in (readme, tutorial, pieces, figure3, mnist)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(makers)}")
     parser.add_argument("--mnist", metavar="FOLDER", help="its four files; else it is downloaded")

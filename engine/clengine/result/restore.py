@@ -35,18 +35,19 @@ def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[xr.Dataset, Secti
     for name in at.keys() - {dimension.name for dimension in swept}:
         raise SpecError(unknown("sweep dimension", name, [d.name for d in swept]), name)
     for dimension in swept:
-        labels = dimension.labels.tolist()
-        label = at.get(dimension.name, labels[0] if len(labels) == 1 else None)
-        found = [
-            k for k, each in enumerate(labels) if each in (label, json.dumps(label, default=str))
-        ]
+        name = dimension.name
+        if name not in result.coords:
+            raise SpecError(f"this selection has dropped the label of {name!r}.", name)
+        left = np.atleast_1d(result[name]).tolist()  # the caller may have selected some already
+        label = at.get(name, left[0] if len(left) == 1 else None)
+        found = [each for each in left if each in (label, json.dumps(label, default=str))]
         if not found:
-            shown = ", ".join(map(str, labels[:10])) + ", ..." * (len(labels) > 10)
-            raise SpecError(
-                f"choose one {dimension.name!r} of this sweep: {shown}.", dimension.name
-            )
-        tree, result = dimension.apply(tree, found[0]), result.isel({dimension.name: found[0]})
-        variant = variant * len(labels) + found[0] if dimension.paths else variant
+            shown = ", ".join(map(str, left[:10])) + ", ..." * (len(left) > 10)
+            raise SpecError(f"choose one {name!r} of this sweep: {shown}.", name)
+        place = dimension.labels.tolist().index(found[0])
+        tree = dimension.apply(tree, place)
+        result = result.isel({name: left.index(found[0])}, missing_dims="ignore")
+        variant = variant * len(dimension.labels) + place if dimension.paths else variant
     return result, tree, variant
 
 

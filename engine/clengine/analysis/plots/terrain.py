@@ -12,7 +12,6 @@ from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import numbers
 from clengine.analysis.probe import probe
 from clengine.errors import SpecError
-from clengine.spec import yaml_text
 
 MOST_BASINS = 12
 
@@ -85,10 +84,5 @@ def _found(
     if "at" in options:
         raise SpecError("select the member first, as in result.sel(seed=3).cl.", "at")
     member = contents.one_member(result)
-    labels = contents.selected(member)
-    for name in contents.spec_of(member).get("sweep", {}).keys() - labels.keys():
-        raise SpecError(f"this selection has dropped the label of {name!r}, which a replay needs.")
-    _, tree = contents.variant(member, labels)
-    alone = yaml_text.write({key: entry for key, entry in tree.items() if key != "sweep"})
-    found = find(member.assign_attrs(spec_as_given=alone), **options)
+    found = find(member, **options)
     return found, contents.caption(member, xr.DataArray())
