@@ -18,8 +18,14 @@ from clengine.result.store import check_fits
 from clengine.running.cohorts import Job, prepare
 from clengine.spec import yaml_text
 from clengine.spec.faults import with_all_faults
-from clengine.spec.load import Settings, Source, apply_settings, read_tree, validate_experiment
-from clengine.spec.schema import StoredStart
+from clengine.spec.load import (
+    Settings,
+    Source,
+    StoredStart,
+    apply_settings,
+    read_tree,
+    validate_experiment,
+)
 from clengine.spec.tree import Section, assign, located
 from clengine.system.refusals.ignored import check_ignored
 

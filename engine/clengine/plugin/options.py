@@ -101,6 +101,13 @@ def written_as(form: str) -> WithJsonSchema:
     return WithJsonSchema({WRITTEN_AS: form})
 
 
+def one_or_list(item: Any) -> BeforeValidator:
+    """Annotates a list of `item`, of which a single one may be written without brackets."""
+    return BeforeValidator(
+        lambda given: given if isinstance(given, list) else [given], item | list[item]
+    )
+
+
 def _keys(options: type[Options]) -> list[str]:
     return [field.alias or name for name, field in options.model_fields.items()]
 

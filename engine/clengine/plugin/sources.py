@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import (
-    BeforeValidator,
     Field,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -17,11 +16,7 @@ from pydantic import (
 from clengine.errors import SpecError, nearest, within
 from clengine.plugin.base import Plugin
 from clengine.plugin.files import Files, numbers
-from clengine.plugin.options import Formula, Name, Options, Whole, written_as
-
-
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list) else [given]
+from clengine.plugin.options import Formula, Name, Options, Whole, one_or_list, written_as
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,14 +114,11 @@ class Fitted(Options):
 
 class DataSource(Plugin):
     kind = "data source"
-    transform: dict[
-        Name,
-        Annotated[
-            list[Formula], Field(min_length=1), BeforeValidator(_listed, Formula | list[Formula])
-        ],
-    ] = Field(
-        default={},
-        description="By group: a formula in `x`, `mean` and `std`, or a list of them to join.",
+    transform: dict[Name, Annotated[list[Formula], Field(min_length=1), one_or_list(Formula)]] = (
+        Field(
+            default={},
+            description="By group: a formula in `x`, `mean` and `std`, or a list of them to join.",
+        )
     )
 
     fitted: dict[Literal["inputs", "targets", "initial"], dict[Name, Fitted]] = Field(

@@ -11,7 +11,9 @@ from clengine.plugin.base import Catalogue, Plugin
 from clengine.plugin.options import WRITTEN_AS, Options
 from clengine.plugin.sources import HeldOut
 from clengine.plugin.values import File, Normal, Parameter, Uniform
-from clengine.spec.schema import ModelChoice, Spec, StoredStart, SweepChoice
+from clengine.spec.load import ModelChoice, StoredStart
+from clengine.spec.schema import Spec
+from clengine.spec.sweep import SweepChoice
 from clengine.spec.yaml_text import plain
 
 Json = dict[str, Any]

@@ -5,19 +5,36 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from clengine.errors import SpecError, unknown, within
-from clengine.plugin.base import Catalogue
+from clengine.plugin.base import Catalogue, selected
 from clengine.plugin.files import Files
-from clengine.plugin.options import LONGEST_NAME, composed
+from clengine.plugin.options import LONGEST_NAME, Options, SpecPath, composed
+from clengine.plugin.sources import Model
 from clengine.spec import yaml_text
-from clengine.spec.schema import ModelChoice, Spec, StoredStart, validate
+from clengine.spec.schema import Spec
 from clengine.spec.sweep import Dimension, dimensions
 from clengine.spec.tree import Section, assign, from_python, located, merge
+from clengine.spec.validation import validate
 
 Source = str | Path | Mapping[str, Any]
 Settings = Mapping[str, Any] | Iterable[str]
+
+
+class ModelChoice(Options):
+    model: Annotated[Model, selected("model")] = Field(
+        description="Supplies groups and terms, which the spec adds to or overrides."
+    )
+
+
+class StoredStart(Options):
+    """One member of a result, with its weights at one step."""
+
+    file: SpecPath = Field(description="A result (`.nc`), or a spec.")
+    at: dict[str, Any] = Field({}, description="A label for each sweep dimension, and a `step`.")
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,12 @@
-"""The keys of a spec."""
+"""The keys of a spec, once `from`, `model` and `sweep` are applied."""
 
-import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    ValidationError,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, model_validator
 
-from clengine.errors import Fault, SpecError, nearest, unknown
-from clengine.plugin.base import Catalogue, selected
-from clengine.plugin.dynamics import Activation, Flow, Integrator
-from clengine.plugin.files import numbers
+from clengine.errors import nearest, unknown
+from clengine.plugin.base import selected
+from clengine.plugin.dynamics import Flow, Integrator
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.plugin.options import (
     Count,
@@ -24,16 +14,15 @@ from clengine.plugin.options import (
     Name,
     Options,
     Positive,
-    SpecPath,
     Whole,
     invalid,
-    written_as,
+    one_or_list,
 )
-from clengine.plugin.sources import DataSource, Model
+from clengine.plugin.sources import DataSource
 from clengine.plugin.terms import Term
-from clengine.plugin.values import Bounds, Parameter, as_value
+from clengine.spec.group import Group
+from clengine.spec.validation import without_removed
 
-T = TypeVar("T", bound=Options)
 MOST_ENTRIES = 1000
 Split = Literal["train", "test"]
 
@@ -42,21 +31,11 @@ def _named(default: Any, description: str) -> Any:
     return Field(default, validate_default=True, description=description)
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
-def _without_removed(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return given
-    return {name: entry for name, entry in given.items() if entry is not None}
-
-
 def _entries(kind: str, *defining: str) -> BeforeValidator:
     """An entry without a `defining` key may be an attempt to change one of a similar name."""
 
     def check(given: Any) -> Any:
-        if not isinstance(entries := _without_removed(given), dict):
+        if not isinstance(entries := without_removed(given), dict):
             return entries
         if len(entries) > MOST_ENTRIES:
             raise ValueError(f"a spec may have {MOST_ENTRIES:,} {kind}s.")
@@ -85,87 +64,6 @@ def _marks(*words: str) -> BeforeValidator:
         return int(given)
 
     return BeforeValidator(check)
-
-
-def _initial(given: Any) -> Any:
-    return "forward" if isinstance(given, str) and given == "forward" else as_value(given)
-
-
-def _as_range(text: str) -> range:
-    return range(*map(int, text.split(":")))
-
-
-def _units(given: Any) -> Any:
-    if (
-        isinstance(given, str)
-        and re.fullmatch(r"\d{1,9}:\d{1,9}(:[1-9]\d{0,8})?", given)
-        and _as_range(given)
-    ):
-        return str(given)
-    units = numbers(given) if isinstance(given, list | np.ndarray) else np.empty(0)
-    if (
-        units.ndim != 1
-        or not units.size
-        or (units % 1).any()
-        or not 0 <= units.min() <= units.max() < 2**31
-    ):
-        raise ValueError("expected a list of indices from 0 up, or a range such as 0:512.")
-    distinct, counts = np.unique(units, return_counts=True)
-    if counts.max() > 1:
-        raise ValueError(f"unit {distinct[counts.argmax()]:g} is listed twice.")
-    return units.astype(int)
-
-
-class Group(Options):
-    """A set of units, with state `u` and activity `v`. It needs a `size`, a `shape` or `of`."""
-
-    size: Count | None = Field(None, description="The number of units.")
-    shape: list[Count] | None = Field(None, description="Their layout, such as `[28, 28]`.")
-    activation: Annotated[Activation, selected("activation")] = _named(
-        "identity", "`v = activation(gain * u)`."
-    )
-    gain: Parameter = Field(
-        Parameter(init=1.0), description="Above 0. It can learn only through a leak."
-    )
-    initial: Annotated[Any, PlainValidator(_initial), written_as("initial")] = Field(
-        default=0.0,
-        description="`u` at the start of a phase. `forward` is the forward pass: where the "
-        "projections from earlier groups are least.",
-    )
-    mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
-    bounds: Bounds | None = Field(None, description="`[low, high]` on `u`, each a value or null.")
-
-    components: Annotated[Count, Field(le=16)] = Field(
-        default=1, description="More than 1 makes each state a vector."
-    )
-    of: str | None = Field(default=None, description="The group that this is a subset of.")
-    units: Annotated[Any, PlainValidator(_units, list[Whole] | str)] = Field(
-        default=None, description="Of a subset: a list of indices, or `start:stop:step`."
-    )
-
-    @property
-    def count(self) -> int:
-        if self.of:
-            return len(_as_range(self.units) if isinstance(self.units, str) else self.units)
-        return self.size or int(np.prod(self.shape or [], dtype=object))
-
-    def indices(self) -> np.ndarray:
-        """Of its units, within the group that has their state."""
-        if not self.of:
-            return np.arange(self.count)
-        return np.array(_as_range(self.units) if isinstance(self.units, str) else self.units)
-
-    @model_validator(mode="after")
-    def _sized(self) -> Self:
-        if (self.of is None) != (self.units is None):
-            raise ValueError("a subset needs both 'of' and 'units'.")
-        if not (self.size or self.shape or self.of):
-            raise ValueError("a group needs a 'size'.")
-        if self.size not in (None, self.count):
-            raise ValueError(f"'units' lists {self.count} units, not {self.size}.")
-        if self.shape and np.prod(self.shape, dtype=object) != self.count:
-            raise ValueError(f"the shape {self.shape} does not hold {self.count} units.")
-        return self
 
 
 class TimePath(Options):
@@ -253,7 +151,7 @@ class Record(Options):
     )
     patterns: Count | None = Field(None, description="Replay the first n patterns.")
     stride: Count | None = Field(None, description="Keep every n-th state, and the last.")
-    evaluate: Annotated[list[Split], BeforeValidator(_listed, Split | list[Split])] = Field(
+    evaluate: Annotated[list[Split], one_or_list(Split)] = Field(
         ["test"], description="The sets to score after each epoch, where they exist."
     )
 
@@ -305,54 +203,3 @@ class Spec(Options):
             return 0.0  # a thermal motion never comes to rest
         default = 1e-8 if self.dtype == "float64" else 1e-5
         return default if self.dynamics.tolerance is None else self.dynamics.tolerance
-
-
-class ModelChoice(Options):
-    model: Annotated[Model, selected("model")] = Field(
-        description="Supplies groups and terms, which the spec adds to or overrides."
-    )
-
-
-class StoredStart(Options):
-    """One member of a result, with its weights at one step."""
-
-    file: SpecPath = Field(description="A result (`.nc`), or a spec.")
-    at: dict[str, Any] = Field({}, description="A label for each sweep dimension, and a `step`.")
-
-
-class SweepEntry(Options):
-    """One dimension of a sweep."""
-
-    set: Annotated[list[str], BeforeValidator(_listed, str | list[str])] = Field(
-        default=[], description="The dotted path to change, or a list of them."
-    )
-    values: Annotated[Any, WithJsonSchema({"type": ["array", "object"]})] = Field(
-        default=None, description="A list, or `{label: value, ...}`."
-    )
-    count: Count | None = Field(
-        default=None, description="For `seed` only: so many, from the spec's seed up."
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            raise ValueError("expected {set: path, values: [...]}, or {count: n} for the seed.")
-        return given
-
-
-class SweepChoice(Options):
-    sweep: Annotated[dict[Name, SweepEntry], BeforeValidator(_without_removed)] = Field(
-        description="The dimensions of a grid of runs, by name."
-    )
-
-
-def validate(options: type[T], tree: Any, catalogue: Catalogue | None = None) -> T:
-    try:
-        return options.model_validate(tree, context=catalogue)
-    except ValidationError as error:
-        faults = (
-            Fault(e["msg"], tuple(key for key in e["loc"] if key != "[key]"))
-            for e in error.errors()
-        )
-        raise SpecError.of(faults) from None

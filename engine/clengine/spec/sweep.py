@@ -1,20 +1,49 @@
-"""The grid of a sweep."""
+"""The keys of `sweep`, and the grid that they span."""
 
 import itertools
 import json
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from clengine.errors import SpecError, within
-from clengine.spec.schema import SweepChoice, SweepEntry, validate
+from clengine.plugin.options import Count, Name, Options, one_or_list
 from clengine.spec.tree import Section, assign
+from clengine.spec.validation import validate, without_removed
 
 MOST_MEMBERS = 10_000_000
 MOST_VARIANTS = 100_000
 MOST_DIMENSIONS = 16
+
+
+class SweepEntry(Options):
+    """One dimension of a sweep."""
+
+    set: Annotated[list[str], one_or_list(str)] = Field(
+        default=[], description="The dotted path to change, or a list of them."
+    )
+    values: Annotated[Any, WithJsonSchema({"type": ["array", "object"]})] = Field(
+        default=None, description="A list, or `{label: value, ...}`."
+    )
+    count: Count | None = Field(
+        default=None, description="For `seed` only: so many, from the spec's seed up."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError("expected {set: path, values: [...]}, or {count: n} for the seed.")
+        return given
+
+
+class SweepChoice(Options):
+    sweep: Annotated[dict[Name, SweepEntry], BeforeValidator(without_removed)] = Field(
+        description="The dimensions of a grid of runs, by name."
+    )
 
 
 @dataclass(frozen=True)

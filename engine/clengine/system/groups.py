@@ -10,14 +10,15 @@ from clengine.formula.parse import parse_with_vectors
 from clengine.formula.vectors import Dot, Entry, Norm
 from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Distribution, File, Normal, Uniform, fixed_array
-from clengine.spec import schema
+from clengine.spec.group import Group as GroupEntry
+from clengine.spec.schema import Spec
 from clengine.system.parts import Activation, Group, TimePath
 from clengine.system.setup import Ledger
 from clengine.system.symbols import NORMAL_DRAW, UNIFORM_DRAW, Axis, Number, U, V, X
 from clengine.system.terms import formula_in
 
 
-def group_of(name: str, spec: schema.Spec, path: TimePath | None, ledger: Ledger) -> Group:
+def group_of(name: str, spec: Spec, path: TimePath | None, ledger: Ledger) -> Group:
     given, place = spec.groups[name], ("groups", name)
     axis = Axis(name, given.count)
     component = Axis("component", given.components) if given.components > 1 else None
@@ -62,7 +63,7 @@ def group_of(name: str, spec: schema.Spec, path: TimePath | None, ledger: Ledger
     )
 
 
-def subset_of(name: str, given: schema.Group, root: Group) -> Group:
+def subset_of(name: str, given: GroupEntry, root: Group) -> Group:
     """It has the activation, gain and bounds of its root, whose state it is a part of."""
     units = tuple(given.indices().tolist())
     return replace(root, name=name, axis=Axis(name, len(units)), root=root.name, units=units)
@@ -87,7 +88,7 @@ def _drawn(distribution: Any) -> Any:
     return distribution.low + (distribution.high - distribution.low) * UNIFORM_DRAW
 
 
-def _bounds(name: str, spec: schema.Spec, ledger: Ledger) -> list[Any] | None:
+def _bounds(name: str, spec: Spec, ledger: Ledger) -> list[Any] | None:
     """Those of a group, narrowed by those of its subsets."""
     given = spec.groups[name]
     subsets = [each for each in spec.groups.values() if each.of == name and each.bounds]

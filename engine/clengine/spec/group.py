@@ -1,0 +1,94 @@
+"""The keys of one entry of `groups`."""
+
+import re
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, PlainValidator, model_validator
+
+from clengine.plugin.base import selected
+from clengine.plugin.dynamics import Activation
+from clengine.plugin.files import numbers
+from clengine.plugin.options import Count, Formula, Options, Whole, written_as
+from clengine.plugin.values import Bounds, Parameter, as_value
+
+
+def _initial(given: Any) -> Any:
+    return "forward" if isinstance(given, str) and given == "forward" else as_value(given)
+
+
+def _as_range(text: str) -> range:
+    return range(*map(int, text.split(":")))
+
+
+def _units(given: Any) -> Any:
+    if (
+        isinstance(given, str)
+        and re.fullmatch(r"\d{1,9}:\d{1,9}(:[1-9]\d{0,8})?", given)
+        and _as_range(given)
+    ):
+        return str(given)
+    units = numbers(given) if isinstance(given, list | np.ndarray) else np.empty(0)
+    if (
+        units.ndim != 1
+        or not units.size
+        or (units % 1).any()
+        or not 0 <= units.min() <= units.max() < 2**31
+    ):
+        raise ValueError("expected a list of indices from 0 up, or a range such as 0:512.")
+    distinct, counts = np.unique(units, return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"unit {distinct[counts.argmax()]:g} is listed twice.")
+    return units.astype(int)
+
+
+class Group(Options):
+    """A set of units, with state `u` and activity `v`. It needs a `size`, a `shape` or `of`."""
+
+    size: Count | None = Field(None, description="The number of units.")
+    shape: list[Count] | None = Field(None, description="Their layout, such as `[28, 28]`.")
+    activation: Annotated[Activation, selected("activation")] = Field(
+        "identity", validate_default=True, description="`v = activation(gain * u)`."
+    )
+    gain: Parameter = Field(
+        Parameter(init=1.0), description="Above 0. It can learn only through a leak."
+    )
+    initial: Annotated[Any, PlainValidator(_initial), written_as("initial")] = Field(
+        default=0.0,
+        description="`u` at the start of a phase. `forward` is the forward pass: where the "
+        "projections from earlier groups are least.",
+    )
+    mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
+    bounds: Bounds | None = Field(None, description="`[low, high]` on `u`, each a value or null.")
+
+    components: Annotated[Count, Field(le=16)] = Field(
+        default=1, description="More than 1 makes each state a vector."
+    )
+    of: str | None = Field(default=None, description="The group that this is a subset of.")
+    units: Annotated[Any, PlainValidator(_units, list[Whole] | str)] = Field(
+        default=None, description="Of a subset: a list of indices, or `start:stop:step`."
+    )
+
+    @property
+    def count(self) -> int:
+        if self.of:
+            return len(_as_range(self.units) if isinstance(self.units, str) else self.units)
+        return self.size or int(np.prod(self.shape or [], dtype=object))
+
+    def indices(self) -> np.ndarray:
+        """Of its units, within the group that has their state."""
+        if not self.of:
+            return np.arange(self.count)
+        return np.array(_as_range(self.units) if isinstance(self.units, str) else self.units)
+
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        if (self.of is None) != (self.units is None):
+            raise ValueError("a subset needs both 'of' and 'units'.")
+        if not (self.size or self.shape or self.of):
+            raise ValueError("a group needs a 'size'.")
+        if self.size not in (None, self.count):
+            raise ValueError(f"'units' lists {self.count} units, not {self.size}.")
+        if self.shape and np.prod(self.shape, dtype=object) != self.count:
+            raise ValueError(f"the shape {self.shape} does not hold {self.count} units.")
+        return self
