@@ -26,6 +26,16 @@ def length_of(system: System, phase: Phase) -> str:
     return "rule" if taught and system.learning and system.learning.has_own_duration else "dynamics"
 
 
+def turns_of(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
+    """The phases that relax before each update, with their weights in it. None is continual."""
+    turns: dict[int, dict[Phase, Expr | float]] = {}
+    for phase in (phase for phase in phases if not phase.continual):
+        # A continual phase takes the signal of its start away by itself.
+        taken = sum(each.weight for each in phases if each.continual and each.start == phase.name)
+        turns.setdefault(phase.update, {})[phase] = phase.weight + taken
+    return [turns[update] for update in sorted(turns)]
+
+
 def relax(
     network: Network,
     pattern: Pattern,

@@ -10,7 +10,6 @@ from clengine.plan.ir import Buffer
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.pattern import Pattern
 from clengine.plan.subsets import membership, with_subsets
-from clengine.plugin.dynamics import Follower
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Group, Hold
 
@@ -46,7 +45,6 @@ class Setting:
     def __post_init__(self) -> None:
         network, phase = self.network, self.phase
         self.beta = sympy.sympify(phase.beta)
-        follows = isinstance(network.system.integrator, Follower)
         for name, group in network.system.groups.items():
             target, hold = self.pattern.targets.get(name), group.hold
             if group.is_input:
@@ -58,8 +56,7 @@ class Setting:
                 self.held[name] = network.held(group, nudged)
             elif target is not None and hold and self.beta != 0:
                 self.held[name] = network.held(group, target)
-                # A solver goes straight to where a hold's own velocity would lead.
-                if hold.rule_sees_state or (hold.velocity is not None and follows):
+                if network.system.keeps_state(hold):
                     self.holds[name] = hold
             if not group.root and (name not in self.held or name in self.holds):
                 self.moving.append(group)

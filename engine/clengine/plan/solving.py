@@ -14,7 +14,7 @@ from clengine.plan.network import Activity, View
 from clengine.plan.setting import Ending, Setting
 from clengine.plan.stepping import largest
 from clengine.plugin.dynamics import Solver
-from clengine.system.parts import Group, Structure
+from clengine.system.parts import Group
 from clengine.system.symbols import Axis, X
 
 
@@ -83,11 +83,7 @@ class Solving:
         at = {system.path.axis: point} if system.path else {}
         changing = self.groups if system.path else []
         with ExitStack() as loops:
-            if any(
-                term.structure in (Structure.DENSE, Structure.EDGES)
-                and sum(system.root_of(name) is moved for name in term.groups) > 1
-                for term in system.terms
-            ):
+            if system.is_coupled_within(group):
                 at[moved.axis] = loops.enter_context(network.script.loop("unit", moved.axis.size))
                 changing = [*changing, group]
             for place in range(moved.width):

@@ -11,7 +11,7 @@ from clengine.plan.batch import Batch
 from clengine.plan.energy import gradient
 from clengine.plan.ir import Scope
 from clengine.plan.network import Network, View
-from clengine.plan.phases import length_of, measure, relax
+from clengine.plan.phases import length_of, measure, relax, turns_of
 from clengine.plan.setting import Ending
 from clengine.plan.update import snapshot, update
 from clengine.plugin.learning import Phase
@@ -52,32 +52,26 @@ def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
     kept: dict[str, Ending] = {}
     continual = [phase for phase in phases if phase.continual]
     lengths = [network.count(f"steps:{length_of(network.system, phase)}") for phase in continual]
-    # A continual phase takes the signal of its start away by itself.
-    weights = {
-        phase: phase.weight + sum(later.weight for later in continual if later.start == phase.name)
-        for phase in phases
-        if not phase.continual
-    }
-    updates = sorted({phase.update for phase, weight in weights.items() if weight != 0})
+    turns = turns_of(phases)
+    updates = [turn for turn in turns if any(weight != 0 for weight in turn.values())]
 
-    def learn(signals: list[tuple[Expr | float, View]], turn: Expr | int) -> None:
+    def learn(signals: list[tuple[Expr | float, View]], number: Expr | int) -> None:
         weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
         signal = partial(gradient, network, weighted=weighted, batch=batch.axes)
-        apply(network, signal, turn, len(updates) + sum(lengths))
+        apply(network, signal, number, len(updates) + sum(lengths))
 
-    for turn in sorted({phase.update for phase in weights}):
-        mine = [phase for phase in weights if phase.update == turn]
+    for turn in turns:
         with batch.patterns() as (slot, position, pattern):
             if kept:
                 earlier = {name: batch.recalled(ending, slot) for name, ending in kept.items()}
-                endings = relax(network, pattern, mine, earlier)
+                endings = relax(network, pattern, turn, earlier)
             else:  # the metrics want every phase at the step's first weights
                 endings = relax(network, pattern, phases)
                 measure(network, phases, endings, position)
                 last = batch.to_carry(phases, endings, slot)
-            kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in mine}
+            kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in turn}
         if turn in updates:
-            learn([(weights[p], kept[p.name].signal_view) for p in mine], updates.index(turn))
+            learn([(w, kept[p.name].signal_view) for p, w in turn.items()], updates.index(turn))
     for k, phase in enumerate(continual):
         assert phase.start
         before = batch.as_variables(kept[phase.start])

@@ -1,6 +1,6 @@
 """Which numbers a kernel is compiled for, rather than handed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -14,16 +14,20 @@ from clengine.system.parts import System
 from clengine.system.setup import Setup
 
 
+def agreed(setups: Sequence[Setup], also: Collection[Expr] = ()) -> dict[Expr, Expr]:
+    """Each 0 and 1 of the first setup, and each number in `also`, that no other setup changes."""
+    return {
+        number: exact(value)
+        for number, value in setups[0].ledger.numbers.items()
+        if (value in (0, 1) or number in also)
+        and all(setup.ledger.numbers.get(number, value) == value for setup in setups)
+    }
+
+
 def folded(setups: Sequence[Setup]) -> System:
     """The system that these setups share, with each 0, 1 and exponent they agree on written in."""
-    system, numbers = setups[0].system, setups[0].ledger.numbers
-    in_exponents = {number for term in system.terms for number in exponents(term.energy)}
-    constants = {
-        number: exact(value)
-        for number, value in numbers.items()
-        if (value in (0, 1) or number in in_exponents)
-        and all(setup.ledger.numbers.get(number) == value for setup in setups)
-    }
+    system = setups[0].system
+    constants = agreed(setups, {n for term in system.terms for n in exponents(term.energy)})
     for term in system.terms:
         if degree(term.energy, constants) > LARGEST_EXPONENT:
             constants = {n: c for n, c in constants.items() if n not in exponents(term.energy)}

@@ -10,7 +10,7 @@ from enum import Enum
 
 from sympy import Expr
 
-from clengine.plugin.dynamics import Flow, Integrator
+from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.system.symbols import INTEGRAL, Axis, Component, Variable
 
@@ -174,6 +174,19 @@ class System:
 
     def moves(self, group: str) -> bool:
         return not (self.groups[group].is_input or self.root_of(group).is_input)
+
+    def keeps_state(self, hold: Hold) -> bool:
+        """Whether a held group still moves. A solver goes straight to where a velocity leads."""
+        follows = isinstance(self.integrator, Follower)
+        return hold.rule_sees_state or (hold.velocity is not None and follows)
+
+    def is_coupled_within(self, group: str) -> bool:
+        """Whether its units act on one another at one time, and so must descend one by one."""
+        return any(
+            term.structure in (Structure.DENSE, Structure.EDGES)
+            and sum(self.root_of(name).name == group for name in term.groups) > 1
+            for term in self.terms
+        )
 
     @property
     def learned(self) -> list[Quantity]:

@@ -22,7 +22,6 @@ from clengine.analysis.explain.notation import (
 from clengine.analysis.explain.printer import as_letter
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver, State
-from clengine.system.parts import Structure
 
 
 def options(notation: Notation, plugin: Plugin) -> Line:
@@ -99,12 +98,7 @@ class _Sweep:
 
     def minimise(self, group: str, point: Expr | None) -> None:
         system = self.notation.system
-        is_coupled = any(
-            term.structure in (Structure.DENSE, Structure.EDGES)
-            and sum(system.root_of(name).name == group for name in term.groups) > 1
-            for term in system.terms
-        )
-        how = ["unit by unit"] * is_coupled
+        how = ["unit by unit"] * system.is_coupled_within(group)
         how += ["component by component"] * bool(system.groups[group].component)
         self.moves.append(
             say(

@@ -12,6 +12,7 @@ from sympy import Expr
 
 from clengine.analysis.explain.letters import Letter, Rank, Stem, phrase
 from clengine.formula.functions import exact
+from clengine.system.fold import agreed
 from clengine.system.setup import EPOCH, STEP, Setup
 from clengine.system.symbols import BETA, PATH_DT, Array, Number, Schedule
 
@@ -50,12 +51,7 @@ class Notation:
 
     def __init__(self, setup: Setup, others: Iterable[Setup]) -> None:
         self.setup, self.system, self.ledger = setup, setup.system, setup.ledger
-        numbers, everyone = self.ledger.numbers, [other.ledger.numbers for other in others]
-        self.constants = {
-            number: exact(value)
-            for number, value in numbers.items()
-            if value in (0, 1) and all(other.get(number, value) == value for other in everyone)
-        }
+        self.constants = agreed([setup, *others])
         self.stems: dict[Expr, Stem] = {}
         self._taken = set(RESERVED)
         self._own: dict[object, Stem] = {}

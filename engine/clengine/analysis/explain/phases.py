@@ -23,8 +23,8 @@ from clengine.analysis.explain.integration import options
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank
 from clengine.analysis.explain.notation import ENERGY, TEACHING, Notation, T, V
 from clengine.plan.frozen import frozen_phases
-from clengine.plan.phases import length_of
-from clengine.plugin.dynamics import Follower, Solver
+from clengine.plan.phases import length_of, turns_of
+from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule, Phase
 from clengine.running.timetable import Timetable
 
@@ -121,11 +121,9 @@ def _held(notation: Notation, phase: Phase) -> Iterator[Line]:
         if phase.nudge is not None:
             yield say("{} at {}, with {} as it starts", units, v + phase.nudge * (target - v), v)
         elif hold and phase.beta != 0:
-            moves = hold.velocity is not None and isinstance(notation.system.integrator, Follower)
             readers = {"the other units": hold.others_see_state, "the rule": hold.rule_sees_state}
-            aware = [
-                who for who, sees in readers.items() if sees and (moves or hold.rule_sees_state)
-            ]
+            has_state = notation.system.keeps_state(hold)
+            aware = [who for who, sees in readers.items() if sees and has_state]
             but = (
                 say(", but it keeps a moving state, seen by {}", enumerated(aware)) if aware else ""
             )
@@ -135,19 +133,12 @@ def _held(notation: Notation, phase: Phase) -> Iterator[Line]:
 def _updates(notation: Notation, found: list[Phase]) -> Iterator[Block]:
     """In the order of `plan.training`."""
     assert notation.system.learning
-    continual = [phase for phase in found if phase.continual]
-    weights = {
-        phase: phase.weight + sum(c.weight for c in continual if c.start == phase.name)
-        for phase in found
-        if not phase.continual
-    }
     stages: list[tuple[Line, Expr]] = []
-    for turn in sorted({phase.update for phase in weights}):
-        mine = [phase for phase in weights if phase.update == turn]
-        contrast = sum(weights[p] * _at(notation, ANYTHING, p) for p in mine)
-        names = enumerated(Name(phase.name) for phase in mine)
+    for turn in turns_of(found):
+        contrast = sum(weight * _at(notation, ANYTHING, p) for p, weight in turn.items())
+        names = enumerated(Name(phase.name) for phase in turn)
         stages.append((say("relaxes {}{}", names, ", and" * (contrast != 0)), contrast))
-    for phase in continual:
+    for phase in (phase for phase in found if phase.continual):
         change = _at(notation, ANYTHING, "after") - _at(notation, ANYTHING, "before")
         follows = say("follows {}, and after each of the integrator's steps", Name(phase.name))
         stages.append((follows, phase.weight * change))
