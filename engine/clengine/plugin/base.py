@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import GetPydanticSchema, ValidationInfo
+from pydantic import ConfigDict, GetPydanticSchema, ValidationInfo
 from pydantic_core import core_schema
 
 from clengine.errors import unknown
@@ -19,6 +19,9 @@ class Plugin(Options):
     While the engine derives equations from it, a `float` option is a sympy symbol, so that a new
     value needs no new compilation. Do arithmetic on it, and do not branch on it.
     """
+
+    # Otherwise the default in `a: float = 1` would stay an int, and get no symbol.
+    model_config = ConfigDict(validate_default=True)
 
     kind: ClassVar[str]
     type: str = ""

@@ -85,6 +85,11 @@ class Options(BaseModel):
         return value
 
 
+def float_options(options: Options) -> dict[str, float]:
+    """Those that become symbols while equations are derived."""
+    return {key: value for key, value in options if isinstance(value, float)}
+
+
 def invalid(*faults: tuple[Place, str]) -> ValidationError:
     """An error that pydantic reports at the given places below the field being validated."""
     details = [

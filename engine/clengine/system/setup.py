@@ -10,7 +10,7 @@ from clengine.errors import Place, SpecError, within
 from clengine.formula.functions import Floor
 from clengine.formula.parse import parse
 from clengine.plugin.files import Files
-from clengine.plugin.options import Options
+from clengine.plugin.options import Options, float_options
 from clengine.plugin.values import Distribution, Normal, Parameter, fixed_array
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
@@ -45,7 +45,7 @@ class Ledger:
 
     def symbolic(self, plugin: P, *place: str) -> P:
         """A copy of the plugin with symbols for its `float` options."""
-        floats = {key: value for key, value in plugin if isinstance(value, float)}
+        floats = float_options(plugin)
         return plugin.model_copy(update={k: self.number((*place, k), v) for k, v in floats.items()})
 
     def schedule(self, place: Place, formula: str | None) -> Expr | int:

@@ -12,6 +12,7 @@ from clengine.formula.evaluate import evaluate
 from clengine.formula.parse import parse, parse_with_vectors
 from clengine.formula.vectors import written_out
 from clengine.plugin import terms as declared
+from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
 from clengine.system import symbols
 from clengine.system.derive import Drive
@@ -56,7 +57,7 @@ class TermBuilder:
             self._teach(term, groups[0], _hold(term.hold()))
             return None
         shell, names = self._structure(key, name, term, groups)
-        own = self._own_names(key, shell, term)
+        own = self._own_names(shell, term)
         if taken := sorted(own.keys() & (names.keys() - {"gain", "integral"} | {"pi"})):
             raise SpecError(f"{taken[0]!r} is a variable here, so it cannot name a parameter.")
         names |= own
@@ -134,11 +135,10 @@ class TermBuilder:
             axes = (Axis(f"{name}_edge", len(source(self.first_seed))),)
         return replace(shell, structure=Structure.EDGES, axes=axes), names
 
-    def _own_names(self, key: str, shell: Term, term: declared.Term) -> dict[str, Expr]:
-        floats = {option: value for option, value in term if isinstance(value, float)}
+    def _own_names(self, shell: Term, term: declared.Term) -> dict[str, Expr]:
         names: dict[str, Expr] = {
             option: self.ledger.number(("energy", shell.name, option), value)
-            for option, value in floats.items()
+            for option, value in float_options(term).items()
         }
         symmetry = Symmetry(shell) if shell.repeats > 1 else None
         for option, parameter in term.declared_parameters().items():

@@ -24,6 +24,7 @@ from clengine.plugin.loading.contracts import (
     leaves,
 )
 from clengine.plugin.loading.providers import Breach, Provider
+from clengine.plugin.options import float_options
 
 SYMBOLIC = f"Its arguments and float options are sympy symbols here. {INSTEAD}"
 
@@ -38,8 +39,6 @@ def guarded(declared: type[Plugin], provider: Provider) -> type[Plugin]:
         return plugin
 
     members = {key: getattr(declared, key) for key in ("__module__", "__qualname__", "__doc__")}
-    # Otherwise the default in `a: float = 1` would stay an int, and get no symbol.
-    members["model_config"] = {"validate_default": True}
     members["model_validate"] = classmethod(model_validate)
     for base in engine_bases(declared):
         for name, method in vars(base).items():
@@ -80,7 +79,7 @@ def _rehearse(plugin: Plugin, provider: Provider) -> None:
 
     A difference shows a branch such as `if self.rate == 0`, which fails without an exception.
     """
-    options = {key: value for key, value in plugin if isinstance(value, float)}
+    options = float_options(plugin)
     symbols = {key: sympy.Dummy(key) for key in options}
     values = {symbol: options[key] for key, symbol in symbols.items()}
 
