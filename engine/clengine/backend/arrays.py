@@ -8,7 +8,6 @@ is 1.
 import math
 import operator
 import string
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from types import ModuleType
@@ -18,13 +17,12 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.formula.evaluate import compiled
+from clengine.formula.evaluate import Getter, compiled
 from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope, Span
 from clengine.system.symbols import Axis
 
 State = dict[Buffer | Counter, Any]
 """The array of each buffer, and the value of each counter."""
-Getter = Callable[[State], Any]
 
 # Below this many products, planning a matrix product costs more than it saves.
 FEW = 2000

@@ -1,6 +1,7 @@
 """What a run needs of a backend."""
 
 import os
+from abc import ABC, abstractmethod
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
@@ -36,9 +37,13 @@ class Machine(Protocol):
     def run(self) -> None: ...
 
 
-class Backend(Protocol):
+class Backend(ABC):
     name: str
 
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+
+    @abstractmethod
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> Machine:
         """Buffers of a fixed size start at 0. It is arranged for the `usual` number of members."""
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from clengine.backend.arrays import Getter, Grid, State
+from clengine.backend.arrays import Grid, State
 from clengine.backend.sparse import SparseSolver
+from clengine.formula.evaluate import Getter
 from clengine.plan.ir import (
     Assign,
     Block,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from clengine.backend import base
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Program, needs_python
 from clengine.plan.ir import Scope
@@ -9,11 +10,8 @@ from clengine.plan.masks import assignments, masked
 from clengine.plan.routines import Routine
 
 
-class Backend:
+class Backend(base.Backend):
     name = "numpy"
-
-    def __init__(self, cores: int) -> None:
-        pass
 
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
         return Machine(routine, np.dtype(dtype), members)

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clengine.backend import reference
-from clengine.backend.arrays import Getter, Grid, State
+from clengine.backend import base, reference
+from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Action, Program
+from clengine.formula.evaluate import Getter
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -38,10 +39,11 @@ LEAST_CAPACITY = 2**17
 NARROW = 128
 
 
-class Backend:
+class Backend(base.Backend):
     name = "jax"
 
     def __init__(self, cores: int) -> None:
+        super().__init__(cores)
         self.compiled = cache(_compiled)
 
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":

@@ -14,6 +14,7 @@ from sympy import Expr
 from clengine.formula import functions as fn
 
 Getter = Callable[[Any], Any]
+"""Computes a value from a state, such as the arrays of a running routine."""
 
 
 def evaluate(formula: Expr, values: Mapping[Expr, Any]) -> Any:
@@ -50,9 +51,9 @@ def _random(xp: ModuleType, *arguments: Any) -> Any:
     bits = xp.uint32(0)
     for argument in arguments:
         bits = bits + xp.asarray(argument).astype(xp.int32).astype(xp.uint32)
-        for shift, multiplier in zip((16, 15), fn.Random.MULTIPLIERS, strict=True):
+        for shift, multiplier in fn.Random.ROUNDS:
             bits = (bits ^ (bits >> shift)) * xp.uint32(multiplier)
-        bits = bits ^ (bits >> 16)
+        bits = bits ^ (bits >> fn.Random.LAST_SHIFT)
     return ((bits >> (32 - fn.Random.BITS)).astype(arguments[0].dtype) + 0.5) * 2.0**-fn.Random.BITS
 
 

@@ -158,7 +158,9 @@ class Floor(sympy.Function):
 class Random(sympy.Function):
     """A number between 0 and 1 that is a hash of five whole numbers."""
 
-    MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # Wellons's lowbias32
+    # Wellons's lowbias32: a shift and a multiplier for each round, and then one more shift.
+    ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B))
+    LAST_SHIFT = 16
     BITS = 23
 
     def _eval_derivative(self, symbol: Expr) -> Expr:

@@ -203,9 +203,9 @@ def random(*arguments: Vector) -> Vector:
     bits = words[0].like(0)
     for word in words:
         bits = bits.integer("add", word)
-        for shift, multiplier in zip((16, 15), Random.MULTIPLIERS, strict=True):
+        for shift, multiplier in Random.ROUNDS:
             bits = bits.integer("xor", bits.integer("lshr", shift)).integer("mul", multiplier)
-        bits = bits.integer("xor", bits.integer("lshr", 16))
+        bits = bits.integer("xor", bits.integer("lshr", Random.LAST_SHIFT))
     return (
         bits.integer("lshr", 32 - Random.BITS).map(builder.sitofp, typ=real) + 0.5
     ) * 2.0**-Random.BITS

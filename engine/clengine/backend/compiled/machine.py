@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
+from clengine.backend import base
 from clengine.backend.compiled.blas import ROUTINES, sparse_callback
 from clengine.backend.compiled.cache import compile_kernel
 from clengine.backend.compiled.layout import Layout, aligned_zeros
@@ -27,12 +28,12 @@ class Kernel:
     callback: Any
 
 
-class Backend:
+class Backend(base.Backend):
     name = "numba"
 
     def __init__(self, cores: int) -> None:
+        super().__init__(cores)
         self.kernel = cache(_kernel)
-        self.cores = cores
         self.threads = ThreadPoolExecutor(cores)
 
     def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
