@@ -13,8 +13,7 @@ from clengine.plan.ir import Counter, Span
 from clengine.plan.network import Edges, Network
 from clengine.system.derive import is_separable
 from clengine.system.parts import Structure, Term
-from clengine.system.symbols import Array, Axis, leg
-from clengine.system.terms import twin
+from clengine.system.symbols import Array, Axis, leg, twin
 
 NEARBY_ROWS = 2048
 

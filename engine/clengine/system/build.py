@@ -12,17 +12,12 @@ from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
 from clengine.system.data import load_data
-from clengine.system.groups import group_of, subset_of, with_data
+from clengine.system.groups import group_of, subset_of, with_data, with_metrics
 from clengine.system.parts import Learning, System, TimePath
 from clengine.system.refusals import motion, networks, sizes, teaching
 from clengine.system.setup import Ledger, Setup
-from clengine.system.symbols import (
-    PATH_DT,
-    SIMULATED_BETA,
-    TOLERANCE,
-    Axis,
-)
-from clengine.system.terms import TermBuilder, instances, with_metrics
+from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
+from clengine.system.terms import TermBuilder, instances
 
 
 def build(variant: Variant, files: Files, first_seed: int) -> Setup:

@@ -12,10 +12,10 @@ from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Distribution, File, Normal, Uniform, fixed_array
 from clengine.spec.group import Group as GroupEntry
 from clengine.spec.schema import Spec
+from clengine.system.binding import bind, formula_in, in_components
 from clengine.system.parts import Activation, Group, TimePath
 from clengine.system.setup import Ledger
-from clengine.system.symbols import NORMAL_DRAW, UNIFORM_DRAW, Axis, Number, U, V, X
-from clengine.system.terms import formula_in
+from clengine.system.symbols import NORMAL_DRAW, TARGET, UNIFORM_DRAW, Axis, Number, U, V, X
 
 
 def group_of(name: str, spec: Spec, path: TimePath | None, ledger: Ledger) -> Group:
@@ -79,6 +79,17 @@ def with_data(group: Group, train: Patterns) -> Group:
         starts_from_data=group.name in train.initial,
         has_target=group.name in train.targets,
     )
+
+
+def with_metrics(group: Group, loss: str | None, score: str | None) -> Group:
+    """The group with those of its loss and score replaced that are given."""
+    with within("loss"):
+        if loss:
+            names = {"v": V, "target": TARGET}
+            formula = in_components(bind(parse_with_vectors(loss, names), names), [group])
+            group = replace(group, loss=formula)
+    with within("score"):
+        return replace(group, score=formula_in(score, v=V)) if score else group
 
 
 def _drawn(distribution: Any) -> Any:

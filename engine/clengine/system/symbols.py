@@ -1,5 +1,6 @@
 """The symbols of a system. Each kind has its own class, so no name in a spec can collide."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from sympy import Symbol
@@ -61,6 +62,15 @@ class Component(Tagged):
     @property
     def place(self) -> int:
         return self.tag[0]
+
+
+def twin(axis: Axis, copy: int) -> Axis:
+    """A further axis over the same units: `hidden_2` is copy 1 of `hidden`."""
+    return Axis(f"{axis.name}_{copy + 1}", axis.size) if copy else axis
+
+
+def shape_of(axes: Iterable[Axis]) -> tuple[int, ...]:
+    return tuple(axis.size for axis in axes)
 
 
 def leg(k: int) -> Variable:

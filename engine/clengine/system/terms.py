@@ -5,21 +5,34 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
-from sympy import Expr, Symbol
+from sympy import Expr
 
 from clengine.errors import Fault, SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
-from clengine.formula.parse import parse, parse_with_vectors
+from clengine.formula.parse import parse_with_vectors
 from clengine.formula.vectors import written_out
 from clengine.plugin import terms as declared
 from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
 from clengine.system import symbols
+from clengine.system.binding import bind, formula_in, in_components
 from clengine.system.derive import Drive
 from clengine.system.edges import edge_source
+from clengine.system.groups import with_metrics
 from clengine.system.parts import Group, Hold, Structure, Term
 from clengine.system.setup import Ledger
-from clengine.system.symbols import BETA, INTEGRAL, PATH_DT, TARGET, TIME, Axis, Component, V, leg
+from clengine.system.symbols import (
+    BETA,
+    INTEGRAL,
+    PATH_DT,
+    TARGET,
+    TIME,
+    Axis,
+    Component,
+    V,
+    leg,
+    twin,
+)
 from clengine.system.values import Symmetry
 
 V_DOT = symbols.Variable("v_dot")
@@ -70,7 +83,7 @@ class TermBuilder:
             term.declared_parameters().keys() - used - ({"w"} if "drive" in used else set())
         ):
             raise SpecError(f"the parameter {unused!r} is not in the formula.")
-        energy = _bind(written, names)
+        energy = bind(written, names)
         if not energy.has(*(leg(k) for k in range(len(groups))), INTEGRAL, V_DOT):
             raise SpecError("the formula depends on no unit's activity.")
         is_teacher = isinstance(term, declared.SiteTerm) and energy.has(TARGET)
@@ -152,10 +165,10 @@ class TermBuilder:
 
     @staticmethod
     def _formula_key(term: declared.Term) -> list[str]:
+        """The option that its formula is written in, if there is one."""
         formula = term.energy_formula()
-        return [k for k, text in term if k != "type" and isinstance(text, str) and text in formula][
-            -1:
-        ]
+        keys = [k for k, text in term if k != "type" and isinstance(text, str) and text in formula]
+        return keys[-1:]
 
     def _teach(self, term: declared.GroupTerm, name: str, hold: Hold | None) -> None:
         group = self.groups[name]
@@ -174,37 +187,6 @@ class TermBuilder:
             return first
         later = {V: leg(1), V_DOT: (leg(1) - V) / PATH_DT, TIME: TIME + PATH_DT}
         return (first + energy.xreplace(later)) / 2
-
-
-def in_components(formula: Expr, legs: list[Group]) -> Expr:
-    vectors = [leg(k) for k, group in enumerate(legs) if group.component]
-    vectors += [TARGET, INTEGRAL] if vectors else []
-    count = max(group.width for group in legs)
-    return written_out(formula, vectors, count, lambda symbol, k: Component(symbol.name, k))
-
-
-def with_metrics(group: Group, loss: str | None, score: str | None) -> Group:
-    """The group with those of its loss and score replaced that are given."""
-    with within("loss"):
-        if loss:
-            names = {"v": V, "target": TARGET}
-            formula = in_components(_bind(parse_with_vectors(loss, names), names), [group])
-            group = replace(group, loss=formula)
-    with within("score"):
-        return replace(group, score=formula_in(score, v=V)) if score else group
-
-
-def twin(axis: Axis, copy: int) -> Axis:
-    """A further axis over the same units: `hidden_2` is copy 1 of `hidden`."""
-    return Axis(f"{axis.name}_{copy + 1}", axis.size) if copy else axis
-
-
-def formula_in(text: str, **names: Expr) -> Expr:
-    return _bind(parse(text, names), names)
-
-
-def _bind(formula: Expr, names: dict[str, Expr]) -> Expr:
-    return formula.xreplace({Symbol(name): meaning for name, meaning in names.items()})
 
 
 def _hold(hold: declared.Hold) -> Hold:

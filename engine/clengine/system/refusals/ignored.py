@@ -14,6 +14,8 @@ from clengine.spec.yaml_text import plain
 from clengine.system.setup import Setup
 from clengine.system.terms import option_keys
 
+SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "components"}
+
 
 class _Ignored(Conflict):
     rests_on = (
@@ -40,13 +42,7 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
     spec, is_solver = setup.spec, isinstance(setup.system.integrator, Solver)
     for name, group in spec.groups.items():
         if group.of:
-            for key in _changed(group) & {
-                "activation",
-                "gain",
-                "initial",
-                "mobility",
-                "components",
-            }:
+            for key in _changed(group) & SHARED_WITH_ROOT:
                 yield ("groups", name, key), f"a subset shares this with {group.of!r}"
         elif setup.system.groups[name].is_input:
             for key in _changed(group) & {"initial", "mobility", "bounds"}:
