@@ -19,7 +19,7 @@ from sympy import Expr
 
 from clengine.formula.evaluate import Getter, compiled
 from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope, Span
-from clengine.system.symbols import Axis
+from clengine.system.symbols import Axis, shape_of
 
 State = dict[Buffer | Counter, Any]
 """The array of each buffer, and the value of each counter."""
@@ -103,7 +103,7 @@ class Grid:
         if (
             leaf.index == self.axes
             and len(positions) == self.rank
-            and buffer.shape == tuple(axis.size for axis in self.axes)
+            and buffer.shape == shape_of(self.axes)
         ):
             return operator.itemgetter(buffer)
         return lambda state: state[buffer][index(state)].transpose(order)[opened]

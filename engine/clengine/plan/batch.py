@@ -87,11 +87,7 @@ class Batch:
         found = {}
         for group in system.free:
             axes = system.state_axes(group.name)
-            shape = (0, *(axis.size for axis in axes))
-            found[group.name] = (
-                known,
-                external(f"carried:{group.name}", shape, Scope.MEMBER).at(row, *axes),
-            )
+            found[group.name] = known, external(f"carried:{group.name}", Scope.MEMBER, axes, row)
         return found
 
     def to_carry(

@@ -83,9 +83,8 @@ class _Motion:
         self.ticks = script.declare("ticks", ())
         parts = [Part(self.clock)]
         for group in setting.moving:
-            axes = system.state_axes(group.name)
-            state = external(f"state:{group.name}", tuple(a.size for a in axes), Scope.MEMBER)
-            parts.append(velocities.part(setting, group, state.at(*axes), self.ticks))
+            state = external(f"state:{group.name}", Scope.MEMBER, system.state_axes(group.name))
+            parts.append(velocities.part(setting, group, state, self.ticks))
         self.states = [part.state for part in parts[1:]]
         self.memories = [network.stored("trace", quantity) for quantity in system.learned]
         parts += [Part(memory) for memory in self.memories]

@@ -85,11 +85,10 @@ def replay(network: Network) -> None:
 def take_up(relaxation: Relaxation, position: Expr) -> dict[Ref, Ref]:
     """Let a simulation go on from an earlier call. Returns where to leave what for the next."""
     network, carried = relaxation.setting.network, {}
-    goes_on = external("goes on", (), Scope.MEMBER).at()
+    goes_on = external("goes on", Scope.MEMBER)
     for name, variable in () if network.system.learning else relaxation.variables().items():
-        shape, index = (0, *variable.buffer.shape), (position, *variable.index)
         before, after = (
-            external(f"{side}:{name}", shape, Scope.MEMBER).at(*index)
+            external(f"{side}:{name}", Scope.MEMBER, variable.index, position)
             for side in ("before", "after")
         )
         network.script.assign(variable, Where(goes_on, before, variable))
@@ -117,5 +116,4 @@ def record_state(
 
 def _store(network: Network, label: str, group: str, row: Expr, value: Expr) -> None:
     axes = network.system.state_axes(group)
-    buffer = external(f"out:{label}", (0, *(axis.size for axis in axes)), Scope.MEMBER)
-    network.script.assign(buffer.at(row, *axes), value)
+    network.script.assign(external(f"out:{label}", Scope.MEMBER, axes, row), value)

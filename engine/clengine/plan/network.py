@@ -73,8 +73,7 @@ class Network:
     def stored(self, role: str, quantity: Quantity, *leading: Expr) -> Ref:
         """A buffer of the run that has the layout of a quantity."""
         axes = stored_axes(self.system, quantity)
-        shape = (0,) * len(leading) + tuple(axis.size for axis in axes)
-        return external(f"{role}:{quantity.name}", shape, Scope.MEMBER).at(*leading, *axes)
+        return external(f"{role}:{quantity.name}", Scope.MEMBER, axes, *leading)
 
     def resolve(self, formula: Expr, view: View | None = None) -> Expr:
         """`formula` with its arrays and schedules read from their buffers."""
@@ -94,15 +93,15 @@ class Network:
 
     @staticmethod
     def series(name: str, scope: Scope, kind: str = "real") -> Buffer:
-        return external(name, (0,), scope, kind)
+        return Buffer(name, (0,), scope, kind)
 
     @staticmethod
     def count(name: str) -> Ref:
-        return external(name, (), Scope.SHARED, "index").at()
+        return Buffer(name, (), Scope.SHARED, "index").at()
 
     def table(self, name: str, size: int, make: Table, kind: str = "index") -> Buffer:
         self.tables[f"table:{name}"] = make
-        return external(f"table:{name}", (size,), Scope.SHARED, kind)
+        return Buffer(f"table:{name}", (size,), Scope.SHARED, kind)
 
     def by_point(self, name: str, point: Expr, values: Callable[[np.ndarray], np.ndarray]) -> Expr:
         """A function of the point of the path."""

@@ -32,8 +32,7 @@ class Pattern:
             found = {}
             for group in groups:
                 axes = system.state_axes(group.name)
-                shape = (0, *(axis.size for axis in axes))
-                data = external(f"{name}:{group.name}", shape, Scope.SHARED).at(row, *axes)
+                data = external(f"{name}:{group.name}", Scope.SHARED, axes, row)
                 copy = script.declare(
                     name, axes, Scope.TEMPORARY, "sparse" if group.is_sparse else "real"
                 )

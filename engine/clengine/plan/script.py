@@ -22,18 +22,19 @@ from clengine.plan.ir import (
     axes_of,
     symbols_in,
 )
-from clengine.system.symbols import Axis, Number
+from clengine.system.symbols import Axis, Number, shape_of
 
 
-def external(name: str, shape: tuple[int, ...], scope: Scope, kind: str = "real") -> Buffer:
-    return Buffer(name, shape, scope, kind)
+def external(name: str, scope: Scope, axes: tuple[Axis, ...] = (), *rows: Expr) -> Ref:
+    """An entry of a real buffer of the run, whose `rows` lead and are counted by the run."""
+    return Buffer(name, (0,) * len(rows) + shape_of(axes), scope, "real").at(*rows, *axes)
 
 
 def with_arguments(value: Expr | float) -> Expr:
     """`value` with each number of the spec read from its argument."""
     value = sympy.sympify(value, strict=True)
     numbers = [symbol for symbol in symbols_in(value) if isinstance(symbol, Number)]
-    return value.xreplace({n: external(f"number:{n.name}", (), Scope.MEMBER).at() for n in numbers})
+    return value.xreplace({n: external(f"number:{n.name}", Scope.MEMBER) for n in numbers})
 
 
 class Script:
@@ -48,8 +49,7 @@ class Script:
     def declare(
         self, label: str, axes: tuple[Axis, ...], scope: Scope = Scope.LOCAL, kind: str = "real"
     ) -> Ref:
-        shape = tuple(axis.size for axis in axes)
-        return Buffer(f"{label}:{next(self._serial):04}", shape, scope, kind).at(*axes)
+        return Buffer(f"{label}:{next(self._serial):04}", shape_of(axes), scope, kind).at(*axes)
 
     def assign(self, target: Ref, value: Expr | float, **how: Any) -> Ref:
         self.emit(Assign(target, with_arguments(value), **how))

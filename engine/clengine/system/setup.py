@@ -17,7 +17,7 @@ from clengine.spec.schema import Spec
 from clengine.system.data import Prepared
 from clengine.system.edges import EdgeSource
 from clengine.system.parts import Quantity, System
-from clengine.system.symbols import Array, Axis, Number, Schedule, V
+from clengine.system.symbols import Array, Axis, Number, Schedule, V, shape_of
 from clengine.system.values import Source, Symmetry
 
 P = TypeVar("P", bound=Options)
@@ -58,7 +58,7 @@ class Ledger:
 
     def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
         if not isinstance(value, Distribution):
-            value = fixed_array(value, tuple(axis.size for axis in axes), self.files)
+            value = fixed_array(value, shape_of(axes), self.files)
         elif value.scale and (len(axes) < 2 or place[0] != "energy"):
             raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")
         return Source(

@@ -13,7 +13,7 @@ from clengine.errors import Place, SpecError
 from clengine.plugin.values import Distribution
 from clengine.system.parts import Structure, Term
 from clengine.system.streams import uniforms
-from clengine.system.symbols import Axis
+from clengine.system.symbols import Axis, shape_of
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Symmetry:
     @cached_property
     def _mirrors(self) -> list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]:
         """Each way to swap entries, with a mask of the entries that stand for both."""
-        shape = [axis.size for axis in self.term.axes]
+        shape = shape_of(self.term.axes)
         index = np.indices(shape, sparse=True)
         if self.term.structure is Structure.DELAY:
             late = 2 * index[0] - (shape[0] - 1)
@@ -47,7 +47,7 @@ class Symmetry:
 
     @cached_property
     def _distinct(self) -> Any:
-        index = np.indices([axis.size for axis in self.term.axes], sparse=True)
+        index = np.indices(shape_of(self.term.axes), sparse=True)
         distinct: Any = True
         if self.term.structure is Structure.DENSE and not self.term.diagonal:
             for a, b in self._twins:
@@ -86,7 +86,7 @@ class Source:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(axis.size for axis in self.axes)
+        return shape_of(self.axes)
 
     def draw(self, seeds: np.ndarray) -> np.ndarray:
         """The value for each seed, along a new first axis."""

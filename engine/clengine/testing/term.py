@@ -14,7 +14,7 @@ from clengine.errors import RunError, SpecError
 from clengine.execution import run
 from clengine.spec.tree import assign
 from clengine.system.setup import Setup
-from clengine.system.symbols import BETA
+from clengine.system.symbols import BETA, shape_of
 from clengine.system.terms import instances, option_keys
 from clengine.testing.bench import (
     STEP,
@@ -92,7 +92,7 @@ class _Alone:
             self.entry = assign(self.entry, ["group"], groups[0], "")
         self.keys = {f"{name}_{p}": option_keys(term, p) for p in term.declared_parameters()}
         self.values = {parameter: self._generic(parameter) for parameter in self.keys}
-        shapes = {g: tuple(axis.size for axis in system.state_axes(g)) for g in groups}
+        shapes = {g: shape_of(system.state_axes(g)) for g in groups}
         self.state = {g: self.random.uniform(*states, (1, *shape)) for g, shape in shapes.items()}
         (built,) = (each for each in system.terms if each.name == name)
         self.targets = {
