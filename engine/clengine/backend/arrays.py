@@ -28,10 +28,6 @@ State = dict[Buffer | Counter, Any]
 FEW = 2000
 
 
-def _is_local(buffer: Buffer) -> bool:
-    return buffer.scope in (Scope.LOCAL, Scope.TEMPORARY)
-
-
 @dataclass(frozen=True)
 class Grid:
     """Turns expressions into functions of the state."""
@@ -50,7 +46,7 @@ class Grid:
 
     def zeros(self, buffer: Buffer, patterns: int) -> Any:
         return self.xp.zeros(
-            (patterns,) * _is_local(buffer) + buffer.shape + self.members, self.dtype
+            (patterns,) * buffer.is_local + buffer.shape + self.members, self.dtype
         )
 
     def index(self, formula: Expr) -> Getter:
@@ -110,7 +106,7 @@ class Grid:
 
     def slices(self, ref: Ref) -> tuple[Getter, list[int]] | None:
         """A basic index for `ref`, and the place on the grid of each dimension that it leaves."""
-        positions = [0] * _is_local(ref.buffer)
+        positions = [0] * ref.buffer.is_local
         entries: list[Getter] = [_constant(slice(None))] * len(positions)
         for entry in ref.index:
             if isinstance(entry, Axis) and 1 + self.axes.index(entry) not in positions:
@@ -137,7 +133,7 @@ class Grid:
     def gathers(self, ref: Ref) -> Getter:
         """An index of arrays on the grid."""
         buffer, entries = ref.buffer, [self.index(entry) for entry in ref.index]
-        if _is_local(buffer):
+        if buffer.is_local:
             entries.insert(0, lambda state: self._along(0, len(state[buffer])))
         if self._is_per_member(buffer):
             entries.append(lambda state: self._along(self.rank - 1, state[buffer].shape[-1]))

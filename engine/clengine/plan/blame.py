@@ -12,7 +12,7 @@ from clengine.plan.energy import energy, local
 from clengine.plan.frozen import each_pattern, frozen_phases, take_up
 from clengine.plan.ir import Scope
 from clengine.plan.network import Network
-from clengine.plan.phases import Relaxation, length_of, relax
+from clengine.plan.phases import Relaxation, relax, steps_of
 from clengine.system.derive import slope
 
 HUGE = 1e30
@@ -25,7 +25,7 @@ def blame(network: Network) -> None:
     def advance(relaxation: Relaxation) -> None:
         phase = relaxation.setting.phase
         take_up(relaxation, position)
-        steps = network.count(f"steps:{length_of(network.system, phase)}")
+        steps = steps_of(network, phase)
         with script.loop("time", steps + 1) as time:
             readings = {name: script.keep("reading", r) for name, r in _readings(relaxation)}
             for name, value in (readings | {"time": time}).items():

@@ -30,7 +30,7 @@ def surroundings(
     """
     system = network.system
     unit, component = system.groups[group].axis, system.groups[group].component
-    point = system.path.axis if system.path else None
+    point = system.point
     for term in system.terms:
         formula = term.energy.xreplace({BETA: view.beta})
         if group not in term.groups or formula == 0:
@@ -101,7 +101,6 @@ def energy(
     """The sum of every term over all its elements."""
     system = network.system
     order = sorted(system.groups, key=lambda name: not system.groups[name].is_input)
-    point = system.path.axis if system.path else None
     by_group: dict[str, Expr] = {}
     for term in system.terms:
         formula = formula_of(term).xreplace({BETA: view.beta})
@@ -111,7 +110,7 @@ def energy(
             if term.structure is Structure.PROJECTION
             else max(term.groups, key=order.index)
         )
-        for frame in frames(network, term, formula, group, system.groups[group].axis, point):
+        for frame in frames(network, term, formula, group, system.groups[group].axis, system.point):
             if frame.share != 0:
                 sums = contract(network, view, term, frame, formula.xreplace(frame.merged))
                 by_group[group] = by_group.get(group, 0) + frame.share * sympy.Add(*sums)
@@ -121,7 +120,7 @@ def energy(
 
 def loss(network: Network, view: View) -> Expr:
     system, total = network.system, sympy.S.Zero
-    weight = network.point_weight(system.path and system.path.axis)
+    weight = network.point_weight(system.point)
     for name, target in view.targets.items():
         group, meanings = system.groups[name], {V: view.seen[name].v, TARGET: target}
         assert group.loss is not None

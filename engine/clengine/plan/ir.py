@@ -45,6 +45,10 @@ class Buffer(Tagged):
     def is_external(self) -> bool:
         return self.scope in (Scope.SHARED, Scope.MEMBER)
 
+    @property
+    def is_local(self) -> bool:
+        return self.scope in (Scope.LOCAL, Scope.TEMPORARY)
+
     def at(self, *index: Expr | int) -> "Ref":
         return Ref(self, *map(sympy.sympify, index))
 
@@ -137,10 +141,13 @@ class Loop(Block):
     counter: Counter
     count: Expr
     """The same for all members."""
-    independent: bool = False
-    """The passes are patterns, and none sees another's local variables."""
     usual: int = 0
-    """Of independent passes: about how many there are."""
+    """If the passes are patterns: about how many there are."""
+
+    @property
+    def independent(self) -> bool:
+        """The passes are patterns, and none sees another's local variables."""
+        return self.usual > 0
 
 
 @dataclass(frozen=True)

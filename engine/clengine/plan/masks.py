@@ -37,8 +37,7 @@ def _masked(
                 private = {
                     buffer
                     for buffer, count in assignments(statement.body).items()
-                    if count == everywhere[buffer]
-                    and buffer.scope in (Scope.LOCAL, Scope.TEMPORARY)
+                    if count == everywhere[buffer] and buffer.is_local
                 }
                 body = _masked(statement.body, everywhere, inside, private)
                 result += [Assign(inside, live), replace(statement, body=body)]

@@ -10,7 +10,7 @@ from sympy import Expr
 from clengine.formula.functions import Where, clip
 from clengine.plan.ir import Buffer, Ref, Scope, symbols_in
 from clengine.plan.script import Script, external
-from clengine.system.parts import Group, Quantity, Structure, System
+from clengine.system.parts import Bounds, Group, Quantity, Structure, System
 from clengine.system.symbols import Array, Axis, Schedule, V, X
 
 Edges = Mapping[str, np.ndarray]
@@ -130,8 +130,11 @@ class Network:
         movable = self.by_point("movable", path.axis, lambda k: 1.0 * (k != 0) * (k != last))
         return Where(movable, moved, pinned)
 
+    def limits(self, bounds: Bounds) -> list[Expr | None]:
+        return [None if side is None else self.resolve(side) for side in bounds]
+
     def bounded(self, group: Group, u: Expr) -> Expr:
-        return clip(u, *(None if side is None else self.resolve(side) for side in group.bounds))
+        return clip(u, *self.limits(group.bounds))
 
     def activated(self, group: Group, x: Expr) -> Activity:
         return Activity(self.script.keep("v", group.activation.function.xreplace({X: x})), x)

@@ -26,6 +26,11 @@ def length_of(system: System, phase: Phase) -> str:
     return "rule" if taught and system.learning and system.learning.has_own_duration else "dynamics"
 
 
+def steps_of(network: Network, phase: Phase) -> Expr:
+    """The most that a phase may take."""
+    return network.count(f"steps:{length_of(network.system, phase)}")
+
+
 def turns_of(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
     """The phases that relax before each update, with their weights in it. None is continual."""
     turns: dict[int, dict[Phase, Expr | float]] = {}
@@ -60,7 +65,7 @@ def relax(
                 if advance:
                     advance(relaxation)
                 else:
-                    relaxation.advance(network.count(f"steps:{length_of(network.system, phase)}"))
+                    relaxation.advance(steps_of(network, phase))
         endings |= {phase.name: each.finish() for phase, each in zip(ready, running, strict=True)}
     return endings
 

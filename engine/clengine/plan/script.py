@@ -118,5 +118,5 @@ class Script:
     def loop(self, label: str, count: Expr | int, patterns: int = 0) -> Iterator[Counter]:
         """With `patterns`, the passes are independent, and there are about so many."""
         counter = Counter(f"{label}:{next(self._serial):04}")
-        with self.inside(Loop(counter, sympy.sympify(count), bool(patterns), patterns)):
+        with self.inside(Loop(counter, sympy.sympify(count), patterns)):
             yield counter

@@ -54,7 +54,7 @@ def _forward(setting: Setting, group: Group) -> Expr:
     view = View(
         with_subsets(network, seen) | {group.name: Activity(sympy.S.Zero, sympy.S.Zero)}, {}
     )
-    point = network.system.path.axis if network.system.path else None
+    point = network.system.point
     pull, stiffness = (
         sum(
             part

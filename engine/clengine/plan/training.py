@@ -11,7 +11,7 @@ from clengine.plan.batch import Batch
 from clengine.plan.energy import gradient
 from clengine.plan.ir import Scope
 from clengine.plan.network import Network, View
-from clengine.plan.phases import length_of, measure, relax, turns_of
+from clengine.plan.phases import measure, relax, steps_of, turns_of
 from clengine.plan.setting import Ending
 from clengine.plan.update import snapshot, update
 from clengine.plugin.learning import Phase
@@ -51,7 +51,7 @@ def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
     batch = Batch(network)
     kept: dict[str, Ending] = {}
     continual = [phase for phase in phases if phase.continual]
-    lengths = [network.count(f"steps:{length_of(network.system, phase)}") for phase in continual]
+    lengths = [steps_of(network, phase) for phase in continual]
     turns = turns_of(phases)
     updates = [turn for turn in turns if any(weight != 0 for weight in turn.values())]
 

@@ -90,7 +90,7 @@ def _quantised(
 def within_bounds(network: Network, quantity: Quantity, value: Expr) -> Expr:
     if quantity.bounds == (None, None):
         return value
-    clipped = clip(value, *(None if s is None else network.resolve(s) for s in quantity.bounds))
+    clipped = clip(value, *network.limits(quantity.bounds))
     owners = [term for term in network.system.terms if term.energy.has(Array(quantity.name))]
     exists = multiplicity(owners[0]) if owners and quantity.axes else sympy.S.One
     return Where(exists, clipped, 0)

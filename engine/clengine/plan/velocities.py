@@ -84,7 +84,7 @@ def residual(setting: Setting, states: list[Expr], rates: list[Expr]) -> Expr:
 
 def _limits(setting: Setting, group: Group) -> list[Expr | None]:
     """The bounds on the variable that the flow moves."""
-    sides = [None if side is None else setting.network.resolve(side) for side in group.bounds]
+    sides = setting.network.limits(group.bounds)
     if not setting.moves_v(group):
         return sides
     function, gain = group.activation.function, setting.gain(group)

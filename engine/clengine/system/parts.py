@@ -147,6 +147,11 @@ class System:
     temperature: Expr
     learning: Learning | None
 
+    @property
+    def point(self) -> Axis | None:
+        """The axis along the path, if there is one."""
+        return self.path.axis if self.path else None
+
     def unit_axes(self, group: str) -> tuple[Axis, ...]:
         unit = self.groups[group].axis
         return (self.path.axis, unit) if self.path else (unit,)

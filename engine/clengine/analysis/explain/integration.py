@@ -5,20 +5,9 @@ from dataclasses import dataclass, field
 
 from sympy import Expr
 
-from clengine.analysis.explain.document import (
-    Block,
-    Equation,
-    Line,
-    Name,
-    joined,
-    say,
-)
+from clengine.analysis.explain.document import Block, Equation, Line, Name, joined, say
 from clengine.analysis.explain.letters import Rank, phrase
-from clengine.analysis.explain.notation import (
-    TIME,
-    F,
-    Notation,
-)
+from clengine.analysis.explain.notation import TIME, F, Notation
 from clengine.analysis.explain.printer import as_letter
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver, State

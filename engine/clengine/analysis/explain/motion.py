@@ -7,20 +7,11 @@ import sympy
 from sympy import Expr
 
 from clengine.analysis.explain import sums
-from clengine.analysis.explain.document import (
-    Block,
-    Equation,
-    Heading,
-    Line,
-    Name,
-    Row,
-    say,
-)
+from clengine.analysis.explain.document import Block, Equation, Heading, Line, Name, Row, say
 from clengine.analysis.explain.letters import Letter, Rank, phrase, summed
 from clengine.analysis.explain.network import constant, limits, value_of
 from clengine.analysis.explain.notation import (
     TEACHING,
-    TIME,
     F,
     Notation,
     T,
@@ -47,8 +38,7 @@ ENDS = {
 
 
 def motion(notation: Notation) -> Iterator[Block]:
-    system = notation.system
-    time = TIME if system.path else None
+    system, time = notation.system, notation.time
     yield Heading("Motion")
     force = -derivative(V("i", time)) / notation(PATH_DT if system.path else 1)
     ends = ENDS.get(system.path.ends, "") if system.path else ""
@@ -69,8 +59,7 @@ def motion(notation: Notation) -> Iterator[Block]:
 
 def _while_held(notation: Notation, group: Group) -> Iterator[Block]:
     if group.hold and group.hold.velocity is not None:
-        time = TIME if notation.system.path else None
-        u, target = (stem("i", time, rank=Rank.STATE) for stem in (U, T))
+        u, target = (stem("i", notation.time, rank=Rank.STATE) for stem in (U, T))
         aim = group.activation.inverse.xreplace({symbols.V: target}) / group.gain
         velocity = group.hold.velocity.xreplace({symbols.U: u, symbols.TARGET_U: aim})
         yield say("While {} is not 0, it follows this instead:", TEACHING)
@@ -78,7 +67,7 @@ def _while_held(notation: Notation, group: Group) -> Iterator[Block]:
 
 
 def _noise(notation: Notation) -> Letter:
-    return notation.own("xi")("i", TIME if notation.system.path else None)
+    return notation.own("xi")("i", notation.time)
 
 
 def _introduction(notation: Notation, group: Group) -> Line:
@@ -157,8 +146,7 @@ def _slopes(
 def _of_one(
     notation: Notation, group: Group, slopes: list[_Slope], component: Any
 ) -> Iterator[Equation]:
-    system = notation.system
-    time = TIME if system.path else None
+    system, time = notation.system, notation.time
     u, v = (stem("i", time, component, Rank.STATE) for stem in (U, V))
     force, drive = (stem("i", time, component, Rank.COMPOUND) for stem in (F, notation.own("f")))
     x, gain = X if component is None else Component(X.name, component), notation(group.gain)

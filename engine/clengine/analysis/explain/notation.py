@@ -116,6 +116,11 @@ class Notation:
         return self._labels.setdefault(phase, str(len(self._labels) + 1))
 
     @property
+    def time(self) -> Letter | None:
+        """The argument of a state: the time along its path, if there is one."""
+        return TIME if self.system.path else None
+
+    @property
     def clock(self) -> Letter:
         """The time in which a phase relaxes. A path has a time of its own."""
         return self.own("r")() if self.system.path else Letter("t", "t")

@@ -115,7 +115,7 @@ def _in_lockstep(loop: Loop) -> list[Statement]:
     widened = {
         buffer: Buffer(buffer.name, (axis.size, *buffer.shape), buffer.scope, buffer.kind)
         for buffer in assignments(loop.body)
-        if buffer.scope in (Scope.LOCAL, Scope.TEMPORARY)
+        if buffer.is_local
     }
 
     def each(value: Expr) -> Expr:
