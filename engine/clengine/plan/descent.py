@@ -8,7 +8,6 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute, clip, sign
 from clengine.plan.energy import Operator, by_alias, local, surroundings
 from clengine.plan.network import Activity, Network, View
-from clengine.plan.stepping import largest
 from clengine.system import derive
 from clengine.system.derive import slope
 from clengine.system.parts import Group
@@ -110,7 +109,7 @@ def _search(
         )
         new = gain * network.bounded(group, Where(usable, guess, (low + high) / 2) / gain)
         new = script.copy("x", new.xreplace(at), axes)
-        unsettled = largest(script, [(Below(precision, absolute(new - x)), axes)])
+        unsettled = script.largest((Below(precision, absolute(new - x)), axes))
         unsettled = script.keep("unsettled", unsettled)
         script.assign(x, new)
         script.assign(reach, 2 * reach)

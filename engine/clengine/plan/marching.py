@@ -9,7 +9,6 @@ from clengine.plan.frames import Frame
 from clengine.plan.ir import Ref
 from clengine.plan.network import Network, View
 from clengine.plan.placing import contract
-from clengine.plan.stepping import largest
 from clengine.system.derive import slope
 from clengine.system.parts import Structure, Term
 from clengine.system.symbols import V, leg
@@ -53,7 +52,7 @@ def march(
                 script.assign(unknown, unknown - step)
                 if not is_linear:
                     size = absolute(step) / (1 + absolute(unknown))
-                    script.assign(left, largest(script, [(size, unit)]))
+                    script.assign(left, script.largest((size, unit)))
                     script.proceed_if(Below(64 * network.epsilon, left))
             script.assign(residual, Larger(left, residual))
 

@@ -14,7 +14,6 @@ from clengine.plan.energy import Fixed, Operator, by_alias, local, surroundings
 from clengine.plan.ir import Buffer, Solve, SolveSparse, axes_of, flat_index
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.placing import placed, standing
-from clengine.plan.stepping import largest
 from clengine.plan.subsets import gathered, unit_of
 from clengine.system import derive
 from clengine.system.derive import slope
@@ -63,7 +62,7 @@ def step(network: Network, view: View, own: dict[str, Activity], earlier: Buffer
     else:
         hessian, (band, norm) = None, _banded(network, entries, size, _half_width(system, size))
         script.emit(Solve(band, sides))
-    growth = largest(script, [(absolute(sides.at(1, unknown)), (unknown,))])
+    growth = script.largest((absolute(sides.at(1, unknown)), (unknown,)))
     regular = script.copy("regular", Below(norm * growth, WORST_CONDITION[system.dtype]))
     changes = {
         name: Where(regular, sides.at(0, row), sympy.nan)
@@ -90,7 +89,7 @@ def _banded(network: Network, entries: list[Entries], size: int, half: int) -> t
     )
     for row, column, value in entries:
         network.script.assign(band.buffer.at(column, 2 * half + row - column), value, adds=True)
-    return band.buffer, largest(network.script, [(absolute(band), band.index)])
+    return band.buffer, network.script.largest((absolute(band), band.index))
 
 
 def _listed(network: Network, entries: list[Entries]) -> tuple[Buffer, Expr]:
@@ -105,7 +104,7 @@ def _listed(network: Network, entries: list[Entries]) -> tuple[Buffer, Expr]:
         offset = flat_index(own)
         for part, value in enumerate(each):
             network.script.assign(listed.at(part, start + offset), value)
-    return listed, largest(network.script, [(absolute(listed.at(2, place)), (place,))])
+    return listed, network.script.largest((absolute(listed.at(2, place)), (place,)))
 
 
 class _Equations:

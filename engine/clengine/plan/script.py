@@ -8,6 +8,7 @@ from typing import Any, Literal
 import sympy
 from sympy import Expr
 
+from clengine.formula.functions import Larger
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -101,6 +102,14 @@ class Script:
             elif outside != 0:
                 outside *= self.reduce("field", inside, ordered, span=span)
         return outside
+
+    def largest(self, *arrays: tuple[Expr, tuple[Axis, ...]]) -> Expr:
+        """The greatest entry of some arrays that are not negative, each given with its axes."""
+        result = sympy.S.Zero
+        for k, (value, axes) in enumerate(arrays):
+            greatest = self.reduce("largest", value, axes, "max")
+            result = Larger(result, greatest) if k else greatest
+        return result
 
     def proceed_if(self, condition: Expr) -> None:
         self.emit(Continue(with_arguments(condition)))

@@ -12,7 +12,6 @@ from clengine.plan import descent, marching, newton, starts
 from clengine.plan.ir import Buffer, Ref
 from clengine.plan.network import Activity, View
 from clengine.plan.setting import Ending, Setting
-from clengine.plan.stepping import largest
 from clengine.plugin.dynamics import Solver
 from clengine.system.parts import Group
 from clengine.system.symbols import Axis, X
@@ -130,4 +129,4 @@ class Solving:
         script.assign(old_u.xreplace(at), u)
         script.assign(old_v.xreplace(at), v)
         # The new value comes first, so that a NaN in it is kept.
-        script.assign(self.change, Larger(largest(script, [(moved, axes)]), self.change))
+        script.assign(self.change, Larger(script.largest((moved, axes)), self.change))

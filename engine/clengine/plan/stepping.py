@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute, clip
+from clengine.formula.functions import AtMost, Below, Smaller, Where, absolute, clip
 from clengine.plan.ir import Delegate, Ref
 from clengine.plan.script import Script, with_arguments
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, State
@@ -23,15 +23,6 @@ class Part:
     limit: Callable[[Expr], Expr] = lambda value: value
     kick: Expr = sympy.S.Zero
     """Added after each fixed step."""
-
-
-def largest(script: Script, values: list[tuple[Expr, tuple]]) -> Expr:
-    """The greatest entry of some arrays, each given with its axes."""
-    result = sympy.S.Zero
-    for k, (value, axes) in enumerate(values):
-        greatest = script.reduce("largest", value, axes, "max")
-        result = Larger(result, greatest) if k else greatest
-    return result
 
 
 class Stepper:
@@ -94,7 +85,7 @@ class Stepper:
                 (absolute(e) / (integrator.atol + integrator.rtol * absolute(x)), x.index)
                 for e, x in zip(error.parts, self.now.parts, strict=True)
             ]
-            ratio = script.copy("error", sum(largest(script, [each]) for each in ratios))
+            ratio = script.copy("error", sum(script.largest(each) for each in ratios))
             accepted = script.copy("accepted", AtMost(ratio, 1))
             moved = zip(new.parts, self.now.parts, strict=True)
             self._move_to(State(tuple(Where(accepted, there, here) for there, here in moved)))

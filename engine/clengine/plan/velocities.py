@@ -10,7 +10,7 @@ from clengine.plan.energy import Operator, local
 from clengine.plan.ir import Ref
 from clengine.plan.network import Activity, View
 from clengine.plan.setting import Setting
-from clengine.plan.stepping import Part, largest
+from clengine.plan.stepping import Part
 from clengine.plugin.dynamics import Unit
 from clengine.system import derive
 from clengine.system.derive import slope
@@ -79,7 +79,7 @@ def residual(setting: Setting, states: list[Expr], rates: list[Expr]) -> Expr:
         if high is not None:
             size = Where(AtMost(high, state), Larger(-rate, 0), size)
         sizes.append((size, setting.network.system.state_axes(group.name)))
-    return largest(setting.network.script, sizes)
+    return setting.network.script.largest(*sizes)
 
 
 def _limits(setting: Setting, group: Group) -> list[Expr | None]:
