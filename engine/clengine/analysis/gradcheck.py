@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from clengine.analysis.stored import check_whole
+from clengine.analysis.stored import check_whole, outputs
 from clengine.backend import base as backends
 from clengine.checking import Checked, check
 from clengine.errors import SpecError
@@ -44,14 +44,12 @@ def gradcheck(
     """
     check_whole("patterns", patterns, 1, 10_000)
     checked = check(spec, set=set, plugins=plugins)
-    learning, dynamics = (
-        checked.job.cohorts[0].setup.spec.learning,
-        checked.job.cohorts[0].setup.spec.dynamics,
-    )
+    setup = checked.job.cohorts[0].setup
+    learning, dynamics = setup.spec.learning, setup.spec.dynamics
     if learning is None:
         raise SpecError("this spec has no 'learning', so there is no gradient to check.")
     if isinstance(learning.rule, ContinuousRule):
-        with located(checked.job.cohorts[0].setup.variant.tree):
+        with located(setup.variant.tree):
             raise SpecError(
                 "this rule learns during one unbroken motion, and gradcheck needs separate phases. "
                 "To check the same network, give it a rule such as contrastive.",
@@ -177,26 +175,19 @@ class _Truth:
         return STEP * max(float(np.sqrt(np.mean(self.weights[name] ** 2))), 0.01)
 
     def gradient(self, name: str, entries: np.ndarray) -> np.ndarray:
-        start, symmetry = self.weights[name], self.cohort.setup.ledger.sources[name].symmetry
+        start, source = self.weights[name], self.cohort.setup.ledger.sources[name]
         step, slopes = self.step(name), []
         for first in range(0, len(entries), self.pairs):
             some = entries[first : first + self.pairs]
             moves = (np.arange(start.size) == some[:, None]).reshape(-1, *start.shape[1:]) * step
-            moves = symmetry.impose(moves) if symmetry else moves
+            moves = source.tied(moves)
             weights = {
                 n: np.repeat(w, 2 * len(some), axis=0)[None] for n, w in self.weights.items()
             }
             weights[name] = (start + np.concatenate([moves, -moves]))[None]
             machine = self.observer.loaded(weights, np.zeros(2 * len(some), int))
-            write_patterns(machine, self.cohort.setup.data.train)
-            passes = [
-                found for _, found in self.observer.passes(machine, self.cohort.timetable.batch, 1)
-            ]
-            self.settled &= all((found["residual"] < 1e4 * TIGHT).all() for found in passes)
-            up, down = (
-                np.concatenate([found["cost"][0] for found in passes], axis=1)
-                .mean(axis=1)
-                .reshape(2, -1)
-            )
+            found = outputs(self.observer, machine, self.cohort.timetable.batch)
+            self.settled &= bool((found["residual"] < 1e4 * TIGHT).all())
+            up, down = found["cost"][0].mean(axis=1).reshape(2, -1)
             slopes.append((up - down) / (2 * step))
         return np.concatenate(slopes)

@@ -87,11 +87,8 @@ def _direction(
         return {name: values - centre[name] for name, values in member.weights(given).items()}
     if given != "random":
         raise SpecError(f"expected 'random', a step or a mapping of parameters, not {given!r}.")
-    drawn = {}
-    for name, values in centre.items():
-        symmetry = member.cohort.setup.ledger.parameters[name].symmetry
-        noise = random.normal(size=values.shape)
-        drawn[name] = symmetry.impose(noise) if symmetry else noise
+    sources = member.cohort.setup.ledger.parameters
+    drawn = {name: sources[name].tied(random.normal(size=w.shape)) for name, w in centre.items()}
     length = np.sqrt(sum((values**2).sum() for values in drawn.values()))
     return {name: values / length for name, values in drawn.items()}
 
@@ -100,8 +97,7 @@ def _change(member: Member, name: str, given: ArrayLike) -> np.ndarray:
     source = member.cohort.setup.ledger.parameters[name]
     change = np.asarray(given, float)
     if not change.ndim:
-        change = np.full(source.shape, change)
-        return source.symmetry.impose(change) if source.symmetry else change
+        return source.tied(np.full(source.shape, change))
     with within(name):
         if change.shape != source.shape:
             raise SpecError(f"expected the shape {source.shape}, not {change.shape}.")

@@ -19,7 +19,6 @@ from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
 from clengine.result.files import read
 from clengine.result.restore import Member, chosen
-from clengine.running.cohorts import write_patterns
 from clengine.running.observers import Scorer
 from clengine.spec.load import apply_settings, expand_model, validate_experiment
 from clengine.system.data import encoded
@@ -135,11 +134,8 @@ def _answers(member: Member, step: int) -> dict[str, np.ndarray]:
     machine = scorer.loaded(
         {n: w[None, None] for n, w in member.weights(step).items()}, np.array([step])
     )
-    write_patterns(machine, train)
-    passes = [found for _, found in scorer.passes(machine, len(train), 1)]
-    return {
-        name: np.concatenate([p[f"answer:{name}"][0, 0] for p in passes]) for name in train.targets
-    }
+    found = stored.outputs(scorer, machine, len(train))
+    return {name: found[f"answer:{name}"][0, 0] for name in train.targets}
 
 
 def _described(

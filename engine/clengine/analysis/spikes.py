@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clengine.analysis.stored import scorer_of
+from clengine.analysis.stored import outputs, scorer_of
 from clengine.result.restore import Member
-from clengine.running.cohorts import write_patterns
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,8 @@ def _presentations(member: Member) -> Iterator[tuple[int, int, np.ndarray]]:
         before = {n: np.concatenate([latest[n], w[:, :-1]], axis=1) for n, w in after.items()}
         latest = {name: values[:, -1:] for name, values in after.items()}
         rows = trainer.machine.read("rows").reshape(len(steps), -1)
-        machine = scorer.loaded(before, steps)
-        write_patterns(machine, train)
-        passes = [found for _, found in scorer.passes(machine, rows.shape[1], 1, rows)]
-        by_group = [np.hstack([found[f"answer:{g}"][0] for found in passes]) for g in train.targets]
-        answers = np.concatenate([each.reshape(*rows.shape, -1) for each in by_group], axis=-1)
+        found = outputs(scorer, scorer.loaded(before, steps), rows.shape[1], rows)
+        by_group = [found[f"answer:{name}"].reshape(*rows.shape, -1) for name in train.targets]
+        answers = np.concatenate(by_group, axis=-1)
         for (k, slot), pattern in np.ndenumerate(rows):
             yield int(steps[k]), int(pattern), answers[k, slot]

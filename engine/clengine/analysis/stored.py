@@ -8,12 +8,14 @@ import numpy as np
 import xarray as xr
 
 from clengine.backend import base as backends
+from clengine.backend.base import Machine
 from clengine.errors import SpecError, within
 from clengine.plugin.loading.registry import discover
 from clengine.plugin.sources import Patterns
 from clengine.result.files import read
 from clengine.result.restore import Member
-from clengine.running.observers import AT_ONCE, Scorer
+from clengine.running.cohorts import write_patterns
+from clengine.running.observers import AT_ONCE, Observer, Scorer
 from clengine.spec import yaml_text
 
 Result = str | Path | xr.Dataset
@@ -49,6 +51,15 @@ def scorer_of(member: Member) -> Scorer:
     return Scorer(
         cohort, member.backend, cohort.family.routine("score", cohort.timetable.patterns), copies
     )
+
+
+def outputs(
+    observer: Observer, machine: Machine, count: int, own: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """By member, step and pattern, for the first `count` training patterns or each step's `own`."""
+    write_patterns(machine, observer.cohort.setup.data.train)
+    calls = [found for _, found in observer.passes(machine, count, 1, own)]
+    return {name: np.concatenate([found[name] for found in calls], axis=2) for name in calls[0]}
 
 
 def repeated_pattern(member: Member, pattern: int, times: int) -> Patterns:

@@ -101,6 +101,8 @@ class Source:
         if any(self.bounds):
             low, high = (bound.draw(seeds) if bound else None for bound in self.bounds)
             array = np.clip(array, low, high)
-        if self.symmetry:
-            array = self.symmetry.impose(array)
-        return np.broadcast_to(array, (len(seeds), *self.shape))
+        return np.broadcast_to(self.tied(array), (len(seeds), *self.shape))
+
+    def tied(self, array: np.ndarray) -> np.ndarray:
+        """An array that ends in these axes, with their symmetry imposed if they have one."""
+        return self.symmetry.impose(array) if self.symmetry else array

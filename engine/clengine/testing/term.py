@@ -116,11 +116,7 @@ class _Alone:
         """Near its first value, but off 0 and 1, where a wrong factor would not show."""
         source = self.setup.ledger.parameters[parameter]
         first, shift = source.draw(np.array([0]))[0], self.random.uniform(0.05, 0.2, source.shape)
-        return self._imposed(parameter, np.where(first == 0, shift, first * (1 - shift)))
-
-    def _imposed(self, parameter: str, array: np.ndarray) -> np.ndarray:
-        symmetry = self.setup.ledger.parameters[parameter].symmetry
-        return symmetry.impose(array) if symmetry else array
+        return source.tied(np.where(first == 0, shift, first * (1 - shift)))
 
     def _energy(self, values: dict[str, np.ndarray]) -> dict[str, Any]:
         entry = self.entry
@@ -178,7 +174,8 @@ class _Alone:
         """Member 0 learns at rate 1 without moving. The others each have one entry changed."""
         moves, versions = [], [self.values]
         for parameter, array in self.values.items():
-            numbered = self._imposed(parameter, 1 + np.arange(array.size).reshape(array.shape))
+            source = self.setup.ledger.parameters[parameter]
+            numbered = source.tied(1 + np.arange(array.size).reshape(array.shape))
             distinct = np.unique(numbered[numbered > 0])
             for number in distinct[self._sample(len(distinct))]:
                 moves.append((parameter, np.unravel_index(number - 1, array.shape)))
