@@ -1,11 +1,14 @@
 """Rules that compare separate phases."""
 
+from abc import abstractmethod
 from typing import Literal
 
 from pydantic import Field
 from sympy import Expr
 
 from clengine.plugin import Phase, Positive, Rule
+
+Variant = Literal["centred", "positive", "negative", "random_sign"]
 
 
 class Contrastive(Rule):
@@ -42,13 +45,13 @@ class Echo(Rule):
 class FiniteDifference(Rule):
     """Estimates a gradient from small pushes on the free state."""
 
-    variant: Literal["centred", "positive", "negative", "random_sign"]
+    variant: Variant
 
-    def size(self) -> Expr | float:
-        raise NotImplementedError
+    @abstractmethod
+    def size(self) -> Expr | float: ...
 
-    def pushed(self, name: str, push: Expr | float, weight: Expr | float) -> Phase:
-        raise NotImplementedError
+    @abstractmethod
+    def pushed(self, name: str, push: Expr | float, weight: Expr | float) -> Phase: ...
 
     def phases(self) -> list[Phase]:
         size = self.size()
@@ -74,9 +77,7 @@ class EquilibriumPropagation(FiniteDifference):
     """Pushes with a weak teacher. As beta shrinks, it follows the gradient of the loss."""
 
     beta: Positive = Field(default=0.1, description="The strength of the teacher.")
-    variant: Literal["centred", "positive", "negative", "random_sign"] = Field(
-        default="centred", description="Which way to push."
-    )
+    variant: Variant = Field(default="centred", description="Which way to push.")
 
     def size(self) -> Expr | float:
         return self.beta
@@ -101,9 +102,7 @@ class CoupledLearning(FiniteDifference):
     nudge: Positive = Field(
         default=0.1, description="The outputs are held at `v + nudge (target - v)`."
     )
-    variant: Literal["centred", "positive", "negative", "random_sign"] = Field(
-        default="positive", description="Which way to push."
-    )
+    variant: Variant = Field(default="positive", description="Which way to push.")
 
     def size(self) -> Expr | float:
         return self.nudge

@@ -183,10 +183,8 @@ class Grid:
         (entry,) = statement.over
         if not isinstance(span.row, Axis):
             mine = replace(self, axes=(*self.axes, entry))
-            other, summands = (
-                mine.index(span.owners.at(entry) - span.row),
-                mine.spread(statement.value),
-            )
+            other = mine.index(span.owners.at(entry) - span.row)
+            summands = mine.spread(statement.value)
             return lambda state: self.xp.where(other(state) == 0, summands(state), 0).sum(
                 axis=len(mine.axes)
             )
@@ -199,10 +197,8 @@ class Grid:
     def row_sums(self, summands: Any, span: Span, state: State) -> Any:
         offsets, rows = state[span.offsets], state[span.rows]
         filled = np.diff(offsets) > 0
-        sums, before = (
-            np.zeros(self.by_rows(summands, span), self.dtype),
-            (slice(None),) * len(self.axes),
-        )
+        sums = np.zeros(self.by_rows(summands, span), self.dtype)
+        before = (slice(None),) * len(self.axes)
         sums[*before, rows[filled]] = np.add.reduceat(
             summands, offsets[:-1][filled], len(self.axes)
         )

@@ -80,10 +80,8 @@ class Program:
         return lambda state: bool(condition(state).any())
 
     def side_by_side(self, loop: Loop, grid: Grid) -> Action:
-        count, body = (
-            grid.index(loop.count),
-            self.block(loop.body, replace(grid, side_by_side=loop.counter)),
-        )
+        count = grid.index(loop.count)
+        body = self.block(loop.body, replace(grid, side_by_side=loop.counter))
 
         def action(state: State) -> None:
             state[loop.counter] = int(count(state))

@@ -83,10 +83,8 @@ def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec:
         encoding = encodings[part][name]
         if isinstance(rows, float):
             rows = np.full((len(patterns), *_shape(name, spec)), rows)
-        if len(encoding.classes) * max(len(encoding.formulas), 1) not in (
-            0,
-            spec.groups[name].count,
-        ):
+        needed = len(encoding.classes) * max(len(encoding.formulas), 1)
+        if needed and needed != spec.groups[name].count:
             listed = ", ".join(encoding.classes[:12])
             raise SpecError(
                 f"{name!r} needs a unit for each of {len(encoding.classes)} classes: {listed}."

@@ -143,13 +143,9 @@ class Latex(Format):
 
     def equations(self, rows: list[tuple[str, str, Any]]) -> str:
         def noted(note: Any) -> str:
-            return (
-                self.line((note,))
-                if isinstance(note, Name)
-                else LATEX(note)
-                if note is not None
-                else ""
-            )
+            if note is None:
+                return ""
+            return self.line((note,)) if isinstance(note, Name) else LATEX(note)
 
         body = _aligned([(left, right, noted(note)) for left, right, note in rows])
         return f"\\begin{{align*}}\n{body}\n\\end{{align*}}"

@@ -65,9 +65,8 @@ class Notation:
         system = self.system
         formulas = [term.energy for term in system.terms] + [q.rate for q in system.learned]
         formulas += [f for group in system.free for f in (group.gain, group.activation.function)]
-        used = sympy.Tuple(*formulas).xreplace(self.constants).atoms(Number, Array, Schedule) - {
-            PATH_DT
-        }
+        used = sympy.Tuple(*formulas).xreplace(self.constants).atoms(Number, Array, Schedule)
+        used.discard(PATH_DT)
         known = [*map(Array, system.quantities), *self.ledger.numbers, *self.ledger.schedules]
         stems = {symbol: stem_of(self._key(symbol)) for symbol in known if symbol in used}
         repeats, seen = Counter(stems.values()), Counter[Stem]()

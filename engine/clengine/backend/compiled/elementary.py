@@ -74,9 +74,8 @@ def _pade(r: Vector, scale: float, monic: bool = True) -> tuple[Vector, Vector]:
     """`even` and `odd`, with `exp(scale * r) = (even + odd) / (even - odd)`."""
     m, square = FORMATS[r.bits].pade_degree, r * r
     terms = [scale**k * math.comb(m, k) / math.perm(2 * m, k) for k in range(m + 1)]
-    if (
-        monic and m % 2 == 0
-    ):  # a leading 1 saves a multiplication, and the multipliers are the bottleneck
+    # A leading 1 saves a multiplication, and the multipliers are the bottleneck.
+    if monic and m % 2 == 0:
         terms = [term / terms[-1] for term in terms]
 
     def horner(coefficients: list[float]) -> Vector:
@@ -163,10 +162,8 @@ def _circular(x: Vector, name: str, quarter_turns: int) -> Vector:
     huge, usual = abs(x).compare(">", form.largest_angle), builder.block
     with builder.if_then(huge.any(), likely=False):
         function = _out_of_line(x, name)
-        exact, rare = (
-            value.unless(huge, x.map(lambda part: builder.call(function, [part]))),
-            builder.block,
-        )
+        exact = value.unless(huge, x.map(lambda part: builder.call(function, [part])))
+        rare = builder.block
 
     def joined(quick: ir.Value, slow: ir.Value) -> ir.Value:
         either = builder.phi(x.type)
@@ -179,10 +176,8 @@ def _circular(x: Vector, name: str, quarter_turns: int) -> Vector:
 
 def _out_of_line(x: Vector, name: str) -> ir.Function:
     """libm on every lane, in a function of its own, so that the kernel around it stays small."""
-    symbol, signature = (
-        f"clengine.{name}.{x.type.count}x{x.bits}",
-        ir.FunctionType(x.type, [x.type]),
-    )
+    symbol = f"clengine.{name}.{x.type.count}x{x.bits}"
+    signature = ir.FunctionType(x.type, [x.type])
     function = cgutils.get_or_insert_function(x.builder.module, signature, symbol)
     if not function.blocks:
         function.linkage = "internal"
@@ -206,9 +201,8 @@ def random(*arguments: Vector) -> Vector:
         for shift, multiplier in Random.ROUNDS:
             bits = bits.integer("xor", bits.integer("lshr", shift)).integer("mul", multiplier)
         bits = bits.integer("xor", bits.integer("lshr", Random.LAST_SHIFT))
-    return (
-        bits.integer("lshr", 32 - Random.BITS).map(builder.sitofp, typ=real) + 0.5
-    ) * 2.0**-Random.BITS
+    whole = bits.integer("lshr", 32 - Random.BITS).map(builder.sitofp, typ=real)
+    return (whole + 0.5) * 2.0**-Random.BITS
 
 
 def from_libm(name: str, *arguments: Vector) -> Vector:

@@ -35,8 +35,7 @@ class Layout:
         body = routine.body
         largest = max(math.prod(buffer.shape) for buffer in buffers(body))
         unit_by_unit = any(
-            isinstance(s, Assign)
-            and (s.span or any(isinstance(k, Counter) for k in s.target.index[-1:]))
+            s.span or any(isinstance(k, Counter) for k in s.target.index[-1:])
             for s in walk(body)
             if isinstance(s, Assign)
             and not s.target.buffer.is_external

@@ -118,9 +118,8 @@ class Machine:
     def read(self, name: str) -> np.ndarray:
         sizes = [slice(size or None) for size in self.buffers[name].shape]
         blocks = np.moveaxis(self.arrays[name][(slice(None), *sizes)], -1, 1)
-        return blocks.copy().reshape(self.blocks * self.layout.members, *blocks.shape[2:])[
-            : self.members
-        ]
+        lanes = blocks.copy().reshape(self.blocks * self.layout.members, *blocks.shape[2:])
+        return lanes[: self.members]
 
     def run(self) -> None:
         threads = len(self.scratch)

@@ -81,11 +81,8 @@ def nested(statements: list[Statement], layout: Layout) -> list:
 
 def _joins_a_nest(statement: Assign, earlier: list[tuple], layout: Layout) -> bool:
     """It may pass over what it has nothing to do with. To share a pass over memory, it goes far."""
-    read, written, goes_far = (
-        reads([statement]),
-        statement.target.buffer,
-        streams(statement, layout),
-    )
+    read, written = reads([statement]), statement.target.buffer
+    goes_far = streams(statement, layout)
     for part, contents in reversed(earlier[0 if goes_far else -LOOK_BACK :]):
         if isinstance(part, Nest) and part.take(statement, layout):
             contents.append(statement)
