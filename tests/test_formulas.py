@@ -30,7 +30,7 @@ def test_values(text, expected):
     assert evaluate(parse(text), {Symbol("x"): 3.0}) == expected
 
 
-@pytest.mark.parametrize("name", ["E", "I", "N", "S", "beta", "gamma", "ϕ", "µ"])
+@pytest.mark.parametrize("name", ["E", "I", "N", "O", "Q", "S", "beta", "gamma", "ϕ", "µ"])
 def test_any_name_is_an_ordinary_parameter(name):
     term = f"{{type: site, group: x, formula: {name}*v**2/2, parameters: {{{name}: 0.5}}}}"
     assert decay(f"energy.leak={term}")["x_u"].values.ravel().tolist() == [1, 0.75, 0.5625]
