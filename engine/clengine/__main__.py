@@ -12,6 +12,9 @@ INTERRUPTED = 130
 
 def main() -> None:
     os.environ.setdefault("XLA_FLAGS", SMALL_LOOPS)
+    # A run reports its own troubles with workers, in one line.
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # Searching the libraries' many lasting objects for garbage takes a fifth of a short run.
     gc.set_threshold(500_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # saves what there is, as Ctrl-C does

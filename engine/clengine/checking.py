@@ -12,9 +12,9 @@ from clengine.plugin.loading.registry import Registry, discover
 from clengine.result.attributes import Attributes
 from clengine.result.files import read
 from clengine.result.layout import Layout, layout_of
+from clengine.result.opening import check_fits
 from clengine.result.restore import Member
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.result.store import check_fits
 from clengine.running.cohorts import Job, prepare
 from clengine.spec import yaml_text
 from clengine.spec.faults import with_all_faults
@@ -57,12 +57,12 @@ class Checked:
 
     def check_fits(self, output: Path | None) -> None:
         """Raise `SpecError` unless the result has room there, or with `None` in memory."""
-        with located(self.job.experiment.tree):
-            check_fits(self.layout, output)
+        check_fits(self.layout, output)
 
     def earlier_layout(self, now: Attributes, path: Path, earlier: Attributes) -> Layout:
         """That of a result which this spec may go on from."""
-        epochs = earlier_epochs(earlier, now, self.spec_files, path)
+        with located(self.job.experiment.tree):
+            epochs = earlier_epochs(earlier, now, self.spec_files, path)
         if epochs is None:
             return self.layout
         tree = assign(self.job.experiment.tree, list(EPOCHS), epochs, str(path))

@@ -14,14 +14,14 @@ from clengine.checking import Checked, check
 from clengine.errors import Interrupted, RunError, SpecError
 from clengine.plugin.dynamics import External
 from clengine.result import attributes
-from clengine.result.store import FileStore, Store, in_file, in_memory
+from clengine.result.opening import in_file, in_memory
+from clengine.result.store import Store
 from clengine.running.dispatch import turns
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
-from clengine.running.shares import Position, Share
+from clengine.running.shares import Position
 from clengine.running.workers import Workers, hire
 from clengine.spec.load import Settings, Source
-from clengine.spec.tree import located
 
 log = logging.getLogger("clengine")
 Progress = Callable[[float, float], None]
@@ -57,58 +57,50 @@ def run(
     with ExitStack() as held:
         workers = held.enter_context(closing(hire(Runner(job.cohorts, backend), jobs, scheduler)))
         if output is None:
-            with located(job.experiment.tree):
-                store = in_memory(checked.layout, of_run)
+            store = in_memory(checked.layout, of_run)
         else:
-            path = Path(output)
-            earlier = partial(checked.earlier_layout, of_run, path) if resume else None
-            with located(job.experiment.tree):
-                store = held.enter_context(in_file(path, checked.layout, of_run, earlier))
+            earlier = partial(checked.earlier_layout, of_run, Path(output)) if resume else None
+            store = held.enter_context(in_file(Path(output), checked.layout, of_run, earlier))
         if job.thinned:
             log.info("To keep the result within 100 MB, record has %s.", ", ".join(job.thinned))
-        if isinstance(store, FileStore) and resume and store.is_finished():
+        known = next((share.position for share in store.shares if share.position.cause), None)
+        if resume and store.finished().all():
             log.info("%s is complete already.", output)
-            causes = [share.position for share in store.shares]
         else:
             try:
-                causes = _work(store, workers, backend, progress, resume)
+                known = _work(store, workers, backend, progress) or known
             except KeyboardInterrupt:
                 raise Interrupted(None if output else store.dataset()) from None
         result = store.dataset()
-    _report(result, next((position for position in causes if position.cause), None))
+    _report(result, known)
     return result
 
 
 def _work(
-    store: Store, workers: Workers, backend: str, progress: Progress | None, resume: bool
-) -> list[Position]:
-    """Returns the positions that know why a member diverged."""
-    cohorts, done = store.cohorts, np.zeros(store.layout.members)
-    causes: list[Position] = []
-
-    def note(share: Share) -> float:
-        done[share.places(cohorts)] = share.position.fraction
-        causes.extend([share.position] * bool(share.position.cause and not causes))
-        return float(done.mean())
-
+    store: Store, workers: Workers, backend: str, progress: Progress | None
+) -> Position | None:
+    """Returns a position that knows why a member diverged, if there is one."""
+    cohorts, done, known = store.cohorts, np.zeros(store.layout.members), None
     for share in store.shares:
-        note(share)
-    if resume and done.any():
+        done[share.places(cohorts)] = share.position.fraction
+    if done.any():
         log.info("Resuming at %.1f%%.", 100 * done.mean())
     try:
         for turn in turns(
             store.shares, workers, lambda s: is_divisible(cohorts[s.cohort], backend)
         ):
             store.take(turn)
-            fraction = note(turn.share)
+            position = turn.share.position
+            known = known or (position if position.cause else None)
             if progress:
-                progress(fraction, turn.loss)
+                done[turn.share.places(cohorts)] = position.fraction
+                progress(float(done.mean()), turn.loss)
     except BaseException:
         with suppress(RunError):  # the first fault is the one to tell of
             store.save()
         raise
     store.save()
-    return causes
+    return known
 
 
 def _report(result: xr.Dataset, known: Position | None) -> None:

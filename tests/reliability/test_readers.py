@@ -1,8 +1,10 @@
 import os
+import pickle
 import platform
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +50,15 @@ def test_a_result_is_read_during_its_run_and_a_second_run_is_kept_away():
         with clengine.read("a.nc") as late:
             assert_same_bits(late, whole)
     assert not list(Path().glob("a.1.*"))
+
+
+def test_what_is_read_can_be_pickled_and_saved():
+    result = decay(output="a.nc")
+    with clengine.read("a.nc") as lazy, warnings.catch_warnings(action="error"):
+        with pickle.loads(pickle.dumps(lazy)) as copy:
+            assert_same_bits(copy, result)
+        lazy.to_netcdf("b.nc")
+    assert_same_bits(clengine.read("b.nc"), result)
 
 
 def test_the_claim_of_a_run_on_a_dead_machine_expires(monkeypatch):

@@ -211,6 +211,26 @@ def test_any_other_change_is_refused_and_nothing_is_touched():
     assert "mine.py is not as it was" in refusal()
 
 
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("sweep.r.values={fast: 0.5, slow: 0.01}", "the order slow, fast"),
+        ("energy.bias=null", "nothing here, not null"),
+    ],
+)
+def test_a_change_that_is_easy_to_miss_is_refused(change, expected):
+    settings = [
+        "groups={}",
+        "energy={leak: {tau: 2}}",
+        "model={type: layered, sizes: [2, 1], activation: tanh}",
+    ]
+    settings += ["sweep.r={set: learning.optimizer.rate, values: {slow: 0.01, fast: 0.5}}"]
+    settings += ["record.trajectories=none"]
+    learn(*settings, "learning.epochs=0", output="a.nc")
+    with pytest.raises(clengine.SpecError, match=expected):
+        learn(*settings, change, output="a.nc", resume=True)
+
+
 def stopped_halfway(*settings, **options):
     with pytest.raises(KeyboardInterrupt):
         learn(*settings, output="a.nc", progress=stop_halfway, **options)

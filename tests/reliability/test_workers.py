@@ -63,10 +63,12 @@ def test_workers_end_with_a_killed_run_and_one_process_resumes_it():
     assert_same_bits(clengine.run(checked, output="a.nc", resume=True), clengine.run(checked))
 
 
-def test_a_plugin_file_reaches_the_processes():
+def test_a_plugin_file_and_lapack_give_the_same_bits_in_processes(monkeypatch):
     plugin = write(PLUGIN, "mine.py")
     settings = ["energy.a={type: well, group: hidden}", "record.trajectories=none"]
-    settings.append("sweep.n={set: groups.hidden.size, values: [2, 3]}")
+    settings.append("sweep.n={set: groups.hidden.size, values: [2, 300]}")
+    settings.append("dynamics={integrator: newton, duration: 2}")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # for the workers alone, as dask has it
     checked = clengine.check(write(), set=settings, plugins=[plugin])
     plugin.unlink()
     assert_same_bits(*(clengine.run(checked, backend="numpy", jobs=jobs) for jobs in (2, 1)))
@@ -92,7 +94,12 @@ def test_a_dask_cluster_gives_the_same_bits_through_a_stop_and_a_dead_worker(cap
             clengine.run(checked, progress=once_under_way(interrupt), **options)
         progress = once_under_way(lambda: os.kill(victim, signal.SIGKILL))
         assert_same_bits(clengine.run(checked, progress=progress, **options), whole)
-    assert caplog.text.count("Its chunk is run again") == 1
+        assert caplog.text.count("Its chunk is run again") == 1
+        client.wait_for_workers(2)
+        leaver = min(client.nthreads())
+        progress = once_under_way(lambda: client.retire_workers([leaver]))
+        options = {"scheduler": cluster.scheduler_address, "progress": progress}
+        assert_same_bits(clengine.run(checked, **options), whole)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,15 @@
 """What a run shows in the terminal."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-Progress = Callable[[float, float], None]
+from clengine.execution import Progress
+
 MOST_READ = 2**22
 
 

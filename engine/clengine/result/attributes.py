@@ -37,7 +37,7 @@ def of_variables(layout: Layout) -> dict[str, Attributes]:
     found = {
         dim: {"long_name": layout.long_names[dim]} for dim in layout.swept | layout.coordinates
     }
-    for name, group in next(iter(layout.parts)).setup.spec.groups.items():
+    for name, group in layout.cohorts[0].setup.spec.groups.items():
         if group.shape and name in found:
             found[name]["shape"] = json.dumps(group.shape)
     return found | {name: {"long_name": v.long_name} for name, v in layout.variables.items()}

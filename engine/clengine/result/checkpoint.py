@@ -10,7 +10,10 @@ import json
 import logging
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +22,7 @@ from clengine.errors import SpecError
 from clengine.result.attributes import Attributes
 from clengine.result.layout import FORMAT_VERSION
 from clengine.running.cohorts import Cohort
-from clengine.running.shares import Position, Share
+from clengine.running.shares import STEPS_DONE, Position, Share
 
 log = logging.getLogger("clengine")
 
@@ -36,16 +39,17 @@ class Checkpoint:
         numbered = (path for path in self.folder.glob("*.npz") if path.stem.isdecimal())
         return dict(sorted((int(path.stem), path) for path in numbered))
 
-    def save(self, shares: Iterable[Share]) -> None:
+    def save(self, shares: list[Share]) -> None:
         """Later shares override earlier ones."""
-        shares, number = list(shares), 1 + max(self._files(), default=0)
-        contents = {"format_version": FORMAT_VERSION, "result": self.result, "shares": []}
-        arrays: dict[str, np.ndarray] = {}
+        if not shares:
+            return
+        number, entries, arrays = 1 + max(self._files(), default=0), [], {}
         for k, share in enumerate(shares):
             place = {"cohort": share.cohort, "first": share.members.start}
-            contents["shares"].append(place | {"arrays": list(share.arrays)} | vars(share.position))  # type: ignore[attr-defined]
+            entries.append(place | {"arrays": list(share.arrays)} | vars(share.position))
             arrays[f"{k} members"] = share.places(self.cohorts)
-            arrays |= {f"{k} {place}": array for place, array in enumerate(share.arrays.values())}
+            arrays |= {f"{k} {j}": array for j, array in enumerate(share.arrays.values())}
+        contents = {"format_version": FORMAT_VERSION, "result": self.result, "shares": entries}
         self.folder.mkdir(exist_ok=True)
         draft = self.folder / "draft"
         try:
@@ -91,27 +95,38 @@ class Checkpoint:
         return shares
 
     def _read(self, path: Path) -> list[Share]:
-        shares = []
-        try:
-            with np.load(path, allow_pickle=False) as file:
-                contents = json.loads(file["contents"].item())
-                if contents["format_version"] > FORMAT_VERSION:
-                    raise SpecError(f"{path} was written by a later version of clengine.")
-                for k, entry in enumerate(contents["shares"] * (contents["result"] == self.result)):
-                    cohort, first, members = (
-                        entry.pop("cohort"),
-                        entry.pop("first"),
-                        file[f"{k} members"],
-                    )
-                    arrays = {name: file[f"{k} {j}"] for j, name in enumerate(entry.pop("arrays"))}
-                    share = Share(
-                        cohort, range(first, first + len(members)), Position(**entry), arrays
-                    )
-                    if cohort < len(self.cohorts) and np.array_equal(
-                        members, share.places(self.cohorts)
-                    ):
-                        shares.append(share)
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-            log.warning("%s is damaged, so its part of the run is done again.", path)
-            return []
-        return shares
+        with _unless_damaged(path), np.load(path, allow_pickle=False) as file:
+            contents = json.loads(file["contents"].item())
+            if contents["format_version"] > FORMAT_VERSION:
+                raise SpecError(f"{path} was written by a later version of clengine.")
+            entries = contents["shares"] if contents["result"] == self.result else []
+            shares = []
+            for k, entry in enumerate(entries):
+                cohort, first, places = (
+                    entry.pop("cohort"),
+                    entry.pop("first"),
+                    file[f"{k} members"],
+                )
+                keys = {name: f"{k} {j}" for j, name in enumerate(entry.pop("arrays"))}
+                light = {name: file[key] for name, key in keys.items() if name == STEPS_DONE}
+                share = Share(cohort, range(first, first + len(places)), Position(**entry), light)
+                if cohort < len(self.cohorts) and np.array_equal(
+                    places, share.places(self.cohorts)
+                ):
+                    shares.append(replace(share, source=partial(_in_full, path, share, keys)))
+            return shares
+        return []
+
+
+def _in_full(path: Path, share: Share, keys: dict[str, str], members: range) -> Share:
+    with _unless_damaged(path), np.load(path, allow_pickle=False) as file:
+        return replace(share, arrays={name: file[key] for name, key in keys.items()}).part(members)
+    return Share(share.cohort, members)
+
+
+@contextmanager
+def _unless_damaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, EOFError, FileNotFoundError, KeyError, ValueError):
+        log.warning("%s is damaged, so its part of the run is done again.", path)

@@ -15,7 +15,7 @@ Index = list[slice | np.ndarray]
 """One entry for the flattened sweep, and one for each other dimension."""
 
 
-class Arrays(Protocol):
+class Storage(Protocol):
     def write(self, name: str, index: Index, values: np.ndarray) -> None:
         """The values are broadcast."""
 
@@ -54,8 +54,8 @@ class InMemory:
 
 
 class Collector:
-    def __init__(self, layout: Layout, arrays: Arrays) -> None:
-        self.layout, self.arrays = layout, arrays
+    def __init__(self, layout: Layout, storage: Storage) -> None:
+        self.layout, self.storage = layout, storage
         self._places: dict[tuple, np.ndarray] = {}
 
     def put(self, cohort: Cohort, members: range, piece: Piece) -> None:
@@ -71,7 +71,7 @@ class Collector:
             index.append(
                 self.places(cohort, dim, slice(start, start + size) if dim in own else None)
             )
-        self.arrays.write(piece.name, index, values)
+        self.storage.write(piece.name, index, values)
 
     def places(
         self, cohort: Cohort, dim: str, some: slice | np.ndarray | None = None
@@ -91,7 +91,7 @@ class Collector:
         layout, described = self.layout, attributes.of_variables(self.layout)
         swept, variables = tuple(map(len, layout.swept.values())), {}
         for name, variable in layout.variables.items():
-            values = self.arrays.read(name).reshape(swept + layout.shape(name))
+            values = self.storage.read(name).reshape(swept + layout.shape(name))
             values = values.astype(str).astype(object) if name == "status" else values
             variables[name] = (*layout.swept, *variable.dims), values, described[name]
         axes = layout.swept | layout.coordinates

@@ -1,5 +1,6 @@
 """Carrying the records and shares of a run over to the same run with more epochs."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,59 +8,84 @@ from dataclasses import replace
 import numpy as np
 
 from clengine.result.collect import Collector, compact
-from clengine.result.labels import places_of
+from clengine.result.labels import Labels, places_of, share_spacing
 from clengine.result.netcdf import BLOCK
+from clengine.result.store import MOST_UNSAVED, FileStore
 from clengine.running.cohorts import Cohort
 from clengine.running.shares import Piece, Share
 from clengine.running.windows import FOLDS, MEANS, Windows
 
+log = logging.getLogger("clengine")
 GROWING = ("step", "epoch", "snapshot", "trace", "motion")
+Places = range | np.ndarray
 
 
-def carried_over(share: Share, old: Collector, new: Collector) -> Share | None:
+def extend(shorter: FileStore, store: FileStore) -> None:
+    batch: list[Share] = []
+    size = lost = 0
+    for k, earlier in enumerate(shorter.shares, 1):
+        if share := _carried_over(earlier.loaded(), shorter.collector, store.collector):
+            batch.append(share)
+            size += share.nbytes
+        else:
+            lost += 1
+        if size > MOST_UNSAVED or k == len(shorter.shares):
+            store.file.sync()
+            store.checkpoint.save(batch)
+            batch, size = [], 0
+    if lost:
+        log.warning("The checkpoints of %s do not suffice, so some work is done again.", store.path)
+    store.recover()
+
+
+def _carried_over(share: Share, old: Collector, new: Collector) -> Share | None:
     """Copy its records. None if it has to start again, as the longer run needs what it lacks."""
-    cohorts = [list(each.layout.parts)[share.cohort :][:1] for each in (old, new)]
-    if not all(cohorts) or not share.arrays:
+    if not share.arrays or share.cohort >= len(new.layout.cohorts):
         return None
-    (before,), (after,) = cohorts
-    if not np.array_equal(before.members, after.members):
+    before, after = old.layout.cohorts[share.cohort], new.layout.cohorts[share.cohort]
+    windows, done = (before.recording.metrics, after.recording.metrics), share.position.done
+    if windows[1] % windows[0] or not np.array_equal(before.members, after.members):
         return None
-    parts = old.layout.parts[before], new.layout.parts[after]
-    is_thinned = before.recording.metrics != after.recording.metrics
-    if after.recording.metrics % before.recording.metrics:
-        return None
-    kept: dict[str, np.ndarray] = {}
-    """For each label that the longer run has up to here, its place among the earlier labels."""
-    for dim in {*GROWING, "pattern", "time"} & parts[1].coordinates.keys():
-        labels, wanted = parts[0].coordinates[dim][:], parts[1].coordinates[dim]
-        wanted = wanted[: _reached(after, dim, share.position.done)]
-        if not np.isin(wanted, labels).all():
+    axes, part = old.layout.parts[before].coordinates, new.layout.parts[after]
+    kept: dict[str, Places] = {"step": range(-(-done // windows[0]))}
+    for dim in {*GROWING[1:], "pattern", "time"} & part.coordinates.keys():
+        wanted = part.coordinates[dim]
+        count = _reached(after, dim, done) if dim in GROWING else len(wanted)
+        if (places := _places(wanted, count, axes[dim])) is None:
             return None
-        kept[dim] = places_of(wanted, labels)
+        kept[dim] = places
     arrays = {name: array for name, array in share.arrays.items() if not name.startswith("sum/")}
-    for name, variable in parts[1].variables.items():
+    for name, variable in part.variables.items():
         if variable.dims[:1] and variable.dims[0] in GROWING:
-            chosen = kept | {"step": np.arange(-(-share.position.done // before.recording.metrics))}
-            pieces = _pieces(old, before, share.members, name, chosen)
-            if name in FOLDS and is_thinned:
-                pieces = _merged(pieces, before, after, share, arrays)
+            pieces = _pieces(old, before, share.members, name, kept)
+            if name in FOLDS and windows[0] != windows[1]:
+                pieces = _merged(pieces, *windows, done, arrays)
             for piece in pieces:
                 new.put(after, share.members, piece)
+    new.put(after, share.members, Piece("steps_done", share.steps_recorded))
     position = replace(share.position, has_constants=False, calls=0, is_finished=False)
+    position.fraction = done / max(after.timetable.steps, 1)
     return replace(share, position=position, arrays=arrays)
 
 
-def _reached(cohort: Cohort, dim: str, done: int) -> int | None:
+def _places(wanted: Labels, count: int, earlier: Labels) -> Places | None:
+    """Where the first so many labels stand among the earlier ones, if all of them do."""
+    if share_spacing(wanted, earlier) and count <= len(earlier):
+        is_same = np.array_equal(wanted[count - 1 : count], earlier[count - 1 : count])
+        return range(count) if is_same or not count else None
+    labels, among = wanted[:count], earlier[:]
+    return places_of(labels, among) if np.isin(labels, among).all() else None
+
+
+def _reached(cohort: Cohort, dim: str, done: int) -> int:
     """How many labels of an axis these steps have filled."""
-    if dim == "step":
-        return -(-done // cohort.recording.metrics)
     if dim == "motion":
         return cohort.marks[dim].up_to(done - 1) * (len(cohort.moments) - 1)
-    return cohort.marks[dim].up_to(done) if dim in GROWING else None
+    return cohort.marks[dim].up_to(done)
 
 
 def _pieces(
-    old: Collector, cohort: Cohort, members: range, name: str, kept: dict[str, np.ndarray]
+    old: Collector, cohort: Cohort, members: range, name: str, kept: dict[str, Places]
 ) -> Iterator[Piece]:
     own, dims = old.layout.parts[cohort].variables[name].dims, old.layout.variables[name].dims
     rows = compact(cohort.members[members.start : members.stop])
@@ -67,25 +93,24 @@ def _pieces(
     for first in range(0, len(kept[own[0]]), stride):
         some = kept | {own[0]: kept[own[0]][first : first + stride]}
         index = [
-            old.places(cohort, dim, compact(some[dim]) if dim in some else None)
+            old.places(cohort, dim, compact(np.asarray(some[dim])) if dim in some else None)
             if dim in own
             else slice(0, 1)
             for dim in dims
         ]
-        values = old.arrays.read(name, [rows, *index])
+        values = old.storage.read(name, [rows, *index])
         values = values.squeeze(tuple(k for k, dim in enumerate(dims, 1) if dim not in own))
         order = [dim for dim in dims if dim in own]
         yield Piece(name, values.transpose(0, *(1 + order.index(d) for d in own)), {own[0]: first})
 
 
 def _merged(
-    pieces: Iterator[Piece], before: Cohort, after: Cohort, share: Share, arrays: dict
+    pieces: Iterator[Piece], short: int, long: int, done: int, arrays: dict[str, np.ndarray]
 ) -> Iterator[Piece]:
     """Windows of metrics joined into longer ones. The last is left unfinished in `arrays`."""
-    blocks, done = list(pieces), share.position.done
-    if not blocks:
+    if not (blocks := list(pieces)):
         return
-    name, short, long = blocks[0].name, before.recording.metrics, after.recording.metrics
+    name = blocks[0].name
     folded = np.hstack([block.values for block in blocks]).astype(float)
     folded *= short if name in MEANS else 1
     folded[:, -1:] = arrays[f"window/{name}"]

@@ -1,10 +1,12 @@
 """The path of a result: who may write there, what becomes of an earlier one, and opening it."""
 
+import io
 import os
 import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,16 +70,20 @@ def _is_alive_here(owner: Any) -> bool:
     return False
 
 
-def back_up(path: Path, *endings: str) -> Path | None:
-    """Move the files with these endings to the next number. A reader of one is not disturbed."""
+def back_up(path: Path, with_checkpoint: bool) -> Path | None:
+    """Give a result that is to be replaced the next number. A reader of it is not disturbed."""
     pattern = rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}({re.escape(CHECKPOINT)})?"
     taken = (re.fullmatch(pattern, other.name) for other in path.parent.iterdir())
     number = 1 + max((int(found[1]) for found in taken if found), default=0)
     backup = path.with_name(f"{path.stem}.{number}{path.suffix}")
     had_result = path.exists()
-    for ending in endings:
-        with suppress(FileNotFoundError):
-            os.rename(f"{path}{ending}", f"{backup}{ending}")
+    if had_result:
+        try:
+            backup.hardlink_to(path)  # so that there is no moment without a result
+        except OSError:
+            path.rename(backup)
+    if with_checkpoint and checkpoint_of(path).exists():
+        checkpoint_of(path).rename(checkpoint_of(backup))
     return backup if had_result else None
 
 
@@ -99,10 +105,20 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
     return result
 
 
+class _Picklable(io.FileIO):
+    def __reduce__(self) -> tuple:
+        return _Picklable, (self.name,)
+
+
+def _close(*opened: Any) -> None:
+    for each in opened:
+        each.close()
+
+
 def _open(path: Path) -> xr.Dataset:
     # Given a name, HDF5 would lock it, and share stale caches with earlier readers in this process.
     with ExitStack() as opened:
-        file = opened.enter_context(path.open("rb", buffering=0))
+        file = opened.enter_context(_Picklable(path.absolute()))
         stored = opened.enter_context(
             xr.open_dataset(file, engine="h5netcdf", create_default_indexes=False)
         )
@@ -111,6 +127,7 @@ def _open(path: Path) -> xr.Dataset:
         result = stored.assign_coords({dim: stored[dim].variable for dim in short})
         for name in ("status", "steps_done"):
             if name in result:
-                result[name].variable.load()
-        result.set_close(opened.pop_all().close)
+                result.variables[name].load().encoding = {}
+        result.set_close(partial(_close, stored, file))
+        opened.pop_all()
     return result

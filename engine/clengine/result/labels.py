@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -39,13 +40,19 @@ def counted(count: int) -> Ticks:
     return Ticks(Marks(count - 1))
 
 
+def share_spacing(a: Labels, b: Labels) -> bool:
+    """Whether they agree as far as both go, but perhaps for the last of the shorter."""
+    if not (isinstance(a, Ticks) and isinstance(b, Ticks)):
+        return False
+    return (a.dt, a.moments, a.marks.every) == (b.dt, b.moments, b.marks.every)
+
+
 def leads(part: Labels, whole: Labels) -> bool:
     """Whether it is plain, without listing them, that `whole` begins with the labels of `part`."""
-    if not (isinstance(part, Ticks) and isinstance(whole, Ticks)):
+    if not share_spacing(part, whole):
         return False
-    own, other = part.marks, whole.marks
-    is_alike = (part.dt, part.moments, own.every) == (whole.dt, whole.moments, other.every)
-    return is_alike and (own == other or (own.last < other.last and not own.last % own.every))
+    own, other = cast(Ticks, part).marks, cast(Ticks, whole).marks
+    return own == other or (own.last < other.last and not own.last % own.every)
 
 
 def union(axes: list[Labels]) -> Labels:

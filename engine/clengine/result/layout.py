@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,6 +70,10 @@ class Layout(Part):
     long_names: dict[str, str]
     swept: dict[str, np.ndarray]
     """The labels of the sweep's dimensions."""
+
+    @cached_property
+    def cohorts(self) -> list[Cohort]:
+        return list(self.parts)
 
     @property
     def members(self) -> int:

@@ -48,8 +48,9 @@ def earlier_epochs(
 def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str, str]]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _differences(old.get(key), new.get(key), (*place, key))
-        if place in ORDERED and old.keys() == new.keys() and list(old) != list(new):
+            yield from _differences(old.get(key, ...), new.get(key, ...), (*place, key))
+        is_ordered = place in ORDERED or place[::2] == ("sweep", "values")
+        if is_ordered and old.keys() == new.keys() and list(old) != list(new):
             yield place, f"the order {', '.join(old)}", ", ".join(new)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         unequal = (k for k in range(len(old)) if old[k] != new[k])
@@ -60,4 +61,4 @@ def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str,
 
 
 def _shown(value: Any) -> str:
-    return "nothing" if value is None else f"{value!r:.100}"
+    return "nothing" if value is ... else "null" if value is None else f"{value!r:.100}"

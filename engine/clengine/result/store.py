@@ -1,29 +1,23 @@
 """Where a run keeps its records: in memory, or in a file with checkpoints beside it."""
 
-import logging
-import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from clengine.errors import RunError, SpecError
+from clengine.errors import RunError
 from clengine.result import files
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
-from clengine.result.collect import Arrays, Collector, InMemory
-from clengine.result.extend import carried_over
+from clengine.result.collect import Collector, Storage
 from clengine.result.layout import Layout
 from clengine.result.netcdf import InFile
-from clengine.running.shares import STATUSES, Piece, Share, Turn
-from clengine.running.timetable import weights_size
-from clengine.system.refusals.sizes import check_memory, check_room
-
-log = logging.getLogger("clengine")
+from clengine.running.shares import STATUSES, Share, Turn
 
 CHECKPOINT_SECONDS = 3.0
 # Checkpoints are at least so many times further apart than the last one held up the run.
@@ -31,28 +25,13 @@ PATIENCE = 25
 MOST_UNSAVED = 2**28
 LARGEST_LOADED = 2**27
 """A larger result is returned lazily."""
-
-
-def check_fits(layout: Layout, path: Path | None) -> None:
-    sizes = layout.sizes()
-    largest = max(layout.variables, key=sizes.__getitem__)
-    what, size = f"the result, whose largest part is {largest},", sum(sizes.values())
-    if path is None:
-        check_memory(size, f"without an output file, {what}", "record")
-        return
-    for cohort in (cohort for cohort in layout.parts if cohort.system.learning):
-        assert cohort.system.learning
-        copies = 2 * (1 + len(cohort.system.learning.optimizer.memory))  # an old and a new one
-        each = weights_size(cohort.system) * np.dtype(cohort.system.dtype).itemsize
-        size += copies * each * len(cohort.members)
-    free = shutil.disk_usage(files.nearest_folder(path)).free
-    check_room(size, free, what, f"on disk, and that of {path}", "record")
+KEPT = "The records so far are kept. Make room, and go on with --resume."
 
 
 class Store:
-    def __init__(self, layout: Layout, arrays: Arrays, of_run: Attributes) -> None:
-        self.layout, self.cohorts, self.of_run = layout, list(layout.parts), of_run
-        self.collector = Collector(layout, arrays)
+    def __init__(self, layout: Layout, storage: Storage, of_run: Attributes) -> None:
+        self.layout, self.cohorts, self.of_run = layout, layout.cohorts, of_run
+        self.collector = Collector(layout, storage)
         self.shares = [Share(k, range(len(c.members))) for k, c in enumerate(self.cohorts)]
         """Where the run begins."""
 
@@ -63,13 +42,12 @@ class Store:
     def save(self) -> None:
         """Make all that was taken last."""
 
+    def finished(self) -> np.ndarray:
+        """For each member, whether the result calls it done or failed."""
+        return np.isin(self.collector.storage.read("status"), np.array(STATUSES[1:], "S"))
+
     def dataset(self) -> xr.Dataset:
         return self.collector.dataset(self.of_run)
-
-
-def in_memory(layout: Layout, of_run: Attributes) -> Store:
-    check_fits(layout, None)
-    return Store(layout, InMemory(layout), of_run)
 
 
 class FileStore(Store):
@@ -81,33 +59,45 @@ class FileStore(Store):
         self.checkpoint = Checkpoint(files.checkpoint_of(path), self.cohorts, of_run)
         self._unsaved: dict[tuple[int, range], Share] = {}
         self._unsaved_bytes = 0
+        self._verdicts: list[Turn] = []
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
     def take(self, turn: Turn) -> None:
         share = turn.share
-        with _writing(self.path, KEPT):
+        # A final status, which is the last piece, waits until the records are on the disk.
+        pieces = turn.pieces[:-1] if share.position.is_finished else turn.pieces
+        with writing(self.path, KEPT):
             self._check_claim()
-            super().take(turn)
+            super().take(replace(turn, pieces=pieces))
+        if share.position.is_finished:
+            self._verdicts.append(replace(turn, pieces=turn.pieces[-1:]))
+            self._unsaved_bytes += share.nbytes
         self._unsaved.pop((share.cohort, share.members), None)
         self._unsaved[share.cohort, share.members] = share
-        if share.position.is_finished:
-            self._unsaved_bytes += sum(array.nbytes for array in share.arrays.values())
         if time.monotonic() >= self._due or self._unsaved_bytes > MOST_UNSAVED:
             self.save()
 
     def save(self) -> None:
+        """Records, then statuses, then the checkpoint: each is on the disk before the next."""
         if not self._unsaved:
             return
         begun, busy = time.monotonic(), time.thread_time()
-        with _writing(self.path, KEPT):
+        with writing(self.path, KEPT):
             self._check_claim()
-            if self.is_finished() and not any(cohort.system.learning for cohort in self.cohorts):
+            self.file.sync()
+            for verdict in self._verdicts:
+                super().take(verdict)
+            self.file.sync()
+            if not any(cohort.system.learning for cohort in self.cohorts) and self.finished().all():
                 self.checkpoint.remove()  # a simulation cannot be extended
             else:
-                self.file.sync()  # so that no checkpoint outlives the records that it relies on
-                self.checkpoint.save(self._unsaved.values())
+                for is_finished in (False, True):  # apart, as only the latter files will stay
+                    shares = self._unsaved.values()
+                    self.checkpoint.save(
+                        [s for s in shares if s.position.is_finished == is_finished]
+                    )
                 self.checkpoint.tidy()
-        self._unsaved, self._unsaved_bytes = {}, 0
+        self._unsaved, self._unsaved_bytes, self._verdicts = {}, 0, []
         # The workers go on for a turn while this waits for the disk.
         cost = max(time.thread_time() - busy, time.monotonic() - begun - 0.5)
         self._due = begun + max(CHECKPOINT_SECONDS, PATIENCE * cost)
@@ -116,15 +106,14 @@ class FileStore(Store):
         if self.lease.compromise:
             raise RunError(f"another run has taken over {self.path}, so this one stops.")
 
-    def is_finished(self) -> bool:
-        return bool(np.isin(self.file.read("status"), np.array(STATUSES[1:], "S")).all())
-
     def recover(self) -> None:
         """Begin where the checkpoints are, as far as the file has the records before them."""
-        recorded, self.shares = self.file.read("steps_done"), self.checkpoint.load()
+        recorded, finished = self.file.read("steps_done"), self.finished()
+        self.shares = self.checkpoint.load()
         for k, share in enumerate(self.shares):
-            done = np.minimum(share.arrays.get("/steps_done", 0), share.position.recorded)
-            if (recorded[share.places(self.cohorts)] < done).any():
+            places = share.places(self.cohorts)
+            is_ahead = share.position.is_finished and not finished[places].all()
+            if is_ahead or (recorded[places] < share.steps_recorded).any():
                 self.shares[k] = Share(share.cohort, share.members)
 
     def dataset(self) -> xr.Dataset:
@@ -132,91 +121,9 @@ class FileStore(Store):
         return files.read(self.path) if is_large else super().dataset()
 
 
-KEPT = "The records so far are kept. Make room, and go on with --resume."
-
-
 @contextmanager
-def _writing(path: Path, advice: str) -> Iterator[None]:
+def writing(path: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise RunError(f"could not write {path}: {error.strerror or error}. {advice}") from None
-
-
-@contextmanager
-def in_file(
-    path: Path,
-    layout: Layout,
-    of_run: Attributes,
-    earlier_layout: Callable[[Attributes], Layout] | None,
-) -> Iterator[FileStore]:
-    """To resume, `earlier_layout` gives that of the result at `path`, or refuses it."""
-    files.check_writable(path)
-    path = path.resolve() if path.is_symlink() else path
-    if not (earlier_layout and path.exists()):
-        check_fits(layout, path)
-    with ExitStack() as held:
-        with _writing(path, "Nothing was run, and nothing is lost."):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lease, earlier = held.enter_context(files.claimed(path)), None
-            if earlier_layout and path.exists():
-                earlier = _reopened(path, earlier_layout, lease, held)
-            store = earlier
-            if not store or store.layout is not layout:
-                store = _created(path, layout, of_run, lease, earlier, held)
-        yield store
-
-
-def _reopened(
-    path: Path, earlier_layout: Callable[[Attributes], Layout], lease: Any, held: ExitStack
-) -> FileStore:
-    with files.read(path) as result:
-        of_run = result.attrs
-    layout, file = earlier_layout(of_run), held.enter_context(path.open("r+b"))
-    try:
-        store = FileStore(
-            layout, held.enter_context(closing(InFile.of(file, layout))), of_run, path, lease
-        )
-    except ValueError as error:
-        raise SpecError(f"{path} cannot be resumed: {error}.") from None
-    store.recover()
-    return store
-
-
-def _created(
-    path: Path,
-    layout: Layout,
-    of_run: Attributes,
-    lease: Any,
-    shorter: FileStore | None,
-    held: ExitStack,
-) -> FileStore:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.unlink(missing_ok=True)
-    if shorter:
-        check_fits(layout, path)
-    try:
-        file = held.enter_context(closing(InFile.create(draft, layout, of_run)))
-        store = FileStore(layout, file, of_run, path, lease)
-        if shorter:
-            _extend(shorter, store)
-        backup = files.back_up(path, "") if shorter else files.back_up(path, "", files.CHECKPOINT)
-        draft.rename(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    if backup:
-        log.info("The earlier result is now %s.", backup)
-    return store
-
-
-def _extend(shorter: FileStore, store: FileStore) -> None:
-    carried = (carried_over(share, shorter.collector, store.collector) for share in shorter.shares)
-    shares = [share for share in carried if share]
-    if len(shares) < len(shorter.shares):
-        log.warning("The checkpoints of %s do not suffice, so some work is done again.", store.path)
-    for share in shares:
-        done = np.minimum(share.arrays["/steps_done"], max(share.position.recorded, 0))
-        store.collector.put(store.cohorts[share.cohort], share.members, Piece("steps_done", done))
-    store.file.sync()
-    store.checkpoint.save(shares)
-    store.recover()

@@ -1,6 +1,8 @@
 """Handing shares to workers, turn after turn, until all are finished."""
 
+import itertools
 import logging
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -10,27 +12,35 @@ from clengine.running.shares import Share, Turn
 from clengine.running.workers import Workers
 
 log = logging.getLogger("clengine")
-MOST_LOSSES = 3
+MOST_LOSSES = 5
 """Of workers on one turn. After that, it is the turn that kills them."""
+MOST_MEMBERS = 4096
+"""Of a share. With more, its chunks would be so short that writing them took most of the time."""
 
 
 def turns(
     shares: list[Share], workers: Workers, is_divisible: Callable[[Share], bool]
 ) -> Iterator[Turn]:
     """Each is given once the next has begun, so that writing overlaps with computing."""
-    waiting = deque(share for share in shares if not share.position.is_finished)
+    waiting = deque(
+        part
+        for share in shares
+        if not share.position.is_finished
+        for part in _parts(
+            share, -(-len(share.members) // MOST_MEMBERS) if is_divisible(share) else 1
+        )
+    )
     explains = not any(share.position.cause for share in shares)
     busy: dict[Future[Turn], tuple[str, Share]] = {}
     losses: Counter[tuple[int, int]] = Counter()
     taken: list[Turn] = []
     just_free: list[str] = []
     while waiting or busy or taken:
-        names = workers.names()
-        idle = [n for n in dict.fromkeys(just_free + names) if n in names]
-        idle = [n for n in idle if n not in {name for name, _ in busy.values()}]
+        free = set(names := workers.names()) - {name for name, _ in busy.values()}
+        idle = [name for name in dict.fromkeys(just_free + names) if name in free]
         _divide(waiting, len(idle), is_divisible)
         for name in idle[: len(waiting)]:
-            share = waiting.popleft()
+            share = waiting.popleft().loaded()
             busy[_submitted(workers, name, share, explains)] = name, share
         while taken:
             yield taken.pop()
@@ -49,6 +59,7 @@ def turns(
                     message = f"{MOST_LOSSES} workers died on one chunk. They may lack memory."
                     raise RunError(message) from None
                 log.warning("The worker %s died. Its chunk is run again.", name)
+                time.sleep(0.5)  # others may be going too, as at the end of their Slurm jobs
             else:
                 taken.append(turn)
                 share, losses[key] = turn.share, 0
@@ -74,8 +85,11 @@ def _divide(waiting: deque[Share], count: int, is_divisible: Callable[[Share], b
         if not divisible:
             return
         share = max(divisible, key=lambda each: len(each.members))
-        members = share.members
-        parts = max(2, min(len(members), (count - len(waiting)) // len(divisible) + 1))
         waiting.remove(share)
-        cuts = [len(members) * k // parts for k in range(parts + 1)]
-        waiting.extend(share.part(members[cuts[k] : cuts[k + 1]]) for k in range(parts))
+        wanted = (count - len(waiting) - 1) // len(divisible) + 1
+        waiting.extend(_parts(share, max(2, min(len(share.members), wanted))))
+
+
+def _parts(share: Share, count: int) -> list[Share]:
+    cuts = (len(share.members) * k // count for k in range(count + 1))
+    return [share.part(share.members[a:b]) for a, b in itertools.pairwise(cuts)]

@@ -4,6 +4,7 @@ import importlib.metadata
 import pickle
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,27 @@ class Runner:
         self._handover = 0.0
 
     def turn(self, share: Share, explains: bool, cores: int | None = None) -> Turn:
+        with self._steady_blas():
+            return self._turn(share, explains, cores)
+
+    @cached_property
+    def is_sweep(self) -> bool:
+        return sum(len(cohort.members) for cohort in self.cohorts) > 1
+
+    def _steady_blas(self) -> AbstractContextManager:
+        """Its last digits depend on its threads. A sweep has its members for the other cores."""
+        if self.is_sweep and any(each["num_threads"] > 1 for each in self._blas.info()):
+            return self._blas.limit(limits=1)
+        return nullcontext()
+
+    @cached_property
+    def _blas(self) -> Any:
+        import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def _turn(self, share: Share, explains: bool, cores: int | None) -> Turn:
         session = self._session = self._session_for(share, cores)
         session.explains, session.chunk_seconds = explains, self.seconds
         pieces, size = [], 0

@@ -63,7 +63,7 @@ class Session(ABC):
         """What a later session needs, by kind and name."""
 
     def standing(self) -> Iterator[Piece]:
-        """It is written last, so a reader may trust all that it covers."""
+        """As of the last share, with the status last. A reader may trust all that it covers."""
         if self.position.is_finished:
             yield Piece("status", np.where(self.status == INTERRUPTED, DONE, self.status))
 

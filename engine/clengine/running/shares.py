@@ -1,5 +1,6 @@
 """What passes between a run and its workers: shares of the work, and pieces of the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from clengine.running.cohorts import Cohort
 
 STATUSES = ("interrupted", "done", "diverged", "singular", "no minimum")
 INTERRUPTED, DONE, DIVERGED, SINGULAR, NO_MINIMUM = range(5)
+STEPS_DONE = "/steps_done"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,20 @@ class Share:
     position: Position = field(default_factory=Position)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """By member first."""
+    source: Callable[[range], "Share"] | None = None
+    """Gives some members' share in full, if all but its `steps_done` is still in a checkpoint."""
+
+    def loaded(self) -> "Share":
+        return self.source(self.members) if self.source else self
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    @property
+    def steps_recorded(self) -> np.ndarray:
+        """What the result says of its members as `steps_done`."""
+        return np.minimum(self.arrays.get(STEPS_DONE, 0), max(self.position.recorded, 0))
 
     def places(self, cohorts: list[Cohort]) -> np.ndarray:
         """Of its members, in the flattened sweep."""

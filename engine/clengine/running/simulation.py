@@ -44,9 +44,10 @@ class Simulation(Session):
 
     def _chunk(self, rows: slice) -> Iterator[Piece]:
         position, moments, begun = self.position, self.cohort.moments, time.perf_counter()
-        size = self.cohort.usual * (rows.stop - rows.start) * moment_size(self.cohort.setup)
-        first = moments.up_to(position.done) if position.done else 0
         is_python = isinstance(self.cohort.system.integrator, External)
+        members = self.cohort.usual if is_python else len(self.status)
+        size = members * (rows.stop - rows.start) * moment_size(self.cohort.setup)
+        first = moments.up_to(position.done) if position.done else 0
         stop = position.done + (PYTHON_STEPS if is_python else self.length)
         stop = min(stop, int(moments[np.array(first + max(1, AT_ONCE // size))]))
         kept = moments[first : moments.up_to(stop)]

@@ -52,7 +52,7 @@ class Training(Session):
 
     def standing(self) -> Iterator[Piece]:
         position = self.position
-        yield Piece("steps_done", np.minimum(self.steps_done, max(position.recorded, 0)))
+        yield Piece("steps_done", self.last_share.steps_recorded)
         if position.is_finished:  # no later step is left to notice what the last one did
             for values in weights_in(self.state).values():
                 is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)

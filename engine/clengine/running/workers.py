@@ -45,7 +45,7 @@ def hire(runner: Runner, jobs: int | None, scheduler: str | None) -> Workers:
         raise SpecError(f"expected 1 to {MOST_JOBS} processes, not {jobs!r}.", "jobs")
     if scheduler is not None:
         return Cluster(runner, scheduler)
-    return Processes(runner, jobs) if jobs and jobs > 1 else Thread(runner)
+    return Processes(runner, jobs) if jobs and jobs > 1 and runner.is_sweep else Thread(runner)
 
 
 class Thread:
@@ -88,8 +88,7 @@ class Processes:
 
         runner = None
         if name not in self.pools:
-            threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self.cores))
-            options = {"initializer": _serve, "initargs": (os.getpid(),), "env": threads}
+            options = {"initializer": _serve, "initargs": (os.getpid(),)}
             self.pools[name], runner = ProcessPoolExecutor(1, **options), self.runner
         return self.pools[name].submit(_turn_in_process, runner, share, explains, self.cores)
 
@@ -138,13 +137,15 @@ class Cluster:
         before, self.cores = self.cores, self.client.nthreads()
         if not self.cores and before != {}:
             log.warning("Waiting for workers to join %s.", self.address)
+        self.runners = {name: each for name, each in self.runners.items() if name in self.cores}
         return list(self.cores)
 
     def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
         assert self.cores
         if name not in self.runners:
             self.runners[name] = self.client.scatter(self.runner, workers=[name], hash=False)
-        executor = self.client.get_executor(workers=[name], pure=False)
+        # A worker that retires hands its tasks on.
+        executor = self.client.get_executor(workers=[name], allow_other_workers=True, pure=False)
         return executor.submit(Runner.turn, self.runners[name], share, explains, self.cores[name])
 
     def forget(self, name: str) -> None:
