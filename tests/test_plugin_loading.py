@@ -131,7 +131,7 @@ def test_a_broken_installed_plugin_is_named_with_its_distribution(install):
 def test_an_installed_module_may_be_given_too_and_its_file_takes_its_place(install):
     name = install(SPRING)
     assert first_step() == first_step(sys.modules[name]) == first_step(f"site/{name}.py") == 0.5
-    assert discover().sources == {"mine": Path(f"site/{name}.py").resolve()}
+    assert discover().sources == {("term", "mine"): Path(f"site/{name}.py").resolve()}
     assert first_step(write(SPRING.replace("1 * v", "3 * v"), f"draft/{name}.py")) == -0.5
 
 
@@ -189,8 +189,15 @@ print(rule.phases()[1].beta, other.phases()[1].beta, other.more.count, type(othe
 def test_the_classes_of_a_file_reach_a_process_that_cannot_import_it():
     path = write(TRAVELLER, "mine.py")
     checked = clengine.check(write(), set=["learning.rule=mine"], plugins=[path])
-    assert checked.registry.sources == {"mine": path.resolve()}
+    assert checked.registry.sources == {("rule", "mine"): path.resolve()}
     sent = cloudpickle.dumps((checked.registry, checked.job.cohorts[0].setup.spec.learning.rule))
     path.unlink()
     printed = subprocess.check_output([sys.executable, "-c", WORKER], input=sent)
     assert printed.split() == [b"0.2", b"4.0", b"3", b"True"]
+
+
+def test_types_of_two_kinds_with_one_name_both_have_their_files_hashed():
+    files = [write(SPRING, "terms/spring.py"), write(TRAVELLER, "rules/mine.py")]
+    settings = ["energy.leak.type=mine", "learning.rule=mine"]
+    hashes = clengine.check(write(), set=settings, plugins=files).job.files.hashes
+    assert {str(file.resolve()) for file in files} <= hashes.keys()

@@ -101,8 +101,8 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
     return with_all_faults(checked, tree)
 
 
-def _mentioned(sources: dict[str, Path], tree: Section) -> set[Path]:
+def _mentioned(sources: dict[tuple[str, str], Path], tree: Section) -> set[Path]:
     """The files of the plugins that a spec uses, with any that a model of theirs may bring in."""
     text = yaml_text.write(tree) if sources else ""
-    used = {source.parent for name, source in sources.items() if name in text}
+    used = {source.parent for (_, name), source in sources.items() if name in text}
     return {source for source in sources.values() if source.parent in used}

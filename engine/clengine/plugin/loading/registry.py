@@ -21,8 +21,8 @@ from clengine.plugin.loading.providers import Breach, Provider
 class Registry:
     catalogue: Catalogue
     versions: dict[str, str]
-    sources: dict[str, Path]
-    """By type name: the file that defines a class that is not clengine's own."""
+    sources: dict[tuple[str, str], Path]
+    """By kind and type name: the file that defines a class that is not clengine's own."""
     providers: dict[tuple[str, str], Provider]
     """By kind and type name."""
 
@@ -65,7 +65,7 @@ def discover(extra: Iterable[object] = ()) -> Registry:
                 from clengine.plugin.loading.guard import guarded
 
                 if source := _source(provider, declared):
-                    registry.sources[name] = source
+                    registry.sources[base.kind, name] = source
                 declared = guarded(declared, provider)
             catalogue[base.kind][name], registry.providers[base.kind, name] = declared, provider
     return registry
