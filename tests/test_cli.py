@@ -1,3 +1,5 @@
+import importlib.metadata
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -67,3 +69,22 @@ def test_help_imports_nothing_heavy():
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "Usage" in output and output.endswith("set()\n")
+
+
+def test_a_regression_reports_its_test_loss_and_its_held_out_rows():
+    rows = [[k / 10, 0] for k in range(9)]
+    data = {"inputs": {"input": rows}, "targets": {"output": [row[:1] for row in rows]}}
+    settings = [
+        f"--set=data={data | {'test': {'fraction': 0.3}}}",
+        "--set=record.trajectories=ends",
+    ]
+    done = command("run", write(), "--backend=numpy", *settings)
+    assert "test loss" in done.stdout and "accuracy" not in done.stdout
+    result = xr.load_dataset("results/tiny.nc")
+    held = json.loads(result.attrs["encodings"])["distinct"][0]["held_out"]
+    assert result["input_input"].values.tolist() == [r for k, r in enumerate(rows) if k not in held]
+    assert len(held) == 3
+
+
+def test_the_version():
+    assert command("--version").stdout.strip() == importlib.metadata.version("clengine")

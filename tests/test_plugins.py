@@ -94,3 +94,44 @@ def test_a_rule_and_that_it_lasts_for_one_run():
 def test_a_faulty_module_is_named(hook, classes, expected):
     message = refusal(plugins=plugin(hook, **classes))
     assert message.startswith("plugin mine") and expected in message
+
+
+WELL = """
+from clengine.plugin import SiteTerm, hookimpl
+
+DEPTH = "4"
+
+class Well(SiteTerm):
+    energy = f"k * v**{DEPTH}"
+    k: float = 0.1
+
+@hookimpl
+def clengine_terms():
+    return {"well": Well}
+"""
+
+
+def test_a_result_is_never_read_through_an_edited_class():
+    settings, given = ["energy.a={type: well, group: hidden}", "record.weights=2"], ["mine.py"]
+    write(WELL, "mine.py")
+    result = learn(*settings, plugins=given, output="a.nc")
+    answer = clengine.predict(result, [[0, 1]], plugins=given)
+    with pytest.raises(clengine.SpecError, match=r"made with the term 'well' of mine\.py"):
+        clengine.predict(result, [[0, 1]])
+    write(WELL + "\n# A new idea.\nclass Hill(SiteTerm):\n    energy = '-v**2'\n", "mine.py")
+    xr.testing.assert_equal(clengine.predict(result, [[0, 1]], plugins=given), answer)
+    write(WELL.replace('"4"', '"6"'), "mine.py")
+    clengine.check({"from": {"file": "a.nc", "at": {"step": 2}}}, plugins=given)
+    for read_again in (
+        lambda: clengine.predict(result, [[0, 1]], plugins=given),
+        lambda: clengine.landscape(result, plugins=given),
+        lambda: clengine.check({"from": {"file": "a.nc", "at": {"step": 1}}}, plugins=given),
+    ):
+        with pytest.raises(clengine.SpecError, match=r"'well' of mine\.py has changed"):
+            read_again()
+
+
+def test_an_option_that_the_formula_forgets_is_refused():
+    plugin = write(WELL.replace("k * ", ""), "mine.py")
+    message = refusal("energy.a={type: well, group: hidden}", plugins=[plugin])
+    assert "the option 'k' is not in the formula" in message

@@ -96,3 +96,14 @@ def test_numpy_arrays_stand_wherever_a_value_does():
     assert result["teacher_gamma"].values.tolist() == [[0.5], [2]]
     first_step = result["hidden_u"].sel(gamma=2, time=0.5).squeeze()
     np.testing.assert_allclose(first_step, 0.5 * np.array(MATRIX))
+
+
+def test_a_formula_with_a_direction_takes_an_edge_each_way(backend):
+    pair = {"type": "pair", "groups": ["x", "x"], "edges": [[0, 1], [1, 0]]}
+    pair |= {"formula": "k * (vi - 2 * vj - 1)**2 / 2", "parameters": {"k": [1, 3]}}
+    spec = {"groups": {"x": {"size": 2}}, "energy": {"links": pair}}
+    for integrator in ("rk4", "newton"):
+        result = clengine.run(spec, set={"dynamics.integrator": integrator}, backend=backend)
+        np.testing.assert_allclose(result["x_v"].isel(time=-1).squeeze(), [-1, -1], atol=1e-6)
+    with pytest.raises(clengine.SpecError, match="repeats edge 0"):
+        clengine.check(spec, set={"energy.links.formula": "k * (vi - vj)**2"})

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from clengine.backend import base as backends
 from clengine.errors import within
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
@@ -13,10 +12,10 @@ from clengine.result.attributes import Attributes
 from clengine.result.files import read
 from clengine.result.layout import Layout, layout_of
 from clengine.result.opening import check_fits
+from clengine.result.provenance import of_plugins
 from clengine.result.restore import Member
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.running.cohorts import Job, prepare
-from clengine.spec import yaml_text
+from clengine.running.job import Job, prepare
 from clengine.spec.faults import with_all_faults
 from clengine.spec.load import (
     Settings,
@@ -37,6 +36,7 @@ class Checked:
     job: Job
     layout: Layout
     registry: Registry
+    of_plugins: Attributes
     spec_files: frozenset[str]
 
     @property
@@ -81,28 +81,18 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
 
     def restore(start: StoredStart) -> Section:
         at = {name: label for name, label in start.at.items() if name != "step"}
-        with read(start.file) as result, within("at"):
+        with read(start.file) as result:
             files.note(start.file)
-            member = Member.of(
-                result, at, registry.catalogue, backends.load(result.attrs["backend"])
-            )
-            return member.spec_with(member.weights(start.at.get("step")))
+            member = Member.of(result, at, registry)
+            with within("at"):
+                return member.spec_with(member.weights(start.at.get("step")))
 
     tree = apply_settings(read_tree(spec, files, restore), set)
     spec_files = frozenset(files.hashes)
 
     def checked(tree: Section) -> Checked:
         job = prepare(validate_experiment(tree, registry.catalogue), files)
-        for source in sorted(_mentioned(registry.sources, tree)):
-            files.note(source)
         check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
-        return Checked(job, layout_of(job), registry, spec_files)
+        return Checked(job, layout_of(job), registry, of_plugins(registry, job), spec_files)
 
     return with_all_faults(checked, tree)
-
-
-def _mentioned(sources: dict[tuple[str, str], Path], tree: Section) -> set[Path]:
-    """The files of the plugins that a spec uses, with any that a model of theirs may bring in."""
-    text = yaml_text.write(tree) if sources else ""
-    used = {source.parent for (_, name), source in sources.items() if name in text}
-    return {source for source in sources.values() if source.parent in used}

@@ -53,7 +53,7 @@ def run(
     if backend != "numpy" and any(isinstance(c.system.integrator, External) for c in job.cohorts):
         log.warning("The integrator is Python code, so this runs on the numpy backend.")
         backend = "numpy"
-    of_run = attributes.of_run(job, backend, checked.registry.versions)
+    of_run = attributes.of_run(job, backend, checked.of_plugins)
     with ExitStack() as held:
         workers = held.enter_context(closing(hire(Runner(job.cohorts, backend), jobs, scheduler)))
         if output is None:

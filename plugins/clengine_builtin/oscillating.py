@@ -16,8 +16,16 @@ class Oscillating(ContinuousRule):
     With `tau_s` and `tau_w` (the leaky form), parameters drift all the time and there is no
     optimizer. With `window`, the optimizer gets the mean signal of so many periods. A duration
     only sets how long frozen weights are scored.
+
+    The square wave is off first, and on for the last `duty` of a period. The sign `σ` is `2β - 1`,
+    levelled to a mean of 0. In the leaky form, `ds/dt = -s/tau_s - σ dE/dθ` and
+    `tau_w dθ/dt = s/tau_s`. A step is one period, and its metrics are read where β was last lowest
+    and highest. `record.trajectories: n` keeps the motion of every n-th period.
     """
 
+    duration: Positive | None = Field(
+        None, description="The length of a forced phase that is scored."
+    )
     wave: Literal["square", "sine"] = Field(
         default="square", description="The course of β within a period."
     )

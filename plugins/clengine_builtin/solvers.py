@@ -4,7 +4,11 @@ from clengine.plugin import Landscape, Solver
 
 
 class BlockDescent(Solver):
-    """In each time unit, each free group in turn moves to its nearest minimum."""
+    """In each time unit, each free group in turn moves to its nearest minimum.
+
+    Groups move in the order of the spec, within their bounds. Units that are coupled inside a group
+    move one by one. On a path, point 0 of each group moves, then point 1, and so on.
+    """
 
     def sweep(self, landscape: Landscape) -> None:
         for point in landscape.points():

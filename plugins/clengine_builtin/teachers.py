@@ -40,6 +40,8 @@ class Clamp(HoldTerm):
     - `hard`: the group has no `u`. Other units and the rule see the target.
     - `relaxing`: `u` decays toward the target's. Other units see `v`, and the rule the target.
     - `soft`: `u` follows the flow. Other units see the target, and the rule `v`.
+
+    The result's `<group>_v` is what other units see.
     """
 
     mode: Literal["hard", "relaxing", "soft"] = Field(

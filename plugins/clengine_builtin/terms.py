@@ -47,7 +47,10 @@ class IntegralLeak(SiteTerm):
 
 
 class HigherOrder(TupleTerm):
-    """Sigma-pi units: the energy of a set of units is `-w * v0 * v1 * v2 ...`."""
+    """Sigma-pi units: the energy of a set of units is `-w * v0 * v1 * v2 ...`.
+
+    Each set of distinct units counts once.
+    """
 
     w: Parameter = Field(default=WEIGHT, description="The weight.")
 
@@ -80,7 +83,11 @@ class Spring(PairTerm):
 
 
 class DelayedCyclic(DelayTerm):
-    """Couplings with every delay on a periodic path: `w[d, i, j]` joins `vi[k]`, `vj[k-d-1]`."""
+    """Couplings with every delay on a periodic path: `w[d, i, j]` joins `vi[k]`, `vj[k-d-1]`.
+
+    Within one group the sum is halved, and includes each unit's delayed coupling to itself. Then
+    `w[d, i, j]` and `w[points-2-d, j, i]` are one number.
+    """
 
     energy = "-w * vi * vj"
     w: Parameter = Field(default=WEIGHT, description="The weight.")
@@ -131,7 +138,9 @@ class Projection(UserFormula, ProjectionTerm):
 class Action(UserParameters, ActionTerm):
     """Minus the action of a Lagrangian. It needs a `path`."""
 
-    lagrangian: Formula = Field(description="Of one unit, in `v`, `v_dot` and `t`.")
+    lagrangian: Formula = Field(
+        description="Of one unit, in `v`, `t` and `v_dot`, which is `(v[k+1] - v[k]) / dt`."
+    )
 
     def energy_formula(self) -> str:
         return f"-({self.lagrangian})"

@@ -14,7 +14,8 @@ from clengine.formula.functions import Floor
 from clengine.plan.training import SCALE
 from clengine.plugin.dynamics import External
 from clengine.plugin.learning import ContinuousRule
-from clengine.running.cohorts import Cohort, prepare, write_keys, write_patterns
+from clengine.running.cohorts import Cohort, write_keys, write_patterns
+from clengine.running.job import prepare
 from clengine.running.observers import AT_ONCE, Observer
 from clengine.running.trainer import METRICS
 from clengine.spec.load import Settings, Source, apply_settings, validate_experiment

@@ -10,11 +10,9 @@ import numpy as np
 import xarray as xr
 
 from clengine.analysis import stored
-from clengine.backend import base as backends
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
 from clengine.plugin.files import Files, numbers
-from clengine.plugin.loading.registry import discover
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
 from clengine.result.files import read
@@ -37,7 +35,8 @@ def predict(
     `data` is a `.csv` file or a data frame, whose columns are matched by name; an array or a
     `.npy` file, if one group takes rows; or a dict of these by group. No training file is needed.
     """
-    dataset, catalogue = read(result), discover(plugins).catalogue
+    dataset = read(result)
+    catalogue = stored.registry_of(dataset, plugins).catalogue
     with within("at"):
         dataset, tree, variant = chosen(dataset, stored.labels_of(at))
     if (status := dataset["status"].item()) != "done":
@@ -69,7 +68,7 @@ def predict(
         "targets": dict.fromkeys(encodings["targets"], ANY_TARGET)
     }
     tree = apply_settings(tree, {"data": patterns, "learning.epochs": 0})
-    member = Member.prepared(dataset, tree, catalogue, backends.load(dataset.attrs["backend"]))
+    member = Member.prepared(dataset, tree, catalogue)
     # Schedules stand where the run left them.
     done = int(dataset["steps_done"])
     per_epoch = done // spec.learning.epochs if spec.learning and done else 1

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from clengine.backend import base as backends
 from clengine.backend.base import Machine
 from clengine.errors import SpecError, within
-from clengine.plugin.loading.registry import discover
+from clengine.plugin.loading.registry import Registry, discover
 from clengine.plugin.sources import Patterns
 from clengine.result.files import read
+from clengine.result.provenance import changed_class
 from clengine.result.restore import Member
 from clengine.running.cohorts import write_patterns
 from clengine.running.observers import AT_ONCE, Observer, Scorer
@@ -28,8 +28,15 @@ def member_of(result: Result, at: Labels, plugins: Iterable[object]) -> Member:
     """`at` maps each sweep dimension to a label, or lists `name=label` texts."""
     dataset = read(result)
     with within("at"):
-        backend = backends.load(dataset.attrs["backend"])
-        return Member.of(dataset, labels_of(at), discover(plugins).catalogue, backend)
+        labels = labels_of(at)
+    return Member.of(dataset, labels, registry_of(dataset, plugins))
+
+
+def registry_of(result: xr.Dataset, plugins: Iterable[object]) -> Registry:
+    registry = discover(plugins)
+    if change := changed_class(result, registry):
+        raise SpecError(change)
+    return registry
 
 
 def labels_of(at: Labels) -> Mapping[str, Any]:
@@ -58,7 +65,7 @@ def outputs(
 ) -> dict[str, np.ndarray]:
     """By member, step and pattern, for the first `count` training patterns or each step's `own`."""
     write_patterns(machine, observer.cohort.setup.data.train)
-    calls = [found for _, found in observer.passes(machine, count, 1, own)]
+    calls = [observer.call(machine, rows, 1, own) for rows in observer.portions(count, 1)]
     return {name: np.concatenate([found[name] for found in calls], axis=2) for name in calls[0]}
 
 

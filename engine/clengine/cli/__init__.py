@@ -1,5 +1,7 @@
 """The command line. Each command is a thin call of a public function."""
 
+from typing import Annotated
+
 import typer
 
 from clengine.cli import analysing, authoring, explaining, extending, plotting, running
@@ -12,3 +14,20 @@ app = typer.Typer(
 )
 for family in (running, explaining, plotting, analysing, authoring, extending):
     app.add_typer(family.commands)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(version("clengine"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass

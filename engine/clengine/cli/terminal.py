@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from clengine.execution import Progress
+from clengine.result.attributes import main_score
 
 MOST_READ = 2**22
 
@@ -32,7 +33,7 @@ def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
         task = bar.add_task(name, total=1, note="compiling")
 
         def note(loss: float) -> str:
-            return "" if math.isnan(loss) else f"loss {loss:.3g}"
+            return "" if math.isnan(loss) else f"mean loss {loss:.3g}"
 
         yield lambda done, loss: bar.update(task, completed=done, note=note(loss))
         bar.update(task, completed=1)
@@ -68,9 +69,10 @@ def summary(result: xr.Dataset, path: Path, seconds: float) -> str:
     elif "trajectory_energy" in result:
         energy = result["trajectory_energy"]
         lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(*ends(energy))
-    for label in ("train", "test"):
-        if f"{label}_accuracy" in result:
-            lines[f"{label} accuracy"] = f"{ends(result[f'{label}_accuracy'])[1]:.2%} at the end"
+    score = main_score(result.attrs)
+    for label in (label for label in ("train", "test") if f"{label}_{score}" in result):
+        last = ends(result[f"{label}_{score}"])[1]
+        lines[f"{label} {score}"] = f"{last:{'.2%' if score == 'accuracy' else '.3g'}} at the end"
     missed = result.get("unconverged", result.get("trajectory_unconverged"))
     if missed is not None:
         axis = "step" if "step" in missed.dims else "pattern"
@@ -80,6 +82,7 @@ def summary(result: xr.Dataset, path: Path, seconds: float) -> str:
         )
         count = sum(int(block.sum()) for block in blocks)
         lines["unconverged"] = f"{count:,} relaxations missed the tolerance"
+        lines["unconverged"] += " (they reached dynamics.duration first)" * bool(count)
     lines["time"] = f"{seconds:.1f} s on {result.attrs['backend']}"
     lines["result"] = str(path)
     width = max(map(len, lines))

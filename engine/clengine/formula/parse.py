@@ -138,6 +138,8 @@ def _convert(node: ast.expr, depth: int) -> Expr:
             if len(operands) != count:
                 raise ValueError(f"{name} takes {count} argument(s), not {len(operands)}")
             return apply(function, *operands)
+        case ast.Call(func=ast.Attribute(attr=name)) if name in FUNCTIONS:
+            raise ValueError(f"write {name}, with nothing before it")
     raise ValueError(f"{ast.unparse(node)!r} is not arithmetic")
 
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -73,14 +73,12 @@ class HeldOut(Options):
     fraction: float = Field(gt=0, lt=1, description="The share of the rows to hold out.")
     seed: Whole = Field(default=0, description="Of the split, apart from the spec's seed.")
 
-    def split(self, data: Data) -> Data:
-        count = len(data.train)
+    def rows(self, count: int) -> np.ndarray:
+        """Those to hold out, in order."""
         held = round(self.fraction * count)
         if not 0 < held < count:
             raise SpecError(f"of {count} rows, this leaves one set empty.", "test", "fraction")
-        order = np.random.default_rng(self.seed).permutation(count)
-        train, test = (data.train.taken(np.sort(rows)) for rows in (order[held:], order[:held]))
-        return replace(data, train=train, test=test)
+        return np.sort(np.random.default_rng(self.seed).permutation(count)[:held])
 
 
 def _or_held_out(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:

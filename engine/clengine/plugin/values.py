@@ -122,7 +122,11 @@ Bounds = Annotated[
 
 
 class Parameter(Options):
-    """A number per unit, pair or edge of a term. A bare value stands for its `init`."""
+    """A number per unit, pair or edge of a term. A bare value stands for its `init`.
+
+    What a spec leaves out keeps the term's own default, so `w: 0.2` still learns. The defaults
+    here are those of a name under `parameters`.
+    """
 
     init: Value = Field(default=0.0, description="The value at the start.")
     learn: bool = Field(default=False, description="Whether the rule changes it.")

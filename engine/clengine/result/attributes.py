@@ -2,22 +2,25 @@
 
 import importlib.metadata
 import json
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from clengine.result.layout import FORMAT_VERSION, Layout
-from clengine.running.cohorts import Job
+from clengine.running.job import Job
 from clengine.spec import yaml_text
+from clengine.system.data import Prepared
 
 Attributes = dict[str, Any]
 
 
-def of_run(job: Job, backend: str, plugin_versions: dict[str, str]) -> Attributes:
+def of_run(job: Job, backend: str, of_plugins: Attributes) -> Attributes:
     experiment = job.experiment
     resolved = yaml_text.plain(experiment.variants[0].spec)
     if "evaluate" not in experiment.variants[0].spec.record.model_fields_set:
         del resolved["record"]["evaluate"]  # spelt out, it would demand a test set
     if experiment.dimensions:
         resolved["sweep"] = experiment.tree["sweep"]
+    resolved["dynamics"]["tolerance"] = experiment.variants[0].spec.tolerance
     return {
         "name": experiment.name,
         "format_version": FORMAT_VERSION,
@@ -28,7 +31,7 @@ def of_run(job: Job, backend: str, plugin_versions: dict[str, str]) -> Attribute
         "file_hashes": json.dumps(job.files.hashes),
         "backend": backend,
         "clengine_version": importlib.metadata.version("clengine"),
-        "plugin_versions": json.dumps(plugin_versions),
+        **of_plugins,
     }
 
 
@@ -49,8 +52,18 @@ def _encodings(job: Job) -> str:
     distinct = {each: k for k, each in enumerate(dict.fromkeys(data.values()))}
     return json.dumps(
         {
-            "distinct": [{"patterns": len(each.train), **each.encodings} for each in distinct],
+            "distinct": [_described(each) for each in distinct],
             "by_variant": [distinct[data[id(v)]] for v in job.experiment.variants],
         },
         default=vars,
     )
+
+
+def _described(data: Prepared) -> dict[str, Any]:
+    about = {"patterns": len(data.train), "has_classes": data.has_classes}
+    return about | {"held_out": data.held_out.tolist()} | data.encodings
+
+
+def main_score(of_run: Mapping[Hashable, Any]) -> str:
+    """`accuracy` if the targets are classes, and else `loss`."""
+    return "accuracy" if json.loads(of_run["encodings"])["distinct"][0]["has_classes"] else "loss"

@@ -97,6 +97,8 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
             result = _open(Path(result))
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or "it is not a whole netCDF-4 file"
+            is_spec = Path(result).suffix.lower() in (".yaml", ".yml")
+            reason = "it is a spec. Run it, and give its result" if is_spec else reason
             raise SpecError(f"cannot open {result}: {reason}.") from None
     if "spec_as_given" not in result.attrs:
         raise SpecError("this is not a result of clengine.")

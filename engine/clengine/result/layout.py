@@ -10,7 +10,8 @@ import numpy as np
 from clengine.errors import Place, SpecError, within
 from clengine.plan.frozen import frozen_phases
 from clengine.result.labels import Labels, Ticks, counted, union
-from clengine.running.cohorts import Cohort, Job
+from clengine.running.cohorts import Cohort
+from clengine.running.job import Job
 from clengine.running.timetable import Marks, moment_size
 from clengine.spec.tree import located
 from clengine.system.refusals.sizes import check_memory

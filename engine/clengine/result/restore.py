@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from clengine.backend.base import Backend
-from clengine.errors import SpecError, unknown
+from clengine.backend.base import Backend, load
+from clengine.errors import SpecError, unknown, within
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
+from clengine.plugin.loading.registry import Registry
 from clengine.plugin.sources import Fitted
 from clengine.plugin.terms import Graph
 from clengine.plugin.values import Distribution, Parameter
-from clengine.running.cohorts import Cohort, prepare
+from clengine.result.provenance import changed_class
+from clengine.running.cohorts import Cohort
+from clengine.running.job import prepare
 from clengine.running.trainer import Trainer, state_of
 from clengine.spec import yaml_text
 from clengine.spec.load import expand_model, validate_experiment
@@ -43,7 +46,9 @@ def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[xr.Dataset, Secti
         found = [each for each in left if each in (label, json.dumps(label, default=str))]
         if not found:
             shown = ", ".join(map(str, left[:10])) + ", ..." * (len(left) > 10)
-            raise SpecError(f"choose one {name!r} of this sweep: {shown}.", name)
+            raise SpecError(
+                f"choose one {name!r} of this sweep: {shown}. Write --at {name}={left[0]}.", name
+            )
         place = dimension.labels.tolist().index(found[0])
         tree = dimension.apply(tree, place)
         result = result.isel({name: left.index(found[0])}, missing_dims="ignore")
@@ -59,24 +64,26 @@ class Member:
     tree: Section
     cohort: Cohort
     backend: Backend
+    obstacle: str = ""
+    """Why its steps cannot be replayed."""
 
     @classmethod
-    def of(
-        cls, result: xr.Dataset, at: Mapping[str, Any], catalogue: Catalogue, backend: Backend
-    ) -> "Member":
-        result, tree, _ = chosen(result, at)
-        return cls.prepared(result, expand_model(tree, catalogue), catalogue, backend)
+    def of(cls, result: xr.Dataset, at: Mapping[str, Any], registry: Registry) -> "Member":
+        obstacle, catalogue = changed_class(result, registry), registry.catalogue
+        with within("at"):
+            result, tree, _ = chosen(result, at)
+        return replace(
+            cls.prepared(result, expand_model(tree, catalogue), catalogue), obstacle=obstacle
+        )
 
     @classmethod
-    def prepared(
-        cls, result: xr.Dataset, tree: Section, catalogue: Catalogue, backend: Backend
-    ) -> "Member":
+    def prepared(cls, result: xr.Dataset, tree: Section, catalogue: Catalogue) -> "Member":
         files = Files()
         (cohort,) = prepare(validate_experiment(tree, catalogue), files).cohorts
         for path, digest in json.loads(result.attrs["file_hashes"]).items():
             if files.hashes.get(path, digest) != digest:
                 raise SpecError(f"{path} has changed since this result was made.")
-        return cls(result, tree, cohort, backend)
+        return cls(result, tree, cohort, load(result.attrs["backend"]))
 
     def weights(self, step: int | None) -> dict[str, np.ndarray]:
         """After so many steps, or after the last. They are replayed if no snapshot has them."""
@@ -97,6 +104,8 @@ class Member:
         return {name: values[0] for name, values in trainer.weights_at(step).items()}
 
     def trainer(self, step: int) -> Trainer:
+        if self.obstacle:
+            raise SpecError(f"this step has no snapshot, and {self.obstacle}", "step")
         weights = {name: values[None] for name, values in self._snapshot(step).items()}
         return Trainer(self.cohort, self.backend, state_of(weights), step)
 

@@ -1,7 +1,7 @@
 """Scoring and replaying frozen weights. The weights of several steps run side by side."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -84,12 +84,6 @@ class Observer:
         machine.run()
         found = {name.removeprefix("out:"): machine.read(name) for name in self.outputs}
         return {n: a.reshape(-1, members, *a.shape[1:]).swapaxes(0, 1) for n, a in found.items()}
-
-    def passes(
-        self, machine: Machine, count: int, rows_each: int, own: np.ndarray | None = None
-    ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        for portion in self.portions(count, rows_each):
-            yield portion, self.call(machine, portion, rows_each, own)
 
 
 def _copies(array: np.ndarray) -> np.ndarray:

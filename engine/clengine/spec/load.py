@@ -93,6 +93,8 @@ def _name_from(stem: str) -> str:
 
 
 def _read_file(path: Path, files: Files) -> Section:
+    if path.suffix.lower() == ".nc":
+        raise SpecError(f"{path} is a result, and this needs a spec. A spec can start 'from' it.")
     tree = yaml_text.read(files.read(path), lambda line: f"{path}:{line}", path.parent.absolute())
     if not isinstance(tree, Section):
         raise SpecError("a spec has keys such as 'groups' and 'energy'.", origin=f"{path}:1")

@@ -102,7 +102,10 @@ def assign(tree: Any, path: list[str], value: Any, origin: str) -> Any:
         items[int(key)] = assign(tree[int(key)], rest, value, origin)
         return items
     section = _opened(tree, origin)
-    inner = assign(section.get(key), rest, value, origin)
+    below = section.get(key)
+    if rest and isinstance(below, str):  # a bare name was written where it stands
+        below = _opened(below, section.origins[key])
+    inner = assign(below, rest, value, origin)
     was_open = bool(rest) and isinstance(section.get(key), Section)
     section.put(key, inner, section.origins[key] if was_open else origin)
     return section

@@ -1,7 +1,7 @@
 """A source's data, checked against the groups and brought to their shapes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,24 @@ from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.system.encoding import VARIABLES, Encoding
 
+LOOKED_AT = 300
+
 
 @dataclass(frozen=True, eq=False)
 class Prepared(Data):
     encodings: dict[str, dict[str, Encoding]] = field(default_factory=dict)
     """By part and group: how the source's rows became these."""
+    held_out: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """The rows of the source that `test.fraction` chose."""
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the targets look one-hot, or like a few labels: only then is accuracy of use."""
+        return all(
+            len(np.unique(rows[:LOOKED_AT]))
+            <= max(2, min(len(rows), LOOKED_AT) // 3 * (rows.shape[-1] == 1))
+            for rows in self.train.targets.values()
+        )
 
 
 def load_data(variant: Variant, files: Files) -> Prepared:
@@ -53,8 +66,11 @@ def _checked(data: Data) -> Data:
 
 
 def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
-    if isinstance(held_out := getattr(source, "test", None), HeldOut):
-        data = held_out.split(data)
+    held = np.empty(0, int)
+    if isinstance(split := getattr(source, "test", None), HeldOut):
+        held = split.rows(len(data.train))
+        rest = np.delete(np.arange(len(data.train)), held)
+        data = replace(data, train=data.train.taken(rest), test=data.train.taken(held))
     used = [name for part in vars(data.train).values() for name in part]
     for name, formulas in source.transform.items():
         with within("transform", name):
@@ -75,7 +91,7 @@ def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
     train = encoded(data.train, encodings, spec)
     with within("test"):
         test = None if data.test is None else encoded(data.test, encodings, spec)
-    return Prepared(train, test, encodings=encodings)
+    return Prepared(train, test, encodings=encodings, held_out=held)
 
 
 def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec: Spec) -> Patterns:

@@ -18,26 +18,34 @@ def edge_source(
     given: np.ndarray | File | Graph,
     groups: list[str],
     sizes: list[int],
+    is_directed: bool,
     place: Place,
     files: Files,
 ) -> EdgeSource:
     def generated(seed: int) -> np.ndarray:
         assert isinstance(given, Graph)
         return files.once(
-            (place, repr(given), repr((groups, sizes)), seed),
-            lambda: _checked(given.edges(sizes, groups, generator(seed, place)), groups, sizes),
+            (place, repr(given), repr((groups, sizes, is_directed)), seed),
+            lambda: _checked(
+                given.edges(sizes, groups, generator(seed, place)), groups, sizes, is_directed
+            ),
         )
 
     if isinstance(given, Graph):
         return generated
     with within("edges"):
         edges = _checked(
-            files.array(given.file) if isinstance(given, File) else given, groups, sizes
+            files.array(given.file) if isinstance(given, File) else given,
+            groups,
+            sizes,
+            is_directed,
         )
     return lambda seed: edges
 
 
-def _checked(given: np.ndarray, groups: list[str], sizes: list[int]) -> np.ndarray:
+def _checked(
+    given: np.ndarray, groups: list[str], sizes: list[int], is_directed: bool
+) -> np.ndarray:
     if given.ndim != 2 or given.shape[1] != len(groups) or not len(given):
         raise SpecError(f"expected rows of {len(groups)} unit indices, not shape {given.shape}.")
     for bad, reason in (
@@ -55,8 +63,9 @@ def _checked(given: np.ndarray, groups: list[str], sizes: list[int]) -> np.ndarr
         if (loops := (np.diff(unordered[:, columns], axis=1) == 0).any(axis=1)).any():
             row = loops.argmax()
             raise SpecError(f"edge {row}, {edges[row].tolist()}, joins a unit to itself.")
-    order = np.lexsort(unordered.T[::-1])
-    if (repeats := ~np.diff(unordered[order], axis=0).any(axis=1)).any():
+    distinct = edges if is_directed else unordered
+    order = np.lexsort(distinct.T[::-1])
+    if (repeats := ~np.diff(distinct[order], axis=0).any(axis=1)).any():
         first, second = order[repeats.argmax() :][:2]
         raise SpecError(f"edge {second}, {edges[second].tolist()}, repeats edge {first}.")
     return edges

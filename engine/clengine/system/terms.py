@@ -10,7 +10,7 @@ from sympy import Expr
 from clengine.errors import Fault, SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
 from clengine.formula.parse import parse_with_vectors
-from clengine.formula.vectors import written_out
+from clengine.formula.vectors import Entry, written_out
 from clengine.plugin import terms as declared
 from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
@@ -83,6 +83,9 @@ class TermBuilder:
             term.declared_parameters().keys() - used - ({"w"} if "drive" in used else set())
         ):
             raise SpecError(f"the parameter {unused!r} is not in the formula.")
+        if type(term).energy_formula is declared.Term.energy_formula:  # nothing else can read one
+            for unused in float_options(term).keys() - used:
+                raise SpecError(f"the option {unused!r} is not in the formula of {term.type!r}.")
         energy = bind(written, names)
         if not energy.has(*(leg(k) for k in range(len(groups))), INTEGRAL, V_DOT):
             raise SpecError("the formula depends on no unit's activity.")
@@ -142,11 +145,20 @@ class TermBuilder:
         if term.edges is None:
             return replace(shell, structure=Structure.DENSE, diagonal=diagonal), names
         sizes = [axis.size for axis in axes]
-        source = edge_source(term.edges, groups, sizes, ("energy", key, "edges"), self.ledger.files)
+        place, is_directed = ("energy", key, "edges"), is_pair and self._is_directed(term, groups)
+        source = edge_source(term.edges, groups, sizes, is_directed, place, self.ledger.files)
         self.ledger.edges[name] = source
         with within("edges"):
             axes = (Axis(f"{name}_edge", len(source(self.first_seed))),)
         return replace(shell, structure=Structure.EDGES, axes=axes), names
+
+    def _is_directed(self, term: declared.Term, groups: list[str]) -> bool:
+        """Whether the edges from i to j and from j to i are two things."""
+        formula = parse_with_vectors(term.energy_formula())
+        if groups[0] != groups[1] or formula.has(Entry):
+            return False
+        legs = {sympy.Symbol("vi"): leg(0), sympy.Symbol("vj"): leg(1)}
+        return not _is_symmetric(written_out(formula).xreplace(legs), groups)
 
     def _own_names(self, shell: Term, term: declared.Term) -> dict[str, Expr]:
         names: dict[str, Expr] = {

@@ -18,6 +18,7 @@ from clengine.analysis.plots.network import graph
 from clengine.analysis.plots.sweeps import sweep
 from clengine.analysis.stored import Labels, Result, labels_of
 from clengine.errors import SpecError, unknown, within
+from clengine.result.attributes import main_score
 from clengine.result.files import check_writable, read
 
 log = logging.getLogger("clengine")
@@ -96,12 +97,13 @@ def _add(figure: Figure, draw: Panel) -> str:
 
 def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
     learns = "learning" in contents.spec_of(result) or "step" in result.dims
+    test, train = (f"{label}_{main_score(result.attrs)}" for label in ("test", "train"))
     if learns:
-        scores = [name for name in ("test_accuracy", "train_accuracy") if name in result]
+        scores = [name for name in (test, train) if name in result]
         for name in ("loss", "contrast", *scores[:1]):
             yield partial(curves.learning, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):
-        yield partial(sweep, result, "test_accuracy" if "test_accuracy" in result else None)
+        yield partial(sweep, result, test if test in result else None)
     yield partial(motion.trajectories, member)
     if "trajectory_energy" in member:
         yield partial(motion.energy, member)
@@ -121,7 +123,7 @@ def _spares(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
     with suppress(NothingToDraw):
         for group in contents.moving_groups(member)[1:2]:
             yield partial(motion.trajectories, member, group)
-    for name in ("train_contrast", "test_loss", "energy", "residual"):
+    for name in ("train_contrast", "energy", "residual"):
         if name in result:
             yield partial(curves.learning, result, name)
 

@@ -1,0 +1,140 @@
+"""Dividing a sweep into cohorts."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sympy import sympify
+
+from clengine.errors import SpecError
+from clengine.plugin.files import Files
+from clengine.running.cohorts import Cohort, Family
+from clengine.running.timetable import Recording, Timetable, recording
+from clengine.spec.load import Experiment
+from clengine.spec.tree import located
+from clengine.system.build import build
+from clengine.system.setup import Setup
+from clengine.system.symbols import Schedule
+
+CHECKED_VALUES = 2**18
+"""Of a schedule, before the run. In a longer run, that is a sample."""
+COHORT_ENTRIES = 2**24
+"""A cohort holds at most this many parameters and states, unless one member has more."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment that has passed every check."""
+
+    experiment: Experiment
+    cohorts: list[Cohort]
+    thinned: list[str]
+    files: Files
+
+
+def prepare(experiment: Experiment, files: Files) -> Job:
+    dimensions = experiment.dimensions
+    places = np.arange(math.prod(len(d.labels) for d in dimensions)).reshape(
+        [len(d.labels) for d in dimensions]
+    )
+    swept_seeds = next((dimension.labels for dimension in dimensions if not dimension.paths), None)
+
+    def seeds_of(seed: int) -> np.ndarray:
+        return np.array([seed]) if swept_seeds is None else swept_seeds
+
+    setups = [build(v, files, int(seeds_of(v.spec.seed)[0])) for v in experiment.variants]
+    records = _alike(setups, lambda setup: setup.spec.record)
+    chosen = [recording(alike[0].spec.record, setups, places.size) for alike in records]
+    recordings = {
+        s: found for alike, (found, _) in zip(records, chosen, strict=True) for s in alike
+    }
+    cohorts: list[Cohort] = []
+    for relatives in _alike(
+        setups, lambda s: (s.system, s.ledger.numbers.keys(), s.ledger.schedules.keys())
+    ):
+        family = Family(relatives)
+        teams: dict[tuple, list[tuple[Setup, np.ndarray, np.ndarray, dict]]] = {}
+        for setup in relatives:
+            at = tuple(setup.variant.position.get(d.name, slice(None)) for d in dimensions)
+            order = setup.spec.learning and setup.spec.learning.order
+            for seeds, members, edges in _by_edges(
+                setup, seeds_of(setup.spec.seed), places[at].ravel()
+            ):
+                shared = (id(setup.data), order, _readings(setup), *(id(e) for e in edges.values()))
+                key = (Timetable.of(setup), recordings[setup], shared)
+                teams.setdefault(key, []).append((setup, seeds, members, edges))
+        for (timetable, kept, _), team in teams.items():
+            kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, timetable.patterns)})
+            parts = [(setup, seeds) for setup, seeds, *_ in team]
+            members = np.concatenate([members for _, _, members, _ in team])
+            cohorts += _packs(Cohort(family, parts, members, team[0][3], timetable, kept, 0))
+    for cohort in cohorts:
+        _check_schedules(cohort)
+    thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
+    return Job(experiment, cohorts, thinned, files)
+
+
+def _alike(setups: list[Setup], key_of: Any) -> list[list[Setup]]:
+    """Grouped by a key that can be compared, but not hashed."""
+    keys: list[Any] = []
+    groups: list[list[Setup]] = []
+    for setup in setups:
+        if (key := key_of(setup)) not in keys:
+            keys.append(key)
+            groups.append([])
+        groups[keys.index(key)].append(setup)
+    return groups
+
+
+def _readings(setup: Setup) -> tuple[float, ...]:
+    return getattr(setup.spec.learning and setup.spec.learning.rule, "readings", tuple)()
+
+
+def _by_edges(setup: Setup, seeds: np.ndarray, members: np.ndarray) -> Iterator[tuple]:
+    """Members run side by side only on the same graph, and a generated one differs by seed."""
+
+    def edges(seed: int) -> dict[str, np.ndarray]:
+        return {name: source(int(seed)) for name, source in setup.ledger.edges.items()}
+
+    first = edges(seeds[0])
+    if all(a is b for a, b in zip(first.values(), edges(seeds[-1]).values(), strict=True)):
+        yield seeds, members, first
+        return
+    for k, seed in enumerate(seeds):
+        for name, found in edges(seed).items():
+            if len(found) != len(first[name]):
+                raise SpecError(
+                    f"the generator of {name!r} must give every seed as many edges.", "energy"
+                )
+        yield seeds[k : k + 1], members[k : k + 1], edges(seed)
+
+
+def _packs(whole: Cohort) -> Iterator[Cohort]:
+    system, total = whole.system, len(whole.members)
+    shapes = [q.axes for q in system.quantities.values()] + [
+        system.state_axes(g) for g in system.groups
+    ]
+    entries = 32 + sum(math.prod(axis.size for axis in axes) for axes in shapes)
+    entries = max(entries, whole.trace_size if system.learning else 0)
+    count = min(total, math.ceil(total * entries / COHORT_ENTRIES))
+    for first, stop in itertools.pairwise(total * k // count for k in range(count + 1)):
+        yield replace(whole.part(range(first, stop)), usual=stop - first)
+
+
+def _check_schedules(cohort: Cohort) -> None:
+    if not cohort.setup.ledger.schedules:
+        return
+    last, count = max(cohort.timetable.steps - 1, 0), max(64, CHECKED_VALUES // len(cohort.members))
+    steps = np.unique(np.linspace(0, last, min(last + 1, count)).astype(np.int64))
+    of_rates = {s.name for q in cohort.system.learned for s in sympify(q.rate).atoms(Schedule)}
+    for name, values in cohort.schedules(steps):
+        faults = {"has no finite value": ~np.isfinite(values)}
+        faults["makes a rate negative"] = (values < 0) & (name in of_rates)
+        for fault, found in faults.items():
+            if found.any():
+                with located(cohort.setup.variant.tree):
+                    message = f"this {fault} at step {steps[found.any(axis=0).argmax()]}."
+                    raise SpecError(message, *name.split("."), "schedule")
