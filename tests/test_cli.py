@@ -86,5 +86,15 @@ def test_a_regression_reports_its_test_loss_and_its_held_out_rows():
     assert len(held) == 3
 
 
+def test_a_run_needs_no_xarray():
+    arguments = ["run", str(write()), "--backend=numpy", "--set=learning.epochs=0"]
+    script = (
+        f"import sys; from clengine.cli import app; app({arguments}, standalone_mode=False);"
+        "print({'xarray', 'dask', 'matplotlib'} & sys.modules.keys())"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "results" in output and output.endswith("set()\n")
+
+
 def test_the_version():
     assert command("--version").stdout.strip() == importlib.metadata.version("clengine")

@@ -1,6 +1,5 @@
 """Contrastive learning in energy-based dynamical systems, from a YAML spec."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,21 +41,13 @@ _HOMES = {
 __all__ = ["RunError", "SpecError", *_HOMES]
 
 
-def _register_accessor() -> None:
-    if "xarray" in sys.modules:
-        import_module("clengine.analysis.plots.accessor")
-
-
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'clengine' has no attribute {name!r}")
-    home = import_module(f"clengine.{_HOMES[name]}")
-    _register_accessor()
-    return getattr(home, name)
+    if _HOMES[name].startswith(("analysis", "execution", "result")):
+        import_module("clengine.analysis.plots.accessor")  # gives datasets their `cl`
+    return getattr(import_module(f"clengine.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
     return __all__
-
-
-_register_accessor()

@@ -1,13 +1,15 @@
 """Running a spec from start to end, or from where an earlier run stopped."""
 
+from __future__ import annotations
+
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from clengine.backend import base as backends
 from clengine.checking import Checked, check
@@ -22,6 +24,9 @@ from clengine.running.session import is_divisible
 from clengine.running.shares import Position
 from clengine.running.workers import Workers, hire
 from clengine.spec.load import Settings, Source
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 log = logging.getLogger("clengine")
 Progress = Callable[[float, float], None]
@@ -46,6 +51,21 @@ def run(
     the latest loss. `RunError`, if no member finishes, and Ctrl-C carry the result as `result`.
     """
     checked = spec if isinstance(spec, Checked) else check(spec, set=set, plugins=plugins)
+    with completed(checked, output, backend, jobs, scheduler, resume, progress) as store:
+        return store.dataset()
+
+
+@contextmanager
+def completed(
+    checked: Checked,
+    output: str | Path | None,
+    backend: str,
+    jobs: int | None,
+    scheduler: str | None,
+    resume: bool,
+    progress: Progress | None,
+) -> Iterator[Store]:
+    """All of `run` but for making the dataset."""
     job = checked.job
     backends.check_name(backend)
     if resume and output is None:
@@ -71,9 +91,8 @@ def run(
                 known = _work(store, workers, backend, progress) or known
             except KeyboardInterrupt:
                 raise Interrupted(None if output else store.dataset()) from None
-        result = store.dataset()
-    _report(result, known)
-    return result
+        _report(store, known)
+        yield store
 
 
 def _work(
@@ -103,13 +122,15 @@ def _work(
     return known
 
 
-def _report(result: xr.Dataset, known: Position | None) -> None:
-    status = result["status"]
+def _report(store: Store, known: Position | None) -> None:
+    status, swept = store.read("status").astype(str), store.layout.swept
     failures = int((status != "done").sum())
     if not failures:
         return
     who = "the run" if status.size == 1 else "every member"
-    when = f" by step {int(result['steps_done'].max()):,}" if "step" in result.dims else ""
+    when = (
+        f" by step {store.read('steps_done').max():,}" if "step" in store.layout.coordinates else ""
+    )
     message = (
         f"{who} diverged{when}. The energy may have no minimum, or dt or the rate be too large."
     )
@@ -125,10 +146,11 @@ def _report(result: xr.Dataset, known: Position | None) -> None:
             f"{who} lost its minimum{when}: the push away from the target is stronger than what "
             "holds the outputs. Use a smaller beta, or the variant 'positive'."
         )
-    if known and (member := status[np.unravel_index(known.blamed, status.shape)]) == "diverged":
-        labels = ", ".join(f"{dim}={member[dim].item()}" for dim in status.dims)
+    if known and status[known.blamed] == "diverged":
+        places = np.unravel_index(known.blamed, [len(each) for each in swept.values()])
+        labels = ", ".join(f"{dim}={swept[dim][k]}" for dim, k in zip(swept, places, strict=True))
         count = f"{failures:,} of {status.size:,} members failed. The one with {labels}"
         message = f"{count if status.size > 1 else 'the run'} diverged {known.cause}"
     if failures == status.size:
-        raise RunError(message, result)
+        raise RunError(message, store.dataset())
     log.warning("%s", message)

@@ -35,22 +35,18 @@ def run(
 ) -> None:
     """Run a spec and save its result."""
     from clengine.cli.terminal import progress_bar, summary
+    from clengine.execution import completed
 
     with reporting(quiet):
         checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
         output = output or _usual_output(checked.name)
         begun = time.perf_counter()
         try:
-            with progress_bar(checked.name, quiet) as progress:
-                result = clengine.run(
-                    checked,
-                    output=output,
-                    backend=backend,
-                    jobs=jobs,
-                    scheduler=scheduler,
-                    resume=resume,
-                    progress=progress,
-                )
+            with (
+                progress_bar(checked.name, quiet) as progress,
+                completed(checked, output, backend, jobs, scheduler, resume, progress) as store,
+            ):
+                said = "" if quiet else summary(store, output, time.perf_counter() - begun)
         except clengine.RunError as error:
             kept = "" if error.result is None else f" What there is, is in {output}."
             raise clengine.RunError(f"{error}{kept}") from None
@@ -60,7 +56,7 @@ def run(
             )
             raise
         if not quiet:
-            typer.echo(summary(result, output, time.perf_counter() - begun))
+            typer.echo(said)
 
 
 @commands.command()

@@ -1,15 +1,17 @@
 """What a run shows in the terminal."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import xarray as xr
 
 from clengine.execution import Progress
 from clengine.result.attributes import main_score
+from clengine.result.store import Store
 
 MOST_READ = 2**22
 
@@ -39,59 +41,68 @@ def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
         bar.update(task, completed=1)
 
 
-def summary(result: xr.Dataset, path: Path, seconds: float) -> str:
+def summary(store: Store, path: Path, seconds: float) -> str:
     """For a sweep, each figure is the median over the members that finished."""
-    status = result["status"].values.ravel()
-    done = status == "done"
-
-    def ends(values: xr.DataArray, share: float = 0) -> tuple[float, float]:
-        """The means of this share of each member's first and last values, padding apart."""
-        rows = _sampled(values).mean(["pattern"] * ("pattern" in values.dims)).values
-        rows = rows.reshape(len(status), -1)[done]
-        count = max(1, int(share * rows.shape[1]))
-        rows = rows[np.isfinite(rows).any(axis=1)]  # a member may have no steps at all
-        if not len(rows):
-            return math.nan, math.nan
-        known = np.isfinite(rows)
-        first, last = known.cumsum(axis=1) <= count, known[:, ::-1].cumsum(axis=1)[:, ::-1] <= count
-        means = [rows.mean(axis=1, where=known & end) for end in (first, last)]
-        return float(np.median(means[0])), float(np.median(means[1]))
-
-    lines = {}
+    status, variables, lines = store.read("status").astype(str), store.layout.variables, {}
     if len(status) > 1:
         counts = ", ".join(
             f"{n:,} {word}" for word, n in zip(*np.unique(status, return_counts=True), strict=True)
         )
         lines["members"] = f"{counts} (figures are medians)"
-    if result.sizes.get("step"):
-        lines["steps"] = f"{int(result['steps_done'].max()):,}"
-        lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(*ends(result["loss"], 0.01))
-    elif "trajectory_energy" in result:
-        energy = result["trajectory_energy"]
-        lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(*ends(energy))
-    score = main_score(result.attrs)
-    for label in (label for label in ("train", "test") if f"{label}_{score}" in result):
-        last = ends(result[f"{label}_{score}"])[1]
-        lines[f"{label} {score}"] = f"{last:{'.2%' if score == 'accuracy' else '.3g'}} at the end"
-    missed = result.get("unconverged", result.get("trajectory_unconverged"))
-    if missed is not None:
-        axis = "step" if "step" in missed.dims else "pattern"
-        stride = max(1, MOST_READ * missed.sizes[axis] // max(missed.size, 1))
-        blocks = (
-            missed[{axis: slice(k, k + stride)}] for k in range(0, missed.sizes[axis], stride)
+    ends = partial(_ends, store, status == "done")
+    if len(store.layout.coordinates.get("step", ())):
+        lines["steps"] = f"{store.read('steps_done').max():,}"
+        lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(*ends("loss", 0.01))
+    elif "time" in store.layout.coordinates:
+        lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(
+            *ends("trajectory_energy")
         )
-        count = sum(int(block.sum()) for block in blocks)
+    score = main_score(store.of_run)
+    for name in (name for name in (f"train_{score}", f"test_{score}") if name in variables):
+        form = ".2%" if score == "accuracy" else ".3g"
+        lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"
+    for name in [name for name in ("unconverged", "trajectory_unconverged") if name in variables][
+        :1
+    ]:
+        count = _total(store, name)
         lines["unconverged"] = f"{count:,} relaxations missed the tolerance"
         lines["unconverged"] += " (they reached dynamics.duration first)" * bool(count)
-    lines["time"] = f"{seconds:.1f} s on {result.attrs['backend']}"
+    lines["time"] = f"{seconds:.1f} s on {store.of_run['backend']}"
     lines["result"] = str(path)
     width = max(map(len, lines))
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())
 
 
-def _sampled(values: xr.DataArray) -> xr.DataArray:
-    """Of a very long record, evenly spaced values and the last."""
-    axis, stride = values.dims[-1], values.size // MOST_READ
-    if stride < 2:
-        return values.compute()
-    return xr.concat([values[{axis: slice(0, -1, stride)}], values[{axis: slice(-1, None)}]], axis)
+def _blocks(store: Store, name: str) -> Iterator[np.ndarray]:
+    """Along the last axis, so that no long record is in memory at once."""
+    *others, length = store.layout.members, *store.layout.shape(name)
+    stride = max(1, MOST_READ // max(math.prod(others), 1))
+    for first in range(0, length, stride):
+        yield store.read(name, [*[slice(None)] * len(others), slice(first, first + stride)])
+
+
+def _total(store: Store, name: str) -> int:
+    return int(sum(np.nansum(block, dtype=float) for block in _blocks(store, name)))
+
+
+def _ends(store: Store, members: np.ndarray, name: str, share: float = 0) -> tuple[float, float]:
+    """The means of this share of the members' first and last values, padding apart."""
+    dims, shape = store.layout.variables[name].dims, store.layout.shape(name)
+    stride = store.layout.members * math.prod(shape) // MOST_READ + 1
+    # Of a very long record: the first value of each block, the last, and evenly spaced ones.
+    samples = [
+        block[members][..., np.union1d(np.arange(0, block.shape[-1], stride), block.shape[-1] - 1)]
+        for block in _blocks(store, name)
+    ]
+    values = np.concatenate(samples, axis=-1)
+    if "pattern" in dims:
+        with warnings.catch_warnings(action="ignore"):  # of padding alone
+            values = np.nanmean(values, axis=1 + dims.index("pattern"))
+    rows = values.reshape(len(values), -1)
+    rows = rows[np.isfinite(rows).any(axis=1)]  # a member may have no steps at all
+    if not len(rows):
+        return math.nan, math.nan
+    known, count = np.isfinite(rows), max(1, int(share * rows.shape[1]))
+    first, last = known.cumsum(axis=1) <= count, known[:, ::-1].cumsum(axis=1)[:, ::-1] <= count
+    means = [rows.mean(axis=1, where=known & end) for end in (first, last)]
+    return float(np.median(means[0])), float(np.median(means[1]))

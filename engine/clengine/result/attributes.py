@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from clengine.result.layout import FORMAT_VERSION, Layout
@@ -64,6 +64,6 @@ def _described(data: Prepared) -> dict[str, Any]:
     return about | {"held_out": data.held_out.tolist()} | data.encodings
 
 
-def main_score(of_run: Mapping[Hashable, Any]) -> str:
+def main_score(of_run: Mapping[Any, Any]) -> str:
     """`accuracy` if the targets are classes, and else `loss`."""
     return "accuracy" if json.loads(of_run["encodings"])["distinct"][0]["has_classes"] else "loss"

@@ -1,15 +1,19 @@
 """Putting the pieces of a run in their places, in memory or in a file."""
 
-from typing import Protocol
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import xarray as xr
 
 from clengine.result import attributes
 from clengine.result.labels import leads, places_of
 from clengine.result.layout import Layout
 from clengine.running.cohorts import Cohort
 from clengine.running.shares import STATUSES, Piece
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Index = list[slice | np.ndarray]
 """One entry for the flattened sweep, and one for each other dimension."""
@@ -88,6 +92,8 @@ class Collector:
         return compact(self._places[key][some])
 
     def dataset(self, of_run: attributes.Attributes) -> xr.Dataset:
+        import xarray as xr  # a quarter of a short command, which has no use for it
+
         layout, described = self.layout, attributes.of_variables(self.layout)
         swept, variables = tuple(map(len, layout.swept.values())), {}
         for name, variable in layout.variables.items():

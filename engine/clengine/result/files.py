@@ -1,5 +1,7 @@
 """The path of a result: who may write there, what becomes of an earlier one, and opening it."""
 
+from __future__ import annotations
+
 import io
 import os
 import re
@@ -8,13 +10,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
-import xarray as xr
 
 from clengine.errors import SpecError
 from clengine.result.layout import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 LEASE_SECONDS = 10
 LONGEST_INDEX = 2**22
@@ -92,7 +96,7 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
 
     All records up to `steps_done` are final. Call it again to see later ones.
     """
-    if not isinstance(result, xr.Dataset):
+    if isinstance(result, str | Path):
         try:
             result = _open(Path(result))
         except (OSError, ValueError) as error:
@@ -100,7 +104,7 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
             is_spec = Path(result).suffix.lower() in (".yaml", ".yml")
             reason = "it is a spec. Run it, and give its result" if is_spec else reason
             raise SpecError(f"cannot open {result}: {reason}.") from None
-    if "spec_as_given" not in result.attrs:
+    if "spec_as_given" not in getattr(result, "attrs", ()):
         raise SpecError("this is not a result of clengine.")
     if result.attrs["format_version"] > FORMAT_VERSION:
         raise SpecError("this result was written by a later version of clengine.")
@@ -118,6 +122,8 @@ def _close(*opened: Any) -> None:
 
 
 def _open(path: Path) -> xr.Dataset:
+    import xarray as xr
+
     # Given a name, HDF5 would lock it, and share stale caches with earlier readers in this process.
     with ExitStack() as opened:
         file = opened.enter_context(_Picklable(path.absolute()))

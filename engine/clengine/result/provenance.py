@@ -1,17 +1,21 @@
 """The plugin classes that a result rests on, so that it is never read through other equations."""
 
+from __future__ import annotations
+
 import ast
 import hashlib
 import json
 import re
-
-import xarray as xr
+from typing import TYPE_CHECKING
 
 from clengine.errors import SpecError
 from clengine.plugin.loading.registry import Registry
 from clengine.result.attributes import Attributes
 from clengine.running.job import Job
 from clengine.spec import yaml_text
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 IRRELEVANT = (ast.Import, ast.ImportFrom, ast.Expr)
 

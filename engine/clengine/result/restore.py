@@ -1,13 +1,14 @@
 """From a result back to a spec, with the weights of any step."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from clengine.backend.base import Backend, load
 from clengine.errors import SpecError, unknown, within
@@ -26,6 +27,9 @@ from clengine.spec.load import expand_model, validate_experiment
 from clengine.spec.sweep import dimensions
 from clengine.spec.tree import Section, assign, from_python
 from clengine.system.terms import instances, option_keys
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[xr.Dataset, Section, int]:
@@ -68,7 +72,7 @@ class Member:
     """Why its steps cannot be replayed."""
 
     @classmethod
-    def of(cls, result: xr.Dataset, at: Mapping[str, Any], registry: Registry) -> "Member":
+    def of(cls, result: xr.Dataset, at: Mapping[str, Any], registry: Registry) -> Member:
         obstacle, catalogue = changed_class(result, registry), registry.catalogue
         with within("at"):
             result, tree, _ = chosen(result, at)
@@ -77,7 +81,7 @@ class Member:
         )
 
     @classmethod
-    def prepared(cls, result: xr.Dataset, tree: Section, catalogue: Catalogue) -> "Member":
+    def prepared(cls, result: xr.Dataset, tree: Section, catalogue: Catalogue) -> Member:
         files = Files()
         (cohort,) = prepare(validate_experiment(tree, catalogue), files).cohorts
         for path, digest in json.loads(result.attrs["file_hashes"]).items():

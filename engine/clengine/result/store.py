@@ -1,23 +1,27 @@
 """Where a run keeps its records: in memory, or in a file with checkpoints beside it."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from clengine.errors import RunError
 from clengine.result import files
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
-from clengine.result.collect import Collector, Storage
+from clengine.result.collect import Collector, Index, Storage
 from clengine.result.layout import Layout
 from clengine.result.netcdf import InFile
 from clengine.running.shares import STATUSES, Share, Turn
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 CHECKPOINT_SECONDS = 3.0
 # Checkpoints are at least so many times further apart than the last one held up the run.
@@ -42,9 +46,13 @@ class Store:
     def save(self) -> None:
         """Make all that was taken last."""
 
+    def read(self, name: str, index: Index | None = None) -> np.ndarray:
+        """By member, with the sweep flattened."""
+        return self.collector.storage.read(name, index)
+
     def finished(self) -> np.ndarray:
         """For each member, whether the result calls it done or failed."""
-        return np.isin(self.collector.storage.read("status"), np.array(STATUSES[1:], "S"))
+        return np.isin(self.read("status"), np.array(STATUSES[1:], "S"))
 
     def dataset(self) -> xr.Dataset:
         return self.collector.dataset(self.of_run)
@@ -108,7 +116,7 @@ class FileStore(Store):
 
     def recover(self) -> None:
         """Begin where the checkpoints are, as far as the file has the records before them."""
-        recorded, finished = self.file.read("steps_done"), self.finished()
+        recorded, finished = self.read("steps_done"), self.finished()
         self.shares = self.checkpoint.load()
         for k, share in enumerate(self.shares):
             places = share.places(self.cohorts)
