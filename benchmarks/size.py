@@ -12,11 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 from ordinary import ENSEMBLE, GRAPH, SPECS
 
 import clengine
@@ -87,12 +89,21 @@ def history() -> None:
 
 def tenfold() -> None:
     cases = {
-        "steps": (400_000, lambda n: [SPECS / "xor.yaml", f"--set=learning.epochs={n // 4}"]),
+        "steps": (100_000, lambda n: [SPECS / "xor.yaml", f"--set=learning.epochs={n // 4}"]),
         "members": (
             100_000,
             lambda n: [*ENSEMBLE, f"--set=sweep.seed.count={n}", "--set=learning.epochs=5"],
         ),
-        "edges": (
+        "edges of a ring": (
+            500_000,
+            lambda n: [
+                "graph.yaml",
+                "--set=energy.links.edges={type: ring, neighbours: 5}",
+                f"--set=groups.ring.size={n // 5}",
+                "--set=dynamics.duration=20",
+            ],
+        ),
+        "random edges": (
             500_000,
             lambda n: [
                 "graph.yaml",
@@ -112,6 +123,15 @@ def tenfold() -> None:
         (seconds, peak), (longer, larger) = found
         ratios = f"{longer / seconds:.1f} | {larger / peak:.1f}"
         print(f"| {name} | {usual:,} | {seconds:.1f} | {peak:.0f} | {ratios} |", flush=True)
+    small, large = (sparse_product(edges) for edges in (500_000, 5_000_000))
+    print(f"SciPy's sparse product on such random edges: {large / small:.1f} times as long")
+
+
+def sparse_product(edges: int) -> float:
+    ends, size = np.random.default_rng(0).integers(edges // 5, size=(2, edges)), edges // 5
+    matrix = scipy.sparse.csr_array((np.ones(edges), ends.astype(np.int32)), (size, size))
+    matrix, vectors = matrix + matrix.T, np.ones((size, 2))
+    return min(timeit.repeat(lambda: matrix @ vectors, number=3, repeat=5))
 
 
 def stops() -> None:

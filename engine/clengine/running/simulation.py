@@ -16,6 +16,8 @@ from clengine.running.timetable import moment_size
 
 # A Python integrator starts anew in each chunk, so the length of those must not follow the clock.
 PYTHON_STEPS = 1000
+# A call costs about as much as a step or two, so chunks of fewer steps get twice the time.
+FEW_STEPS = 32
 NONE_LOST = np.zeros(1, bool)
 
 
@@ -52,7 +54,8 @@ class Simulation(Session):
         stop = min(stop, int(moments[np.array(first + max(1, AT_ONCE // size))]))
         kept = moments[first : moments.up_to(stop)]
         found, after = self._call(rows, np.union1d(kept, [stop]))
-        self.length = self.next_length(stop - position.done, time.perf_counter() - begun)
+        length, seconds = stop - position.done, time.perf_counter() - begun
+        self.length = self.next_length(length, seconds / 2 if length < FEW_STEPS else seconds)
         self._look_for_cause(found["energy"], rows, stop)
         ends = {key: found.pop(key) for key in AT_THE_END}
         if len(kept):
