@@ -45,7 +45,7 @@ class Checked:
 
     @property
     def members(self) -> int:
-        return sum(len(cohort.members) for cohort in self.job.cohorts)
+        return self.layout.members
 
     @property
     def steps(self) -> int:

@@ -61,10 +61,9 @@ def summary(store: Store, path: Path, seconds: float) -> str:
     for name in (name for name in (f"train_{score}", f"test_{score}") if name in variables):
         form = ".2%" if score == "accuracy" else ".3g"
         lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"
-    for name in [name for name in ("unconverged", "trajectory_unconverged") if name in variables][
-        :1
-    ]:
-        count = _total(store, name)
+    missed = "unconverged" if "unconverged" in variables else "trajectory_unconverged"
+    if missed in variables:
+        count = _total(store, missed)
         lines["unconverged"] = f"{count:,} relaxations missed the tolerance"
         lines["unconverged"] += " (they reached dynamics.duration first)" * bool(count)
     lines["time"] = f"{seconds:.1f} s on {store.of_run['backend']}"

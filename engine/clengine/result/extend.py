@@ -17,6 +17,8 @@ from clengine.running.windows import FOLDS, MEANS, Windows
 
 log = logging.getLogger("clengine")
 GROWING = ("step", "epoch", "snapshot", "trace", "motion")
+SHARES_IN_A_FILE = 64
+"""Loading one share reads the index of its whole file."""
 Places = range | np.ndarray
 
 
@@ -29,7 +31,7 @@ def extend(shorter: FileStore, store: FileStore) -> None:
             size += share.nbytes
         else:
             lost += 1
-        if size > MOST_UNSAVED or k == len(shorter.shares):
+        if size > MOST_UNSAVED or len(batch) == SHARES_IN_A_FILE or k == len(shorter.shares):
             store.file.sync()
             store.checkpoint.save(batch)
             batch, size = [], 0

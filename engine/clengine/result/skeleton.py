@@ -72,8 +72,9 @@ def _describe(file: _Sketch, layout: Layout, of_run: attributes.Attributes) -> N
             if all(shape := variable.shape):  # HDF5 gives a variable its place on the first write
                 variable[tuple(size - 1 for size in shape)] = np.zeros((), dtype)
 
+        numeric = numeric_axes(layout)
         for dim, labels in axes.items():
-            if dim in numeric_axes(layout):
+            if dim in numeric:
                 add(dim, (dim,), labels[:1].dtype)
             else:
                 names = labels[:].astype(object)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -110,13 +111,17 @@ class Scorer(Observer):
             # In one order of memory, NumPy adds in one order, however many members there are.
             return {name: found[name].astype(float, "C").sum(axis=2) for name in SCORES}
 
+    @cached_property
+    def _classes(self) -> dict[str, np.ndarray]:
+        """Of each group of one unit: its distinct training targets."""
+        groups, targets = self.cohort.system.groups, self.cohort.setup.data.train.targets
+        return {n: np.unique(rows) for n, rows in targets.items() if groups[n].axis.size == 1}
+
     def _right(self, name: str, answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whether each answer is the target's class, or on a path, at what share of the points."""
         group = self.cohort.system.groups[name]
         assert group.score is not None and group.loss is not None
-        classes = (
-            np.unique(self.cohort.setup.data.train.targets[name]) if group.axis.size == 1 else ()
-        )
+        classes = self._classes.get(name, ())
         if group.component or len(classes) > MOST_CLASSES:
             return np.full(answers.shape[:3], np.nan)  # these targets are no classes
         if group.axis.size > 1:
