@@ -8,7 +8,6 @@ import pytest
 import scipy.special
 
 from clengine.backend.compiled.cache import compile_kernel
-from clengine.backend.compiled.source import HEAD
 
 # Each function exactly, and as NumPy has it.
 FUNCTIONS = {
@@ -26,7 +25,7 @@ WIDTH = 16
 @functools.cache
 def kernel(dtype):
     lines = [
-        HEAD,
+        "def kernel(last, scratch, common):",
         "    for i in range(0, last, 16):",
         "        x = load(pointer(scratch, real), i, 16)",
     ]
@@ -38,10 +37,7 @@ def kernel(dtype):
 def computed(name, x):
     padded = np.resize(x, -(-len(x) // WIDTH) * WIDTH)
     out = np.empty((len(FUNCTIONS), len(padded)), x.dtype)
-    no_buffers = np.zeros((1, 1), np.int64)
-    kernel(x.dtype.name)(
-        no_buffers, 0, len(padded), padded.ctypes.data, out.ctypes.data, 0, 1, 0, 0, 0
-    )
+    kernel(x.dtype.name)(len(padded), padded.ctypes.data, out.ctypes.data)
     return out[list(FUNCTIONS).index(name), : len(x)]
 
 

@@ -43,10 +43,9 @@ def test_any_name_is_an_ordinary_parameter(name):
         ("lambda*x", "Write 'lam'"),
         ("9**9**9", "no finite value"),
         ("(x**999)**999", "at most 1000"),
-        ("exp(2000000000 * log(3*x))", "no finite value"),
         ("(9*x)**999", "no finite value"),
         ("*".join(f"(x + {k})" for k in range(1, 60)), "may cost"),
-        ("(" * 40 + "x" + " + 1) % x" * 40, "may cost"),
+        ("(" * 45 + "x" + " + 1) % x" * 45, "may cost"),
         ("x**" * 90 + "x", "may cost"),
         ("x + " * 120 + "x", "nested 100 deep"),
         ("x + " * 600 + "x", "2000 characters"),
@@ -77,7 +76,9 @@ def test_long_formulas_of_real_use_are_far_below_the_limit(text):
     assert cost(parse(text)) < LARGEST_COST / 10
 
 
-@pytest.mark.parametrize("formula", ["(3*v)**k", "tanh(" * 14 + "v/k" + ")" * 14])
+@pytest.mark.parametrize(
+    "formula", ["(3*v)**k", "exp(2000000000 * log(3*v)) / k", "tanh(" * 14 + "v/k" + ")" * 14]
+)
 def test_formulas_that_exact_algebra_would_never_finish(formula):
     term = f"{{type: site, group: x, formula: '{formula}', parameters: {{k: 2e9}}}}"
     result = decay(f"energy.more={term}", "groups.x.initial=0.25")

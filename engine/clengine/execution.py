@@ -18,6 +18,7 @@ from clengine.plugin.dynamics import External
 from clengine.result import attributes
 from clengine.result.opening import in_file, in_memory
 from clengine.result.store import Store
+from clengine.running import misses
 from clengine.running.dispatch import turns
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
@@ -51,7 +52,9 @@ def run(
     the latest loss. `RunError`, if no member finishes, and Ctrl-C carry the result as `result`.
     """
     checked = spec if isinstance(spec, Checked) else check(spec, set=set, plugins=plugins)
-    with completed(checked, output, backend, jobs, scheduler, resume, progress) as store:
+    with completed(checked, output, backend, jobs, scheduler, resume, progress) as (store, note):
+        if note:
+            log.warning("%s", note)
         return store.dataset()
 
 
@@ -64,8 +67,8 @@ def completed(
     scheduler: str | None,
     resume: bool,
     progress: Progress | None,
-) -> Iterator[Store]:
-    """All of `run` but for making the dataset."""
+) -> Iterator[tuple[Store, str]]:
+    """All of `run` but for making the dataset. The text tells of unsettled phases that matter."""
     job = checked.job
     backends.check_name(backend)
     if resume and output is None:
@@ -84,19 +87,21 @@ def completed(
         if job.thinned:
             log.info("To keep the result within 100 MB, record has %s.", ", ".join(job.thinned))
         known = next((share.position for share in store.shares if share.position.cause), None)
+        tallies = np.zeros((checked.members, 4))
         if resume and store.finished().all():
             log.info("%s is complete already.", output)
         else:
             try:
-                known = _work(store, workers, backend, progress) or known
+                known = _work(store, workers, backend, progress, tallies) or known
             except KeyboardInterrupt:
                 raise Interrupted(None if output else store.dataset()) from None
         _report(store, known)
-        yield store
+        is_done = store.read("status").astype(str) == "done"
+        yield store, misses.described(tallies, store.cohorts, is_done)
 
 
 def _work(
-    store: Store, workers: Workers, backend: str, progress: Progress | None
+    store: Store, workers: Workers, backend: str, progress: Progress | None, tallies: np.ndarray
 ) -> Position | None:
     """Returns a position that knows why a member diverged, if there is one."""
     cohorts, done, known = store.cohorts, np.zeros(store.layout.members), None
@@ -110,6 +115,7 @@ def _work(
         ):
             store.take(turn)
             position = turn.share.position
+            tallies[turn.share.places(cohorts)] = misses.tally_of(turn.share)
             known = known or (position if position.cause else None)
             if progress:
                 done[turn.share.places(cohorts)] = position.fraction
@@ -138,8 +144,9 @@ def _report(store: Store, known: Position | None) -> None:
         message = f"{failures:,} of {status.size:,} members failed. See the result's status."
     elif (status == "singular").all():
         message = (
-            f"{who} met a singular problem{when}: dE/dv = 0 has no unique solution. On a path, a "
-            "natural frequency may match a mode of the interval; elsewhere, a unit may be adrift."
+            f"{who} met a singular problem{when}: dE/dv = 0 has no solution, or many. On a path, a "
+            "natural frequency may match a mode of the interval. Elsewhere, a force may act on "
+            "units that nothing holds."
         )
     elif (status == "no minimum").all():
         message = (

@@ -76,6 +76,7 @@ def clengine_flows() -> dict[str, type]:
 @hookimpl
 def clengine_integrators() -> dict[str, type]:
     return {
+        "auto": integrators.Auto,
         "euler": integrators.Euler,
         "heun": integrators.Heun,
         "rk4": integrators.RungeKutta4,

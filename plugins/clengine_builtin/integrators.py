@@ -67,9 +67,24 @@ class Tsitouras5(AdaptiveStep):
         return stage, _combine(TSITOURAS_ERROR, slopes) * h
 
 
+class Auto(Tsitouras5):
+    """The default: `tsit5` with errors relative to the way gone, and Chebyshev steps where stiff.
+
+    It suits any units and any stiffness. It reports every `dt`.
+    """
+
+    stabilised = True
+    atol: Positive | None = Field(
+        default=None, description="If given, errors are judged as under `tsit5`."
+    )
+
+
 def _combine(weights: Sequence[float], slopes: list[State]) -> State:
     first, *rest = (slope * weight for weight, slope in zip(weights, slopes, strict=True))
     return sum(rest, first)
+
+
+SHORTEST_STEP, MOST_SHORT_STEPS = 1e-7, 2000
 
 
 class SciPy(External):
@@ -90,8 +105,11 @@ class SciPy(External):
         options = {"rtol": self.rtol, "atol": self.atol, "max_step": 1000 * self.dt}
         method = getattr(scipy.integrate, self.method)
         solver = method(lambda _, y: velocity(y), 0.0, x, 1e12 * self.dt, **options)
-        reported = 0
+        reported = short = 0
         while solver.step() is None and np.isfinite(solver.y).all():
+            short = short + 1 if solver.step_size < SHORTEST_STEP * max(solver.t, self.dt) else 0
+            if short > MOST_SHORT_STEPS:  # at a kink or a singularity, which it will never pass
+                return
             between = solver.dense_output()
             while (reported + 1) * self.dt <= solver.t:
                 reported += 1

@@ -17,14 +17,16 @@ class BlockDescent(Solver):
 
 
 class Newton(Solver):
-    """One step of Newton's method per time unit. It finds saddles too, and keeps no `bounds`.
+    """One step of Newton's method per time unit, toward a minimum within the `bounds`.
+
+    It leaves saddles, and leaves zero modes where they start. With an action it seeks a stationary
+    path, and keeps no bounds.
 
     The first step solves a linear network, and the second confirms it. On a path it factors a
     banded matrix. With `edges` and 150 unknowns or more it factors a sparse one, and a phase that
     starts from another reuses those factors if at most 24 rows differ.
     """
 
-    keeps_bounds = False
     finds_saddles = True
 
     def sweep(self, landscape: Landscape) -> None:

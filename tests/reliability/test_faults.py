@@ -115,7 +115,7 @@ def test_learning_that_blows_up_names_its_step_and_keeps_all_before_it(caplog):
     settings = ["groups.output.activation=identity", "learning.epochs=200"]
     message, result = failure(learn, *settings, "energy.readout.w.rate=1e3")
     done = int(result["steps_done"])
-    assert f"at step {done}," in message and "group 'output'" in message
+    assert f"at step {done}," in message and "group 'hidden'" in message
     assert "term 'readout'" in message and "readout_w has reached" in message
     assert result["loss"].notnull().values.tolist() == [step < done for step in range(400)]
     swept = learn(*settings, "sweep.rate={set: energy.readout.w.rate, values: [0.01, 1e3]}")

@@ -183,7 +183,7 @@ def test_any_other_change_is_refused_and_nothing_is_touched():
     plugin = Path("mine.py")
     plugin.write_text(
         "from clengine.plugin import SiteTerm, hookimpl\n"
-        "class Well(SiteTerm):\n    energy = 'v**4'\n"
+        "class Well(SiteTerm):\n    energy = 'v**4 / 10'\n"
         "@hookimpl\ndef clengine_terms():\n    return {'well': Well}\n"
     )
     given = ["--set=energy.drive.w={file: w.npy}", "--set=energy.a={type: well, group: hidden}"]

@@ -214,7 +214,7 @@ def test_gradcheck_says_when_the_tolerance_is_too_loose(tmp_path):
     (tmp_path / "unit.yaml").write_text(yaml_text.write(UNIT))
     loose = [
         "dynamics={integrator: euler, tolerance: 0.003}",
-        "learning.rule=equilibrium_propagation",
+        "learning.rule={type: equilibrium_propagation, variant: positive}",
     ]
     done = CliRunner().invoke(
         app, ["gradcheck", "unit.yaml", "--backend=numpy", *(f"--set={s}" for s in loose)]

@@ -92,10 +92,14 @@ def test_the_phases_of_a_large_linear_network_share_one_factorisation(monkeypatc
     assert len(calls) == 3
 
 
-def test_a_node_adrift_in_a_large_network_is_reported():
+def test_nodes_adrift_in_a_large_network_stay_unless_a_force_acts_on_them():
     spec = flow_network(200, [[k, k + 1] for k in range(197)] + [[198, 199]], SETTLED["newton"])
+    start = {"groups.nodes.initial": np.arange(200.0)}
+    ends = clengine.run(spec, set=start, backend="numpy")["nodes_v"].isel(time=-1)
+    np.testing.assert_allclose(ends.sel(nodes=[198, 199]), 198.5)
     with pytest.raises(clengine.RunError, match="singular"):
-        clengine.run(spec, backend="numpy")
+        push = {"energy.push": {"type": "bias", "group": "nodes", "b": 0.1}}
+        clengine.run(spec, set=push, backend="numpy")
 
 
 @pytest.mark.parametrize("integrator", ["block_descent", "euler"])
@@ -234,7 +238,7 @@ def test_weights_scale_with_their_fan():
         ({"energy.pipes.g.scale": "fan_in"}, "has a fan"),
         ({"energy.pipes.edges": {"type": "lattice", "shape": [2, 3]}}, "group's 7 units"),
         ({"learning.reset": "fresh"}, "no group has a random 'initial'"),
-        ({"dynamics.temperature": 1}, "needs a flow of u and a fixed step"),
+        ({"dynamics.temperature": 1}, "needs a flow of u"),
     ],
 )
 def test_refusals(changes, message):

@@ -39,7 +39,8 @@ def exact(rates, start, times):
 def test_halving_the_step_shows_the_order(name, order):
     # With no error refused, the adaptive method steps along the grid.
     integrator = {"type": name} | ({"atol": 1e3} if name == "tsit5" else {})
-    sweep = {"dt": {"set": "dynamics.integrator.dt", "values": [0.05, 0.025]}}
+    keys = ["dt", "max_step"] if name == "tsit5" else ["dt"]
+    sweep = {"dt": {"set": [f"dynamics.integrator.{k}" for k in keys], "values": [0.05, 0.025]}}
     result = simulate(additive(integrator, 1) | {"sweep": sweep})
     errors = np.abs(last(result, "x_u") - exact(velocity, START, [1])).max(axis=1)
     # Tsitouras made his leading error so small that the next order shows through.

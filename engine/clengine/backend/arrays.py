@@ -17,8 +17,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from clengine.backend.threefry import threefry, usable_bits
 from clengine.formula.evaluate import Getter, compiled
-from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope, Span
+from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, Span
 from clengine.system.symbols import Axis, shape_of
 
 State = dict[Buffer | Counter, Any]
@@ -54,12 +55,25 @@ class Grid:
 
     def real(self, formula: Expr) -> Getter:
         def leaf(part: Expr) -> Getter | None:
+            if isinstance(part, Random):
+                return self._uniform(part)
             get = self._leaf(part)
             if get is None or (isinstance(part, Ref) and part.buffer.kind != "index"):
                 return get
             return lambda state: self.xp.asarray(get(state), self.dtype)
 
         return compiled(formula, leaf, self.xp)
+
+    def _uniform(self, draw: Random) -> Getter:
+        xp, bits = self.xp, usable_bits(self.dtype.itemsize)
+        word, getters = int(draw.args[0]), [self.index(each) for each in draw.args[1:]]
+
+        def uniform(state: State) -> Any:
+            words = [xp.asarray(get(state)).astype(xp.uint32) for get in getters]
+            whole = threefry((words[0], words[1]), (words[2], words[3]))[word] >> (32 - bits)
+            return (whole.astype(self.dtype) + 0.5) * 2.0**-bits
+
+        return uniform
 
     def spread(self, formula: Expr, over: tuple[Axis, ...] = ()) -> Getter:
         """The value as an array of the grid's rank, with its full extent along `over`."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from clengine.backend.arrays import Grid, State
-from clengine.backend.sparse import SparseSolver
+from clengine.backend.host import Host, solve_band
+from clengine.errors import RunError
 from clengine.formula.evaluate import Getter
 from clengine.plan.ir import (
     Assign,
@@ -15,11 +17,12 @@ from clengine.plan.ir import (
     Buffer,
     Continue,
     Delegate,
+    HostSolve,
+    If,
     Loop,
     Ref,
     Scope,
     Solve,
-    SolveSparse,
     Statement,
     When,
     walk,
@@ -28,6 +31,8 @@ from clengine.plan.ir import (
 
 Action = Callable[[State], Any]
 """Changes the state. What a `Continue` returns is whether any pattern or member goes on."""
+# A Python integrator has collapsed if one interval `dt` takes more velocities than this.
+MOST_CALLS, MOST_JACOBIANS = 200_000, 100
 
 
 class Program:
@@ -35,7 +40,7 @@ class Program:
         self.grid, self.xp, self.dtype = grid, grid.xp, grid.dtype
         # A Python integrator gets one pattern at a time, so that none sets another's step size.
         self.in_turn = needs_python(body)
-        self.sparse = SparseSolver()
+        self.host = Host()
         self._body, self._action = body, self.block(body, grid)
 
     def __call__(self, state: State) -> None:
@@ -66,10 +71,13 @@ class Program:
                     statement, grid.index(statement.count), self.block(statement.body, grid)
                 )
             case When():
-                return self.when(
-                    statement, grid.index(statement.index), self.block(statement.body, grid)
-                )
-            case Solve() | SolveSparse():
+                index = grid.index(statement.index)
+                body = self.block(statement.body, grid)
+                return self.when(statement, lambda state: index(state) >= 0, body)
+            case If():
+                holds = self.proceed(grid.spread(statement.condition))
+                return self.when(statement, holds, self.block(statement.body, grid))
+            case Solve() | HostSolve():
                 return self.solve(statement)
             case Delegate():
                 return _Delegation(statement, grid, self.block(statement.body, grid))
@@ -99,8 +107,8 @@ class Program:
 
         return action
 
-    def when(self, when: When, index: Getter, body: Action) -> Action:
-        return lambda state: body(state) if index(state) >= 0 else None
+    def when(self, block: Block, holds: Getter, body: Action) -> Action:
+        return lambda state: body(state) if holds(state) else None
 
     def assign(self, statement: Assign, grid: Grid) -> Action:
         buffer, value = statement.target.buffer, grid.result(statement)
@@ -126,8 +134,12 @@ class Program:
         else:
             state[buffer][index] = values
 
-    def solve(self, statement: Solve | SolveSparse) -> Action:
-        solver = _solve_band if isinstance(statement, Solve) else self.sparse.solve
+    def solve(self, statement: Solve | HostSolve) -> Action:
+        solver: Callable[..., np.ndarray]
+        if isinstance(statement, Solve):
+            solver = partial(solve_band, statement.definite)
+        else:
+            solver = partial(self.host.solve, statement.method)
 
         def each(*arrays: np.ndarray) -> np.ndarray:
             solutions = np.array(arrays[-1])
@@ -137,9 +149,7 @@ class Program:
             return solutions
 
         def action(state: State) -> None:
-            state[statement.sides] = self.on_host(
-                each, [state[b] for b in vars(statement).values()]
-            )
+            state[statement.sides] = self.on_host(each, [state[b] for b in statement.buffers])
 
         return action
 
@@ -152,12 +162,8 @@ def needs_python(body: list[Statement]) -> bool:
     return any(isinstance(statement, Delegate) for statement in walk(body))
 
 
-def _solve_band(band: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    from scipy.linalg import get_lapack_funcs
-
-    half = band.shape[1] // 3
-    *_, solution, failed = get_lapack_funcs("gbsv", (band,))(half, half, band.T, sides.T)
-    return sides * np.nan if failed else solution.T
+class _Stalled(RunError):
+    """It passes through a plugin's code unreported, as it is no mistake of the plugin."""
 
 
 class _Delegation:
@@ -169,6 +175,7 @@ class _Delegation:
         self.options = {name: grid.spread(value) for name, value in statement.options.items()}
         self.motion: Any = iter(())
         self.last = np.empty(0)
+        self.calls = 0
 
     def __call__(self, state: State) -> None:
         statement = self.statement
@@ -181,6 +188,9 @@ class _Delegation:
                 array.flat, vector = vector[: array.size], vector[array.size :]
 
         def velocity(x: np.ndarray) -> np.ndarray:
+            self.calls += 1
+            if self.calls > MOST_CALLS + MOST_JACOBIANS * x.size:
+                raise _Stalled("the steps have collapsed")
             spread(statement.trials, x)
             self.body(state)
             return flat(statement.rates)
@@ -190,5 +200,9 @@ class _Delegation:
             options = {name: get(state).item() for name, get in self.options.items()}
             integrator = statement.integrator.model_copy(update=options)
             self.motion = integrator.follow(velocity, now) if np.isfinite(now).all() else iter(())
-        spread(statement.states, next(self.motion, now * np.nan))
+        self.calls = 0
+        try:
+            spread(statement.states, next(self.motion, now * np.nan))
+        except _Stalled:
+            spread(statement.states, now * np.nan)
         self.last = flat(statement.states)

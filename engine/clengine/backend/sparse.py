@@ -4,6 +4,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
 
 # With more changed rows than this, new factors cost less than correcting the old ones.
 MOST_CHANGED_ROWS = 24
@@ -19,44 +21,69 @@ class SparseSolver:
     def __init__(self) -> None:
         self._factored = lru_cache(maxsize=8)(_factored)
 
-    def solve(self, entries: np.ndarray, base: np.ndarray, sides: np.ndarray) -> np.ndarray:
-        """The solution for each row of `sides`, or NaN if the matrix is exactly singular."""
+    def solve(
+        self, entries: np.ndarray, base: np.ndarray, sides: np.ndarray, definite: bool
+    ) -> np.ndarray:
+        """The solution for each row of `sides`.
+
+        It is NaN if the matrix is exactly singular, or if it should be `definite` and is not.
+        """
         size, right = sides.shape[1], np.array(sides.T, float)
         own, shared = (np.array(each, float).tobytes() for each in (entries, base))
-        matrix, factors = self._factored(shared, size)
+        matrix, factors = self._factored(shared, size, definite)
         if own == shared:
             return right.T * np.nan if factors is None else factors.solve(right).T
-        difference = (_matrix(own, size) - matrix).tocsr()
+        difference = (from_entries(entries, size) - matrix).tocsr()
         rows = np.flatnonzero(np.diff(difference.indptr))
         if factors is None or len(rows) > MOST_CHANGED_ROWS:
-            return self.solve(entries, entries, sides)
+            return self.solve(entries, entries, sides, definite)
         # Woodbury's identity, for a change of these rows.
         units = np.zeros((size, len(rows)))
         units[rows, np.arange(len(rows))] = 1
         plain, responses = np.hsplit(factors.solve(np.hstack([right, units])), [len(sides)])
         change = difference[rows]
+        capacitance = np.eye(len(rows)) + change @ responses
         try:
-            weights = np.linalg.solve(np.eye(len(rows)) + change @ responses, change @ plain)
+            # Its eigenvalues are those of the new matrix over the old one, apart from 1.
+            if definite and (np.linalg.eigvals(capacitance).real <= 0).any():
+                return right.T * np.nan
+            weights = np.linalg.solve(capacitance, change @ plain)
         except np.linalg.LinAlgError:
             return right.T * np.nan
         return (plain - responses @ weights).T
 
 
-def _matrix(entries: bytes, size: int) -> Any:
-    from scipy.sparse import csc_array
-
-    rows, columns, values = np.frombuffer(entries).reshape(3, -1)
-    return csc_array((values, (rows.astype(np.int32), columns.astype(np.int32))), (size, size))
+def from_entries(entries: np.ndarray, size: int) -> Any:
+    rows, columns = entries[:2].astype(np.int32)
+    return scipy.sparse.csc_array((entries[2].astype(float), (rows, columns)), (size, size))
 
 
-def _factored(entries: bytes, size: int) -> tuple[Any, Any]:
-    from scipy.sparse.linalg import splu
+def from_upper_band(band: np.ndarray) -> Any:
+    """A symmetric matrix, from the diagonal and what is above it in LAPACK's storage for `gbsv`."""
+    size, half = len(band), band.shape[1] // 3
+    columns, places = np.nonzero(band[:, half : 2 * half + 1])
+    rows, values = columns + places - half, band[columns, half + places]
+    entries = np.array([rows, columns, values], float)
+    return from_entries(np.hstack([entries, entries[[1, 0, 2]][:, rows < columns]]), size)
 
-    matrix = _matrix(entries, size)
+
+def _factored(entries: bytes, size: int, definite: bool) -> tuple[Any, Any]:
+    matrix = from_entries(np.frombuffer(entries).reshape(3, -1), size)
+    return matrix, factored(matrix, definite)
+
+
+def factored(matrix: Any, definite: bool) -> Any:
+    """SuperLU's factors, or None. Without pivoting, a symmetric matrix is positive definite just if
+    all its pivots are positive."""
+    if not np.isfinite(matrix.data).all():
+        return None
     try:
         # The pattern is symmetric, and this ordering fills such a matrix least.
-        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01}
-        factors = splu(matrix, **options) if np.isfinite(matrix.data).all() else None
+        pivoting, options = 0 if definite else 0.01, {"SymmetricMode": definite}
+        factors = scipy.sparse.linalg.splu(matrix, "MMD_AT_PLUS_A", pivoting, options=options)
     except RuntimeError:
-        factors = None
-    return matrix, factors
+        return None
+    if not definite:
+        return factors
+    is_unpivoted = np.array_equal(factors.perm_r, factors.perm_c)
+    return factors if is_unpivoted and (factors.U.diagonal() > 0).all() else None

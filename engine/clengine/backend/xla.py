@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import sympy
 
 from clengine.backend import base, reference
 from clengine.backend.arrays import Grid, State
@@ -19,11 +20,11 @@ from clengine.plan.ir import (
     Assign,
     Block,
     Buffer,
+    Counter,
     Loop,
     Scope,
     Span,
     Statement,
-    When,
     refs_in,
     substituted,
     walk,
@@ -103,10 +104,10 @@ class JaxProgram(Program):
 
         return action
 
-    def when(self, when: When, index: Getter, body: Action) -> Action:
+    def when(self, block: Block, holds: Getter, body: Action) -> Action:
         # A loop of one pass or none: unlike a conditional, it changes its arrays in place.
-        once = Loop(when.index, when.index, body=when.body)
-        return self.loop(once, lambda state: jnp.int32(index(state) >= 0), body)
+        once = Loop(Counter("once"), sympy.S.One, body=block.body)
+        return self.loop(once, lambda state: jnp.int32(holds(state)), body)
 
     def store(self, state: State, buffer: Buffer, index: Any, values: Any, adds: bool) -> None:
         place, values = state[buffer].at[index], jnp.asarray(values, self.dtype)

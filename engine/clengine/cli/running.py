@@ -1,5 +1,6 @@
 """The commands that check and run a spec."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Annotated
@@ -44,9 +45,12 @@ def run(
         try:
             with (
                 progress_bar(checked.name, quiet) as progress,
-                completed(checked, output, backend, jobs, scheduler, resume, progress) as store,
+                completed(checked, output, backend, jobs, scheduler, resume, progress) as ended,
             ):
+                store, unsettled = ended
                 said = "" if quiet else summary(store, output, time.perf_counter() - begun)
+                if quiet and unsettled:
+                    logging.getLogger("clengine").warning("%s", unsettled)
         except clengine.RunError as error:
             kept = "" if error.result is None else f" What there is, is in {output}."
             raise clengine.RunError(f"{error}{kept}") from None

@@ -25,6 +25,8 @@ class AtMost(sympy.Function):
 
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        if S.NaN in (a, b):
+            return S.Zero
         return S(int(bool(a <= b))) if a.is_Number and b.is_Number else None
 
     def fdiff(self, argindex: int = 1) -> Expr:
@@ -59,6 +61,8 @@ class Larger(sympy.Function):
 
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        if S.NaN in (a, b):
+            return S.NaN
         if a.is_Number:
             return max(a, b) if b.is_Number else cls(b, a)
         return a if b in (a, S.NegativeInfinity) else None
@@ -73,6 +77,8 @@ class Smaller(sympy.Function):
 
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        if S.NaN in (a, b):
+            return S.NaN
         if a.is_Number:
             return min(a, b) if b.is_Number else cls(b, a)
         return a if b in (a, S.Infinity) else None
@@ -145,6 +151,21 @@ class cosh(sympy.Function):
         return sinh(*self.args)
 
 
+class exp(sympy.Function):
+    """sympy's own splits `exp(120.0 - x)` into two factors, of which one overflows."""
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return S.One if x == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self
+
+
+class ShiftedExp(exp):
+    """An exponential whose argument has been shifted, so that it does not overflow."""
+
+
 class Log1p(sympy.Function):
     def fdiff(self, argindex: int = 1) -> Expr:
         return 1 / (1 + self.args[0])
@@ -155,16 +176,38 @@ class Floor(sympy.Function):
         return S.Zero
 
 
-class Random(sympy.Function):
-    """A number between 0 and 1 that is a hash of five whole numbers."""
+class Divide(sympy.Function):
+    """`a / b`, rounded once. sympy would multiply by `1 / b`, and `49 * (1 / 49)` is below 1."""
 
-    # Wellons's lowbias32: a shift and a multiplier for each round, and then one more shift.
-    ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B))
-    LAST_SHIFT = 16
-    BITS = 23
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        return a / b if b in (0, 1) else None
 
-    def _eval_derivative(self, symbol: Expr) -> Expr:
+    def fdiff(self, argindex: int = 1) -> Expr:
+        b = self.args[1]
+        return 1 / b if argindex == 1 else -self / b
+
+
+class FloorDivide(sympy.Function):
+    """`a // b`."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        return S.NaN if b == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
         return S.Zero
+
+
+class Remainder(sympy.Function):
+    """`a % b`, which has the sign of `b`."""
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        return S.NaN if b == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.One if argindex == 1 else -FloorDivide(*self.args)
 
 
 def absolute(x: Expr) -> Expr:
@@ -173,11 +216,6 @@ def absolute(x: Expr) -> Expr:
 
 def sign(x: Expr) -> Expr:
     return SignedPower(x, 0)
-
-
-def exp(x: Expr) -> Expr:
-    """sympy turns `exp(n * log(y))` into a power, and would take it exactly for a whole `n`."""
-    return sympy.exp(x * sympy.Float(1) if x.has(sympy.log) else x)
 
 
 def is_finite(formula: Expr) -> bool:

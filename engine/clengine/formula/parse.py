@@ -16,31 +16,18 @@ from clengine.errors import Fault, SpecError, unknown
 from clengine.formula import functions as fn
 from clengine.formula.cost import LARGEST_EXPONENT, check_cost, degree
 from clengine.formula.evaluate import evaluate
+from clengine.formula.guards import masked
+from clengine.formula.table import BY_NODE, TABLE
 from clengine.formula.vectors import Dot, Entry, Norm, written_out
 
 LONGEST = 2000
 DEEPEST = 100
 
 FUNCTIONS: dict[str, tuple[Callable[..., Expr], int]] = {
-    **{
-        name: (getattr(sympy, name), 1)
-        for name in "sin cos tan asin acos atan atanh log sqrt erf".split()  # noqa: SIM905
-    },
-    "sinh": (fn.sinh, 1),
-    "cosh": (fn.cosh, 1),
-    "tanh": (fn.tanh, 1),
-    "exp": (fn.exp, 1),
-    "abs": (fn.absolute, 1),
-    "sign": (fn.sign, 1),
-    "floor": (fn.Floor, 1),
-    "log1p": (fn.Log1p, 1),
-    "sigmoid": (fn.Sigmoid, 1),
-    "max": (fn.Larger, 2),
-    "min": (fn.Smaller, 2),
+    **{each.name: (each.node, each.arity) for each in TABLE if each.is_callable},
     "clip": (fn.clip, 3),
     "norm": (Norm, 1),
     "dot": (Dot, 2),
-    "where": (fn.Where, 3),
 }
 OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
     ast.Add: operator.add,
@@ -48,18 +35,17 @@ OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.Pow: operator.pow,
-    ast.Mod: lambda a, b: a - b * fn.Floor(a / b),
-    ast.FloorDiv: lambda a, b: fn.Floor(a / b),
+    ast.Mod: fn.Remainder,
+    ast.FloorDiv: fn.FloorDivide,
     ast.Lt: fn.Below,
     ast.LtE: fn.AtMost,
-    ast.Gt: lambda a, b: fn.Below(b, a),
-    ast.GtE: lambda a, b: fn.AtMost(b, a),
 }
+MIRRORED = {ast.Gt: fn.Below, ast.GtE: fn.AtMost}
 
 
 def parse(text: str, variables: Collection[str] | None = None) -> Expr:
     """The formula, with a plain symbol for each name. `variables` lists the names allowed."""
-    return written_out(parse_with_vectors(text, variables))
+    return masked(written_out(parse_with_vectors(text, variables)))
 
 
 def parse_with_vectors(text: str, variables: Collection[str] | None = None) -> Expr:
@@ -98,12 +84,14 @@ def _parse(text: str) -> Expr:
         raise SpecError(f"in {text!r}: the formula is too large.") from None
 
 
-def _convert(node: ast.expr, depth: int) -> Expr:
+def _convert(node: ast.expr, depth: int, before_a_jump: bool = False) -> Expr:
+    """Where a jump such as `floor` will magnify any rounding, a division stays as written."""
     if depth > DEEPEST:
         raise ValueError(f"a formula may be nested {DEEPEST} deep")
 
     def apply(function: Callable[..., Expr], *operands: ast.expr) -> Expr:
-        arguments = [_convert(operand, depth + 1) for operand in operands]
+        jumps = before_a_jump or (function in BY_NODE and BY_NODE[function].jumps)
+        arguments = [_convert(operand, depth + 1, jumps) for operand in operands]
         if all(argument.is_Number for argument in arguments):
             return _constant(node, function, arguments)
         if (
@@ -127,6 +115,10 @@ def _convert(node: ast.expr, depth: int) -> Expr:
             return apply(operator.neg if isinstance(op, ast.USub) else operator.pos, operand)
         case ast.BinOp(op=ast.BitXor()):
             raise ValueError("'^' is not a power. Write '**'")
+        case ast.BinOp(left, ast.Div(), right) if before_a_jump:
+            return apply(fn.Divide, left, right)
+        case ast.Compare(left, [op], [right]) if type(op) in MIRRORED:
+            return apply(MIRRORED[type(op)], right, left)
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
             return apply(OPERATORS[type(op)], left, right)
         case ast.Subscript(vector, ast.Constant(value=int() as place)) if type(place) is int:

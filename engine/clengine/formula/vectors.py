@@ -31,6 +31,7 @@ def written_out(
     """`formula` in the components of its `vectors`.
 
     Arithmetic is component by component, and a summand that is still a vector in the end is summed.
+    A number that multiplies a sum multiplies each of its summands, so `k * (v + 1)` has `k` once.
     """
 
     def components(value: Expr) -> list[Expr]:
@@ -56,5 +57,14 @@ def written_out(
         known[Dot] = lambda a, b: sum(components(a * b))
         return check_cost(known.get(part.func, part.func)(*map(visit, part.args)))
 
-    summands = sympy.Add.make_args(visit(formula))
-    return sympy.Add(*(each for summand in summands for each in components(summand)))
+    def total(value: Expr) -> Expr:
+        if value.is_Add:
+            return sympy.Add(*map(total, value.args))
+        if value.is_Mul:
+            of_vectors = [factor for factor in value.args if factor.has(*vectors)]
+            if len(of_vectors) == 1 and of_vectors[0].is_Add:
+                others = (factor for factor in value.args if factor not in of_vectors)
+                return sympy.Mul(*others, total(of_vectors[0]))
+        return sympy.Add(*components(value))
+
+    return total(visit(formula))

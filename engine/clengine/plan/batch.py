@@ -7,17 +7,13 @@ from dataclasses import replace
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import clip
-from clengine.plan.ir import Ref, Scope
+from clengine.formula.functions import Where
+from clengine.plan.ir import Ref, Scope, When
 from clengine.plan.network import Activity, Network, View
 from clengine.plan.pattern import Pattern
 from clengine.plan.script import external
 from clengine.plan.setting import Ending
-from clengine.plugin.learning import Phase
-from clengine.system.symbols import Axis, V
-
-# The x of a unit held at the limit of its activation is infinite. From here it can come back.
-NEARLY_SATURATED = 20
+from clengine.system.symbols import Axis
 
 
 class Batch:
@@ -90,27 +86,26 @@ class Batch:
             found[group.name] = known, external(f"carried:{group.name}", Scope.MEMBER, axes, row)
         return found
 
-    def to_carry(
-        self, phases: list[Phase], endings: dict[str, Ending], slot: Expr
-    ) -> dict[str, Expr]:
-        """The `u` that later steps are to start from."""
-        ending = endings[phases[-1 if self.learning.reset == "previous" else 0].name]
-        found = {}
-        for name in self._carried(slot):
-            group, x = self.network.system.groups[name], ending.own[name].x
-            if group.activation.inverse != V:
-                x = clip(x, -NEARLY_SATURATED, NEARLY_SATURATED)
-            axes = self.network.system.state_axes(name)
-            found[name] = self._keep(
-                self.script.copy("u", x / self.network.resolve(group.gain), axes), name, slot
-            )
-        return found
+    def carry(self, endings: list[Ending]) -> None:
+        """Leave the `u` that later steps are to start from, given the ends of the rule's phases.
 
-    def carry(self, states: dict[str, Expr]) -> None:
-        """After the whole batch, so that no pattern sees what another has just left."""
-        for name, (known, state) in self._carried(self.slot).items():
-            self.script.assign(state, states[name])
-            self.script.assign(known, 1)
+        It is done after the whole batch, so that no pattern sees what another has just left. A
+        repeat that only fills a short batch leaves nothing.
+        """
+        script, reset = self.script, self.learning.reset
+        if reset == "previous":
+            for name, (known, state) in self._carried(self.slot).items():
+                script.assign(state, Where(self.share, endings[-1].u[name], state))
+                script.assign(known, Where(self.share, 1, known))
+        elif reset == "pattern":
+            present = self.network.series("present", Scope.SHARED, "index")
+            with (
+                script.loop("slot", self.size) as slot,  # in order, as a row may come twice
+                script.inside(When(present.at(self._position(slot)))),
+            ):
+                for name, (known, state) in self._carried(slot).items():
+                    script.assign(state, self.recalled(endings[0], slot).u[name])
+                    script.assign(known, 1)
 
 
 def _mapped(ending: Ending, change: Callable[[Expr, str], Expr]) -> Ending:
@@ -124,7 +119,8 @@ def _mapped(ending: Ending, change: Callable[[Expr, str], Expr]) -> Ending:
         targets = {name: change(target, name) for name, target in given.targets.items()}
         return replace(given, seen=activities(given.seen), targets=targets)
 
-    return Ending(view(ending.view), view(ending.signal_view), activities(ending.own))
+    u = {name: change(value, name) for name, value in ending.u.items()}
+    return Ending(view(ending.view), view(ending.signal_view), activities(ending.own), u)
 
 
 def _arrays(ending: Ending) -> list[Expr]:

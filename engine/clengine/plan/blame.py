@@ -22,10 +22,12 @@ def blame(network: Network) -> None:
     """Each phase goes on until a reading is huge or NaN, and leaves its last two readings."""
     script = network.script
 
-    def advance(relaxation: Relaxation) -> None:
+    def watch(relaxation: Relaxation) -> None:
         phase = relaxation.setting.phase
         take_up(relaxation, position)
-        steps = steps_of(network, phase)
+        begun, steps = sympy.S.Zero, steps_of(network, phase)
+        if not network.system.learning:
+            begun, steps = network.count("count:begun"), network.count("count:watched")
         with script.loop("time", steps + 1) as time:
             readings = {name: script.keep("reading", r) for name, r in _readings(relaxation)}
             for name, value in (readings | {"time": time}).items():
@@ -36,10 +38,10 @@ def blame(network: Network) -> None:
                 script.assign(earlier, last)
                 script.assign(last, value)
             script.proceed_if(Below(sympy.Add(*readings.values()), HUGE) * Below(time, steps))
-            relaxation.advance(sympy.S.One)
+            relaxation.advance(sympy.S.One, begun + time)
 
     with each_pattern(network) as (position, pattern):
-        relax(network, pattern, frozen_phases(network.system), advance=advance)
+        relax(network, pattern, frozen_phases(network.system), watch=watch)
 
 
 def _readings(relaxation: Relaxation) -> Iterator[tuple[str, Expr]]:

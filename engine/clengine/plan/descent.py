@@ -11,7 +11,7 @@ from clengine.plan.network import Activity, Network, View
 from clengine.system import derive
 from clengine.system.derive import slope
 from clengine.system.parts import Group
-from clengine.system.symbols import Axis, V, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, Axis, V, Variable, X, leg
 
 MOST_ITERATIONS = 100
 FIRST_REACH = 0.5
@@ -35,7 +35,7 @@ def minimum(
         spring = around(derive.bend)
         offset = around(lambda formula, v: slope(formula, v).xreplace({v: zero, X: zero}))
         if spring == 0 and leak != 0:
-            found = (network.script.keep("x", (-offset / leak).xreplace(at)),) * 2
+            found = (_vertex(network, leak, offset, now.x, at),) * 2
         elif group.activation.inverse == V:
             found = _of_parabola(network, group, leak, spring, offset, now.v, at)
     x, inside = found or (_search(network, view, group, now, at),) * 2
@@ -47,9 +47,23 @@ def minimum(
 
 def _is_linear(formula: Expr, own: Variable) -> bool:
     force = slope(formula, own)
-    return bool(force.is_polynomial(own, X)) and not any(
-        force.diff(v).has(own, X) for v in (own, X)
-    )
+    if force.has(INTEGRAL) or not force.is_polynomial(own, X):
+        return False
+    return not any(force.diff(v).has(own, X) for v in (own, X))
+
+
+def _vertex(
+    network: Network, curvature: Expr, offset: Expr, now: Expr, at: Mapping[Axis, Expr]
+) -> Expr:
+    """Where descent from `now` ends, if the slope at `y` is `curvature * y + offset`."""
+    script = network.script
+    curvature = script.keep("curvature", curvature.xreplace(at))
+    offset = script.keep("offset", offset.xreplace(at))
+    pull = offset + curvature * now
+    # Without a minimum the unit runs to its bound, or to infinity and so is seen to diverge.
+    away = Where(Below(0, pull), -sympy.oo, Where(Below(pull, 0), sympy.oo, now + pull))
+    vertex = away if curvature == 0 else Where(Below(0, curvature), -offset / curvature, away)
+    return script.keep("x", vertex.xreplace(at))
 
 
 def _of_parabola(
@@ -62,17 +76,12 @@ def _of_parabola(
     at: Mapping[Axis, Expr],
 ) -> tuple[Expr, Expr]:
     """For an activation that only clips: `x`, and a value with the same `v` that costs less."""
-    script = network.script
-    curvature = script.keep("curvature", (leak + spring).xreplace(at))
-    offset = script.keep("offset", offset.xreplace(at))
-    pull = offset + curvature * v
-    # Without a minimum the unit runs to its bound, or to infinity and so is seen to diverge.
-    away = Where(Below(0, pull), -sympy.oo, Where(Below(pull, 0), sympy.oo, v + pull))
-    vertex = away if curvature == 0 else Where(Below(0, curvature), -offset / curvature, away)
-    vertex = script.keep("x", vertex.xreplace(at))
+    offset = network.script.keep("offset", offset.xreplace(at))
+    vertex = _vertex(network, leak + spring, offset, v, at)
     if leak == 0 or group.activation.limits == (None, None):
         return vertex, vertex
-    return -(offset + spring * group.activation.function.xreplace({X: vertex})) / leak, vertex
+    balanced = -(offset + spring * group.activation.function.xreplace({X: vertex})) / leak
+    return Where(Below(0, leak), balanced, vertex), vertex
 
 
 def _search(
@@ -82,7 +91,8 @@ def _search(
     script, function = network.script, group.activation.function
     axes = tuple(axis for axis in network.system.state_axes(group.name) if axis not in at)
     gain = network.resolve(group.gain)
-    x = script.variable("x", now.x.xreplace(at), axes)
+    first = script.copy("first", now.x.xreplace(at), axes)
+    x = script.variable("x", first, axes)
     low, high = script.variable("low", -sympy.oo, axes), script.variable("high", sympy.oo, axes)
     reach = script.variable("reach", FIRST_REACH)
     with script.loop("search", MOST_ITERATIONS):
@@ -103,7 +113,7 @@ def _search(
         convex = Below(0, curvature) * Below(curvature, sympy.oo)
         step = Where(convex, clip(-pull / curvature, -reach, reach), -sign(pull) * reach)
         guess = script.copy("guess", x + step, axes)
-        precision = 8 * network.epsilon * (1 + absolute(x))
+        precision = 8 * network.system.epsilon * (absolute(first) + absolute(x))
         usable = Larger(
             Below(low, guess) * Below(guess, high), AtMost(absolute(guess - x), precision)
         )

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
+from clengine.formula.guards import masked
+from clengine.plan.changes import Change, contract_change
 from clengine.plan.frames import Frame, elements, frames, multiplicity
 from clengine.plan.network import Activity, Network, View, stored_axes
 from clengine.plan.placing import contract, placed
@@ -99,11 +102,36 @@ def energy(
     network: Network, view: View, formula_of: Callable[[Term], Expr] = lambda term: term.energy
 ) -> Expr:
     """The sum of every term over all its elements."""
+    return _total(network, view.beta, formula_of, partial(contract, network, view))
+
+
+def energy_change(
+    network: Network,
+    before: View,
+    after: View,
+    formula_of: Callable[[Term], Expr] = lambda term: term.energy,
+) -> Expr:
+    """The energy `after` less that `before`, at the β of the latter.
+
+    It is as accurate as the change of the state, however large the energy.
+    """
+    change = Change.between(network, before, after)
+    return _total(network, after.beta, formula_of, partial(contract_change, network, change))
+
+
+def _total(
+    network: Network,
+    beta: Expr,
+    formula_of: Callable[[Term], Expr],
+    sums_of: Callable[[Term, Frame, Expr], list[Expr]],
+) -> Expr:
     system = network.system
     order = sorted(system.groups, key=lambda name: not system.groups[name].is_input)
     by_group: dict[str, Expr] = {}
     for term in system.terms:
-        formula = formula_of(term).xreplace({BETA: view.beta})
+        formula = formula_of(term).xreplace({BETA: beta})
+        if formula == 0:
+            continue
         # Seen from the side of a free group, the sums are the fields that its motion has needed.
         group = (
             term.groups[1]
@@ -112,7 +140,7 @@ def energy(
         )
         for frame in frames(network, term, formula, group, system.groups[group].axis, system.point):
             if frame.share != 0:
-                sums = contract(network, view, term, frame, formula.xreplace(frame.merged))
+                sums = sums_of(term, frame, formula.xreplace(frame.merged))
                 by_group[group] = by_group.get(group, 0) + frame.share * sympy.Add(*sums)
     totals = (network.script.reduce("energy", e, system.unit_axes(n)) for n, e in by_group.items())
     return sympy.Add(*totals)
@@ -130,7 +158,7 @@ def loss(network: Network, view: View) -> Expr:
             )
             for part in group.loss.atoms(Component)
         }
-        each = weight * group.loss.xreplace(meanings)
+        each = weight * masked(group.loss).xreplace(meanings)
         total += network.script.reduce("loss", each, system.unit_axes(name))
     return total
 
@@ -161,7 +189,8 @@ def gradient(
                     view, seen={n: replace(a, changing=True) for n, a in view.seen.items()}
                 )
             summands += [weight * product for product in placed(network, view, term, frame, signal)]
-        total += multiplicity(term) * _outer_products(network, summands, axes, batch + frame.over)
+        signal = _outer_products(network, summands, axes, batch + frame.over)
+        total += Where(multiplicity(term), multiplicity(term) * signal, 0)
     return total
 
 

@@ -1,71 +1,198 @@
 """A phase that follows its flow in time."""
 
+from abc import ABC, abstractmethod
+
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below
+from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute
 from clengine.plan import starts, velocities
+from clengine.plan.adaptive import AdaptiveSteps, ReportedSteps
 from clengine.plan.ir import Ref
+from clengine.plan.motion import Motion, chosen
 from clengine.plan.network import Activity
 from clengine.plan.setting import Ending, Setting
-from clengine.plan.stepping import Stepper
+from clengine.plan.settling import DECAY_TIMES, ROUNDINGS, Settling
+from clengine.plan.stepping import stepper_of
+from clengine.plan.verdicts import StabilityWatch, Verdict, is_watchable, runs_away
+from clengine.plugin.dynamics import AdaptiveStep, Follower, State
 
-# A residual that has grown so many times over belongs to no motion that will settle.
+# Under a push away from the target, a residual that has grown so many times over will not settle.
 RUNAWAY = 100
 
 
-class Following:
+class FlowRelaxation(ABC):
     def __init__(self, setting: Setting) -> None:
-        self.setting = setting
-        network = setting.network
-        script, axes = network.script, network.system.state_axes
-        self.time = script.variable("time", 0)
-        parts = [
-            velocities.part(
-                setting,
-                group,
-                script.variable("state", starts.first_state(setting, group), axes(group.name)),
-                self.time,
-            )
-            for group in setting.moving
-        ]
-        self.stepper = Stepper(network.script, network.system.integrator, parts, self._rates)
-        self.states = list(self.stepper.now.parts)
-        # Only a push away from the target can take the minimum away.
-        pushes_away = setting.start and (
-            setting.beta.could_extract_minus_sign() or setting.beta.has(Ref)
-        )
-        self.first_residual = script.keep("residual", self._residual()) if pushes_away else sympy.oo
+        self.setting, self.system = setting, setting.network.system
+        assert isinstance(self.system.integrator, Follower)
+        self.dt = self.system.integrator.dt
+        script = self.script = setting.network.script
+        parts = []
+        for group in setting.moving:
+            axes = self.system.state_axes(group.name)
+            state = script.variable("state", starts.first_state(setting, group), axes)
+            parts.append(velocities.part(setting, group, state))
+        motion = self.motion = Motion(script, parts, self._rates)
+        self.first_size = motion.size(motion.now)
+        self.first_residual: Expr | None = None
+        if setting.start and setting.pushes_away != 0:
+            self.first_residual = motion.size(motion.velocity(motion.now, motion.now))
+        self.settling: Settling | None = None
+        if self.system.tolerance != 0:
+            self.settling = Settling(script, parts, self.system.tolerance)
+
+    @abstractmethod
+    def advance(self, steps: Expr, elapsed: Expr) -> None:
+        """By so many intervals `dt`, after those that have `elapsed`. Both are indices."""
+
+    @abstractmethod
+    def finish(self) -> Ending: ...
 
     def variables(self) -> dict[str, Ref]:
-        """All that one step hands to the next."""
-        states = zip(self.setting.moving, self.states, strict=True)
+        """All that one call of `advance` hands to the next."""
+        states = zip(self.setting.moving, self.motion.now.parts, strict=True)
         named = {f"state:{group.name}": state for group, state in states}
-        return named | {"time": self.time} | self.stepper.variables
+        return named | (self.settling.variables if self.settling else {})
+
+    def own(self) -> dict[str, Activity]:
+        return self.setting.activities(list(self.motion.now.parts), {})
 
     def _rates(self, states: list[Expr]) -> list[Expr]:
         own = self.setting.activities(states, {})
         return velocities.velocities(self.setting, self.setting.view(own, "others_see_state"), own)
 
-    def _residual(self) -> Expr:
-        rates = self.stepper.velocity(self.stepper.now)
-        return velocities.residual(self.setting, self.states, list(rates.parts))
+    def _is_moving(self, velocity: State, time: Expr, noise: Expr) -> Expr:
+        """A force that is NaN counts as motion, so that it shows in the state. Then all stops."""
+        if self.settling is None:
+            return sympy.S.One
+        speeds = [absolute(rate) for rate in velocity.parts]
+        excess = self.settling.excess(speeds, time, [noise] * len(speeds))
+        return Where(excess, AtMost(0, self.settling.size), 0)
 
-    def own(self) -> dict[str, Activity]:
-        return self.setting.activities(self.states, {})
+    def _ending(self, velocity: State, time: Expr, bad_steps: Expr) -> Ending:
+        motion, states = self.motion, list(self.motion.now.parts)
+        residual = motion.size(velocity)
+        runaway = runs_away(self.first_size, motion.size(motion.now), residual, time)
+        if self.first_residual is not None:
+            has_grown = Below(RUNAWAY * (self.first_residual + 0.1), residual)
+            runaway = Larger(runaway, self.setting.pushes_away * has_grown)
+        own = self.setting.activities(states, {})
+        unsettled, adrift = self._unsettled(own, velocity, residual, time)
+        verdict = Verdict(residual, unsettled, adrift, self.script.keep("bad", bad_steps), runaway)
+        u = {}
+        for group, state in zip(self.setting.moving, states, strict=True):
+            is_of_v = self.setting.moves_v(group)
+            u[group.name] = own[group.name].x / self.setting.gain(group) if is_of_v else state
+        return self.setting.ending(own, u, verdict)
 
-    def advance(self, steps: Expr) -> None:
-        network = self.setting.network
-        with network.script.loop("time", steps):
-            if network.system.tolerance != 0:
-                network.script.proceed_if(AtMost(network.system.tolerance, self._residual()))
-            self.stepper.advance()
-            network.script.assign(self.time, self.time + 1)
+    def _unsettled(
+        self, own: dict[str, Activity], velocity: State, residual: Expr, time: Expr
+    ) -> tuple[Expr, Expr]:
+        """Whether it is, and whether it is adrift.
+
+        A unit may have stopped only because its steps are lost in rounding. Its own stiffness tells
+        whether it is in balance then, or merely too slow.
+        """
+        script, settling = self.script, self.settling
+        if settling is None:
+            return sympy.S.Zero, sympy.S.Zero
+        speeds = [absolute(rate) for rate in velocity.parts]
+        unsettled, adrift = script.variable("unsettled", 0), script.variable("adrift", 0)
+        with script.when(
+            1 - AtMost(settling.excess(speeds, time, [sympy.S.Zero] * len(speeds)), 0)
+        ):
+            view = self.setting.view(own, "others_see_state")
+            noise = [
+                script.keep("noise", ROUNDINGS * self.system.epsilon * stiffness)
+                for stiffness in velocities.stiffnesses(self.setting, view, own)
+            ]
+            script.assign(unsettled, 1 - AtMost(settling.excess(speeds, time, noise), 0))
+            script.assign(adrift, unsettled * settling.is_adrift(speeds, residual, time, noise))
+        return unsettled, adrift
+
+
+class GridRelaxation(FlowRelaxation):
+    """It goes from one multiple of `dt` to the next."""
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.stepper = stepper_of(self.motion, self.system)
+        self.steps = self.script.variable("steps", 0)
+        self.watch: StabilityWatch | None = None
+        if is_watchable(self.system.integrator):
+            self.watch = StabilityWatch(self.motion, self.system, self.dt)
+
+    def variables(self) -> dict[str, Ref]:
+        watched = self.watch.variables if self.watch else {}
+        return super().variables() | self.stepper.variables | watched | {"steps": self.steps}
+
+    def advance(self, steps: Expr, elapsed: Expr) -> None:
+        motion, script = self.motion, self.script
+        with script.loop("time", steps) as done:
+            velocity = motion.velocity(motion.now)
+            if self.settling:
+                noise = self.system.epsilon / self.dt
+                unblocked = motion.unblocked(velocity, motion.now)
+                script.proceed_if(self._is_moving(unblocked, (self.steps + 1) * self.dt, noise))
+            if self.watch:
+                self.watch.note(velocity)
+            self.stepper.interval(elapsed + done)
+            script.assign(self.steps, elapsed + done + 1)
+            if self.settling:
+                self.settling.note()
 
     def finish(self) -> Ending:
-        residual = self._residual()
-        is_watched = self.first_residual != sympy.oo
-        runaway = (
-            Below(RUNAWAY * (self.first_residual + 0.1), residual) if is_watched else sympy.S.Zero
-        )
-        return self.setting.ending(self.own(), residual=residual, runaway=runaway)
+        motion, bad_steps = self.motion, self.stepper.collapsed
+        velocity = motion.velocity(motion.now)
+        if self.watch:
+            size = Larger(self.first_size, motion.size(motion.now))
+            bad_steps = self.watch.is_unstable(velocity, size, self.steps)
+        time = self.script.keep("time", (self.steps + 1) * self.dt)
+        return self._ending(motion.unblocked(velocity, motion.now), time, bad_steps)
+
+
+class AdaptiveRelaxation(FlowRelaxation):
+    """Its steps pay no heed to `dt`. Unless it `reports`, it goes to its end in one `advance`."""
+
+    def __init__(self, setting: Setting, length: Expr, reports: bool) -> None:
+        super().__init__(setting)
+        integrator = self.system.integrator
+        assert isinstance(integrator, AdaptiveStep)
+        self.end = self.script.copy("end", length * self.dt)
+        kind = ReportedSteps if reports else AdaptiveSteps
+        self.steps = kind(self.motion, integrator, self.system.epsilon)
+        self.steps.begin()
+
+    def variables(self) -> dict[str, Ref]:
+        return super().variables() | self.steps.variables
+
+    @property
+    def _time(self) -> Expr:
+        return Where(self.steps.reached, self.steps.reached, self.dt)
+
+    def _goes_on(self) -> Expr:
+        if self.settling:
+            self.settling.note()
+        # A slow motion may hide below the rounding of a stiff force, and longer steps will find it.
+        epsilon = self.system.epsilon
+        harmless = DECAY_TIMES * Larger(self.system.tolerance, ROUNDINGS * epsilon) / self._time
+        noise = self.script.keep("noise", Smaller(4 * epsilon * self.steps.stiffness, harmless))
+        return self._is_moving(self.steps.slope, self._time, noise)
+
+    def advance(self, steps: Expr, elapsed: Expr) -> None:
+        if isinstance(self.steps, ReportedSteps):
+            until = self.script.copy("until", (elapsed + steps) * self.dt)
+            self.steps.show(until, self.end, self._goes_on)
+        else:
+            self.steps.run(self.end, self._goes_on)
+
+    def own(self) -> dict[str, Activity]:
+        """NaN once the steps have collapsed, as the state at this time is then unknown."""
+        assert isinstance(self.steps, ReportedSteps)
+        unknown = State((sympy.nan,) * len(self.motion.parts))
+        shown = self.motion.copy("shown", chosen(self.steps.collapsed, unknown, self.steps.shown))
+        return self.setting.activities(list(shown.parts), {})
+
+    def finish(self) -> Ending:
+        time = self.script.keep("time", self._time)
+        return self._ending(self.steps.slope, time, self.steps.collapsed)

@@ -117,9 +117,10 @@ def _dense(
     )
     if term.repeats == 1:
         return [frame]
-    separable = is_separable(formula, len(units))
     quantities = network.system.quantities
     zeros = {a: sympy.S.Zero for a in formula.atoms(Array) if quantities[a.name].axes}
+    # Only then does the formula have a value for a unit with itself, where the arrays hold 0.
+    separable = is_separable(formula, len(units)) and (not zeros or formula.is_polynomial(*zeros))
     if separable and not term.diagonal and formula.xreplace(zeros) == 0:
         return [frame]
     alone = replace(frame, units=(unit, unit), entry=(unit, unit), over=())

@@ -54,39 +54,41 @@ def cost(network: Network) -> None:
             value = energy(network, ending.view, lambda term: term.energy.diff(BETA))
         else:
             value = loss(network, ending.view)
-        report(network, position, cost=value, residual=ending.residual)
+        report(network, position, cost=value, residual=ending.verdict.residual)
 
 
 def replay(network: Network) -> None:
     script, times = network.script, network.count("count:times")
     carried: dict[Ref, Ref] = {}
 
-    def advance(relaxation: Relaxation) -> None:
+    def watch(relaxation: Relaxation) -> None:
         setting = relaxation.setting
         carried.update(take_up(relaxation, position))
-        strides = network.series(
-            f"strides:{length_of(network.system, setting.phase)}", Scope.SHARED, "index"
-        )
+        owner = length_of(network.system, setting.phase)
+        # The steps done before the first moment, and then at each.
+        steps = network.series(f"moments:{owner}", Scope.SHARED, "index")
         with script.loop("moment", times) as moment:
-            relaxation.advance(strides.at(moment))
+            relaxation.advance(steps.at(moment + 1) - steps.at(moment), steps.at(moment))
             own = relaxation.own()
             view = setting.view(own, "others_see_state")
             record_state(network, setting, setting.phase.name, position * times + moment, own, view)
 
     with each_pattern(network) as (position, pattern):
-        endings = relax(network, pattern, frozen_phases(network.system), advance=advance)
+        endings = relax(network, pattern, frozen_phases(network.system), watch=watch)
         for after, variable in carried.items():
             script.assign(after, variable)
         for name, ending in endings.items():
-            found = convergence(network, [ending])
+            found = convergence([ending])
             report(network, position, **{f"{name}:{key}": value for key, value in found.items()})
 
 
 def take_up(relaxation: Relaxation, position: Expr) -> dict[Ref, Ref]:
     """Let a simulation go on from an earlier call. Returns where to leave what for the next."""
-    network, carried = relaxation.setting.network, {}
+    network, carried = relaxation.setting.network, dict[Ref, Ref]()
+    if network.system.learning:
+        return carried
     goes_on = external("goes on", Scope.MEMBER)
-    for name, variable in () if network.system.learning else relaxation.variables().items():
+    for name, variable in relaxation.variables().items():
         before, after = (
             external(f"{side}:{name}", Scope.MEMBER, variable.index, position)
             for side in ("before", "after")

@@ -6,7 +6,7 @@ the axes in its target. A backend may run many members, or the patterns of a bat
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from enum import Enum, IntEnum
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
@@ -75,6 +75,16 @@ class Ref(Expr):
         return f"{self.buffer.name}[{', '.join(map(printer.doprint, self.index))}]"
 
 
+class Random(Expr):
+    """`Random(word, key, key, counter, counter)`: a uniform draw, strictly between 0 and 1.
+
+    The arguments are indices, and so are exact in any dtype. A key and a counter give two words.
+    """
+
+    is_commutative = True
+    is_number = False
+
+
 @dataclass(frozen=True)
 class Span:
     """Limits a sum to the entries of one row: `offsets[place]` to `offsets[place + 1]`."""
@@ -120,15 +130,37 @@ class Solve:
 
     band: Buffer
     sides: Buffer
+    definite: bool = False
+    """Use `pbsv`, which gives NaN unless the matrix is positive definite. It changes only the
+    diagonal and the entries below it."""
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.band, self.sides
+
+
+class HostMethod(IntEnum):
+    SPARSE = 0
+    """As `Solve`, for rows, columns and values. The matrix is nearly that of `base`."""
+    SPARSE_DEFINITE = 1
+    DOWNHILL = 2
+    """`backend/downhill.py`, for rows, columns and values."""
+    DOWNHILL_BAND = 3
+    """The same for a band, of which the diagonal and the entries above it are read."""
 
 
 @dataclass(frozen=True)
-class SolveSparse:
-    """The same for a matrix given as rows, columns and values. It is nearly that of `base`."""
+class HostSolve:
+    """Linear algebra by SciPy, whatever the backend. It replaces `sides` by the solutions."""
 
-    entries: Buffer
+    method: HostMethod
+    matrix: Buffer
     base: Buffer
     sides: Buffer
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.matrix, self.base, self.sides
 
 
 @dataclass(frozen=True)
@@ -163,6 +195,13 @@ class When(Block):
 
 
 @dataclass(frozen=True)
+class If(Block):
+    """Runs where the condition, which may differ between patterns and members, is not 0."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
 class Delegate(Block):
     """A Python integrator advances `states` by its `dt`. The body gives `rates` from `trials`."""
 
@@ -175,7 +214,7 @@ class Delegate(Block):
     """0 where the motion does not go on from the last call."""
 
 
-Statement = Assign | Continue | Solve | SolveSparse | Block
+Statement = Assign | Continue | Solve | HostSolve | Block
 
 
 def flat_index(axes: tuple[Axis, ...]) -> Expr:
@@ -210,10 +249,10 @@ def operands(statement: Statement) -> list[Expr]:
         case Assign(target, value, span=span, adds=adds):
             rows = list(vars(span).values()) if span else []
             return [value, *target.index, *rows, *([target] if adds else [])]
-        case Continue(value) | Loop(count=value) | When(index=value):
+        case Continue(value) | Loop(count=value) | When(index=value) | If(condition=value):
             return [value]
-        case Solve() | SolveSparse():
-            return list(vars(statement).values())
+        case Solve() | HostSolve():
+            return list(statement.buffers)
         case Delegate():
             return [
                 *statement.states,
@@ -253,7 +292,7 @@ def writes(statements: Iterable[Statement]) -> set[Expr]:
                 written.add(counter)
             case Solve(band, sides):
                 written |= {band, sides}
-            case SolveSparse(sides=sides):
+            case HostSolve(sides=sides):
                 written.add(sides)
             case Delegate(states=states, trials=trials):
                 written |= {ref.buffer for ref in states + trials}
@@ -272,6 +311,6 @@ def substituted(statement: Statement, changes: dict[Expr, Expr]) -> Statement:
             span = span and replace(span, row=span.row.xreplace(changes))
             value = value.xreplace(changes)
             return replace(statement, target=target.xreplace(changes), value=value, span=span)
-        case Continue(condition):
-            return Continue(condition.xreplace(changes))
+        case Continue(condition) | If(condition=condition):
+            return replace(statement, condition=condition.xreplace(changes))
     return statement

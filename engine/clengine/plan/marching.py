@@ -1,5 +1,7 @@
 """An initial-value problem on a path: dE/dv = 0 at one point gives the state at the next."""
 
+from collections.abc import Iterator
+
 import sympy
 from sympy import Expr
 
@@ -9,11 +11,13 @@ from clengine.plan.frames import Frame
 from clengine.plan.ir import Ref
 from clengine.plan.network import Network, View
 from clengine.plan.placing import contract
+from clengine.plan.subsets import spread
 from clengine.system.derive import slope
-from clengine.system.parts import Structure, Term
+from clengine.system.parts import Group, Structure, Term
 from clengine.system.symbols import V, leg
 
 MOST_ITERATIONS = 30
+Link = tuple[Group, Term, Frame, Expr]
 
 
 def march(
@@ -38,9 +42,9 @@ def march(
         for name, state in v.items():
             unknown = script.assign(state.xreplace({point: there}), state.xreplace({point: here}))
             ahead = [
-                (term, frame, formula.diff(V, leg(1)))
-                for term, frame, formula in surroundings(network, view, name, {point: here})
-                if term.structure is Structure.LINK and frame.own == bool(retraced)
+                (alias, term, frame, formula.diff(V, leg(1)))
+                for alias, term, frame, formula in _links(network, view, name, here)
+                if frame.own == bool(retraced)
             ]
             is_linear = not any(mass.has(V, leg(1)) for *_, mass in ahead)
             unit = (state.index[-1],)
@@ -53,21 +57,33 @@ def march(
                 if not is_linear:
                     size = absolute(step) / (1 + absolute(unknown))
                     script.assign(left, script.largest((size, unit)))
-                    script.proceed_if(Below(64 * network.epsilon, left))
+                    script.proceed_if(Below(64 * network.system.epsilon, left))
             script.assign(residual, Larger(left, residual))
 
 
-def _inertia(network: Network, view: View, links: list[tuple[Term, Frame, Expr]]) -> Expr:
-    return sympy.Add(*(part for link in links for part in contract(network, view, *link)))
+def _links(network: Network, view: View, name: str, point: Expr) -> Iterator[Link]:
+    """The actions on a group and on its subsets."""
+    assert network.system.path
+    for alias in network.system.aliases(name):
+        at = {network.system.path.axis: point}
+        for term, frame, formula in surroundings(network, view, alias.name, at):
+            if term.structure is Structure.LINK:
+                yield alias, term, frame, formula
+
+
+def _inertia(network: Network, view: View, links: list[Link]) -> Expr:
+    total = sympy.S.Zero
+    for alias, term, frame, formula in links:
+        value = sympy.Add(*contract(network, view, term, frame, formula))
+        total += spread(network, alias, value, 0) if alias.root else value
+    return total
 
 
 def _momentum_at_rest(network: Network, view: View, name: str) -> Expr:
     """Per unit of path time, as slopes are. It is 0 unless the Lagrangian is linear in v_dot."""
-    path = network.system.path
-    assert path
     links = [
-        (term, frame, term.momentum_at_rest / path.dt**2)
-        for term, frame, _ in surroundings(network, view, name, {path.axis: sympy.S.Zero})
+        (alias, term, frame, term.momentum_at_rest / network.path_dt**2)
+        for alias, term, frame, _ in _links(network, view, name, sympy.S.Zero)
         if term.momentum_at_rest is not None and frame.own == 0
     ]
     return _inertia(network, view, links)

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
-from clengine.plan.ir import Assign, Block, Buffer, Continue, Loop, Scope, Statement, walk
+from clengine.plan.ir import Assign, Block, Buffer, Continue, If, Loop, Scope, Statement, walk
 
 
 def assignments(statements: list[Statement]) -> Tally[Buffer]:
@@ -33,14 +33,12 @@ def _masked(
         match statement:
             case Loop(counter) if any(isinstance(inner, Continue) for inner in statement.body):
                 inside = Buffer(f"live {counter.name}", (), Scope.LOCAL, "real").at()
-                # What only this loop assigns is of no use outside it, and needs no protection.
-                private = {
-                    buffer
-                    for buffer, count in assignments(statement.body).items()
-                    if count == everywhere[buffer] and buffer.is_local
-                }
-                body = _masked(statement.body, everywhere, inside, private)
+                body = _masked(statement.body, everywhere, inside, _private(statement, everywhere))
                 result += [Assign(inside, live), replace(statement, body=body)]
+            case If(condition):
+                inside = Buffer(f"live {condition}", (), Scope.LOCAL, "real").at()
+                body = _masked(statement.body, everywhere, inside, _private(statement, everywhere))
+                result += [Assign(inside, Where(condition, live, 0)), If(inside, body=body)]
             case Block():
                 result.append(
                     replace(statement, body=_masked(statement.body, everywhere, live, own))
@@ -52,3 +50,12 @@ def _masked(
             case _:
                 result.append(statement)
     return result
+
+
+def _private(block: Block, everywhere: Tally[Buffer]) -> set[Buffer]:
+    """What only this block assigns is of no use outside it, and needs no protection."""
+    return {
+        buffer
+        for buffer, count in assignments(block.body).items()
+        if count == everywhere[buffer] and buffer.is_local
+    }

@@ -68,7 +68,6 @@ class Network:
         self.tables: dict[str, Table] = {}
         self.step: Expr = sympy.S.Zero
         """The index into everything that the run supplies for each step."""
-        self.epsilon = float(np.finfo(system.dtype).eps)
 
     def stored(self, role: str, quantity: Quantity, *leading: Expr) -> Ref:
         """A buffer of the run that has the layout of a quantity."""

@@ -1,186 +1,274 @@
-"""One step of Newton's method on all free units."""
+"""One step of Newton's method on all free units.
 
-import itertools
-import math
-from collections.abc import Iterator
+An action has no minimum, so there the step goes straight for dE/dv = 0. Any other energy is
+minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method), and
+the step is halved until the energy falls. Where the Hessian is not clearly positive,
+`backend/downhill.py` supplies a step that leaves saddles, and that leaves zero modes alone.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Below, Where, absolute
-from clengine.plan.energy import Fixed, Operator, by_alias, local, surroundings
-from clengine.plan.ir import Buffer, Solve, SolveSparse, axes_of, flat_index
-from clengine.plan.network import Activity, Network, View
-from clengine.plan.placing import placed, standing
-from clengine.plan.subsets import gathered, unit_of
-from clengine.system import derive
-from clengine.system.derive import slope
-from clengine.system.parts import Group, Structure, System
-from clengine.system.symbols import Axis, Component, X, leg
+from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
+from clengine.plan.energy import energy_change
+from clengine.plan.hessian import Entries, Hessian
+from clengine.plan.ir import Buffer, HostMethod, HostSolve, Ref, Solve, axes_of
+from clengine.plan.motion import greatest
+from clengine.plan.network import Activity, View
+from clengine.plan.setting import Setting
+from clengine.system.parts import Structure, System
+from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable, X, leg
 
 # A matrix worse than this leaves fewer than about three digits of a solution.
 WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
 # With fewer unknowns, a dense factorisation is done before a sparse one has begun.
 LEAST_SPARSE = 150
+MOST_HALVINGS = 60
+# The step at a solution is noise of so many roundings, times the condition number.
+ROUNDINGS = 16
 
-Entries = tuple[Expr, Expr, Expr]
-"""Rows, columns and values, over some axes. Entries at one place add up."""
+ByGroup = dict[str, Expr]
 
 
 @dataclass(frozen=True)
 class Step:
-    changes: dict[str, Expr]
-    """Of `u`, by group. They are NaN if the Hessian is `singular`."""
+    states: dict[str, tuple[Expr, Expr]]
+    """The new `u` and `v`, by group. They are NaN if the problem is `singular`."""
     singular: Expr
+    noise: Expr
+    """The change that rounding alone gives, as a share of the largest state."""
+    must_go_on: Expr = sympy.S.Zero
+    """Whether the state is no solution, however little it has changed."""
     hessian: Buffer | None = None
     """Where it is sparse: its entries, so that later phases can share its factors."""
 
 
-def step(network: Network, view: View, own: dict[str, Activity], earlier: Buffer | None) -> Step:
-    system, script = network.system, network.script
-    if not own:
-        return Step({}, sympy.S.Zero)
-    equations = _Equations(network, view, own)
-    size = equations.size
-    unknown = Axis(".unknown", size)
-    sides = script.declare("sides", (Axis(".side", 2), unknown)).buffer
-    rows = {name: equations.position(system.groups[name], {}) for name in own}
-    for name, row in rows.items():
-        force = -local(network, view, name, slope, own[name])
-        script.assign(sides.at(0, row), network.unless_pinned(view, name, force, 0))
-    # How much the solve magnifies an arbitrary vector estimates the condition number.
-    arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
-    probe = network.table(f"probe{size}", size, lambda edges: arbitrary, "real")
-    script.assign(sides.at(1, unknown), probe.at(unknown))
-    entries = [each for name in own for each in equations.hessian(name) if each[2] != 0]
-    on_edges = any(term.structure is Structure.EDGES for term in system.terms)
-    if on_edges and size >= LEAST_SPARSE:
-        hessian, norm = _listed(network, entries)
-        script.emit(SolveSparse(hessian, earlier or hessian, sides))
-    else:
-        hessian, (band, norm) = None, _banded(network, entries, size, _half_width(system, size))
-        script.emit(Solve(band, sides))
-    growth = script.largest((absolute(sides.at(1, unknown)), (unknown,)))
-    regular = script.copy("regular", Below(norm * growth, WORST_CONDITION[system.dtype]))
-    changes = {
-        name: Where(regular, sides.at(0, row), sympy.nan)
-        / network.resolve(system.groups[name].gain)
-        for name, row in rows.items()
-    }
-    return Step(changes, Below(norm, sympy.oo) * (1 - regular), hessian)
+def step(setting: Setting, view: View, own: dict[str, Activity], earlier: Buffer | None) -> Step:
+    kind = _ToStationaryState if setting.network.system.has_action else _ToMinimum
+    return kind(setting, view, own, earlier).step()
 
 
-def _half_width(system: System, size: int) -> int:
-    structures = {term.structure for term in system.terms}
-    if not system.path or Structure.DELAY in structures:
-        return size - 1
-    neighbours = (Structure.LINK in structures) * (2 if system.path.ends == "periodic" else 1)
-    components = max(group.width for group in system.groups.values())
-    at_a_point = size // system.path.axis.size
-    return min(size - 1, neighbours * at_a_point + components - 1 if neighbours else at_a_point - 1)
+class _Newton:
+    def __init__(
+        self, setting: Setting, view: View, own: dict[str, Activity], earlier: Buffer | None
+    ) -> None:
+        self.setting, self.view, self.own, self.earlier = setting, view, own, earlier
+        network = self.network = setting.network
+        self.system, self.script = network.system, network.script
+        self.hessian = Hessian(network, view, own)
+        self.free = {name: network.unless_pinned(view, name, sympy.S.One, 0) for name in own}
+        on_edges = any(term.structure is Structure.EDGES for term in self.system.terms)
+        self.is_sparse = on_edges and self.hessian.size >= LEAST_SPARSE
+        # How much a solve magnifies an arbitrary vector estimates the condition number.
+        size = self.hessian.size
+        arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
+        table = network.table(f"probe{size}", size, lambda edges: arbitrary, "real")
+        self.probe = {name: table.at(row) for name, row in self.hessian.rows.items()}
 
+    def matrix(self, diagonal: ByGroup, movable: ByGroup) -> Ref:
+        hessian = self.hessian
+        entries: list[Entries] = [(row, row, diagonal[name]) for name, row in hessian.rows.items()]
+        entries += hessian.couplings(movable)
+        return hessian.listed(entries) if self.is_sparse else hessian.banded(entries)
 
-def _banded(network: Network, entries: list[Entries], size: int, half: int) -> tuple[Buffer, Expr]:
-    """LAPACK's band storage, and the largest entry."""
-    band = network.script.variable(
-        "band", 0, (Axis(".unknown", size), Axis(".diagonal", 3 * half + 1))
-    )
-    for row, column, value in entries:
-        network.script.assign(band.buffer.at(column, 2 * half + row - column), value, adds=True)
-    return band.buffer, network.script.largest((absolute(band), band.index))
+    def sides(self, *vectors: ByGroup) -> Buffer:
+        axes = Axis(".side", len(vectors)), self.hessian.unknown
+        sides = self.script.declare("sides", axes).buffer
+        for k, vector in enumerate(vectors):
+            for name, row in self.hessian.rows.items():
+                self.script.assign(sides.at(k, row), vector[name])
+        return sides
 
+    def solve(self, matrix: Ref, sides: Buffer, definite: bool) -> None:
+        if self.is_sparse:
+            method = HostMethod.SPARSE_DEFINITE if definite else HostMethod.SPARSE
+            self.script.emit(HostSolve(method, matrix.buffer, self.earlier or matrix.buffer, sides))
+        else:
+            self.script.emit(Solve(matrix.buffer, sides, definite))
 
-def _listed(network: Network, entries: list[Entries]) -> tuple[Buffer, Expr]:
-    """A list of rows, one of columns and one of values, and the largest value."""
-    axes = [axes_of(sympy.Tuple(*each)) for each in entries]
-    *starts, count = itertools.accumulate(
-        (math.prod(a.size for a in own) for own in axes), initial=0
-    )
-    place = Axis(".entry", count)
-    listed = network.script.declare("hessian", (Axis(".part", 3), place)).buffer
-    for each, own, start in zip(entries, axes, starts, strict=True):
-        offset = flat_index(own)
-        for part, value in enumerate(each):
-            network.script.assign(listed.at(part, start + offset), value)
-    return listed, network.script.largest((absolute(listed.at(2, place)), (place,)))
+    def side(self, sides: Buffer, k: int) -> ByGroup:
+        return {name: sides.at(k, row) for name, row in self.hessian.rows.items()}
 
-
-class _Equations:
-    """Numbers the unknowns, point by point, and lists the derivatives of their slopes in `x`."""
-
-    def __init__(self, network: Network, view: View, own: dict[str, Activity]) -> None:
-        self.network, self.system, self.view, self.own = network, network.system, view, own
+    def largest(self, values: ByGroup) -> Expr:
         sizes = (
-            self.system.groups[name].axis.size * self.system.groups[name].width for name in own
+            self.script.largest((absolute(value), self.system.state_axes(name)))
+            for name, value in values.items()
         )
-        *starts, self.at_a_point = itertools.accumulate(sizes, initial=0)
-        self.first = dict(zip(own, starts, strict=True))
-        self.size = self.at_a_point * (self.system.path.axis.size if self.system.path else 1)
+        return self.script.keep("largest", greatest(list(sizes)))
 
-    def position(self, group: Group, at: Fixed) -> Expr:
-        path, within = self.system.path, unit_of(self.network, group, group.axis) * group.width
-        within += self.first[group.root or group.name] + (group.component or 0)
-        point = path.axis if path else 0
-        if path and path.ends == "periodic":
-            # Folding the ring flat (0, last, 1, ...) keeps neighbours within two places.
-            point = self.network.by_point(
-                "folded", point, lambda k: np.minimum(2 * k, 2 * k[::-1] + 1)
+    def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
+        """`u` and `v` after these changes of `x`."""
+        states = {}
+        for name, change in changes.items():
+            group, axes = self.system.groups[name], self.system.state_axes(name)
+            gain, now = self.setting.gain(group), self.own[name]
+            u = self.script.copy("u", self.network.bounded(group, (now.x + change) / gain), axes)
+            v = group.activation.function.xreplace({X: gain * u})
+            states[name] = u, self.script.copy("v", Where(self.free[name], v, now.v), axes)
+        return states
+
+
+class _ToStationaryState(_Newton):
+    def step(self) -> Step:
+        hessian, free, names = self.hessian, self.free, list(self.own)
+        # The row of a held unit only needs a size like the others'.
+        usual = self.largest(hessian.diagonal)
+        diagonal = {n: Where(free[n], hessian.diagonal[n], Where(usual, usual, 1)) for n in names}
+        matrix = self.matrix(diagonal, free)
+        norm = self.script.largest((absolute(matrix), axes_of(matrix)))
+        sides = self.sides(
+            {n: Where(free[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names},
+            {n: Where(free[n], self.probe[n], 0) for n in names},
+        )
+        self.solve(matrix, sides, definite=False)
+        condition = self.script.copy("condition", norm * self.largest(self.side(sides, 1)))
+        regular = self.script.copy("regular", Below(condition, WORST_CONDITION[self.system.dtype]))
+        changes = {
+            name: Where(regular, solution / hessian.scales[name], sympy.nan)
+            for name, solution in self.side(sides, 0).items()
+        }
+        return Step(
+            self.moved(changes),
+            singular=Below(norm, sympy.oo) * (1 - regular),
+            noise=ROUNDINGS * self.system.epsilon * Larger(condition, 1),
+            hessian=matrix.buffer if self.is_sparse else None,
+        )
+
+
+class _ToMinimum(_Newton):
+    def step(self) -> Step:
+        hessian, script, names = self.hessian, self.script, list(self.own)
+        movable, forced = {}, {}
+        for name in names:
+            movable[name], forced[name] = self._stopped(name)
+        # The row of a unit that stands apart only needs a size like the others'.
+        diagonal = {
+            n: script.keep("diagonal", Where(movable[n] + Below(0, d), d, 1))
+            for n, d in hessian.diagonal.items()
+        }
+        forces = {n: Where(movable[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names}
+        # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
+        weights = {
+            n: script.keep("weight", Where(movable[n], sympy.sqrt(diagonal[n]), 0)) for n in names
+        }
+        matrix = self.matrix(diagonal, movable)
+        sides = self.sides(forces, {n: weights[n] * self.probe[n] for n in names})
+        middle = matrix.buffer.at(hessian.unknown, 2 * hessian.half_width)
+        unfactored = None if self.is_sparse else script.copy("diagonal", middle)
+        self.solve(matrix, sides, definite=True)
+        growth = self.largest({n: weights[n] * z for n, z in self.side(sides, 1).items()})
+        condition = script.variable("condition", growth)
+        steps = {n: self._variable(n, y) for n, y in self.side(sides, 0).items()}
+        escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
+        is_concave = script.variable("concave", 0)
+        size = self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
+        with script.when(1 - Below(growth, WORST_CONDITION[self.system.dtype])):
+            if unfactored is not None:
+                script.assign(middle, unfactored)
+            probe = {n: Where(movable[n], self._inward(n), 0) for n in names}
+            safe = self.sides(forces, probe, dict.fromkeys(names, size))
+            method = HostMethod.DOWNHILL if self.is_sparse else HostMethod.DOWNHILL_BAND
+            script.emit(HostSolve(method, matrix.buffer, matrix.buffer, safe))
+            for name in names:
+                script.assign(steps[name], self.side(safe, 0)[name])
+                script.assign(escapes[name], Where(size, size, 1) * self.side(safe, 1)[name])
+            script.assign(is_concave, safe.at(2, 0))
+            script.assign(condition, self.system.epsilon ** (-1 / 3))
+        changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
+        is_escaping = Below(0, self.largest(dict(escapes)))
+        noise = ROUNDINGS * self.system.epsilon * Larger(condition, 1)
+        shared = matrix.buffer if self.is_sparse else None
+        if _is_quadratic(self.system):  # one step solves it, or else it has no minimum
+            has_none = script.copy("lost", Larger(is_escaping, is_concave))
+            states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
+            return Step(states, has_none * (1 - is_concave), noise, hessian=shared)
+        share = self._searched(changes, escapes, size)
+        states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in names})
+        is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
+        must_go_on = greatest([Below(share, 1), is_escaping, Below(0, is_woken)])
+        return Step(states, sympy.S.Zero, noise, script.keep("on", must_go_on), shared)
+
+    def _variable(self, name: str, value: Expr) -> Ref:
+        return self.script.variable("step", value, self.system.state_axes(name))
+
+    def _walls(self, name: str) -> list[Expr | None]:
+        """The bounds on `x`."""
+        group = self.system.groups[name]
+        gain = self.setting.gain(group)
+        return [None if u is None else gain * u for u in self.network.limits(group.bounds)]
+
+    def _stopped(self, name: str) -> tuple[Expr, Expr]:
+        """Which units take part in the solve, and the change of `x` of those that do not."""
+        hessian, now, keep = self.hessian, self.own[name], self.script.keep
+        slope, stiffness = hessian.slopes[name], Larger(hessian.diagonal[name], 0)
+        stops, change = sympy.S.Zero, sympy.S.Zero
+        for outward, wall in zip((-1, 1), self._walls(name), strict=True):
+            if wall is not None:
+                gap, push = outward * (wall - now.x), -outward * slope
+                # Moving alone it would pass the bound. With no curvature, it has to be there.
+                passes = Where(
+                    stiffness, Below(stiffness * gap, push), AtMost(gap, 0) * Below(0, push)
+                )
+                passes = keep("stops", passes)
+                stops, change = stops + passes, Where(passes, wall - now.x, change)
+        if not hessian.steepness[name].is_Number:
+            # Without a leak, a saturated unit's x has no balance. It waits at the edge.
+            is_flat = keep(
+                "flat", AtMost(hessian.steepness[name], 0) * AtMost(hessian.leaks[name], 0)
             )
-        return (point * self.at_a_point + within).xreplace(at)
+            edge = self.network.held(self.system.groups[name], now.v).x
+            if self.system.groups[name].activation.inverse != V:
+                edge = now.x / 2
+            back = Where(Below(0, slope * (now.x - edge)), edge - now.x, 0)
+            stops, change = stops + is_flat, Where(is_flat, back, change)
+        movable = keep("movable", Where(stops, 0, self.free[name]))
+        return movable, keep("forced", Where(self.free[name], change, 0))
 
-    def steepness(self, group: Group) -> Expr:
-        """dv/dx, or 0 where a unit is held."""
-        root = self.system.root_of(group.name)
-        steepness = root.activation.function.diff(X).xreplace({X: self.own[root.name].x})
-        steepness = self.network.unless_pinned(self.view, root.name, steepness, 0)
-        return gathered(self.network, group, self.network.script.keep("steepness", steepness))
+    def _inward(self, name: str) -> Expr:
+        """The probe, turned away from any bound that a unit is at."""
+        (low, high), probe, x = self._walls(name), self.probe[name], self.own[name].x
+        turned = probe if low is None else Where(AtMost(x, low), absolute(probe), probe)
+        return turned if high is None else Where(AtMost(high, x), -absolute(probe), turned)
 
-    def hessian(self, name: str) -> Iterator[Entries]:
-        network, group = self.network, self.system.groups[name]
+    def _searched(self, changes: ByGroup, escapes: dict[str, Ref], size: Expr) -> Expr:
+        """The share of the step that lowers the energy. An escape, a guess, shrinks faster."""
+        script = self.script
+        changes = {name: script.keep("change", change) for name, change in changes.items()}
+        length, leap = self.largest(changes), self.largest(dict(escapes))
+        # The energy cannot tell so short a step from its own rounding, and need not.
+        shortest = script.keep("shortest", self.system.epsilon ** (1 / 3) * size)
+        share = script.variable("share", 1)
+        with script.loop("search", MOST_HALVINGS):
+            script.proceed_if(Below(shortest, share * length + share**3 * leap))
+            states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in changes})
+            trial = {}
+            for name, (u, v) in states.items():
+                x = self.setting.gain(self.system.groups[name]) * u
+                trial[name] = Activity(v, Where(self.free[name], x, self.own[name].x))
+            rise = energy_change(self.network, self.view, self.setting.view(trial))
+            script.proceed_if(1 - AtMost(rise, 0))
+            script.assign(share, share / 2)
+        return share
 
-        def around(operator: Operator) -> Expr:
-            return local(network, self.view, name, operator, self.own[name])
 
-        bend = around(derive.bend) * self.steepness(group)
-        diagonal = around(derive.leak) + bend
-        row = self.position(group, {})
-        yield row, row, network.unless_pinned(self.view, name, diagonal, 1)
-        each = (
-            [{group.component: sympy.Integer(k)} for k in range(group.width)]
-            if group.component
-            else [{}]
+def _is_quadratic(system: System) -> bool:
+    """Whether the energy is, in the states of all units, and no bound is in the way."""
+    if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
+        return False
+    factor = sympy.Dummy()
+    for term in system.terms:
+        moving = {leg(k).name for k, name in enumerate(term.groups) if system.moves(name)}
+        powers = dict.fromkeys(moving, 1) | ({INTEGRAL.name: 2} if moving else {})
+        scaled = term.energy.xreplace(
+            {
+                symbol: factor ** powers[symbol.name] * symbol
+                for symbol in term.energy.atoms(Variable, Component)
+                if symbol.name in powers
+            }
         )
-        for at in each:
-            for alias, _ in by_alias(network, name, at):
-                yield from self._couplings(self.system.groups[alias], at)
-
-    def _couplings(self, group: Group, at: Fixed) -> Iterator[Entries]:
-        network, view, root = self.network, self.view, self.system.root_of(group.name)
-        movable = gathered(network, group, network.unless_pinned(view, root.name, sympy.S.One, 0))
-        mine = self.own[root.name] if group is root else None
-        for term, frame, formula in surroundings(network, view, group.name, at):
-            by_entry = {group.axis: frame.span.owners.at(*frame.over)} if frame.span else {}
-            for k, other in enumerate(self.system.groups[name] for name in term.groups):
-                whole = other.root or other.name
-                if whole not in self.own or view.seen[whole] != self.own[whole]:
-                    continue
-                for place in range(other.width):
-                    variable = Component(leg(k).name, place) if other.component else leg(k)
-                    if (
-                        variable == leg(frame.own)
-                        or (mixed := formula.diff(leg(frame.own), variable)) == 0
-                    ):
-                        continue
-                    there = standing(network, term, frame, k)
-                    there |= {other.component: sympy.Integer(place)} if other.component else {}
-                    value = sympy.Add(*placed(network, view, term, frame, mixed, mine))
-                    value *= self.steepness(other).xreplace(there) / network.path_dt
-                    found = (
-                        self.position(group, at),
-                        self.position(other, there),
-                        Where(movable, value, 0),
-                    )
-                    row, column, value = (part.xreplace(by_entry) for part in found)
-                    yield row, column, value
+        if not scaled.is_polynomial(factor) or scaled.diff(factor, 3) != 0:
+            return False
+    return True

@@ -2,13 +2,12 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Random
-from clengine.plan.ir import Scope, flat_index
+from clengine.plan.ir import Random, Scope, flat_index
 from clengine.plan.network import Network
 from clengine.system.symbols import Axis
 
@@ -23,14 +22,23 @@ class Noise:
 
     @classmethod
     def at(cls, network: Network, position: Expr) -> "Noise":
-        first, second = (network.series(f"key{k}", Scope.MEMBER).at(position) for k in (0, 1))
+        first, second = (
+            network.series(f"key{k}", Scope.MEMBER, "index").at(position) for k in (0, 1)
+        )
         return cls((first, second))
 
-    def uniform(self, purpose: str, axes: tuple[Axis, ...], time: Expr | int = 0) -> Expr:
-        """Between 0 and 1, for each entry of an array."""
-        entry = flat_index(axes)
-        return Random(*self.keys, zlib.crc32(purpose.encode()) >> 8, self.elapsed + time, entry)
+    def within(self, substep: Expr | int) -> "Noise":
+        """Other draws, for a part of a step."""
+        return replace(self, keys=(self.keys[0] + substep, self.keys[1]))
+
+    def uniform(
+        self, purpose: str, axes: tuple[Axis, ...], time: Expr | int = 0, word: int = 0
+    ) -> Expr:
+        """Between 0 and 1, for each entry of an array. Each purpose has a key of its own."""
+        key = self.keys[0], self.keys[1] + (zlib.crc32(purpose.encode()) >> 1)
+        return Random(sympy.Integer(word), *key, self.elapsed + time, flat_index(axes))
 
     def normal(self, purpose: str, axes: tuple[Axis, ...], time: Expr | int = 0) -> Expr:
-        size, angle = (self.uniform(f"{purpose} {part}", axes, time) for part in ("size", "angle"))
+        """By the transform of Box and Muller."""
+        size, angle = (self.uniform(purpose, axes, time, word) for word in (0, 1))
         return sympy.sqrt(-2 * sympy.log(size)) * sympy.cos(2 * math.pi * angle)

@@ -8,7 +8,9 @@ from clengine.plan.ir import (
     Assign,
     Block,
     Delegate,
+    If,
     Loop,
+    Random,
     Ref,
     Scope,
     Statement,
@@ -58,7 +60,7 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
             target = script.declare("constant", axes_of(value), Scope.TEMPORARY)
             before.append(Assign(target, value))
             return target
-        if isinstance(value, Ref):
+        if isinstance(value, Ref | Random):  # their arguments are indices
             return value
         arguments = list(value.args)
         if value.is_Add or value.is_Mul:
@@ -68,20 +70,25 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
                 arguments = [a for a in arguments if a not in fixed] + [value.func(*fixed)]
         return value.func(*map(lifted, arguments))
 
-    body: list[Statement] = []
-    for statement in loop.body:
-        if not isinstance(statement, Assign):
-            body.append(statement)
-        elif (
-            _is_temporary(statement)
-            and statement.target.buffer not in handed_over
-            and changing.isdisjoint(reads([statement]))
-        ):
-            before.append(statement)
-            changing.remove(statement.target.buffer)
-        else:
-            body.append(replace(statement, value=lifted(statement.value)))
-    return body
+    def left_of(statements: list[Statement]) -> list[Statement]:
+        body: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, If):
+                body.append(replace(statement, body=left_of(statement.body)))
+            elif not isinstance(statement, Assign):
+                body.append(statement)
+            elif (
+                _is_temporary(statement)
+                and statement.target.buffer not in handed_over
+                and changing.isdisjoint(reads([statement]))
+            ):
+                before.append(statement)
+                changing.remove(statement.target.buffer)
+            else:
+                body.append(replace(statement, value=lifted(statement.value)))
+        return body
+
+    return left_of(loop.body)
 
 
 def _with_running_sums(loop: Loop, before: list[Statement], script: Script) -> list[Statement]:

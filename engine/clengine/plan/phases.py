@@ -1,23 +1,47 @@
 """The phases of one pattern, and what is measured at their ends."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Below, Larger
-from clengine.plan.energy import energy, loss
-from clengine.plan.following import Following
-from clengine.plan.ir import Scope, Together
-from clengine.plan.network import Network
+from clengine.formula.functions import Larger
+from clengine.plan.energy import energy, energy_change, loss
+from clengine.plan.following import AdaptiveRelaxation, FlowRelaxation, GridRelaxation
+from clengine.plan.ir import Ref, Scope, Together
+from clengine.plan.motion import greatest
+from clengine.plan.network import Activity, Network
 from clengine.plan.pattern import Pattern
 from clengine.plan.setting import Ending, Setting
-from clengine.plan.solving import Solving
-from clengine.plugin.dynamics import Solver
+from clengine.plan.solving import SolverRelaxation
+from clengine.plan.verdicts import Verdict
+from clengine.plugin.dynamics import AdaptiveStep, Solver
 from clengine.plugin.learning import Phase
-from clengine.system.parts import System
+from clengine.system.parts import System, Term
+from clengine.system.symbols import BETA
 
-Relaxation = Following | Solving
+
+@dataclass(frozen=True)
+class Standstill:
+    """A phase that holds every group."""
+
+    setting: Setting
+
+    def variables(self) -> dict[str, Ref]:
+        return {}
+
+    def own(self) -> dict[str, Activity]:
+        return {}
+
+    def advance(self, steps: Expr, elapsed: Expr) -> None:
+        pass
+
+    def finish(self) -> Ending:
+        return self.setting.ending({}, {}, Verdict())
+
+
+Relaxation = FlowRelaxation | SolverRelaxation | Standstill
 
 
 def length_of(system: System, phase: Phase) -> str:
@@ -46,56 +70,82 @@ def relax(
     pattern: Pattern,
     phases: Iterable[Phase],
     earlier: dict[str, Ending] | None = None,
-    advance: Callable[[Relaxation], None] | None = None,
+    watch: Callable[[Relaxation], None] | None = None,
+    length: Expr | None = None,
 ) -> dict[str, Ending]:
-    """Run each phase once the one that it starts from has ended."""
-    kind = Solving if isinstance(network.system.integrator, Solver) else Following
+    """Run each phase once the one that it starts from has ended.
+
+    `watch` advances a phase itself, to see it on its way. `length` stands in for a phase's steps.
+    """
     endings, waiting = dict(earlier or {}), list(phases)
     while waiting:
         ready = [phase for phase in waiting if phase.start is None or phase.start in endings]
         if not ready:
             raise ValueError(f"phase {waiting[0].name!r} starts from one that does not precede it")
         waiting = [phase for phase in waiting if phase not in ready]
-        running: list[Relaxation] = [
-            kind(Setting(network, pattern, phase, endings.get(phase.start or "")))
-            for phase in ready
-        ]
+        running = []
+        for phase in ready:
+            setting = Setting(network, pattern, phase, endings.get(phase.start or ""))
+            steps = steps_of(network, phase) if length is None else length
+            running.append((_relaxation(setting, steps, watch is not None), steps))
         with network.script.inside(Together()):
-            for phase, relaxation in zip(ready, running, strict=True):
-                if advance:
-                    advance(relaxation)
+            for relaxation, steps in running:
+                if watch:
+                    watch(relaxation)
                 else:
-                    relaxation.advance(steps_of(network, phase))
-        endings |= {phase.name: each.finish() for phase, each in zip(ready, running, strict=True)}
+                    relaxation.advance(steps, sympy.S.Zero)
+        endings |= {each.setting.phase.name: each.finish() for each, _ in running}
     return endings
+
+
+def _relaxation(setting: Setting, steps: Expr, is_watched: bool) -> Relaxation:
+    system = setting.network.system
+    if not setting.moving:
+        return Standstill(setting)
+    if isinstance(system.integrator, Solver):
+        return SolverRelaxation(setting)
+    if isinstance(system.integrator, AdaptiveStep) and system.temperature == 0:
+        return AdaptiveRelaxation(setting, steps, is_watched)
+    return GridRelaxation(setting)
 
 
 def measure(
     network: Network, phases: list[Phase], endings: dict[str, Ending], position: Expr
 ) -> None:
-    free = endings[phases[0].name]
-    energies = {
-        phase.name: network.script.keep("energy", energy(network, endings[phase.name].view))
-        for phase in phases
-        if phase.weight != 0 or phase is phases[0]
+    free = endings[phases[0].name].view
+    report(network, position, energy=energy(network, free), loss=loss(network, free))
+    report(network, position, contrast=_contrast(network, phases, endings))
+    report(network, position, **convergence(endings.values()))
+
+
+def _contrast(network: Network, phases: list[Phase], endings: dict[str, Ending]) -> Expr:
+    """The sum of `weight * E`. The energies may be far larger, so only their changes are added."""
+
+    def of_teachers(term: Term) -> Expr:
+        return term.energy if term.energy.has(BETA) else sympy.S.Zero
+
+    def of_the_rest(term: Term) -> Expr:
+        return term.energy - of_teachers(term)
+
+    weighted = [(phase.weight, endings[phase.name].view) for phase in phases if phase.weight != 0]
+    first = weighted[0][1]
+    total = sympy.Add(*(weight * energy(network, view, of_teachers) for weight, view in weighted))
+    for weight, view in weighted[1:]:
+        total += weight * energy_change(network, first, view, of_the_rest)
+    if (net_weight := sympy.Add(*(weight for weight, _ in weighted))) != 0:
+        total += net_weight * energy(network, first, of_the_rest)
+    return total
+
+
+def convergence(endings: Iterable[Ending]) -> dict[str, Expr]:
+    """The worst residual, the number of phases that missed their end, and the worst `Trouble`."""
+    endings = list(endings)
+    verdicts = [ending.verdict for ending in endings]
+    return {
+        "residual": greatest([verdict.residual for verdict in verdicts]),
+        "unconverged": sympy.Add(*(Larger(each.unsettled, each.bad_steps) for each in verdicts)),
+        "trouble": greatest([ending.trouble for ending in endings]),
     }
-    contrast = sympy.Add(*(phase.weight * energies.get(phase.name, 0) for phase in phases))
-    report(network, position, contrast=contrast, energy=energies[phases[0].name])
-    report(
-        network, position, loss=loss(network, free.view), **convergence(network, endings.values())
-    )
-
-
-def convergence(network: Network, endings: Iterable[Ending]) -> dict[str, Expr]:
-    tolerance = network.system.tolerance
-    worst = unconverged = singular = runaway = sympy.S.Zero
-    for ending in endings:
-        residual = network.script.keep("residual", ending.residual)
-        worst = Larger(worst, residual)
-        unconverged += Below(0, tolerance) * (1 - Below(residual, tolerance))
-        singular += ending.singular
-        runaway += ending.runaway
-    return {"residual": worst, "unconverged": unconverged, "singular": singular, "runaway": runaway}
 
 
 def report(network: Network, position: Expr, **metrics: Expr) -> None:

@@ -4,6 +4,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
+from clengine.formula.guards import masked, without_overflow
 from clengine.plan.frames import Frame
 from clengine.plan.ir import Ref, symbols_in
 from clengine.plan.network import Activity, Network, View
@@ -39,9 +40,47 @@ def placed(
     """`formula` for one element of a frame, weighted, as products of entries of buffers."""
     if formula == 0:
         return []
-    system = network.system
+    formula = without_overflow(masked(formula))
     activities = [view.seen[name] for name in term.groups]
     activities[frame.own] = own or activities[frame.own]
+    where = [standing(network, term, frame, k) for k in range(len(term.groups))]
+    meanings = meanings_in(network, view, term, frame, formula, activities)
+    if term.structure is Structure.PROJECTION:
+        summands = _projected(network, view, term, formula, meanings, where[1])
+    elif is_of_units(term, formula) and frame.component is None:
+        summands = [
+            with_features(network, product, dict(enumerate(activities)), where)
+            for product in products(formula, len(where))
+        ]
+    else:
+        summands = [formula]
+    return weighted(network, frame, [summand.xreplace(meanings) for summand in summands])
+
+
+def is_of_units(term: Term, formula: Expr) -> bool:
+    """Whether to multiply it out into functions of single legs, which many elements share."""
+    if term.structure is Structure.EDGES and formula.is_polynomial(
+        *map(leg, range(len(term.groups)))
+    ):
+        return False  # it would save nothing, and `g * vi - g * vj` loses digits where g is large
+    return term.structure not in (Structure.SITE, Structure.LINK) and not formula.has(Component)
+
+
+def weighted(network: Network, frame: Frame, summands: list[Expr]) -> list[Expr]:
+    bound = (network.resolve(summand) for summand in summands)
+    return [frame.weight * Where(frame.mask, summand, 0) for summand in bound if summand != 0]
+
+
+def meanings_in(
+    network: Network,
+    view: View,
+    term: Term,
+    frame: Frame,
+    formula: Expr,
+    activities: list[Activity],
+) -> dict[Expr, Expr]:
+    """The entry that each symbol of `formula` stands for, given the activity on each leg."""
+    system = network.system
     where = [standing(network, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
     entry = dict(zip(term.axes, frame.entry, strict=True))
@@ -69,20 +108,7 @@ def placed(
         meanings |= {
             v: meanings[v].xreplace(chosen) for v in (leg(frame.own), X, INTEGRAL) if v in meanings
         }
-    if term.structure is Structure.PROJECTION:
-        summands = _projected(network, view, term, formula, meanings, where[1])
-    elif (
-        term.structure in (Structure.SITE, Structure.LINK)
-        or formula.has(Component)
-        or frame.component is not None
-    ):
-        summands = [formula]
-    else:
-        summands = [
-            _with_features(network, p, activities, where) for p in products(formula, len(where))
-        ]
-    bound = (network.resolve(summand.xreplace(meanings)) for summand in summands)
-    return [frame.weight * Where(frame.mask, summand, 0) for summand in bound if summand != 0]
+    return meanings
 
 
 def standing(network: Network, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:
@@ -95,13 +121,18 @@ def _variables(formula: Expr) -> set[Expr]:
     return {symbol for symbol in symbols_in(formula) if isinstance(symbol, Variable | Array)}
 
 
-def _with_features(
-    network: Network, product: Expr, activities: list[Activity], where: list[dict]
+def of_leg(product: Expr, k: int) -> list[Expr]:
+    """The factors that depend on this leg alone."""
+    return [f for f in sympy.Mul.make_args(product) if _variables(f) == {leg(k)}]
+
+
+def with_features(
+    network: Network, product: Expr, activities: dict[int, Activity], where: list[dict]
 ) -> Expr:
     """Each function of one leg is computed once per unit, and then only looked up."""
     factors = list(sympy.Mul.make_args(product))
-    for k, activity in enumerate(activities):
-        mine = [f for f in factors if _variables(f) == {leg(k)}]
+    for k, activity in activities.items():
+        mine = of_leg(product, k)
         # Left as it is, a function of a sparse input is seen to be 0 where the input is.
         is_sparse = isinstance(activity.v, Ref) and activity.v.buffer.kind == "sparse"
         vanishes = is_sparse and sympy.Mul(*mine).xreplace({leg(k): sympy.S.Zero}) == 0

@@ -2,19 +2,21 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal
 
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Larger
+from clengine.formula.guards import without_overflow
 from clengine.plan.ir import (
     Assign,
     Block,
     Buffer,
     Continue,
     Counter,
+    If,
     Loop,
     Ref,
     Scope,
@@ -53,7 +55,7 @@ class Script:
         return Buffer(f"{label}:{next(self._serial):04}", shape_of(axes), scope, kind).at(*axes)
 
     def assign(self, target: Ref, value: Expr | float, **how: Any) -> Ref:
-        self.emit(Assign(target, with_arguments(value), **how))
+        self.emit(Assign(target, without_overflow(with_arguments(value)), **how))
         return target
 
     def variable(self, label: str, value: Expr | float, axes: tuple[Axis, ...] = ()) -> Ref:
@@ -122,6 +124,9 @@ class Script:
             yield
         finally:
             self._open = outer
+
+    def when(self, condition: Expr) -> AbstractContextManager[None]:
+        return self.inside(If(self.copy("condition", condition)))
 
     @contextmanager
     def loop(self, label: str, count: Expr | int, patterns: int = 0) -> Iterator[Counter]:

@@ -1,17 +1,23 @@
 """What one phase holds, what moves in it, and what each side sees."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import sympy
 from sympy import Expr
 
-from clengine.plan.ir import Buffer
-from clengine.plan.network import Activity, Network, View
+from clengine.formula.functions import AtMost, Below, Floor, Where, absolute, sign
+from clengine.plan.ir import Buffer, Ref
+from clengine.plan.network import SATURATED, Activity, Network, View
 from clengine.plan.pattern import Pattern
 from clengine.plan.subsets import membership, with_subsets
+from clengine.plan.verdicts import Verdict
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Group, Hold
+from clengine.system.symbols import V
+
+# The x of a unit held at the limit of its activation is infinite. From here it can come back.
+NEARLY_SATURATED = 20
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,10 @@ class Ending:
     """As the rule sees it."""
     own: dict[str, Activity]
     """Of every group but the inputs: its state if it has one, and else what it is held at."""
-    residual: Expr = sympy.S.Zero
-    singular: Expr = sympy.S.Zero
-    runaway: Expr = sympy.S.Zero
-    """Whether a push away from the target has left the energy without a minimum."""
+    u: dict[str, Expr]
+    """Of every free group, for a phase that goes on from here. A gain may have changed by then."""
+    verdict: Verdict = field(default_factory=Verdict)
+    trouble: Expr = sympy.S.Zero
     hessian: Buffer | None = None
 
 
@@ -52,7 +58,10 @@ class Setting:
             elif target is not None and phase.nudge is not None:
                 assert self.start
                 free = self.start.own[name].v
-                nudged = network.script.copy("nudged", free + phase.nudge * (target - free))
+                error = target - free
+                if group.is_angle:  # the short way round
+                    error -= math.tau * Floor(error / math.tau + 0.5)
+                nudged = network.script.copy("nudged", free + phase.nudge * error)
                 self.held[name] = network.held(group, nudged)
             elif target is not None and hold and self.beta != 0:
                 self.held[name] = network.held(group, target)
@@ -60,6 +69,13 @@ class Setting:
                     self.holds[name] = hold
             if not group.root and (name not in self.held or name in self.holds):
                 self.moving.append(group)
+
+    @property
+    def pushes_away(self) -> Expr:
+        """Whether β is below 0. The numbers of a rule are taken to be positive."""
+        if self.beta.has(Ref) or self.beta.is_Number:
+            return Below(self.beta, 0)
+        return sympy.Integer(self.start is not None and self.beta.could_extract_minus_sign())
 
     def gain(self, group: Group, arrays: dict[str, Expr] | None = None) -> Expr:
         return self.network.resolve(group.gain, View({}, {}, arrays=arrays or {}))
@@ -106,8 +122,26 @@ class Setting:
             seen[name] = Activity(v, seen[name].x)
         return replace(view, seen=with_subsets(self.network, seen))
 
-    def ending(self, own: dict[str, Activity], **rest: Any) -> Ending:
-        own = {name: replace(activity, changing=False) for name, activity in own.items()}
+    def ending(
+        self,
+        own: dict[str, Activity],
+        u: dict[str, Expr],
+        verdict: Verdict,
+        hessian: Buffer | None = None,
+    ) -> Ending:
+        """`own` and `u` are of the groups that move. What reads a parameter is computed here."""
+        script, system = self.network.script, self.network.system
+        own = {name: Activity(each.v, script.keep("x", each.x)) for name, each in own.items()}
         view = self.view(own)
         everyone = {n: a for n, a in (view.seen | own).items() if n not in self.pattern.inputs}
-        return Ending(view, self.measured(self.view(own, "rule_sees_state")), everyone, **rest)
+        last_u = {}
+        for group in system.free:
+            x, gain = everyone[group.name].x, self.gain(group)
+            value = u.get(group.name, x / gain)
+            if group.activation.inverse != V:
+                is_saturated = AtMost(SATURATED / 2, absolute(x))
+                value = Where(is_saturated, NEARLY_SATURATED * sign(x) / gain, value)
+            last_u[group.name] = script.copy("u", value, system.state_axes(group.name))
+        signal_view = self.measured(self.view(own, "rule_sees_state"))
+        trouble = script.keep("trouble", verdict.trouble(self.pushes_away))
+        return Ending(view, signal_view, everyone, last_u, verdict, trouble, hessian)

@@ -7,22 +7,33 @@ from dataclasses import replace
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below, Larger, absolute
+from clengine.formula.functions import AtMost, Below, Larger, Smaller, absolute
 from clengine.plan import descent, marching, newton, starts
 from clengine.plan.ir import Buffer, Ref
+from clengine.plan.motion import Part, greatest
 from clengine.plan.network import Activity, View
 from clengine.plan.setting import Ending, Setting
+from clengine.plan.settling import Settling
+from clengine.plan.verdicts import Verdict, runs_away
 from clengine.plugin.dynamics import Solver
 from clengine.system.parts import Group
-from clengine.system.symbols import Axis, X
+from clengine.system.symbols import Axis
+
+# A sweep at rest may change a unit by so many roundings of the largest state.
+ROUNDINGS = 16
+# Changes that shrink by a steady ratio add up to the way that is left, in tolerances.
+WAY_LEFT = 100
 
 
-class Solving:
+class SolverRelaxation:
     """This is the `Landscape` that a solver is given."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.network = setting, setting.network
-        script, system = self.network.script, self.network.system
+        script = self.script = self.network.script
+        system = self.system = self.network.system
+        assert isinstance(system.integrator, Solver)
+        self.solver = system.integrator
         self.u: dict[str, Ref] = {}
         self.v: dict[str, Ref] = {}
         for group in setting.moving:
@@ -30,19 +41,21 @@ class Solving:
             self.u[name] = script.variable("u", starts.first_u(setting, group), axes)
             self.v[name] = script.variable("v", starts.first_v(setting, group, self.u[name]), axes)
         self.change = script.variable("change", sympy.oo)
-        self.singular: Expr = sympy.S.Zero
-        self.hessian: Buffer | None = None
-        solver = system.integrator
-        assert isinstance(solver, Solver)
-        self.solver = solver
-        if solver.finds_saddles:
-            self.singular = script.variable("singular", 0)
+        self.sweeps = script.variable("sweeps", 0)
+        self.singular = script.variable("singular", 0)
+        self.unsettled, self.adrift = script.variable("unsettled", 1), script.variable("adrift", 0)
+        self.first_size = script.keep("size", self._size())
+        self.newton: newton.Step | None = None
+        self.settling: Settling | None = None
+        if system.tolerance != 0:
+            self.settling = Settling(script, [Part(v) for v in self.v.values()], system.tolerance)
 
     def variables(self) -> dict[str, Ref]:
         """All that one sweep hands to the next."""
         named = {f"u:{n}": u for n, u in self.u.items()} | {f"v:{n}": v for n, v in self.v.items()}
-        flags = {"change": self.change, "singular": self.singular}
-        return named | {name: flag for name, flag in flags.items() if isinstance(flag, Ref)}
+        named |= {"change": self.change, "sweeps": self.sweeps, "singular": self.singular}
+        named |= {"unsettled": self.unsettled, "adrift": self.adrift}
+        return named | (self.settling.variables if self.settling else {})
 
     def own(self) -> dict[str, Activity]:
         return {
@@ -50,40 +63,80 @@ class Solving:
             for group in self.setting.moving
         }
 
-    def advance(self, steps: Expr) -> None:
-        script, tolerance = self.network.script, self.network.system.tolerance
-        with script.loop("sweep", steps):
-            # After a sweep that changed nothing, the rest would change nothing either.
-            script.proceed_if(
-                Below(0, self.change) if tolerance == 0 else AtMost(tolerance, self.change)
-            )
+    def _size(self) -> Expr:
+        return greatest([self.script.largest((absolute(v), v.index)) for v in self.v.values()])
+
+    def advance(self, steps: Expr, elapsed: Expr) -> None:
+        script = self.script
+        with script.loop("sweep", steps) as done:
+            if self.settling:
+                script.proceed_if(self.unsettled * AtMost(0, self.change))
+            else:  # after a sweep that changed nothing, the rest would change nothing either
+                script.proceed_if(Below(0, self.change))
+            before = [script.copy("before", v, v.index) for v in self.v.values()]
+            last_change = script.copy("last", self.change)
             script.assign(self.change, 0)
             self.solver.sweep(self)
+            script.assign(self.sweeps, elapsed + done + 1)
+            if self.settling:
+                self.settling.note()
+                self._judge(self.settling, before, last_change)
+
+    def _judge(self, settling: Settling, before: list[Ref], last_change: Expr) -> None:
+        script, change, tolerance = self.script, self.change, self.system.tolerance
+        if self.solver.marches:
+            script.assign(self.unsettled, AtMost(tolerance, change))
+        elif self.newton:  # its step is the way that was left
+            allowed = Larger(
+                tolerance * Smaller(settling.reach, 1), self.newton.noise * settling.size
+            )
+            script.assign(self.unsettled, Larger(Below(allowed, change), self.newton.must_go_on))
+            is_far = Larger(Below(0.01 * settling.reach, change), self.newton.must_go_on)
+            script.assign(self.adrift, self.unsettled * is_far)
+        else:
+            speeds = [absolute(v - old) for v, old in zip(self.v.values(), before, strict=True)]
+            rounding = ROUNDINGS * self.system.epsilon
+            noise = [sympy.Float(rounding)] * len(speeds)
+            excess = settling.excess(speeds, self.sweeps, noise)
+            # A unit may creep on after a jump, as where two are tied far more tightly to each
+            # other than to the rest. Only the ratio of two small changes shows that.
+            way_left = script.keep("left", change**2 / Larger(last_change - change, 0))
+            is_at_rest = AtMost(change, rounding * settling.size)
+            is_near = AtMost(way_left, WAY_LEFT * tolerance * settling.size)
+            is_steady = Below(last_change, WAY_LEFT * tolerance * settling.size)
+            is_settled = AtMost(excess, 0) * Larger(is_at_rest, is_steady * is_near)
+            script.assign(self.unsettled, 1 - is_settled)
+            creeps = AtMost(change, tolerance) * Below(0.1 * settling.size, way_left)
+            is_far = Larger(settling.is_adrift(speeds, change, self.sweeps, noise), creeps)
+            script.assign(self.adrift, self.unsettled * is_far)
 
     def finish(self) -> Ending:
-        return self.setting.ending(
-            self.own(), residual=self.change, singular=self.singular, hessian=self.hessian
-        )
+        runaway = runs_away(self.first_size, self._size(), self.change, self.sweeps)
+        verdict = Verdict(self.change, runaway=runaway, singular=self.singular)
+        if self.settling:
+            verdict = replace(verdict, unsettled=self.unsettled, adrift=self.adrift)
+        hessian = self.newton.hessian if self.newton else None
+        return self.setting.ending(self.own(), dict(self.u), verdict, hessian)
 
     @property
     def groups(self) -> list[str]:
         return list(self.u)
 
     def points(self) -> Iterator[Expr | None]:
-        if path := self.network.system.path:
-            with self.network.script.loop("point", path.axis.size) as point:
+        if path := self.system.path:
+            with self.script.loop("point", path.axis.size) as point:
                 yield point
         else:
             yield None
 
     def minimise(self, group: str, point: Expr | None) -> None:
-        network, system = self.network, self.network.system
+        network, system = self.network, self.system
         moved = system.groups[group]
         at = {system.path.axis: point} if system.path else {}
         changing = self.groups if system.path else []
         with ExitStack() as loops:
             if system.is_coupled_within(group):
-                at[moved.axis] = loops.enter_context(network.script.loop("unit", moved.axis.size))
+                at[moved.axis] = loops.enter_context(self.script.loop("unit", moved.axis.size))
                 changing = [*changing, group]
             for place in range(moved.width):
                 at |= {moved.component: sympy.Integer(place)} if moved.component else {}
@@ -93,16 +146,12 @@ class Solving:
                 )
 
     def newton_step(self) -> None:
-        script, start, view = self.network.script, self.setting.start, self._view([])
-        step = newton.step(self.network, view, self.own(), start.hessian if start else None)
-        self.hessian = step.hessian
-        script.assign(self.singular, Larger(self.singular, step.singular))
+        start, view = self.setting.start, self._view([])
+        earlier: Buffer | None = start.hessian if start else None
+        step = self.newton = newton.step(self.setting, view, self.own(), earlier)
+        self.script.assign(self.singular, Larger(self.singular, step.singular))
         for group in self.setting.moving:
-            u = script.copy(
-                "u", self.u[group.name] + step.changes[group.name], self.u[group.name].index
-            )
-            v = group.activation.function.xreplace({X: self.setting.gain(group) * u})
-            self._move(view, group, u, v, {})
+            self._move(view, group, *step.states[group.name], {})
 
     def march(self) -> None:
         start = self.setting.start
@@ -111,16 +160,14 @@ class Solving:
         view = self.setting.view({name: Activity(v, v, True) for name, v in self.v.items()})
         marching.march(self.network, view, self.v, retraced, self.change)
         for group in self.setting.moving:
-            self.network.script.assign(
-                self.u[group.name], self.v[group.name] / self.setting.gain(group)
-            )
+            self.script.assign(self.u[group.name], self.v[group.name] / self.setting.gain(group))
 
     def _view(self, changing: list[str]) -> View:
         own = {n: replace(activity, changing=n in changing) for n, activity in self.own().items()}
         return self.setting.view(own)
 
     def _move(self, view: View, group: Group, u: Expr, v: Expr, at: Mapping[Axis, Expr]) -> None:
-        network, script = self.network, self.network.script
+        network, script = self.network, self.script
         old_u, old_v = self.u[group.name], self.v[group.name]
         axes = tuple(axis for axis in old_u.index if axis not in at)
         u = script.copy("u", network.unless_pinned(view, group.name, u, old_u).xreplace(at), axes)
@@ -128,5 +175,4 @@ class Solving:
         moved = script.copy("moved", absolute(v - old_v.xreplace(at)), axes)
         script.assign(old_u.xreplace(at), u)
         script.assign(old_v.xreplace(at), v)
-        # The new value comes first, so that a NaN in it is kept.
         script.assign(self.change, Larger(script.largest((moved, axes)), self.change))

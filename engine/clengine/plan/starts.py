@@ -16,7 +16,7 @@ from clengine.system.symbols import X, leg
 
 def first_u(setting: Setting, group: Group) -> Expr:
     if setting.start:
-        u = setting.start.own[group.name].x / setting.gain(group)
+        u = setting.start.u[group.name]
     else:
         forward = _forward(setting, group) / setting.gain(group) if group.starts_forward else None
         u = setting.network.bounded(group, setting.pattern.first_u(setting.network, group, forward))
@@ -25,7 +25,10 @@ def first_u(setting: Setting, group: Group) -> Expr:
 
 def first_v(setting: Setting, group: Group, u: Expr) -> Expr:
     v = group.activation.function.xreplace({X: setting.gain(group) * u})
-    v = setting.start.own[group.name].v if setting.start else v
+    gain = setting.network.system.quantities.get(f"{group.name}_gain")
+    # An update may lie between the phases. Then the variable that moves is the one that goes on.
+    if setting.start and (setting.moves_v(group) or not (gain and gain.learn)):
+        v = setting.start.own[group.name].v
     return _holding(setting, group, v, lambda subset: setting.held[subset.name].v)
 
 

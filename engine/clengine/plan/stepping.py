@@ -1,113 +1,79 @@
-"""One interval `dt` of any motion, by an integrator that follows time."""
+"""One interval `dt` of a motion, by any integrator that follows time."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Protocol
 
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below, Smaller, Where, absolute, clip
+from clengine.plan.adaptive import AdaptiveSteps, ThermalSteps
 from clengine.plan.ir import Delegate, Ref
-from clengine.plan.script import Script, with_arguments
-from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, State
-
-MOST_ATTEMPTS = 10**7
-SHORTEST_STEP = 1e-12  # of dt
-
-
-@dataclass(frozen=True)
-class Part:
-    """One array of a moving state."""
-
-    state: Ref
-    limit: Callable[[Expr], Expr] = lambda value: value
-    kick: Expr = sympy.S.Zero
-    """Added after each fixed step."""
+from clengine.plan.motion import Motion
+from clengine.plan.script import with_arguments
+from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, State
+from clengine.system.parts import System
 
 
-class Stepper:
-    def __init__(
-        self,
-        script: Script,
-        integrator: Integrator,
-        parts: list[Part],
-        rates: Callable[[list[Expr]], list[Expr]],
-    ) -> None:
-        self.script, self.integrator, self.parts, self.rates = script, integrator, parts, rates
-        self.now = State(tuple(part.state for part in parts))
+class Stepper(Protocol):
+    variables: dict[str, Ref]
+    """What one interval hands to the next, apart from the state."""
+
+    @property
+    def collapsed(self) -> Expr:
+        """Whether it has given up, as its steps had become hopelessly short."""
+
+    def interval(self, time: Expr) -> None:
+        """Advance by `dt`. `time` is an index: the number of intervals before this one."""
+
+
+def stepper_of(motion: Motion, system: System, is_driven: bool = False) -> Stepper:
+    """The velocity of a motion that `is_driven` may jump between two intervals."""
+    match system.integrator:
+        case FixedStep() as integrator:
+            return FixedSteps(motion, integrator)
+        case AdaptiveStep() as integrator if system.temperature != 0:
+            return ThermalSteps(motion, integrator, system.epsilon)
+        case AdaptiveStep() as integrator:
+            return AdaptiveSteps(motion, integrator, system.epsilon)
+        case integrator:
+            assert isinstance(integrator, External)
+            return ExternalSteps(motion, integrator, is_driven)
+
+
+class FixedSteps:
+    collapsed = sympy.S.Zero
+
+    def __init__(self, motion: Motion, integrator: FixedStep) -> None:
+        self.motion, self.integrator = motion, integrator
         self.variables: dict[str, Ref] = {}
-        if isinstance(integrator, AdaptiveStep):
-            self.variables["step"] = script.variable("step", integrator.dt)
-        if isinstance(integrator, External):
-            self.resumes = script.variable("resumes", 0)
 
-    def velocity(self, state: State) -> State:
-        # Stages are kept within bounds too, or the neighbours of a clipped unit would feel a
-        # position that it never has, and settle in the wrong place.
-        stage = [
-            value
-            if value == part.state
-            else self.script.copy("stage", part.limit(value), part.state.index)
-            for part, value in zip(self.parts, state.parts, strict=True)
-        ]
-        rates = zip(self.parts, self.rates(stage), strict=True)
-        return State(
-            tuple(self.script.copy("rate", rate, part.state.index) for part, rate in rates)
-        )
+    def interval(self, time: Expr) -> None:
+        motion = self.motion
+        moved = self.integrator.step(motion.velocity, motion.now)
+        motion.assign(motion.now, motion.kicked(moved, self.integrator.dt, time))
 
-    def advance(self) -> None:
-        match self.integrator:
-            case FixedStep() as integrator:
-                kicks = State(tuple(part.kick for part in self.parts))
-                self._move_to(integrator.step(self.velocity, self.now) + kicks)
-            case AdaptiveStep() as integrator:
-                self._adapt(integrator)
-            case External() as integrator:
-                self._delegate(integrator)
 
-    def _move_to(self, state: State) -> None:
-        for part, value in zip(self.parts, state.parts, strict=True):
-            if (limited := part.limit(value)) != part.state:
-                self.script.assign(part.state, limited)
+class ExternalSteps:
+    """A Python integrator that gives up leaves NaN."""
 
-    def _adapt(self, integrator: AdaptiveStep) -> None:
-        script, proposal = self.script, self.variables["step"]
-        slopes = [
-            script.variable("slope", rate, rate.index) for rate in self.velocity(self.now).parts
-        ]
-        left = script.variable("left", integrator.dt)
-        with script.loop("attempt", MOST_ATTEMPTS):
-            script.proceed_if(Below(0, left) * Below(SHORTEST_STEP * integrator.dt, proposal))
-            h = script.copy("h", Smaller(proposal, left))
-            new, error = integrator.attempt(self.velocity, self.now, State(tuple(slopes)), h)
-            ahead = self.velocity(new)
-            ratios = [
-                (absolute(e) / (integrator.atol + integrator.rtol * absolute(x)), x.index)
-                for e, x in zip(error.parts, self.now.parts, strict=True)
-            ]
-            ratio = script.copy("error", sum(script.largest(each) for each in ratios))
-            accepted = script.copy("accepted", AtMost(ratio, 1))
-            moved = zip(new.parts, self.now.parts, strict=True)
-            self._move_to(State(tuple(Where(accepted, there, here) for there, here in moved)))
-            for slope, rate in zip(slopes, ahead.parts, strict=True):
-                script.assign(slope, Where(accepted, rate, slope))
-            growth = clip(0.9 * ratio ** (-1 / integrator.order), 0.2, 5)
-            wanted = h * Where(AtMost(0, ratio), growth, 0.2)
-            # A step that the grid cut short says nothing against the longer one.
-            script.assign(proposal, Where(accepted * Below(h, proposal), proposal, wanted))
-            script.assign(left, Where(accepted, left - h, left))
-        for state in self.now.parts:
-            script.assign(state, Where(Below(0, left), sympy.nan, state))
+    collapsed = sympy.S.Zero
 
-    def _delegate(self, integrator: External) -> None:
-        script = self.script
-        trials = tuple(script.declare("trial", state.index) for state in self.now.parts)
-        rates = tuple(script.declare("rate", state.index) for state in self.now.parts)
-        options = {k: with_arguments(v) for k, v in integrator if isinstance(v, Expr)}
+    def __init__(self, motion: Motion, integrator: External, is_driven: bool) -> None:
+        self.motion, self.integrator, self.is_driven = motion, integrator, is_driven
+        self.variables: dict[str, Ref] = {}
+        self.resumes = motion.script.variable("resumes", 0)
+
+    def interval(self, time: Expr) -> None:
+        motion, script = self.motion, self.motion.script
+        trials = State(tuple(script.declare("trial", state.index) for state in motion.now.parts))
+        rates = State(tuple(script.declare("rate", state.index) for state in motion.now.parts))
+        options = {k: with_arguments(v) for k, v in self.integrator if isinstance(v, Expr)}
         with script.inside(
-            Delegate(integrator, options, self.now.parts, trials, rates, self.resumes)
+            Delegate(
+                self.integrator, options, motion.now.parts, trials.parts, rates.parts, self.resumes
+            )
         ):
-            for rate, value in zip(rates, self.velocity(State(trials)).parts, strict=True):
-                script.assign(rate, value)
-        script.assign(self.resumes, 1)
-        self._move_to(self.now)
+            # Its steps are its own, so the bounds must act through the velocity.
+            motion.assign(rates, motion.velocity(trials, start=trials))
+        if not self.is_driven:  # or it would have looked ahead, past a jump that it cannot see
+            script.assign(self.resumes, 1)
+        motion.assign(motion.now, motion.bounded(motion.now))

@@ -68,7 +68,6 @@ def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
             else:  # the metrics want every phase at the step's first weights
                 endings = relax(network, pattern, phases)
                 measure(network, phases, endings, position)
-                last = batch.to_carry(phases, endings, slot)
             kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in turn}
         if turn in updates:
             learn([(w, kept[p.name].signal_view) for p, w in turn.items()], updates.index(turn))
@@ -79,10 +78,11 @@ def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
             with batch.patterns() as (slot, _, pattern):
                 pattern = replace(pattern, noise=replace(pattern.noise, elapsed=time))
                 start = {phase.start: batch.recalled(before, slot)}
-                once = relax(network, pattern, [phase], start, lambda r: r.advance(sympy.S.One))
+                once = relax(network, pattern, [phase], start, length=sympy.S.One)
                 after = batch.kept(once[phase.name], slot)
             earlier_view = replace(before.signal_view, beta=after.view.beta)
             signals = [(phase.weight, after.signal_view), (-phase.weight, earlier_view)]
             learn(signals, len(updates) + sum(lengths[:k]) + time)
             batch.overwrite(before, after)
-    batch.carry(last)
+        kept[phase.name] = before
+    batch.carry([kept[phase.name] for phase in phases])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Floor, Larger, Smaller, Where, clip
+from clengine.formula.functions import Divide, Floor, Larger, Smaller, Where, clip
 from clengine.plan.frames import multiplicity
 from clengine.plan.ir import Scope, When
 from clengine.plan.network import Network, stored_axes
@@ -78,7 +78,9 @@ def _quantised(
     assert network.system.learning and quantity.update_quantum is not None
     noise = Noise.at(network, network.step * network.system.learning.batch)
     draw = noise.uniform(f"update {quantity.name}", axes, turn)
-    steps = network.script.copy("quanta", Floor(change / quantity.update_quantum + draw), axes)
+    steps = network.script.copy(
+        "quanta", Floor(Divide(change, quantity.update_quantum) + draw), axes
+    )
     if (
         any(t.repeats > 1 and t.energy.has(Array(quantity.name)) for t in network.system.terms)
         and axes
@@ -90,10 +92,13 @@ def _quantised(
 def within_bounds(network: Network, quantity: Quantity, value: Expr) -> Expr:
     if quantity.bounds == (None, None):
         return value
-    clipped = clip(value, *network.limits(quantity.bounds))
+    return Where(exists(network, quantity), clip(value, *network.limits(quantity.bounds)), 0)
+
+
+def exists(network: Network, quantity: Quantity) -> Expr:
+    """0 for an entry that stands for no element, such as that of a unit with itself."""
     owners = [term for term in network.system.terms if term.energy.has(Array(quantity.name))]
-    exists = multiplicity(owners[0]) if owners and quantity.axes else sympy.S.One
-    return Where(exists, clipped, 0)
+    return multiplicity(owners[0]) if owners and quantity.axes else sympy.S.One
 
 
 def snapshot(network: Network) -> None:

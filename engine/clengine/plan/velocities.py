@@ -1,95 +1,104 @@
 """How fast the units of a phase move, within their bounds and under thermal noise."""
 
-from functools import partial
-
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Larger, Where, absolute, clip
+from clengine.formula.functions import AtMost, Where, absolute
 from clengine.plan.energy import Operator, local
 from clengine.plan.ir import Ref
+from clengine.plan.motion import Part
 from clengine.plan.network import Activity, View
 from clengine.plan.setting import Setting
-from clengine.plan.stepping import Part
 from clengine.plugin.dynamics import Unit
 from clengine.system import derive
 from clengine.system.derive import slope
 from clengine.system.parts import Group
-from clengine.system.symbols import TARGET_U, U, X
+from clengine.system.symbols import TARGET_U, U, V, Variable, X
+
+FORCE, LEAK = Variable("force"), Variable("leak")
 
 
-def part(setting: Setting, group: Group, state: Ref, time: Expr) -> Part:
-    """`time` counts the integrator's steps, so that each has thermal noise of its own."""
-    system = setting.network.system
-    noise = setting.pattern.noise.normal(
-        f"heat {setting.phase.name} {group.name}", state.index, time
-    )
-    dt = getattr(system.integrator, "dt", 0)
-    kick = sympy.sqrt(2 * system.temperature * group.mobility * dt) * noise
-    pins = View({}, {}, pinned={group.name: setting.pinned(group.name)})
-    return Part(
-        state,
-        partial(_limit, setting, group),
-        setting.network.unless_pinned(pins, group.name, kick, 0),
-    )
+def part(setting: Setting, group: Group, state: Ref) -> Part:
+    """A group as a part of a motion. `state` is the variable that the flow moves."""
+    network, pinned = setting.network, setting.pinned(group.name)
+    low, high = network.limits(group.bounds)
+    if setting.moves_v(group):
+        function, gain = group.activation.function, setting.gain(group)
+        low, high = (None if u is None else function.xreplace({X: gain * u}) for u in (low, high))
+
+    def kick(span: Expr, time: Expr, substep: Expr | int = 0) -> Expr:
+        purpose = f"heat {setting.phase.name} {group.name}"
+        draw = setting.pattern.noise.within(substep).normal(purpose, state.index, time)
+        spread = sympy.sqrt(2 * network.system.temperature * group.mobility * span)
+        return network.unless_pinned(
+            View({}, {}, pinned={group.name: pinned}), group.name, spread * draw, 0
+        )
+
+    return Part(state, low, high, pinned, kick if network.system.temperature != 0 else None)
 
 
 def velocities(setting: Setting, view: View, own: dict[str, Activity]) -> list[Expr]:
-    return [
-        setting.network.unless_pinned(
-            view, group.name, _velocity(setting, group, view, own[group.name]), 0
+    found = []
+    for group in setting.moving:
+        velocity = _placed(_velocity(setting, group, view), setting, group, view, own[group.name])
+        found.append(setting.network.unless_pinned(view, group.name, velocity, 0))
+    return found
+
+
+def stiffnesses(setting: Setting, view: View, own: dict[str, Activity]) -> list[Expr]:
+    """How much each unit's velocity changes with its own state, or 0 where that has no value."""
+    found = []
+    for group in setting.moving:
+        velocity, gain = _velocity(setting, group, view), setting.gain(group, view.arrays)
+        bend = local(setting.network, view, group.name, derive.bend, own[group.name])
+        by_x, by_v, by_force = (
+            _placed(_derivative(velocity, symbol), setting, group, view, own[group.name])
+            for symbol in (X, V, FORCE)
         )
-        for group in setting.moving
-    ]
+        by_v -= bend * by_force
+        steepness = group.activation.function.diff(X).xreplace({X: own[group.name].x})
+        if setting.moves_v(group):
+            change = by_v + by_x / steepness
+        else:
+            change = gain * (by_x + by_v * steepness)
+        size = setting.network.script.keep("stiffness", absolute(change))
+        found.append(Where(AtMost(0, size), size, 0))
+    return found
 
 
-def _velocity(setting: Setting, group: Group, view: View, own: Activity) -> Expr:
-    network, flow = setting.network, setting.network.system.flow
+def _derivative(formula: Expr, symbol: Expr) -> Expr:
+    """A plugin may use sympy's `sign` and `floor`, whose derivatives sympy leaves undone."""
+    derivative = formula.diff(symbol)
+    undone = derivative.atoms(sympy.Subs, sympy.Derivative, sympy.DiracDelta)
+    return derivative.xreplace(dict.fromkeys(undone, sympy.S.Zero))
+
+
+def _velocity(setting: Setting, group: Group, view: View) -> Expr:
+    """In a unit's own `X` and `V`, the factor `LEAK` on `X` in its slope, and the other `FORCE`."""
     gain = setting.gain(group, view.arrays)
-    u = own.x / gain
+    u = X / gain
     if (hold := setting.holds.get(group.name)) and hold.velocity is not None:
         return hold.velocity.xreplace({U: u, TARGET_U: setting.held[group.name].x / gain})
-
-    def around(operator: Operator) -> Expr:
-        return local(network, view, group.name, operator, own)
-
-    leak = around(derive.leak)
-    force = -around(lambda formula, v: slope(formula, v).xreplace({X: sympy.S.Zero}))
     unit = Unit(
         u=u,
-        v=own.v,
+        v=V,
         gain=gain,
         mobility=group.mobility.xreplace({U: u}),
-        slope=leak * own.x - force,
-        force=force,
-        tau=1 / (leak * gain),
+        slope=LEAK * X - FORCE,
+        force=FORCE,
+        tau=1 / (LEAK * gain),
         activation=lambda x: group.activation.function.xreplace({X: x}),
     )
-    return flow.velocity(unit)
+    return setting.network.system.flow.velocity(unit)
 
 
-def residual(setting: Setting, states: list[Expr], rates: list[Expr]) -> Expr:
-    """The largest rate, leaving out what only presses a unit against its bound."""
-    sizes = []
-    for group, state, rate in zip(setting.moving, states, rates, strict=False):
-        low, high = _limits(setting, group)
-        size = absolute(rate)
-        if low is not None:
-            size = Where(AtMost(state, low), Larger(rate, 0), size)
-        if high is not None:
-            size = Where(AtMost(high, state), Larger(-rate, 0), size)
-        sizes.append((size, setting.network.system.state_axes(group.name)))
-    return setting.network.script.largest(*sizes)
+def _placed(formula: Expr, setting: Setting, group: Group, view: View, own: Activity) -> Expr:
+    def around(operator: Operator) -> Expr:
+        return local(setting.network, view, group.name, operator, own)
 
-
-def _limits(setting: Setting, group: Group) -> list[Expr | None]:
-    """The bounds on the variable that the flow moves."""
-    sides = setting.network.limits(group.bounds)
-    if not setting.moves_v(group):
-        return sides
-    function, gain = group.activation.function, setting.gain(group)
-    return [None if side is None else function.xreplace({X: gain * side}) for side in sides]
-
-
-def _limit(setting: Setting, group: Group, value: Expr) -> Expr:
-    return Where(setting.pinned(group.name), value, clip(value, *_limits(setting, group)))
+    meanings = {X: own.x, V: own.v}
+    if formula.has(LEAK):
+        meanings[LEAK] = around(derive.leak)
+    if formula.has(FORCE):
+        meanings[FORCE] = -around(lambda energy, v: slope(energy, v).xreplace({X: sympy.S.Zero}))
+    return formula.xreplace(meanings)

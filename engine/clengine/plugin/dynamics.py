@@ -101,11 +101,18 @@ class FixedStep(Follower):
 
 
 class AdaptiveStep(Follower):
-    """The engine chooses the steps, none longer than `dt`, to keep the error within tolerance."""
+    """The engine chooses the steps, shorter or longer than `dt`, to keep the error in bounds."""
 
     order: ClassVar[int]
+    stabilised: ClassVar[bool] = False
+    """Where only stability limits its steps, the engine takes Chebyshev steps in their place."""
     rtol: Positive = Field(default=1e-6, description="The relative error allowed in a step.")
-    atol: Positive = Field(default=1e-9, description="The absolute error allowed in a step.")
+    atol: Positive | None = Field(
+        default=1e-9,
+        description="The absolute error allowed in a step. With null there is none, and `rtol` is "
+        "relative to how far each group has moved.",
+    )
+    max_step: Positive | None = Field(default=None, description="No step is longer than this.")
 
     @abstractmethod
     def attempt(self, velocity: Velocity, x: State, slope: State, h: Expr) -> tuple[State, State]:
@@ -136,7 +143,8 @@ class Landscape(Protocol):
         """Move a group to the nearest minimum, given everything else."""
 
     def newton_step(self) -> None:
-        """Move all groups by one step of Newton's method toward dE/dv = 0."""
+        """Move all groups by one step of Newton's method: toward a minimum, or with an action
+        toward dE/dv = 0."""
 
     def march(self) -> None:
         """Solve dE/dv = 0 point after point along the path: an initial-value problem."""
@@ -149,6 +157,7 @@ class Solver(Integrator):
     """True for a solver of `ends: initial`, which is done after one sweep."""
     keeps_bounds: ClassVar[bool] = True
     finds_saddles: ClassVar[bool] = False
+    """Whether it can make an action stationary. It then keeps no bounds."""
 
     @abstractmethod
     def sweep(self, landscape: Landscape) -> None: ...

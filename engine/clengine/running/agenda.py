@@ -117,6 +117,6 @@ class Agenda:
         found = self.replayer.replay(load(), rows, self.cohort.moments[:])
         blank_after_divergence(found, False)
         starts = {"trace": batch.first, "pattern": rows.start}
-        for key in found.keys() - {"singular", "runaway"}:
+        for key in found.keys() - {"trouble"}:
             piece = Piece(trajectory_name(key), found[key][:, batch.real], starts)
             yield piece, batch.steps[batch.real]

@@ -7,6 +7,8 @@ import numpy as np
 from clengine.backend.base import Backend
 from clengine.plan.blame import HUGE
 from clengine.plan.frozen import frozen_phases
+from clengine.plan.verdicts import Trouble
+from clengine.plugin.dynamics import External, FixedStep
 from clengine.running.cohorts import Cohort, write_patterns
 from clengine.running.observers import Observer
 from clengine.running.trainer import Arrays
@@ -17,6 +19,7 @@ LARGE = 1e3
 def explain(
     cohort: Cohort,
     backend: Backend,
+    advice: str,
     weights: Arrays,
     step: int,
     patterns: np.ndarray,
@@ -29,7 +32,8 @@ def explain(
     write_patterns(machine, cohort.setup.data.train)
     if stretch:
         observer.go_on_from(machine, start or {}, 1)
-        machine.write("steps:dynamics", np.array(len(stretch)))
+        machine.write("count:begun", np.array(stretch.start))
+        machine.write("count:watched", np.array(len(stretch)))
     found = observer.call(machine, slice(0, len(patterns)), 1, patterns[None])
 
     def readings(phase: str, row: int, age: str = "last") -> dict[str, float]:
@@ -51,7 +55,6 @@ def explain(
     else:
         when = f"at step {step:,}, in the phase {phase!r}"
     which = f", on pattern {patterns[row]}" * (cohort.timetable.patterns > 1)
-    advice = "The energy may have no minimum, or dt be too large."
     if sound["state"] < LARGE and not np.isfinite(sound[suspect]):
         advice = "Its formula or its force has no finite value there."
     for name, source in cohort.setup.ledger.parameters.items():
@@ -60,6 +63,21 @@ def explain(
             if not size < LARGE:
                 advice = f"{name} has reached {size:.3g}, so the rate may be too large."
     return f"{when}{which}, in the group {group!r}, most likely by the term {term!r}. {advice}"
+
+
+def advice_for(cohort: Cohort, trouble: Trouble) -> str:
+    integrator, dt = cohort.setup.spec.dynamics.integrator, cohort.timetable.dt
+    cure = "Use a smaller dt, or name no integrator."
+    if isinstance(integrator, FixedStep) and trouble is Trouble.BAD_STEPS:
+        return f"The step of dt = {dt:g} is unstable there. {cure}"
+    if isinstance(integrator, FixedStep):
+        return f"The energy may have no minimum, or dt = {dt:g} be too large."
+    if isinstance(integrator, External) or trouble is Trouble.BAD_STEPS:
+        return (
+            "The integrator's steps have collapsed: the force jumps there or has a singularity, or "
+            "it is too stiff for this dtype. Use a solver, or at a jump a fixed dt, as with rk4."
+        )
+    return "The energy may have no minimum."
 
 
 def _severity(size: float) -> float:

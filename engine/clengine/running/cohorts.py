@@ -155,9 +155,10 @@ class Cohort:
 
 
 def write_keys(machine: Machine, seeds: np.ndarray, purpose: str, first: int, count: int) -> None:
-    """The keys of the random draws in some presentations: whole numbers that float32 can hold."""
+    """The keys of the random draws in some presentations: two words of 32 bits for each."""
     for name in ("key0", "key1"):
-        machine.write(name, np.floor(uniforms(seeds, (purpose, name), count, first) * 2**24))
+        words = uniforms(seeds, (purpose, name), count, first) * 2**32
+        machine.write(name, words.astype(np.uint32).view(np.int32))
 
 
 def write_patterns(machine: Machine, patterns: Patterns) -> None:

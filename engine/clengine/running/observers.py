@@ -15,7 +15,7 @@ from clengine.running.cohorts import Cohort, write_keys, write_patterns
 from clengine.system.symbols import TARGET, V
 
 SCORES = ("loss", "accuracy", "contrast")
-AT_THE_END = {"residual", "unconverged", "singular", "runaway"}
+AT_THE_END = {"residual", "unconverged", "trouble"}
 MOST_CLASSES = 100
 MOST_PATTERNS = 1024
 AT_ONCE = 2**21
@@ -146,7 +146,7 @@ class Replayer(Observer):
         write_patterns(machine, cohort.setup.data.train)
         machine.write("count:times", np.array(len(moments)))
         for owner, length in (("dynamics", table.dynamics_steps), ("rule", table.rule_steps)):
-            machine.write(f"strides:{owner}", np.diff(np.minimum(moments, length), prepend=begun))
+            machine.write(f"moments:{owner}", np.append(begun, np.minimum(moments, length)))
         found, arrays = self.call(machine, rows, len(moments)), {}
         for key in [name.partition(":")[2] for name in found if name.startswith(f"{phases[0]}:")]:
             parts = [found.pop(f"{phase}:{key}") for phase in phases]

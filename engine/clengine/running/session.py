@@ -9,6 +9,7 @@ import numpy as np
 
 from clengine.backend.base import KEEP_MEMBERS_APART, Backend
 from clengine.plugin.dynamics import External
+from clengine.running import misses
 from clengine.running.cohorts import Cohort
 from clengine.running.shares import DONE, INTERRUPTED, Piece, Share
 
@@ -28,6 +29,7 @@ class Session(ABC):
         self.cohort, self.backend, self.last_share = cohort, backend, share
         self.position = replace(share.position)
         self.status = np.array(self.saved("").get("status", np.zeros(len(cohort.members), "int8")))
+        self.tally = misses.tally_of(share)
         self.loss = math.nan
         self.explains = True
         """Whether to look for the cause of a divergence, which takes some seconds."""
@@ -45,7 +47,7 @@ class Session(ABC):
     def share(self) -> Share:
         kinds = self._arrays().items()
         arrays = {f"{kind}/{name}": a for kind, named in kinds for name, a in named.items()}
-        arrays["/status"] = self.status.copy()
+        arrays |= {"/status": self.status.copy(), misses.TALLY: self.tally.copy()}
         self.last_share = replace(self.last_share, position=replace(self.position), arrays=arrays)
         return self.last_share
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.plan.verdicts import Trouble
 from clengine.plugin.dynamics import External
-from clengine.running.blame import explain
+from clengine.running import misses
+from clengine.running.blame import advice_for, explain
 from clengine.running.cohorts import Cohort
 from clengine.running.observers import AT_ONCE, AT_THE_END, Replayer, blank_after_divergence
 from clengine.running.session import Session, trajectory_name
@@ -32,9 +34,13 @@ class Simulation(Session):
             self.replayer = Replayer(cohort, backend, cohort.family.routine("replay", count), 1)
             self.machine = self.replayer.loaded({}, np.zeros(1, int))
             self.portions = self.replayer.portions(count, len(cohort.moments))
+            externals = self.replayer.routine.externals
+            self.carried = [n.removeprefix("after:") for n in externals if n.startswith("after:")]
+            if self.variables.keys() != set(self.carried):  # another version kept other variables
+                self.variables, self.lost, self.position.done = {}, NONE_LOST, 0
 
     def _arrays(self) -> dict[str, dict[str, np.ndarray]]:
-        return {"variable": self.variables, "": {"lost": self.lost}} if self.variables else {}
+        return {"variable": self.variables, "": {"lost": self.lost}} if self.position.done else {}
 
     def _advance(self) -> Iterator[Piece]:
         position, moments = self.position, self.cohort.moments
@@ -56,8 +62,11 @@ class Simulation(Session):
         found, after = self._call(rows, np.union1d(kept, [stop]))
         length, seconds = stop - position.done, time.perf_counter() - begun
         self.length = self.next_length(length, seconds / 2 if length < FEW_STEPS else seconds)
-        self._look_for_cause(found["energy"], rows, stop)
-        ends = {key: found.pop(key) for key in AT_THE_END}
+        ends = {key: found.pop(key)[:, 0, :, 0] for key in AT_THE_END}  # by member and pattern
+        has_failed = ~np.isfinite(found["energy"]).all(axis=(1, 3, 4))
+        if stop == moments.last:
+            has_failed |= ends["trouble"] >= Trouble.BAD_STEPS
+        self._look_for_cause(has_failed, ends["trouble"], rows, stop)
         if len(kept):
             found = {key: values[:, :, :, :, : len(kept)] for key, values in found.items()}
             self.lost = blank_after_divergence(found, self.lost)[..., -1:]
@@ -68,28 +77,33 @@ class Simulation(Session):
             yield from self._finish_portion(rows, ends)
 
     def _call(self, rows: slice, moments: np.ndarray) -> tuple[dict, dict]:
-        machine, externals = self.machine, self.replayer.routine.externals
-        names = [name.removeprefix("after:") for name in externals if name.startswith("after:")]
-        self.replayer.go_on_from(machine, self.variables, rows.stop - rows.start)
-        found = self.replayer.replay(machine, rows, moments, self.position.done)
-        return found, {name: machine.read(f"after:{name}") for name in names}
+        self.replayer.go_on_from(self.machine, self.variables, rows.stop - rows.start)
+        found = self.replayer.replay(self.machine, rows, moments, self.position.done)
+        return found, {name: self.machine.read(f"after:{name}") for name in self.carried}
 
     def _finish_portion(self, rows: slice, ends: dict[str, np.ndarray]) -> Iterator[Piece]:
-        lost = self.lost[..., 0]
+        lost, trouble = self.lost[:, 0, :, 0, 0], ends["trouble"]
         for key in ("residual", "unconverged"):
-            values = np.where(lost, np.nan, ends[key])
+            values = np.where(lost, np.nan, ends[key])[:, None, :, None]
             yield Piece(trajectory_name(key), values, {"pattern": rows.start})
-        for status, failed in ((SINGULAR, ends["singular"] > 0), (DIVERGED, lost)):
-            self.status[failed.any(axis=(1, 2, 3)) & (self.status == INTERRUPTED)] = status
+        for status, failed in (
+            (SINGULAR, trouble == Trouble.SINGULAR),
+            (DIVERGED, lost | (trouble >= Trouble.BAD_STEPS)),
+        ):
+            self.status[failed.any(axis=1) & (self.status == INTERRUPTED)] = status
+        adrift = trouble == Trouble.ADRIFT
+        misses.count(self.tally, adrift.shape[1], adrift, np.zeros_like(adrift), ends["residual"])
         self.position.calls, self.position.done = self.position.calls + 1, 0
         self.variables, self.lost = {}, NONE_LOST
 
-    def _look_for_cause(self, energies: np.ndarray, rows: slice, stop: int) -> None:
-        failed = np.argwhere(~np.isfinite(energies).all(axis=(1, 3, 4)))
-        if self.explains and len(failed) and not self.position.cause:
-            member, row = failed[0].tolist()
+    def _look_for_cause(
+        self, has_failed: np.ndarray, trouble: np.ndarray, rows: slice, stop: int
+    ) -> None:
+        if self.explains and has_failed.any() and not self.position.cause:
+            member, row = np.argwhere(has_failed)[0].tolist()
             cohort, position = self.cohort.part(range(member, member + 1)), self.position
             start = {n: values[member, row][None, None] for n, values in self.variables.items()}
             pattern, stretch = np.array([rows.start + row]), range(position.done, stop)
-            position.cause = explain(cohort, self.backend, {}, 0, pattern, stretch, start)
+            advice = advice_for(cohort, Trouble(int(trouble[member, row])))
+            position.cause = explain(cohort, self.backend, advice, {}, 0, pattern, stretch, start)
             position.blamed = int(cohort.members[0])

@@ -50,6 +50,13 @@ class Timetable:
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
+    def shown(self, steps: int) -> int:
+        """The patterns, or periods, in the first so many steps."""
+        if self.period_steps:
+            return steps
+        epochs, within = divmod(steps, self.steps_per_epoch)
+        return epochs * self.patterns + within * self.batch
+
     @property
     def longest_phase(self) -> int:
         return self.period_steps or max(self.dynamics_steps, self.rule_steps)

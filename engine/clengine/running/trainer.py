@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.plan.verdicts import Trouble
 from clengine.plugin.learning import ContinuousRule
 from clengine.running.cohorts import Cohort, write_keys, write_patterns
 from clengine.system.streams import uniforms
 
-METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "singular", "runaway")
+METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "trouble")
 MEMORY = ("memory ", "trace:", "state:", "carried")
 UNWATCHED_AT_ONCE = 10_000
 Arrays = dict[str, np.ndarray]
@@ -28,7 +29,7 @@ def weights_in(state: Arrays) -> Arrays:
 @dataclass(frozen=True)
 class Chunk:
     metrics: dict[str, np.ndarray]
-    """By member and step."""
+    """By member and step. `adrift` and `misses` count the patterns with these two troubles."""
     weights: dict[str, np.ndarray]
     """By member and mark."""
 
@@ -72,6 +73,7 @@ class Trainer:
         machine.write("count:steps", np.array(len(steps)))
         machine.write("rows", rows.reshape(len(rows), -1))
         machine.write("share", shares.ravel())
+        machine.write("present", np.where(shares.ravel() > 0, 0, -1))
         machine.write("snapshot", _positions(steps + 1, marks))
         for name, values in self.cohort.schedules(steps):
             machine.write(f"schedule:{name}", values)
@@ -95,6 +97,8 @@ class Trainer:
         by_pattern = {
             n: machine.read(f"out:{n}").reshape(-1, len(steps), table.batch) for n in METRICS
         }
+        by_pattern["adrift"] = by_pattern["trouble"] == Trouble.ADRIFT
+        by_pattern["misses"] = by_pattern["trouble"] == Trouble.BAD_STEPS
         return Chunk(
             {name: _over_batch(name, values, shares) for name, values in by_pattern.items()},
             {n: self.cohort.in_memory_order(n, machine.read(f"out:snapshot:{n}")) for n in learned},
@@ -164,9 +168,8 @@ def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
 def _over_batch(name: str, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     if shares.shape[1] == 1:
         return values[..., 0].astype(float)
-    if name in ("residual", "singular", "runaway"):
+    if name in ("residual", "trouble"):
         return values.max(axis=-1).astype(float)
+    is_count = name in ("unconverged", "adrift", "misses")
     with np.errstate(all="ignore"):
-        return (values * (shares > 0 if name == "unconverged" else shares)).sum(
-            axis=-1, dtype=float
-        )
+        return (values * (shares > 0 if is_count else shares)).sum(axis=-1, dtype=float)

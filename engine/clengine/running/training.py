@@ -7,16 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.plan.verdicts import Trouble
+from clengine.running import misses
 from clengine.running.agenda import Agenda
-from clengine.running.blame import explain
+from clengine.running.blame import advice_for, explain
 from clengine.running.cohorts import Cohort
+from clengine.running.health import Failure, Health
 from clengine.running.observers import AT_ONCE
 from clengine.running.session import Session, trajectory_name
 from clengine.running.shares import DIVERGED, INTERRUPTED, NO_MINIMUM, SINGULAR, Piece, Share
 from clengine.running.trainer import Arrays, Trainer, state_of, weights_in
-from clengine.running.windows import Windows
+from clengine.running.windows import SOURCES, Windows
 
-MODEST = 1e12
+STATUS_OF = {Trouble.SINGULAR: SINGULAR, Trouble.NO_MINIMUM: NO_MINIMUM}
 
 
 class Training(Session):
@@ -25,6 +28,7 @@ class Training(Session):
         position, zeros = self.position, np.zeros(len(cohort.members), np.int64)
         self.steps_done = np.array(self.saved("").get("steps_done", zeros))
         self.windows = Windows(cohort.recording.metrics, self.saved("window"))
+        self.health = Health(cohort, self.saved("health"))
         self.agenda = Agenda(cohort, backend, self.saved("sum"))
         self.state, self.pending = self.saved("state"), self.saved("pending")
         """As of the last share; and the weights that the agenda needs, by member and step."""
@@ -45,6 +49,7 @@ class Training(Session):
         return {
             "state": self.state,
             "window": dict(self.windows.unfinished),
+            "health": dict(self.health.arrays),
             "pending": self.pending,
             "sum": self.agenda.sums if self.position.calls else {},
             "": {"steps_done": self.steps_done.copy()},
@@ -124,41 +129,37 @@ class Training(Session):
             yield Piece(name, self._while_sound(values[:, own], steps), {"snapshot": first})
 
     def _account(self, first: int, stop: int, metrics: Arrays) -> Iterator[Piece]:
-        with np.errstate(all="ignore"):
-            failed = ~np.isfinite(sum(metrics.values())) | (metrics["runaway"] > 0)
         self.steps_done[self._running] = stop
-        for member in np.flatnonzero(self._running & failed.any(axis=1)):
-            step = int(failed[member].argmax())
-            self.status[member] = self._status({n: v[member, step] for n, v in metrics.items()})
-            self.steps_done[member] = first + step
-            if self.explains and self.status[member] == DIVERGED and not self.position.cause:
-                self._find_cause(int(member), first + step)
+        for failure in self.health.failures(first, metrics, self._running):
+            self.status[failure.member] = STATUS_OF.get(failure.trouble, DIVERGED)
+            self.steps_done[failure.member] = failure.step
+            if (
+                self.explains
+                and self.status[failure.member] == DIVERGED
+                and not self.position.cause
+            ):
+                self._find_cause(failure)
+        shown = self.cohort.timetable.shown(stop) - self.cohort.timetable.shown(first)
+        misses.count(self.tally, shown, metrics["adrift"], metrics["misses"], metrics["residual"])
+        metrics = {name: metrics[name] for name in SOURCES}
         metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
         if self._running.any():
             self.loss = float(metrics["loss"][self._running].mean())
         for name, values in self.windows.add(first, metrics).items():
             yield Piece(name, values, {"step": first // self.windows.length})
 
-    def _status(self, metrics: dict[str, float]) -> int:
-        if metrics["singular"] > 0:
-            return SINGULAR
-        assert self.cohort.setup.spec.learning
-        pushes_away = any(phase.beta < 0 for phase in self.cohort.setup.spec.learning.rule.phases())
-        # The free phase was sound and modest, so the weights are not to blame.
-        return (
-            NO_MINIMUM
-            if pushes_away and abs(metrics["energy"]) + metrics["loss"] < MODEST
-            else DIVERGED
-        )
-
-    def _find_cause(self, member: int, step: int) -> None:
+    def _find_cause(self, failure: Failure) -> None:
         """The member alone goes again from the last share to the step that failed."""
+        member, step = failure.member, failure.step
         cohort = self.cohort.part(range(member, member + 1))
+        self.position.blamed = int(cohort.members[0])
+        advice = advice_for(cohort, failure.trouble)
+        if failure.blown_up:
+            advice = f"The {failure.blown_up}, so the rate may be too large."
         state = {name: values[member : member + 1] for name, values in self.state.items()}
         trainer = Trainer(cohort, self.backend, state, self.last_share.position.done)
-        rows = trainer.batches(np.array([step]))[0].ravel()
-        self.position.cause = explain(cohort, self.backend, trainer.weights_at(step), step, rows)
-        self.position.blamed = int(cohort.members[0])
+        rows, weights = trainer.batches(np.array([step]))[0].ravel(), trainer.weights_at(step)
+        self.position.cause = explain(cohort, self.backend, advice, weights, step, rows)
 
     def _while_sound(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """NaN for what needs more steps than a member could do. `values` are by member and step."""

@@ -11,6 +11,7 @@ FOLDS = {
     "residual": ("residual", np.maximum),
     "unconverged": ("unconverged", np.add),
 }
+SOURCES = {source for source, _ in FOLDS.values()}
 MEANS = ("contrast", "loss", "energy")
 
 

@@ -83,15 +83,15 @@ class Dynamics(Options):
     """How a phase moves."""
 
     flow: Annotated[Flow, selected("flow")] = _named("gradient", "Turns forces into motion.")
-    integrator: Annotated[Integrator, selected("integrator", "rk4")] = _named(
-        "rk4", "Follows the motion."
+    integrator: Annotated[Integrator, selected("integrator", "auto")] = _named(
+        "auto", "Follows the motion."
     )
     duration: float = Field(100.0, ge=0, description="The longest a phase may last.")
     tolerance: float | None = Field(
         None,
         ge=0,
-        description="A pattern stops at this residual, by default 1e-8, or 1e-5 in float32. "
-        "At 0 it runs to the end, and `unconverged` is 0.",
+        description="A phase stops once its residual is below this and it is near its end state. "
+        "By default 1e-8, or 1e-5 in float32. At 0 it runs to the end.",
     )
     beta: float = Field(0.0, description="Without learning, the phase to simulate.")
     temperature: float = Field(

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sympy import S
+
 from clengine.errors import Fault, SpecError, within
 from clengine.plugin.files import Files
 from clengine.plugin.sources import Patterns
@@ -36,6 +38,7 @@ def build(variant: Variant, files: Files, first_seed: int) -> Setup:
 def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> System:
     ledger.numbers[TOLERANCE] = spec.tolerance
     ledger.numbers[SIMULATED_BETA] = spec.dynamics.beta
+    temperature = ledger.number(("dynamics", "temperature"), spec.dynamics.temperature)
     path = None
     if spec.path:
         ledger.numbers[PATH_DT] = spec.path.dt
@@ -83,9 +86,10 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
         path,
         ledger.symbolic(spec.dynamics.flow, "dynamics", "flow"),
         ledger.symbolic(spec.dynamics.integrator, "dynamics", "integrator"),
-        TOLERANCE,
-        SIMULATED_BETA,
-        ledger.number(("dynamics", "temperature"), spec.dynamics.temperature),
+        # At 0, each of these three gives other equations, so such members form a family apart.
+        TOLERANCE if spec.tolerance else S.Zero,
+        SIMULATED_BETA if spec.dynamics.beta else S.Zero,
+        temperature if spec.dynamics.temperature else S.Zero,
         learning,
     )
 

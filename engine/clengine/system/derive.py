@@ -27,6 +27,16 @@ def slope(energy: Expr, own: Variable) -> Expr:
 
 
 @lru_cache(maxsize=4096)
+def mixed(energy: Expr, own: Variable, other: Expr) -> Expr:
+    """The derivative of the slope by another leg, or by another component."""
+    force = slope(energy, own)
+    if not isinstance(other, Component):
+        return force.diff(other)
+    x, integral = (Component(symbol.name, other.place) for symbol in (X, INTEGRAL))
+    return force.diff(other) + x * force.diff(integral)
+
+
+@lru_cache(maxsize=4096)
 def leak(energy: Expr, own: Variable) -> Expr:
     """The factor on `X` in the slope."""
     return slope(energy, own).diff(X)
@@ -35,7 +45,7 @@ def leak(energy: Expr, own: Variable) -> Expr:
 @lru_cache(maxsize=4096)
 def bend(energy: Expr, own: Variable) -> Expr:
     """The slope's own derivative, apart from the leak."""
-    return slope(energy, own).diff(own)
+    return slope(slope(energy, own), own)
 
 
 def exponents(energy: Expr) -> set[Number]:

@@ -8,11 +8,13 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import Enum
 
+import numpy as np
+import sympy
 from sympy import Expr
 
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.symbols import INTEGRAL, Axis, Component, Variable
+from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable
 
 Bounds = tuple[Expr | None, Expr | None]
 
@@ -86,6 +88,13 @@ class Group:
     def width(self) -> int:
         return self.component.size if self.component else 1
 
+    @property
+    def is_angle(self) -> bool:
+        """Whether its loss takes no notice of a whole turn."""
+        if self.loss is None or not self.loss.has(V):
+            return False
+        return self.loss.xreplace({V: V + 2 * sympy.pi}) == self.loss
+
 
 @dataclass(frozen=True)
 class Term:
@@ -146,6 +155,15 @@ class System:
     simulated_beta: Expr
     temperature: Expr
     learning: Learning | None
+
+    @property
+    def epsilon(self) -> float:
+        """The relative size of a rounding."""
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def has_action(self) -> bool:
+        return any(term.structure is Structure.LINK for term in self.terms)
 
     @property
     def point(self) -> Axis | None:

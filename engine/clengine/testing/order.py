@@ -29,9 +29,7 @@ def check_order(
     """
     if not issubclass(subject, api.FixedStep | api.AdaptiveStep):
         raise TypeError(f"{subject.__name__} is no FixedStep or AdaptiveStep, and has no order.")
-    if issubclass(subject, api.AdaptiveStep):
-        options |= {"rtol": 1e9, "atol": 1e9}
-    spec = {
+    spec: dict[str, Any] = {
         "groups": {"x": {"size": 3, "initial": START}},
         "energy": {
             "pairs": {"type": "bench_coupling", "groups": ["x", "x"], "w": COUPLINGS},
@@ -40,6 +38,9 @@ def check_order(
         "dynamics": {"integrator": {"type": TESTED, **options}, "duration": 1, "tolerance": 0},
         "sweep": {"dt": {"set": "dynamics.integrator.dt", "values": STEPS}},
     }
+    if issubclass(subject, api.AdaptiveStep):  # it is held to steps of just `dt`
+        spec["dynamics"]["integrator"] |= {"rtol": 1e9, "atol": 1e9}
+        spec["sweep"]["dt"]["set"] = ["dynamics.integrator.dt", "dynamics.integrator.max_step"]
     with failing():
         result = run(spec, plugins=plugins_for(subject, ()), backend=backend)
     exact = solve_ivp(_velocity, (0, 1), START, "DOP853", rtol=3e-14, atol=1e-15).y[:, -1]

@@ -42,7 +42,11 @@ def integration(notation: Notation) -> Iterator[Block]:
     else:
         yield say("{} follows this motion in Python code of its own.", name)
     if tolerance:
-        yield say("A phase ends early once the largest {} is below {}.", size, tolerance)
+        yield say(
+            "A phase ends early once it is near its end state, and the largest {} is below {}.",
+            size,
+            tolerance,
+        )
     else:
         yield say("A phase always lasts its whole duration.")
 
@@ -97,7 +101,8 @@ class _Sweep:
         )
 
     def newton_step(self) -> None:
-        self.moves.append(say("all free units take one Newton step toward {} = 0", F("i")))
+        goal = "" if self.notation.system.has_action else "a minimum, where "
+        self.moves.append(say("all free units take one Newton step toward {}{} = 0", goal, F("i")))
 
     def march(self) -> None:
         self.moves.append(

@@ -25,13 +25,15 @@ FORMS = {
     Length: ("‖#‖", r"\left\lVert #\right\rVert"),
     Contrasted: ("D[#]", r"D\!\left[#\right]"),
     fn.Floor: ("floor(#)", r"\left\lfloor #\right\rfloor"),
+    fn.FloorDivide: ("floor((#)/(#))", r"\left\lfloor \frac{#}{#}\right\rfloor"),
+    fn.Remainder: ("mod(#, #)", r"\operatorname{mod}\left(#, #\right)"),
 }
 FUNCTIONS = {fn.Larger: "max", fn.Smaller: "min", fn.Sigmoid: "sigmoid", fn.SignedPower: "sgn"}
 
 
 def tidied(formula: Expr) -> Expr:
     """With common factors outside."""
-    formula = sympy.sympify(formula)
+    formula = sympy.sympify(formula).replace(fn.Divide, lambda a, b: a / b)
     formula = formula.xreplace({x: _recognised(float(x)) for x in formula.atoms(sympy.Float)})
     summands = sympy.Add.make_args(conventional(formula))
     return sympy.Add(*map(sympy.factor_terms, summands), evaluate=False)

@@ -1,1 +1,1 @@
-"""The numba backend: fused loops over SIMD vectors, generated as Python source."""
+"""The compiled backend, `numba` to its users: fused loops over SIMD vectors, compiled by LLVM."""

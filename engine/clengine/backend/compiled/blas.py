@@ -2,19 +2,33 @@
 
 import ctypes
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import sympy
 
 from clengine.backend.compiled.printer import Printer
-from clengine.backend.sparse import SparseSolver
-from clengine.plan.ir import Assign, Ref, Solve, SolveSparse
+from clengine.backend.host import Host
+from clengine.plan.ir import Assign, HostMethod, HostSolve, Ref, Solve
 from clengine.system.symbols import Axis
 
-ROUTINES = {"gemm": "scipy.linalg.cython_blas", "gbsv": "scipy.linalg.cython_lapack"}
+ROUTINES = {
+    "gemm": "scipy.linalg.cython_blas",
+    "gbsv": "scipy.linalg.cython_lapack",
+    "pbsv": "scipy.linalg.cython_lapack",
+}
 # Below these, the call and its packing cost more than a plain loop.
 LEAST_SIDE, LEAST_WORK = 8, 2**19
+
+
+def address_of(module: str, routine: str) -> int:
+    """Of a routine that SciPy exports for compiled code, in a capsule named by its signature."""
+    capsule = import_module(module).__pyx_capi__[routine]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    content_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return content_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
 
 
 @dataclass(frozen=True)
@@ -63,33 +77,36 @@ def write_gemm(printer: Printer, statement: Assign) -> None:
         flags = ["NT"[product.right.index[-1] != columns], "NT"[product.left.index[0] != rows]]
         numbers = (*map(ord, flags), columns.size, rows.size, product.inner.size)
         sizes = ", ".join(map(str, numbers))
-        factors = f"real(1), {matrix(product.right)}, {matrix(product.left)}"
-        result = f"real({min(k, 1)}), {matrix(statement.target)}"
+        factors = f"fill(1.0, 1, real), {matrix(product.right)}, {matrix(product.left)}"
+        result = f"fill({min(k, 1.0)}, 1, real), {matrix(statement.target)}"
         code.line(f"call_fortran(gemm, ({sizes}, {factors}, {result}))")
 
 
-def write_sparse_solve(printer: Printer, statement: SolveSparse) -> None:
+def write_host_solve(printer: Printer, statement: HostSolve) -> None:
     arrays = (
-        f"{printer.pointer(buffer)}, {buffer.shape[1]}, {printer.layout.strides(buffer)[0]}"
-        for buffer in vars(statement).values()
+        f"{printer.pointer(b)}, {b.shape[0]}, {b.shape[1]}, {printer.layout.strides(b)[0]}"
+        for b in statement.buffers
     )
-    printer.code.line(f"call_fortran(sparse, ({', '.join(arrays)}))")
+    printer.code.line(f"call_fortran(host, ({int(statement.method)}, {', '.join(arrays)}))")
 
 
-def sparse_callback(dtype: np.dtype) -> Any:
-    """What `sparse` points to in a kernel: it calls back to SciPy's SuperLU."""
-    solver, real = SparseSolver(), np.ctypeslib.as_ctypes_type(dtype)
-    array = [ctypes.POINTER(real), *[ctypes.POINTER(ctypes.c_int32)] * 2]
+def host_callback(dtype: np.dtype) -> Any:
+    """What `host` points to in a kernel. An array is its start, rows, columns and row stride."""
+    host, whole = Host(), ctypes.POINTER(ctypes.c_int32)
+    array = [ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)), whole, whole, whole]
 
-    def solve(*given: Any) -> None:
-        entries, base, sides = (
-            np.ctypeslib.as_array(given[k], (rows, given[k + 2][0]))[:, : given[k + 1][0]]
-            for k, rows in ((0, 3), (3, 3), (6, 2))
+    def solve(method: Any, *given: Any) -> None:
+        matrix, base, sides = (
+            np.ctypeslib.as_array(given[k], (given[k + 1][0], given[k + 3][0]))[
+                :, : given[k + 2][0]
+            ]
+            for k in (0, 4, 8)
         )
         right, sides[:] = sides.copy(), np.nan  # ctypes cannot pass an error on, but NaN shows it
-        sides[:] = solver.solve(entries, base, right)
+        with np.errstate(all="ignore"):
+            sides[:] = host.solve(HostMethod(method[0]), matrix, base, right)
 
-    return ctypes.CFUNCTYPE(None, *array * 3)(solve)
+    return ctypes.CFUNCTYPE(None, whole, *array * 3)(solve)
 
 
 def write_solve(printer: Printer, statement: Solve) -> None:
@@ -97,8 +114,14 @@ def write_solve(printer: Printer, statement: Solve) -> None:
     band, sides = (printer.pointer(b) for b in (statement.band, statement.sides))
     band_row, side_row = (printer.layout.strides(b)[0] for b in (statement.band, statement.sides))
     size, half = statement.band.shape[0], statement.band.shape[1] // 3
-    pivots, failed = code.memory(size, "int32"), code.memory(1, "int32")
-    matrices = f"{band}, {band_row}, {pivots}, {sides}, {side_row}"
-    code.line(f"call_fortran(gbsv, ({size}, {half}, {half}, 2, {matrices}, {failed}))")
-    with code.indented(f"if {failed}[0]:"):
-        code.line(f"store({sides}, {side_row}, 1, nan)")
+    failed = code.memory(1, "int32")
+    right = f"{sides}, {side_row}, {failed}"
+    if statement.definite:
+        lower = f"{ord('L')}, {size}, {half}, 2, offset({band}, {2 * half}), {band_row}"
+        code.line(f"call_fortran(pbsv, ({lower}, {right}))")
+    else:
+        whole = f"{size}, {half}, {half}, 2, {band}, {band_row}, {code.memory(size, 'int32')}"
+        code.line(f"call_fortran(gbsv, ({whole}, {right}))")
+    entry = code.fresh("i")
+    with code.indented(f"if {failed}[0]:"), code.indented(f"for {entry} in range({2 * side_row}):"):
+        code.line(f"store({sides}, {entry}, 1, nan)")

@@ -1,64 +1,44 @@
 """Compiling a kernel, and keeping its machine code for later runs.
 
-numba's own cache does not notice changes to what a file calls, and runs damaged code unchecked. So
-each kernel is one file, named by a hash of everything that shapes it, and led by its checksum.
+A kernel is one file, named by a hash of everything that shapes it and led by its checksum. So
+neither stale nor damaged code is ever run.
 """
 
+import ctypes
 import hashlib
 import os
-import pickle
-import sys
-import types
+import threading
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import llvmlite
-import numba
+import llvmlite.binding as llvm
 import numpy as np
 import platformdirs
-from llvmlite.binding import get_host_cpu_name
-from numba.core import serialize, typed_passes, untyped_passes
-from numba.core.codegen import get_host_cpu_features
-from numba.core.compiler import CompilerBase, CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager
-from numba.core.runtime import rtsys
 
-from clengine.backend.compiled.lanes import FUNCTIONS
-from clengine.backend.compiled.memory import INTRINSICS
+from clengine.backend.compiled import processor
 
-
-class Pipeline(CompilerBase):
-    """A kernel has no closures and no array expressions. Looking for them takes 40% of the time."""
-
-    def define_pipelines(self) -> list[PassManager]:
-        passes = PassManager("kernel")
-        for each in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            typed_passes.NopythonTypeInference,
-            typed_passes.IRLegalization,
-            typed_passes.AnnotateTypes,
-            typed_passes.NativeLowering,
-            typed_passes.NoPythonBackend,
-        ):
-            passes.add_pass(each, each.name())
-        passes.finalize()
-        return [passes]
-
-
-SIGNATURE = f"void(int64[:, ::1]{', int64' * 9})"
-OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "pipeline_class": Pipeline,
-}
 CHECKSUM = hashlib.sha256().digest_size
+# All of LLVM's work in one process shares a context, which is not safe for threads.
+_LLVM = threading.Lock()
+
+
+class MachineCode:
+    """A loaded kernel. Its arguments are whole numbers, and it releases the GIL."""
+
+    def __init__(self, object_file: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), processor.target_machine()
+        )
+        self._object_file = object_file  # LLVM reads it in place
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+        self._engine.finalize_object()
+        self._function = ctypes.CFUNCTYPE(None)(self._engine.get_function_address("kernel"))
+
+    def __call__(self, *arguments: int) -> None:
+        self._function(*map(ctypes.c_int64, arguments))
 
 
 def folder() -> Path:
@@ -68,33 +48,37 @@ def folder() -> Path:
 
 @cache
 def _toolchain() -> str:
-    runtime = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    processor = numba.config.CPU_NAME or get_host_cpu_name(), get_host_cpu_features()
-    versions = numba.__version__, llvmlite.__version__, sys.version, sys.platform, processor
-    return hashlib.sha256(runtime + repr(versions).encode()).hexdigest()
+    here = Path(__file__).parent
+    sources = [*sorted(here.glob("*.py")), here.parent / "threefry.py"]
+    versions = llvmlite.__version__, llvm.llvm_version_info, processor.description()
+    return hashlib.sha256(
+        b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()
+    ).hexdigest()
 
 
-@global_compiler_lock
-def compile_kernel(text: str, dtype: np.dtype) -> Callable[..., None]:
+@lru_cache(maxsize=256)
+def compile_kernel(text: str, dtype: np.dtype) -> MachineCode:
     key = f"{dtype} {_toolchain()} {text}"
-    name = f"clengine_kernel_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
-    if loaded := getattr(sys.modules.get(name), "compiled", None):
-        return loaded
-    module = sys.modules[name] = types.ModuleType(name)  # numba finds it by name when it loads
-    names = vars(module)
-    names.update(FUNCTIONS, **INTRINSICS, real=getattr(numba, dtype.name), int32=numba.int32)
-    exec(compile(text, name, "exec"), names)
-    kernel, path = numba.njit(**OPTIONS)(names["kernel"]), folder() / name
-    if code := _stored(path):
-        rtsys.initialize(kernel.targetctx)
-        kernel.add_overload(CompileResult._rebuild(kernel.targetctx, *pickle.loads(code)))
-    else:
-        kernel.compile(SIGNATURE)
-        (result,) = kernel.overloads.values()
-        _store(path, serialize.dumps(result._reduce()))
-    kernel.disable_compile()
-    names["compiled"] = kernel
-    return kernel
+    path = folder() / f"clengine_kernel_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    with _LLVM:
+        code = _stored(path)
+        if code is None:
+            code = _object_file(text, dtype)
+            _store(path, code)
+        return MachineCode(code)
+
+
+def _object_file(text: str, dtype: np.dtype) -> bytes:
+    from clengine.backend.compiled.translate import translate  # a warm run has no use for it
+
+    machine = processor.target_machine()
+    module = llvm.parse_assembly(str(translate(text, dtype)))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
 
 
 def _stored(path: Path) -> bytes | None:

@@ -11,10 +11,8 @@ from functools import reduce
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
-from clengine.backend.compiled.vector import Vector
-from clengine.formula.functions import Random
+from clengine.backend.compiled.vector import Vector, declared
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
@@ -177,8 +175,7 @@ def _circular(x: Vector, name: str, quarter_turns: int) -> Vector:
 def _out_of_line(x: Vector, name: str) -> ir.Function:
     """libm on every lane, in a function of its own, so that the kernel around it stays small."""
     symbol = f"clengine.{name}.{x.type.count}x{x.bits}"
-    signature = ir.FunctionType(x.type, [x.type])
-    function = cgutils.get_or_insert_function(x.builder.module, signature, symbol)
+    function = declared(x.builder.module, symbol, x.type, [x.type])
     if not function.blocks:
         function.linkage = "internal"
         function.attributes.add("noinline")
@@ -188,29 +185,10 @@ def _out_of_line(x: Vector, name: str) -> ir.Function:
     return function
 
 
-def random(*arguments: Vector) -> Vector:
-    """The same hash as `formula.evaluate` has, on vectors."""
-    builder, real = arguments[0].builder, arguments[0].type
-    words = [
-        each.map(builder.fptosi, typ=ir.VectorType(ir.IntType(32), real.count))
-        for each in arguments
-    ]
-    bits = words[0].like(0)
-    for word in words:
-        bits = bits.integer("add", word)
-        for shift, multiplier in Random.ROUNDS:
-            bits = bits.integer("xor", bits.integer("lshr", shift)).integer("mul", multiplier)
-        bits = bits.integer("xor", bits.integer("lshr", Random.LAST_SHIFT))
-    whole = bits.integer("lshr", 32 - Random.BITS).map(builder.sitofp, typ=real)
-    return (whole + 0.5) * 2.0**-Random.BITS
-
-
 def from_libm(name: str, *arguments: Vector) -> Vector:
     """For the rarer functions: one call for each lane."""
     x = arguments[0]
-    signature = ir.FunctionType(x.type.element, [x.type.element] * len(arguments))
-    function = cgutils.get_or_insert_function(
-        x.builder.module, signature, name + "f" * (x.bits == 32)
-    )
+    symbol, real = f"{name}f" if x.bits == 32 else name, x.type.element
+    function = declared(x.builder.module, symbol, real, [real] * len(arguments))
     rows = zip(*(argument.lanes() for argument in arguments), strict=True)
     return Vector.of(x.builder, [x.builder.call(function, row) for row in rows], x.type.count)

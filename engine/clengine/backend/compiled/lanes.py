@@ -1,119 +1,26 @@
-"""The numba type of a vector, and the operators and functions that a kernel applies to it."""
+"""The functions that a kernel applies to vectors. Their arguments have one width."""
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from clengine.backend.compiled import elementary
-from clengine.backend.compiled.layout import register_bytes
-from clengine.backend.compiled.vector import Vector, real_type
-
-
-class Lanes(types.Type):
-    """`width` reals. A single lane, or a plain number, is spread to the width that it meets."""
-
-    def __init__(self, real: Any, width: int) -> None:
-        self.real, self.width = real, width
-        self.count = min(width, 8 * register_bytes() // real.bitwidth)
-        self.register = ir.VectorType(real_type(real.bitwidth), self.count)
-        self.registers = width // self.count
-        super().__init__(f"Lanes({real}, {width})")
-
-    def unpack(self, context: Any, builder: Any, value: Any, given: Any) -> Vector:
-        """`value`, which has the type `given`, as a vector of this type."""
-        if not isinstance(given, Lanes):
-            single = Vector.of(builder, [context.cast(builder, value, given, self.real)], 1)
-        elif given.registers > 1:
-            return Vector(builder, [builder.extract_value(value, k) for k in range(self.registers)])
-        else:
-            single = Vector(builder, [value])
-        if single.type.count < self.count:
-            single = single.picked([0] * self.count)
-        return Vector(builder, single.parts * self.registers)
-
-    def pack(self, vector: Vector) -> Any:
-        if self.registers == 1:
-            return vector.parts[0]
-        whole = ir.Constant(ir.ArrayType(self.register, self.registers), ir.Undefined)
-        for k, part in enumerate(vector.parts):
-            whole = vector.builder.insert_value(whole, part, k)
-        return whole
-
-
-@register_model(Lanes)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        several = ir.ArrayType(lanes.register, lanes.registers)
-        super().__init__(manager, lanes, lanes.register if lanes.registers == 1 else several)
-
-
-def _widest(given: Any) -> Lanes | None:
-    return max((t for t in given if isinstance(t, Lanes)), key=lambda t: t.width, default=None)
-
-
-def _lowering(compute: Callable[..., Vector]) -> Callable[..., Any]:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = _widest(signature.args)
-        assert lanes
-        given = zip(values, signature.args, strict=True)
-        return signature.return_type.pack(
-            compute(*(lanes.unpack(context, builder, *g) for g in given))
-        )
-
-    return lower
-
-
-def _operator(symbol: Callable[..., Vector], *patterns: tuple[Any, ...]) -> None:
-    @infer_global(symbol)
-    class _Typing(AbstractTemplate):
-        def generic(self, given: Any, keywords: Any) -> Any:
-            return (lanes := _widest(given)) and lanes(*given)
-
-    for pattern in patterns:
-        lower_builtin(symbol, *pattern)(_lowering(symbol))
-
-
-def _function(arity: int, compute: Callable[..., Vector], narrows: bool = False) -> Any:
-    """A function that works lane by lane or, if it `narrows`, folds the lanes into one."""
-
-    def typed(*given: Any) -> Any:
-        lanes = _widest(given)
-        assert lanes
-        return (Lanes(lanes.real, 1) if narrows else lanes)(*given), _lowering(compute)
-
-    by_arity = [
-        lambda typing, a: typed(a),
-        lambda typing, a, b: typed(a, b),
-        lambda typing, a, b, c: typed(a, b, c),
-        None,
-        lambda typing, a, b, c, d, e: typed(a, b, c, d, e),
-    ]
-    return intrinsic(by_arity[arity - 1])
-
-
-def _into(combine: Callable[[Vector, Vector], Vector]) -> Any:
-    """A function that combines each register of a wide vector, in turn, with a narrow total."""
-
-    def typed(typing: Any, total: Any, wide: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            parts = wide.unpack(context, builder, values[1], wide).parts
-            start = total.unpack(context, builder, values[0], total)
-            return total.pack(reduce(combine, (Vector(builder, [part]) for part in parts), start))
-
-        return total(total, wide), lower
-
-    return intrinsic(typed)
+from clengine.backend.compiled.vector import Vector
+from clengine.backend.threefry import threefry, usable_bits
 
 
 def _truth(relation: str, a: Vector, b: Vector) -> Vector:
     return a.like(0.0).unless(a.compare(relation, b), 1.0)
+
+
+def _larger(a: Vector, b: Vector) -> Vector:
+    return a.at_least(b).unless(b.compare("!=", b), b)
+
+
+def _smaller(a: Vector, b: Vector) -> Vector:
+    return a.at_most(b).unless(b.compare("!=", b), b)
 
 
 def _peak(a: Vector, b: Vector) -> Vector:
@@ -125,38 +32,61 @@ def _sign(x: Vector) -> Vector:
     return x.unless(x.compare(">", 0.0), 1.0).unless(x.compare("<", 0.0), -1.0)
 
 
-for _symbol in (operator.add, operator.sub, operator.mul, operator.truediv):
-    _operator(_symbol, (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes))
-_operator(operator.neg, (Lanes,))
+def _remainder(a: Vector, b: Vector) -> Vector:
+    """Python's `a % b`: it is exact, and has the sign of `b`."""
+    rest = a
+    for _ in range(2):  # the second pass is for a quotient too large to be exact
+        whole = (rest / b).call("trunc")
+        rest = rest.unless(whole.compare("!=", 0.0), (-whole).fma(b, rest))
+    return rest.unless((rest * _sign(b)).compare("<", 0.0), rest + b)
 
-DEFINITIONS: dict[str, Any] = {
-    "below": (2, partial(_truth, "<")),
-    "at_most": (2, partial(_truth, "<=")),
-    "where": (3, lambda condition, yes, no: no.unless(condition.compare("!=", 0.0), yes)),
-    "larger": (2, Vector.at_least),
-    "smaller": (2, Vector.at_most),
-    "random": (5, elementary.random),
-    "peak": (2, _peak),
-    "absolute": (1, abs),
-    "sign": (1, _sign),
-    "square": (1, lambda x: x * x),
-    "power": (2, partial(elementary.from_libm, "pow")),
-    "sum_of_lanes": (1, lambda x: x.folded(operator.add), True),
-    "peak_of_lanes": (1, lambda x: x.folded(_peak), True),
-    **{name: (1, operator.methodcaller("call", name)) for name in ("sqrt", "floor")},
+
+def _quotient(a: Vector, b: Vector) -> Vector:
+    """Python's `a // b`, which agrees with the remainder."""
+    whole = ((a - _remainder(a, b)) / b).call("rint")
+    return whole.unless(b.compare("==", 0.0), a / b)
+
+
+def uniform(real: ir.Type, word: int, *words: Vector) -> Vector:
+    """Between 0 and 1, from one of the two words that a key and a counter give."""
+    count = usable_bits(8 if real == ir.DoubleType() else 4)
+    bits = threefry((words[0], words[1]), (words[2], words[3]))[word] >> (32 - count)
+    whole = bits.map(bits.builder.uitofp, typ=ir.VectorType(real, bits.type.count))
+    return (whole + 0.5) * 2.0**-count
+
+
+def _into(combine: Callable[[Vector, Vector], Vector], total: Vector, wide: Vector) -> Vector:
+    """Each register of a wide vector is combined, in turn, with a total of one register."""
+    return reduce(combine, (Vector(wide.builder, [part]) for part in wide.parts), total)
+
+
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "below": partial(_truth, "<"),
+    "at_most": partial(_truth, "<="),
+    "where": lambda condition, yes, no: no.unless(condition.compare("!=", 0.0), yes),
+    "max": _larger,
+    "min": _smaller,
+    "peak": _peak,
+    "abs": abs,
+    "sign": _sign,
+    "square": lambda x: x * x,
+    "power": partial(elementary.from_libm, "pow"),
+    "divide": operator.truediv,
+    "remainder": _remainder,
+    "floor_divide": _quotient,
+    "sum_of_lanes": lambda x: x.folded(operator.add),
+    "peak_of_lanes": lambda x: x.folded(_peak),
+    **{name: operator.methodcaller("call", name) for name in ("sqrt", "floor")},
     **{
-        name: (1, getattr(elementary, name))
+        name: getattr(elementary, name)
         for name in ("tanh", "sigmoid", "exp", "log", "log1p", "sin", "cos")
     },
     **{
-        name: (1, partial(elementary.from_libm, name))
+        name: partial(elementary.from_libm, name)
         for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "atanh", "erf")
     },
 }
-FUNCTIONS = {name: _function(*definition) for name, definition in DEFINITIONS.items()}
-FUNCTIONS |= {
-    "sum_into": _into(operator.add),
-    "peak_into": _into(_peak),
-    "inf": math.inf,
-    "nan": math.nan,
+OF_MIXED_WIDTHS: dict[str, Callable[..., Vector]] = {
+    "sum_into": partial(_into, operator.add),
+    "peak_into": partial(_into, _peak),
 }

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
 
-from clengine.plan.ir import Assign, Buffer, Counter, Scope, Solve, SolveSparse, buffers, walk
+from clengine.backend.compiled.processor import register_bytes
+from clengine.plan.ir import Assign, Buffer, Counter, HostSolve, Scope, Solve, buffers, walk
 from clengine.plan.routines import Routine
 
 ALIGNMENT = 64
@@ -15,12 +14,6 @@ SCAN = 8
 """How many entries of a sparse input are tested at once."""
 MOST_REGISTERS = 8
 """Of one vector: enough independent sums to keep the multipliers busy."""
-
-
-@cache
-def register_bytes() -> int:
-    features = get_host_cpu_features().split(",")
-    return 32 if "+avx" in features else 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ class Layout:
             for buffer in index.atoms(Buffer)
         )
         native = cls(dtype).native
-        if members < 3 or not fits or any(isinstance(s, Solve | SolveSparse) for s in walk(body)):
+        if members < 3 or not fits or any(isinstance(s, Solve | HostSolve) for s in walk(body)):
             return cls(dtype)
         return cls(
             dtype, native * (1 if members < 4 * native else 2 if members < 64 * native else 4)

@@ -177,7 +177,7 @@ class NestWriter:
                 code.line(f"{count} = note_nonzero({found}, {count}, {entry}, {index})")
             else:
                 code.line(f"{found}[{count}] = {index}")
-                code.line(f"{count} += any_lane({entry})")
+                code.line(f"{count} = {count} + any_lane({entry})")
         return found, count
 
     def _sharing_a_loop(self, statements: list[Assign], lists: dict) -> list[Assign]:

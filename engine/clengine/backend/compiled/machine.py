@@ -1,4 +1,4 @@
-"""The memory of the numba backend, and the calls of its kernels."""
+"""The memory of the compiled backend, and the calls of its kernels."""
 
 import ctypes
 from collections.abc import Callable
@@ -8,10 +8,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from clengine.backend import base
-from clengine.backend.compiled.blas import ROUTINES, sparse_callback
+from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
 from clengine.backend.compiled.cache import compile_kernel
 from clengine.backend.compiled.layout import Layout, aligned_zeros
 from clengine.backend.compiled.source import Source, generate
@@ -43,10 +42,10 @@ class Backend(base.Backend):
 def _kernel(routine: Routine, layout: Layout) -> Kernel:
     source, letter = generate(routine, layout), "sd"[layout.dtype.itemsize // 8]
     library = [
-        get_cython_function_address(module, letter + name) if f"({name}, " in source.text else 0
+        address_of(module, letter + name) if f"({name}, " in source.text else 0
         for name, module in ROUTINES.items()
     ]
-    callback = sparse_callback(layout.dtype) if "(sparse, " in source.text else None
+    callback = host_callback(layout.dtype) if "(host, " in source.text else None
     library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
     return Kernel(compile_kernel(source.text, layout.dtype), source, library, callback)
 
@@ -133,7 +132,13 @@ class Machine:
             for first in [0] if self.is_team else turns:
                 last = min(first + turn, self.blocks)
                 self.kernel.call(
-                    self.addresses, first, last, *memory, rank, team, *self.kernel.library
+                    self.addresses.ctypes.data,
+                    first,
+                    last,
+                    *memory,
+                    rank,
+                    team,
+                    *self.kernel.library,
                 )
 
         if threads == 1 and not self.kernel.callback:

@@ -1,222 +1,186 @@
-"""The intrinsics through which a kernel reaches memory. Widths and sizes must be literals."""
+"""The calls through which a kernel reaches memory, other threads and Fortran routines."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from clengine.backend.compiled.lanes import Lanes
-from clengine.backend.compiled.layout import SCAN
-from clengine.backend.compiled.vector import INT32, Vector
+from clengine.backend.compiled.layout import ALIGNMENT, SCAN
+from clengine.backend.compiled.vector import INT32, INT64, Vector, declared
 
-literal = intrinsic(prefer_literal=True)
 YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
+# After so many looks at a barrier, the thread that is late may be waiting for this core.
+PATIENT_LOOKS = 20_000
 
 
-def _registers(builder: Any, pointer: Any, offset: Any, lanes: Lanes) -> list[Any]:
-    first = builder.bitcast(builder.gep(pointer, [offset]), lanes.register.as_pointer())
-    return [builder.gep(first, [INT32(k)]) for k in range(lanes.registers)]
+@dataclass(frozen=True)
+class Intrinsics:
+    """Each public method is a function of the kernel language. Widths and sizes are literals.
 
-
-@intrinsic
-def pointer(typing: Any, address: Any, element: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(element.dtype)(types.int64, element), lower
-
-
-@literal
-def stack(typing: Any, size: Any, element: Any) -> Any:
-    """Zeros on the stack, which LLVM keeps in registers when it can."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array = ir.ArrayType(context.get_value_type(element.dtype), size.literal_value)
-        with builder.goto_entry_block():
-            memory = builder.alloca(array)
-            memory.align = 64
-            first = builder.gep(memory, [INT32(0), INT32(0)])
-            cgutils.memset(builder, first, cgutils.intp_t(context.get_abi_sizeof(array)), 0)
-        return first
-
-    return types.CPointer(element.dtype)(size, element), lower
-
-
-@literal
-def load(typing: Any, source: Any, offset: Any, width: Any) -> Any:
-    lanes = Lanes(source.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        registers = _registers(builder, values[0], values[1], lanes)
-        return lanes.pack(Vector(builder, [builder.load(at, align=4) for at in registers]))
-
-    return lanes(source, types.int64, width), lower
-
-
-@literal
-def store(typing: Any, target: Any, offset: Any, width: Any, value: Any) -> Any:
-    lanes = Lanes(target.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = lanes.unpack(context, builder, values[3], signature.args[3])
-        for part, at in zip(
-            vector.parts, _registers(builder, values[0], values[1], lanes), strict=True
-        ):
-            builder.store(part, at, align=4)
-
-    return types.none(target, types.int64, width, types.unliteral(value)), lower
-
-
-@literal
-def load_apart(typing: Any, source: Any, offset: Any, width: Any, stride: Any) -> Any:
-    lanes = Lanes(source.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.gep(values[0], [values[1]])
-        places = (builder.gep(first, [INT32(k * stride.literal_value)]) for k in range(lanes.width))
-        return lanes.pack(Vector.of(builder, [builder.load(at) for at in places], lanes.count))
-
-    return lanes(source, types.int64, width, stride), lower
-
-
-@literal
-def store_apart(typing: Any, target: Any, offset: Any, width: Any, value: Any, stride: Any) -> Any:
-    lanes = Lanes(target.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        first = builder.gep(values[0], [values[1]])
-        for k, lane in enumerate(
-            lanes.unpack(context, builder, values[3], signature.args[3]).lanes()
-        ):
-            builder.store(lane, builder.gep(first, [INT32(k * stride.literal_value)]))
-
-    return types.none(target, types.int64, width, types.unliteral(value), stride), lower
-
-
-@literal
-def gather(
-    typing: Any, source: Any, offset: Any, width: Any, rows: Any, first: Any, stride: Any
-) -> Any:
-    """`source[offset + stride * rows[first + lane]]` in each lane."""
-    lanes = Lanes(source.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        base, indices = builder.gep(values[0], [values[1]]), builder.gep(values[3], [values[4]])
-        scalars = []
-        for k in range(lanes.width):
-            row = builder.sext(builder.load(builder.gep(indices, [INT32(k)])), values[5].type)
-            scalars.append(builder.load(builder.gep(base, [builder.mul(row, values[5])])))
-        return lanes.pack(Vector.of(builder, scalars, lanes.count))
-
-    return lanes(source, types.int64, width, rows, types.int64, types.int64), lower
-
-
-@literal
-def fill(typing: Any, value: Any, width: Any, element: Any) -> Any:
-    lanes = Lanes(element.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return lanes.pack(lanes.unpack(context, builder, values[0], signature.args[0]))
-
-    return lanes(types.unliteral(value), width, element), lower
-
-
-@literal
-def ramp(typing: Any, width: Any, element: Any) -> Any:
-    """0, 1, 2, ..."""
-    lanes = Lanes(element.dtype, width.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = np.arange(float(lanes.width)).reshape(-1, lanes.count).tolist()
-        return lanes.pack(Vector(builder, [ir.Constant(lanes.register, row) for row in rows]))
-
-    return lanes(width, element), lower
-
-
-@intrinsic
-def any_lane(typing: Any, lanes: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return lanes.unpack(context, builder, values[0], lanes).compare("!=", 0.0).any()
-
-    return types.boolean(lanes), lower
-
-
-@intrinsic
-def note_nonzero(typing: Any, found: Any, count: Any, lanes: Any, first: Any) -> Any:
-    """Write `first + lane`, for each lane that is not 0, from `found[count]` on, without a branch.
-
-    It takes `SCAN` lanes, overwrites as many entries, and returns the new count.
+    A pointer is an LLVM value. So is an index, unless it is a literal. An `element` is a type.
     """
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = lanes.unpack(context, builder, values[2], lanes)
-        mask = cgutils.intp_t(0)
-        for k, part in enumerate(vector.compare("!=", 0.0).parts):
-            bits = builder.zext(builder.bitcast(part, ir.IntType(lanes.count)), mask.type)
-            mask = builder.or_(mask, builder.shl(bits, mask.type(k * lanes.count)))
-        by_mask = [[k for k in range(SCAN) if bits >> k & 1] for bits in range(2**SCAN)]
-        table = b"".join(bytes(row).ljust(SCAN, b"\0") for row in by_mask)
-        table = context.insert_const_bytes(builder.module, table)
+    builder: Any
+    entry: Any
+    """The builder of the function's first block, where the stack is laid out."""
+    register: int
+    """The most lanes that one register has."""
+
+    def pointer(self, address: Any, element: Any) -> Any:
+        return self.builder.inttoptr(index(address), element.as_pointer())
+
+    def offset(self, pointer: Any, entries: Any) -> Any:
+        if isinstance(entries, int) and entries == 0:
+            return pointer
+        return self.builder.gep(pointer, [index(entries)])
+
+    def stack(self, size: int, element: Any) -> Any:
+        """Zeros on the stack, which LLVM keeps in registers when it can."""
+        memory = self.entry.alloca(ir.ArrayType(element, size))
+        memory.align = ALIGNMENT
+        first = self.entry.gep(memory, [INT32(0), INT32(0)])
+        byte = ir.IntType(8)
+        memset = self.entry.module.declare_intrinsic("llvm.memset", [byte.as_pointer(), INT64])
+        length = INT64(size * (8 if element == ir.DoubleType() else 4))
+        start = self.entry.bitcast(first, byte.as_pointer())
+        self.entry.call(memset, [start, byte(0), length, ir.IntType(1)(0)])
+        return first
+
+    def fill(self, value: Any, width: int, element: Any) -> Vector:
+        """A number, an index or a vector of one lane, in so many lanes."""
+        builder, count = self.builder, min(width, self.register)
+        if isinstance(value, int | float):
+            register = ir.VectorType(element, count)
+            return Vector(builder, [register(ir.Undefined)] * (width // count)).like(value)
+        if not isinstance(value, Vector):
+            convert = builder.trunc if element == INT32 else builder.sitofp
+            value = Vector.of(builder, [convert(value, element)], 1)
+        if value.width == width:
+            return value
+        assert value.width == 1
+        return Vector(builder, value.picked([0] * count).parts * (width // count))
+
+    def ramp(self, width: int, element: Any) -> Vector:
+        """0, 1, 2, ..."""
+        count = min(width, self.register)
+        register = ir.VectorType(element, count)
+        rows = (range(first, first + count) for first in range(0, width, count))
+        return Vector(self.builder, [register([element(k) for k in row]) for row in rows])
+
+    def load(self, source: Any, offset: Any, width: int) -> Vector:
+        places = self._registers(source, offset, width)
+        return Vector(self.builder, [self.builder.load(place, align=4) for place in places])
+
+    def store(self, target: Any, offset: Any, width: int, value: Any) -> None:
+        parts = self.fill(value, width, target.type.pointee).parts
+        for part, place in zip(parts, self._registers(target, offset, width), strict=True):
+            self.builder.store(part, place, align=4)
+
+    def load_apart(self, source: Any, offset: Any, width: int, stride: int) -> Vector:
+        first = self.offset(source, offset)
+        return self._loaded([self.offset(first, lane * stride) for lane in range(width)])
+
+    def store_apart(self, target: Any, offset: Any, width: int, value: Any, stride: int) -> None:
+        first = self.offset(target, offset)
+        for lane, number in enumerate(self.fill(value, width, target.type.pointee).lanes()):
+            self.builder.store(number, self.offset(first, lane * stride))
+
+    def gather(
+        self, source: Any, offset: Any, width: int, rows: Any, first: Any, stride: int
+    ) -> Vector:
+        """`source[offset + stride * rows[first + lane]]` in each lane."""
+        builder, base, rows = self.builder, self.offset(source, offset), self.offset(rows, first)
+        places = []
+        for lane in range(width):
+            row = builder.sext(builder.load(self.offset(rows, lane)), INT64)
+            places.append(self.offset(base, builder.mul(row, INT64(stride))))
+        return self._loaded(places)
+
+    def any_lane(self, lanes: Vector) -> Any:
+        """1 if any lane is not 0."""
+        return self.builder.zext(lanes.compare("!=", 0.0).any(), INT64)
+
+    def note_nonzero(self, found: Any, count: Any, lanes: Vector, first: Any) -> Any:
+        """Write `first + lane` for each lane that is not 0, from `found[count]` on, with no branch.
+
+        It takes `SCAN` lanes, overwrites as many entries, and returns the new count.
+        """
+        builder, each = self.builder, lanes.type.count
+        mask = INT64(0)
+        for k, part in enumerate(lanes.compare("!=", 0.0).parts):
+            bits = builder.zext(builder.bitcast(part, ir.IntType(each)), INT64)
+            mask = builder.or_(mask, builder.shl(bits, INT64(k * each)))
         narrow, wide = ir.VectorType(ir.IntType(8), SCAN), ir.VectorType(INT32, SCAN)
-        row = builder.load(
-            builder.gep(builder.bitcast(table, narrow.as_pointer()), [mask]), align=1
-        )
-        start = Vector.of(builder, [builder.trunc(values[3], INT32)], 1).picked([0] * SCAN)
-        end = builder.bitcast(builder.gep(values[0], [values[1]]), wide.as_pointer())
-        builder.store(builder.add(builder.zext(row, wide), start.parts[0]), end, align=4)
-        return builder.add(values[1], builder.ctpop(mask))
+        table = builder.bitcast(self._set_bits(), narrow.as_pointer())
+        row = builder.zext(builder.load(self.offset(table, mask), align=1), wide)
+        start = Vector.of(builder, [builder.trunc(index(first), INT32)], 1).picked([0] * SCAN)
+        end = builder.bitcast(self.offset(found, count), wide.as_pointer())
+        builder.store(builder.add(row, start.parts[0]), end, align=4)
+        return builder.add(count, builder.ctpop(mask))
 
-    return types.int64(found, types.int64, lanes, types.int64), lower
-
-
-@intrinsic
-def call_fortran(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call a routine that takes everything by reference. A character is passed as its code."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def call_fortran(self, address: Any, arguments: list[Any]) -> None:
+        """Call a routine that takes everything by reference. A character is passed as its code."""
         references = []
-        for value in cgutils.unpack_tuple(builder, values[1]):
-            narrowed = builder.trunc(value, INT32) if isinstance(value.type, ir.IntType) else value
-            is_pointer = isinstance(value.type, ir.PointerType)
-            references.append(value if is_pointer else cgutils.alloca_once_value(builder, narrowed))
+        for given in arguments:
+            if isinstance(given, Vector):
+                references.append(self._on_stack(given.lanes()[0]))
+            elif isinstance(given, int):
+                references.append(self._on_stack(INT32(given)))
+            else:
+                references.append(given)
         routine = ir.FunctionType(ir.VoidType(), [reference.type for reference in references])
-        builder.call(builder.inttoptr(values[0], routine.as_pointer()), references)
+        self.builder.call(self.builder.inttoptr(address, routine.as_pointer()), references)
 
-    return types.none(types.int64, types.unliteral(arguments)), lower
-
-
-@intrinsic
-def meet(typing: Any, address: Any, team: Any) -> Any:
-    """Wait until all threads of the team have come. `address` counts the arrivals, from 0."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        word, team = cgutils.intp_t, values[1]
-        with builder.if_then(builder.icmp_signed(">", team, word(1))):
-            arrivals = builder.inttoptr(values[0], word.as_pointer())
-            earlier = builder.atomic_rmw("add", arrivals, word(1), "acq_rel")
+    def barrier(self, address: Any, team: Any) -> None:
+        """Wait until all threads of the team have come. `address` counts the arrivals, from 0."""
+        builder = self.builder
+        with builder.if_then(builder.icmp_signed(">", team, INT64(1))):
+            arrivals = builder.inttoptr(address, INT64.as_pointer())
+            earlier = builder.atomic_rmw("add", arrivals, INT64(1), "acq_rel")
             complete = builder.add(builder.sub(earlier, builder.urem(earlier, team)), team)
-            give_way = cgutils.get_or_insert_function(
-                builder.module, ir.FunctionType(INT32, []), YIELD
-            )
-            with cgutils.for_range(builder, word(2**62)) as waiting:
-                now = builder.load_atomic(arrivals, "acquire", 8)
-                with builder.if_then(builder.icmp_unsigned(">=", now, complete)):
-                    waiting.do_break()
-                # After a long wait, the thread that is late may be waiting for this core.
-                with builder.if_then(builder.icmp_signed(">", waiting.index, word(20_000))):
-                    builder.call(give_way, [])
+            looks = self._on_stack(INT64(0))
+            look, wait, done = (builder.append_basic_block() for _ in range(3))
+            builder.branch(look)
+            builder.position_at_end(look)
+            now = builder.load_atomic(arrivals, "acquire", 8)
+            builder.cbranch(builder.icmp_unsigned(">=", now, complete), done, wait)
+            builder.position_at_end(wait)
+            builder.store(builder.add(builder.load(looks), INT64(1)), looks)
+            with builder.if_then(
+                builder.icmp_signed(">", builder.load(looks), INT64(PATIENT_LOOKS))
+            ):
+                builder.call(declared(builder.module, YIELD, INT32, []), [])
+            builder.branch(look)
+            builder.position_at_end(done)
 
-    return types.none(types.int64, types.int64), lower
+    def _registers(self, pointer: Any, offset: Any, width: int) -> list[Any]:
+        count = min(width, self.register)
+        register = ir.VectorType(pointer.type.pointee, count)
+        first = self.builder.bitcast(self.offset(pointer, offset), register.as_pointer())
+        return [self.offset(first, k) for k in range(width // count)]
+
+    def _loaded(self, places: list[Any]) -> Vector:
+        numbers = [self.builder.load(place) for place in places]
+        return Vector.of(self.builder, numbers, min(len(numbers), self.register))
+
+    def _on_stack(self, value: Any) -> Any:
+        place = self.entry.alloca(value.type)
+        self.builder.store(value, place)
+        return place
+
+    def _set_bits(self) -> Any:
+        """For each mask of `SCAN` bits: the places of those that are set."""
+        module = self.builder.module
+        if "set_bits" not in module.globals:
+            by_mask = ([k for k in range(SCAN) if mask >> k & 1] for mask in range(2**SCAN))
+            content = bytearray(b"".join(bytes(row).ljust(SCAN, b"\0") for row in by_mask))
+            array = ir.ArrayType(ir.IntType(8), len(content))
+            table = ir.GlobalVariable(module, array, "set_bits")
+            table.linkage, table.global_constant = "internal", True
+            table.initializer = array(content)
+        return module.globals["set_bits"]
 
 
-INTRINSICS = {
-    function.__name__: function
-    for function in (
-        pointer, stack, load, store, load_apart, store_apart, gather, fill, ramp, any_lane,
-        note_nonzero, call_fortran, meet,
-    )
-}  # fmt: skip
+def index(value: Any) -> Any:
+    return INT64(value) if isinstance(value, int) else value

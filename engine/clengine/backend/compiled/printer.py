@@ -10,10 +10,10 @@ from clengine.backend.compiled.code import Code
 from clengine.backend.compiled.layout import Layout
 from clengine.formula import functions as fn
 from clengine.formula.evaluate import evaluate
-from clengine.plan.ir import Assign, Buffer, Counter, Ref, Scope, refs_in, symbols_in
+from clengine.formula.table import function_of
+from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, refs_in, symbols_in
 from clengine.system.symbols import Axis
 
-NAMES = {fn.AtMost: "at_most"}
 # From this many units on, a lookup at a random one misses the nearest cache.
 SCATTERED = 2048
 
@@ -108,7 +108,7 @@ class Printer:
         if isinstance(value, fn.Floor):
             return " // ".join(map(self.index, sympy.together(value.args[0]).as_numer_denom()))
         if isinstance(value, fn.Smaller | fn.Larger):
-            name = "min" if isinstance(value, fn.Smaller) else "max"
+            name = "earlier" if isinstance(value, fn.Smaller) else "later"
             return f"{name}({', '.join(map(self.index, value.args))})"
         mark = {sympy.Add: " + ", sympy.Mul: " * ", sympy.Mod: " % "}[value.func]
         return f"({mark.join(map(self.index, value.args))})"
@@ -137,6 +137,9 @@ class Printer:
             return f"({single} + ramp({self.width}, real))" if value == self.vector else single
         if isinstance(value, Ref):
             return self._entry(value)
+        if isinstance(value, Random):
+            word, *words = value.args
+            return f"uniform({word}, {', '.join(map(self._words, words))})"
         if value.is_Add:
             return self._sum(value)
         if value.is_Mul or (value.is_Pow and value.exp.is_negative):
@@ -145,10 +148,20 @@ class Printer:
             return self._power(self.real(value.base), value.exp)
         if isinstance(value, fn.AbsPower | fn.SignedPower):
             x, exponent = self.real(value.args[0]), value.args[1]
-            size = self._power(f"absolute({x})", exponent)
+            size = self._power(f"abs({x})", exponent)
             return size if isinstance(value, fn.AbsPower) else f"(sign({x}) * {size})"
-        name = NAMES.get(value.func, value.func.__name__.lower())
-        return f"{name}({', '.join(map(self.real, value.args))})"
+        function = function_of(value)
+        assert function, value
+        return f"{function.name}({', '.join(map(self.real, value.args))})"
+
+    def _words(self, value: Expr) -> str:
+        """An index as a vector of 32-bit integers. Unlike an offset, it may differ by lane."""
+        if value.is_Add or value.is_Mul:
+            return f"({(' + ' if value.is_Add else ' * ').join(map(self._words, value.args))})"
+        if isinstance(value, Ref):
+            return f"load({self.place(value)})"
+        single = f"fill({self.index(value)}, 1, int32)"
+        return f"({single} + ramp({self.width}, int32))" if value == self.vector else single
 
     def _entry(self, ref: Ref) -> str:
         row, members = ref.index[0] if ref.index else None, self.layout.members

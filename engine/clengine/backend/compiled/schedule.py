@@ -17,10 +17,11 @@ from clengine.plan.ir import (
     Buffer,
     Continue,
     Counter,
+    HostSolve,
+    If,
     Loop,
     Scope,
     Solve,
-    SolveSparse,
     Statement,
     Together,
     refs_in,
@@ -88,9 +89,7 @@ def _gains_by_lockstep(loop: Loop) -> bool:
     if loop.usual < 8:
         return False
     inside = list(walk(loop.body))
-    if any(
-        isinstance(s, Solve | SolveSparse) or (isinstance(s, Assign) and s.span) for s in inside
-    ):
+    if any(isinstance(s, Solve | HostSolve) or (isinstance(s, Assign) and s.span) for s in inside):
         return False
     products = (matrix_product(s) for s in inside if isinstance(s, Assign))
     return any(
@@ -128,9 +127,13 @@ def _in_lockstep(loop: Loop) -> list[Statement]:
             match statement:
                 case Assign(target, value):
                     yield replace(statement, target=each(target), value=each(value))
-                case Continue(condition):
+                case Continue(condition) | If(condition=condition):
                     left = Buffer(f"any {condition}", (), Scope.LOCAL, "real").at()
-                    yield from (Assign(left, each(condition), (axis,), "max"), Continue(left))
+                    yield Assign(left, each(condition), (axis,), "max")
+                    if isinstance(statement, If):
+                        yield If(left, body=list(visit(statement.body)))
+                    else:
+                        yield Continue(left)
                 case Block():
                     yield replace(statement, body=list(visit(statement.body)))
 

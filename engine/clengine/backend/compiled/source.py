@@ -1,9 +1,9 @@
-"""A routine as the source of one numba function."""
+"""A routine as the source of one kernel."""
 
 from collections import Counter as Tally
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from sympy import Expr
@@ -21,9 +21,10 @@ from clengine.plan.ir import (
     Block,
     Buffer,
     Continue,
+    HostSolve,
+    If,
     Loop,
     Solve,
-    SolveSparse,
     Statement,
     When,
     reads,
@@ -32,7 +33,7 @@ from clengine.plan.ir import (
 )
 from clengine.plan.routines import Routine
 
-HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, sparse):"
+HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, pbsv, host):"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def generate(routine: Routine, layout: Layout) -> Source:
 
 def _statements(part: object) -> list[Statement]:
     if isinstance(part, Block):
-        return [statement for inner in part.body for statement in _statements(inner)]
+        inside = [statement for inner in part.body for statement in _statements(inner)]
+        return [replace(part, body=[]), *inside]
     return list(part.all) if isinstance(part, Nest) else [cast(Statement, part)]
 
 
@@ -83,7 +85,8 @@ class _Writer:
         self.routine, self.code = routine, Code(layout)
         statements = scheduled(routine.body, layout)
         flat = [each for each in walk(statements) if not isinstance(each, Block)]
-        self.readers = Tally(symbol for each in flat for symbol in reads([each]))
+        heads = [replace(each, body=[]) for each in walk(statements) if isinstance(each, Block)]
+        self.readers = Tally(symbol for each in flat + heads for symbol in reads([each]))
         self.body = nested(statements, layout)
         self.team = Team.plan(self.body) if layout.members == 1 else Team()
         self.printer = Printer(layout, self.code, self.team.common)
@@ -95,7 +98,8 @@ class _Writer:
         for k, buffer in enumerate(self.routine.externals.values()):
             name = self.printer.pointers[buffer] = code.fresh(buffer.scope.name.lower())
             element = "int32" if buffer.kind == "index" else "real"
-            code.line(f"{name} = pointer(addresses[row, {k}], {element})")
+            address = f"pointer(addresses, int64)[{len(self.routine.externals)} * row + {k}]"
+            code.line(f"{name} = pointer({address}, {element})")
         self.block(self.body)
         text = code.text(HEAD, "for row in range(first, last):")
         return Source(text, code.bytes["scratch"], code.bytes["common"], bool(self.team.divided))
@@ -111,8 +115,8 @@ class _Writer:
                     blas.write_gemm(printer, part)
                 case Solve():
                     blas.write_solve(printer, part)
-                case SolveSparse():
-                    blas.write_sparse_solve(printer, part)
+                case HostSolve():
+                    blas.write_host_solve(printer, part)
                 case Continue(condition):
                     with code.indented(f"if not any_lane({printer.lanes(condition)}):"):
                         code.line("break")
@@ -120,6 +124,9 @@ class _Writer:
                     self.loop(part)
                 case When(index):
                     with code.indented(f"if {printer.index(index)} >= 0:"):
+                        self.block(part.body)
+                case If(condition):
+                    with code.indented(f"if any_lane({printer.lanes(condition)}):"):
                         self.block(part.body)
                 case Block():
                     self.block(part.body)
@@ -133,7 +140,7 @@ class _Writer:
         count, divided = self.printer.index(loop.count), id(loop) in self.team.divided
         with ExitStack() as stack:
             if divided:
-                stack.enter_context(self.between_meetings())
+                stack.enter_context(self.between_barriers())
             passes = own_share(count) if divided else f"range({count})"
             stack.enter_context(self.code.indented(f"for {name} in {passes}:"))
             self.block(loop.body)
@@ -142,17 +149,17 @@ class _Writer:
         divided = id(nest) in self.team.divided
         with ExitStack() as stack:
             if not self.alone and writes(nest.all) & self.team.common:
-                stack.enter_context(self.between_meetings())
+                stack.enter_context(self.between_barriers())
                 if not divided:
                     stack.enter_context(self.code.indented("if rank == 0:"))
             NestWriter(self.printer, nest, self.readers, divided).write()
 
     @contextmanager
-    def between_meetings(self) -> Iterator[None]:
-        meeting = "meet(common, team)"
-        if not self.code.ends_with(meeting):
-            self.code.line(meeting)
+    def between_barriers(self) -> Iterator[None]:
+        barrier = "barrier(common, team)"
+        if not self.code.ends_with(barrier):
+            self.code.line(barrier)
         self.alone = True
         yield
         self.alone = False
-        self.code.line(meeting)
+        self.code.line(barrier)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from clengine.backend.compiled.nests import MANY_UNITS, Nest
-from clengine.plan.ir import Assign, Block, Buffer, Loop, Scope, Solve, SolveSparse, walk, writes
+from clengine.plan.ir import Assign, Block, Buffer, HostSolve, Loop, Scope, Solve, walk, writes
 
 # Meeting costs about as much as some thousands of multiplications.
 MUCH_WORK = 2**17
@@ -27,7 +27,7 @@ class Team:
     def plan(cls, body: list) -> "Team":
         team = cls()
         everything = list(walk(body))
-        if any(isinstance(part, Assign | Solve | SolveSparse) for part in everything):
+        if any(isinstance(part, Assign | Solve | HostSolve) for part in everything):
             return team  # BLAS and LAPACK bring their own threads
         outside = list(team._divide(body))
         if not team.divided:

@@ -1,7 +1,7 @@
-"""Arithmetic on SIMD registers, for use inside numba intrinsics.
+"""Arithmetic on SIMD registers, as LLVM instructions.
 
-numba leaves vectorising to LLVM, which gives up on libm calls, on arrays that might overlap and on
-short loops. With explicit vectors a kernel's speed does not hang on those guesses.
+LLVM's own vectoriser gives up on libm calls, on arrays that might overlap and on short loops. With
+explicit vectors a kernel's speed does not hang on those guesses.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-INT32 = ir.IntType(32)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def declared(module: ir.Module, name: str, result: ir.Type, arguments: list[ir.Type]) -> Any:
+    """The function of this name, which is added to the module on its first use."""
+    return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, arguments), name)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,14 @@ class Vector:
     @property
     def type(self) -> Any:
         return self.parts[0].type
+
+    @property
+    def width(self) -> int:
+        return self.type.count * len(self.parts)
+
+    @property
+    def is_integer(self) -> bool:
+        return isinstance(self.type.element, ir.IntType)
 
     @property
     def bits(self) -> int:
@@ -43,20 +55,23 @@ class Vector:
 
     def call(self, name: str, *others: Any) -> "Vector":
         """The LLVM intrinsic of this name."""
-        letter = "i" if isinstance(self.type.element, ir.IntType) else "f"
-        signature = ir.FunctionType(self.type, [self.type] * (1 + len(others)))
-        full_name = f"llvm.{name}.v{self.type.count}{letter}{self.bits}"
-        function = cgutils.get_or_insert_function(self.builder.module, signature, full_name)
+        full_name = f"llvm.{name}.v{self.type.count}{'i' if self.is_integer else 'f'}{self.bits}"
+        arguments = [self.type] * (1 + len(others))
+        function = declared(self.builder.module, full_name, self.type, arguments)
         return self.map(lambda *row: self.builder.call(function, row), *others)
 
     # Products may fuse with sums, but nothing is reordered, so NaN and infinity are kept.
     def __add__(self, other: Any) -> "Vector":
+        if self.is_integer:
+            return self.integer("add", other)
         return self.map(self.builder.fadd, other, flags=["contract"])
 
     def __sub__(self, other: Any) -> "Vector":
         return self.map(self.builder.fsub, other, flags=["contract"])
 
     def __mul__(self, other: Any) -> "Vector":
+        if self.is_integer:
+            return self.integer("mul", other)
         return self.map(self.builder.fmul, other, flags=["contract"])
 
     def __truediv__(self, other: Any) -> "Vector":
@@ -67,6 +82,18 @@ class Vector:
 
     def __abs__(self) -> "Vector":
         return self.call("fabs")
+
+    def __xor__(self, other: Any) -> "Vector":
+        return self.integer("xor", other)
+
+    def __or__(self, other: Any) -> "Vector":
+        return self.integer("or_", other)
+
+    def __lshift__(self, bits: int) -> "Vector":
+        return self.integer("shl", bits)
+
+    def __rshift__(self, bits: int) -> "Vector":
+        return self.integer("lshr", bits)
 
     def fma(self, factor: Any, addend: Any) -> "Vector":
         """`self * factor + addend`, rounded once on every machine."""
@@ -96,8 +123,7 @@ class Vector:
 
     def reinterpreted(self) -> "Vector":
         """The same bits as integers if these are reals, and the other way round."""
-        is_integer = isinstance(self.type.element, ir.IntType)
-        element = real_type(self.bits) if is_integer else ir.IntType(self.bits)
+        element = real_type(self.bits) if self.is_integer else ir.IntType(self.bits)
         return self.map(self.builder.bitcast, typ=ir.VectorType(element, self.type.count))
 
     def integer(self, operation: str, other: Any) -> "Vector":

@@ -14,7 +14,8 @@ import sympy
 from sympy import Expr
 
 from clengine.errors import SpecError
-from clengine.formula.parse import FUNCTIONS, parse_with_vectors
+from clengine.formula.parse import parse_with_vectors
+from clengine.formula.table import function_of
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Solver
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase
@@ -78,9 +79,8 @@ def check_result(plugin: Plugin, method: str, hint: Any, result: Any) -> None:
 
 def check_functions(formula: Expr, owner: str) -> None:
     for part in formula.atoms(sympy.Function, sympy.Max, sympy.Min, sympy.Rel):
-        name = type(part).__name__  # by which the backends look it up
-        if name not in FUNCTIONS and not str(type(part).__module__).startswith("clengine."):
-            raise Breach(f"{owner} uses {name}, which no backend has. {INSTEAD}")
+        if not (function_of(part) or str(type(part).__module__).startswith("clengine.")):
+            raise Breach(f"{owner} uses {type(part).__name__}, which no backend has. {INSTEAD}")
 
 
 def leaves(result: Any) -> list[Any]:

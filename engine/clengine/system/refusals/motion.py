@@ -41,6 +41,9 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
         bounded = group.bounds != (None, None)
         if bounded and isinstance(integrator, Solver) and not integrator.keeps_bounds:
             yield Fault(f"{integrator.type} cannot keep bounds.", ("groups", group.name, "bounds"))
+        elif bounded and system.has_action and getattr(integrator, "finds_saddles", False):
+            message = f"with an action, {integrator.type} cannot keep bounds."
+            yield Fault(message, ("groups", group.name, "bounds"))
         if group.mobility != 1 and system.flow.moves == "v":
             yield Fault("this flow has no mobility.", ("groups", group.name, "mobility"))
     if spec.learning and isinstance(spec.learning.rule, ContinuousRule):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from clengine.errors import Fault, SpecError, unknown
-from clengine.plugin.dynamics import FixedStep, Solver
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver
 from clengine.spec.schema import Spec
 from clengine.system.parts import Group, Hold, Structure, System, Term
 from clengine.system.setup import Setup
@@ -118,9 +118,11 @@ def _starts(setup: Setup) -> Iterator[Fault]:
 def _noise(setup: Setup) -> Iterator[Fault]:
     dynamics = setup.spec.dynamics
     if dynamics.temperature and not (
-        isinstance(dynamics.integrator, FixedStep) and dynamics.flow.moves == "u"
+        isinstance(dynamics.integrator, FixedStep | AdaptiveStep) and dynamics.flow.moves == "u"
     ):
-        message = "thermal noise needs a flow of u and a fixed step, such as gradient with euler."
+        message = (
+            "thermal noise needs a flow of u, such as gradient, and a compiled integrator in time."
+        )
         yield Fault(message, ("dynamics", "temperature"))
     for group in setup.system.free if dynamics.temperature else ():
         if not (group.mobility.is_Number and group.mobility >= 0):

@@ -1,0 +1,246 @@
+"""From the text of a kernel to LLVM's intermediate representation.
+
+A kernel is one function in a small part of Python, which is never run as Python:
+
+    def kernel(address, count):
+        x = pointer(address, real)
+        for i in range(0, count, 8):
+            store(x, i, 8, tanh(load(x, i, 8)) / 2.0)
+
+A value is a literal, a 64-bit index, a pointer or a `Vector`. A literal or a vector of one lane is
+spread to the width that it meets. The calls are those of `memory.py` and `lanes.py`.
+"""
+
+import ast
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from clengine.backend.compiled import lanes
+from clengine.backend.compiled.memory import Intrinsics, index
+from clengine.backend.compiled.processor import register_bytes
+from clengine.backend.compiled.vector import INT32, INT64, Vector, real_type
+
+ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+RELATIONS = {ast.Eq: "==", ast.LtE: "<=", ast.GtE: ">="}
+
+
+def translate(text: str, dtype: np.dtype) -> ir.Module:
+    (function,) = ast.parse(text).body
+    assert isinstance(function, ast.FunctionDef)
+    return _Translator(function, dtype).module
+
+
+class _Variable:
+    """A name that has its value on the stack. LLVM moves it to registers."""
+
+    def __init__(self, entry: ir.IRBuilder, like: Any) -> None:
+        self.is_vector = isinstance(like, Vector)
+        self.places = [entry.alloca(part.type) for part in self._parts(like)]
+
+    def _parts(self, value: Any) -> list[Any]:
+        return value.parts if self.is_vector else [index(value)]
+
+    def store(self, builder: ir.IRBuilder, value: Any) -> None:
+        for part, place in zip(self._parts(value), self.places, strict=True):
+            builder.store(part, place)
+
+    def load(self, builder: ir.IRBuilder) -> Any:
+        parts = [builder.load(place) for place in self.places]
+        return Vector(builder, parts) if self.is_vector else parts[0]
+
+
+class _Translator:
+    def __init__(self, source: ast.FunctionDef, dtype: np.dtype) -> None:
+        arguments = [argument.arg for argument in source.args.args]
+        self.module, self.real = ir.Module(), real_type(8 * dtype.itemsize)
+        signature = ir.FunctionType(ir.VoidType(), [INT64] * len(arguments))
+        function = ir.Function(self.module, signature, source.name)
+        function.attributes.add("nounwind")
+        self.entry = ir.IRBuilder(function.append_basic_block())
+        self.builder = ir.IRBuilder(first := function.append_basic_block())
+        self.intrinsics = Intrinsics(self.builder, self.entry, register_bytes() // dtype.itemsize)
+        self.names: dict[str, Any] = dict(zip(arguments, function.args, strict=True))
+        self.names |= {"real": self.real, "int32": INT32, "int64": INT64}
+        self.names |= {"inf": math.inf, "nan": math.nan}
+        self.on_stack = _needing_memory(source)
+        self.exits: list[ir.Block] = []
+        self.block(source.body)
+        self.builder.ret_void()
+        self.entry.branch(first)
+
+    def block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            match statement:
+                case ast.Assign([ast.Name(name)], value):
+                    self.assign(name, self.value(value))
+                case ast.Assign([ast.Subscript() as entry], value):
+                    narrow = self.builder.trunc(index(self.value(value)), INT32)
+                    self.builder.store(narrow, self.place(entry))
+                case ast.Expr(call):
+                    self.value(call)
+                case ast.For(ast.Name(name), ast.Call(args=limits), body):
+                    with self.loop(*map(self.value, limits)) as counter:
+                        self.assign(name, counter)
+                        self.block(body)
+                case ast.If():
+                    self.branch(statement)
+                case ast.Break():
+                    self.builder.branch(self.exits[-1])
+                case _:
+                    assert isinstance(statement, ast.Pass), ast.unparse(statement)
+
+    def assign(self, name: str, value: Any) -> None:
+        if name not in self.on_stack:
+            self.names[name] = value
+            return
+        if name not in self.names:
+            self.names[name] = _Variable(self.entry, value)
+        self.names[name].store(self.builder, value)
+
+    @contextmanager
+    def loop(self, *limits: Any) -> Iterator[Any]:
+        """Over `range(*limits)`, with a step above 0."""
+        start, stop, step = map(index, (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3])
+        builder, before = self.builder, self.builder.block
+        head, body, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(head)
+        builder.position_at_end(head)
+        counter = builder.phi(INT64)
+        builder.cbranch(builder.icmp_signed("<", counter, stop), body, end)
+        builder.position_at_end(body)
+        self.exits.append(end)
+        yield counter
+        self.exits.pop()
+        counter.add_incoming(start, before)
+        counter.add_incoming(builder.add(counter, step, flags=["nsw"]), builder.block)
+        builder.branch(head)
+        builder.position_at_end(end)
+
+    def branch(self, statement: ast.If) -> None:
+        holds = self.builder.icmp_signed("!=", index(self.value(statement.test)), INT64(0))
+        if not statement.orelse:
+            with self.builder.if_then(holds):
+                self.block(statement.body)
+            return
+        with self.builder.if_else(holds) as (then, otherwise):
+            with then:
+                self.block(statement.body)
+            with otherwise:
+                self.block(statement.orelse)
+
+    def place(self, entry: ast.Subscript) -> Any:
+        return self.builder.gep(self.value(entry.value), [index(self.value(entry.slice))])
+
+    def value(self, node: ast.expr) -> Any:
+        builder = self.builder
+        match node:
+            case ast.Constant(number):
+                return number
+            case ast.Name(name):
+                known = self.names[name]
+                return known.load(builder) if isinstance(known, _Variable) else known
+            case ast.BinOp():
+                return self.chain(node)
+            case ast.Call(ast.Name(name), arguments):
+                return self.call(name, [self.value(argument) for argument in arguments])
+            case ast.Subscript():
+                return builder.sext(builder.load(self.place(node)), INT64)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.value(operand)
+            case ast.UnaryOp(ast.Not(), operand):
+                return self.compare("==", self.value(operand), 0)
+            case ast.Compare(left, [relation], [right]):
+                return self.compare(RELATIONS[type(relation)], self.value(left), self.value(right))
+            case ast.Tuple(items):
+                return [self.value(item) for item in items]
+        raise AssertionError(ast.unparse(node))
+
+    def compare(self, relation: str, a: Any, b: Any) -> Any:
+        return self.builder.zext(self.builder.icmp_signed(relation, index(a), index(b)), INT64)
+
+    def chain(self, node: ast.expr) -> Any:
+        """`a + b + c + ...` without recursion, as a sum may have a thousand terms."""
+        later = []
+        while isinstance(node, ast.BinOp):
+            later.append((type(node.op), node.right))
+            node = node.left
+        result = self.value(node)
+        for sign, operand in reversed(later):
+            result = self.arithmetic(sign, result, self.value(operand))
+        return result
+
+    def arithmetic(self, sign: type[ast.operator], a: Any, b: Any) -> Any:
+        if isinstance(a, Vector | float) or isinstance(b, Vector | float):
+            return ARITHMETIC[sign](*self.spread([a, b], self.real))
+        if isinstance(a, int) and isinstance(b, int):
+            return ARITHMETIC[sign](a, b)
+        builder, a, b = self.builder, index(a), index(b)
+        if sign is ast.FloorDiv:  # of numbers from 0 up
+            return builder.udiv(a, b)
+        if sign is ast.Mod:
+            rest = builder.srem(a, b)
+            is_negative = builder.icmp_signed("<", rest, INT64(0))
+            return builder.select(is_negative, builder.add(rest, b), rest)
+        emit = {ast.Add: builder.add, ast.Sub: builder.sub, ast.Mult: builder.mul}[sign]
+        return emit(a, b, flags=["nsw"])
+
+    def spread(self, values: list[Any], element: ir.Type) -> list[Vector]:
+        width = max((value.width for value in values if isinstance(value, Vector)), default=1)
+        return [self.intrinsics.fill(value, width, element) for value in values]
+
+    def call(self, name: str, arguments: list[Any]) -> Any:
+        if name in lanes.FUNCTIONS:
+            return lanes.FUNCTIONS[name](*self.spread(arguments, self.real))
+        if name in lanes.OF_MIXED_WIDTHS:
+            return lanes.OF_MIXED_WIDTHS[name](*arguments)
+        if name == "uniform":
+            return lanes.uniform(self.real, arguments[0], *self.spread(arguments[1:], INT32))
+        if name in ("earlier", "later"):
+            a, b = map(index, arguments)
+            is_first = self.builder.icmp_signed("<" if name == "earlier" else ">", a, b)
+            return self.builder.select(is_first, a, b)
+        return getattr(self.intrinsics, name)(*arguments)
+
+
+def _needing_memory(function: ast.FunctionDef) -> set[str]:
+    """The names that are assigned twice, or are read outside the block that assigns them."""
+    stores: Counter[str] = Counter()
+    ended: set[str] = set()
+    escaping: set[str] = set()
+
+    def visit(block: list[ast.stmt]) -> None:
+        own = []
+        heads: list[ast.AST]
+        for statement in block:
+            if isinstance(statement, ast.For):
+                heads, bodies = [statement.target, statement.iter], [statement.body]
+            elif isinstance(statement, ast.If):
+                heads, bodies = [statement.test], [statement.body, statement.orelse]
+            else:
+                heads, bodies = [statement], []
+            for name in (n for head in heads for n in ast.walk(head) if isinstance(n, ast.Name)):
+                if isinstance(name.ctx, ast.Store):
+                    own.append(name.id)
+                elif name.id in ended:
+                    escaping.add(name.id)
+            for body in bodies:
+                visit(body)
+        stores.update(own)
+        ended.update(own)
+
+    visit(function.body)
+    return escaping | {name for name, count in stores.items() if count > 1}

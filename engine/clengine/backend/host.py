@@ -1,0 +1,37 @@
+"""The statements that SciPy executes, for one member and one pattern."""
+
+from typing import Any
+
+import numpy as np
+
+from clengine.plan.ir import HostMethod
+
+
+class Host:
+    """SciPy's linear algebra is imported on first use, as most runs have none."""
+
+    def __init__(self) -> None:
+        self._sparse: Any = None
+
+    def solve(
+        self, method: HostMethod, matrix: np.ndarray, base: np.ndarray, sides: np.ndarray
+    ) -> np.ndarray:
+        from clengine.backend import downhill, sparse
+
+        if method is HostMethod.DOWNHILL_BAND:
+            return downhill.downhill(sparse.from_upper_band(matrix), sides)
+        if method is HostMethod.DOWNHILL:
+            return downhill.downhill(sparse.from_entries(matrix, sides.shape[1]), sides)
+        self._sparse = self._sparse or sparse.SparseSolver()
+        return self._sparse.solve(matrix, base, sides, method is HostMethod.SPARSE_DEFINITE)
+
+
+def solve_band(definite: bool, band: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    from scipy.linalg import get_lapack_funcs
+
+    half = band.shape[1] // 3
+    if definite:
+        *_, solution, failed = get_lapack_funcs("pbsv", (band,))(band.T[2 * half :], sides.T, 1)
+    else:
+        *_, solution, failed = get_lapack_funcs("gbsv", (band,))(half, half, band.T, sides.T)
+    return sides * np.nan if failed else solution.T

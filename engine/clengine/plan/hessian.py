@@ -1,0 +1,150 @@
+"""The Hessian of the energy in all free units, as entries of a symmetric matrix.
+
+A unit moves in `x`, and its slope is dE/dv. With `D = dv/dx`, the derivative of the slopes by `x`
+is `leak + H D`, where `H` is the Hessian in `v` apart from the leak. The similar matrix is listed:
+
+    S = leak + sqrt(D) H sqrt(D)
+
+So `S y = -sqrt(D) dE/dv` gives Newton's step as `y / sqrt(D)`, and `S` is positive at a minimum.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import Larger, Where
+from clengine.plan.energy import Fixed, Operator, by_alias, local, surroundings
+from clengine.plan.ir import Ref, axes_of, flat_index
+from clengine.plan.network import Activity, Network, View
+from clengine.plan.placing import placed, standing
+from clengine.plan.subsets import gathered, unit_of
+from clengine.system import derive
+from clengine.system.parts import Group, Structure
+from clengine.system.symbols import Axis, Component, X, leg
+
+Entries = tuple[Expr, Expr, Expr]
+"""Rows, columns and values, over some axes. Entries at one place add up."""
+
+
+class Hessian:
+    """Numbers the unknowns, point by point. Its dicts are by group, with a value for each unit."""
+
+    def __init__(self, network: Network, view: View, own: dict[str, Activity]) -> None:
+        self.network, self.system, self.view, self.own = network, network.system, view, own
+        groups, keep = self.system.groups, network.script.keep
+        sizes = (groups[name].axis.size * groups[name].width for name in own)
+        *starts, self.at_a_point = itertools.accumulate(sizes, initial=0)
+        self.first = dict(zip(own, starts, strict=True))
+        self.size = self.at_a_point * (self.system.path.axis.size if self.system.path else 1)
+        self.unknown = Axis(".unknown", self.size)
+        self.rows = {name: self.position(groups[name], {}) for name in own}
+        self.steepness, self.scales, self.slopes, self.leaks, self.diagonal = {}, {}, {}, {}, {}
+        for name, activity in own.items():
+            steepness = groups[name].activation.function.diff(X).xreplace({X: activity.x})
+            self.steepness[name] = steepness = keep("steepness", steepness)
+            # A saturated unit has no effect on others, but its own x must still be solved for.
+            if not steepness.is_Number:
+                steepness = Larger(steepness, self.system.epsilon**2)
+            self.scales[name] = keep("scale", sympy.sqrt(steepness))
+            self.slopes[name] = keep("slope", self._around(name, derive.slope))
+            self.leaks[name] = keep("leak", self._around(name, derive.leak))
+            bend = self._around(name, derive.bend)
+            self.diagonal[name] = keep("diagonal", self.leaks[name] + steepness * bend)
+
+    def _around(self, name: str, operator: Operator) -> Expr:
+        return local(self.network, self.view, name, operator, self.own[name])
+
+    def position(self, group: Group, at: Fixed) -> Expr:
+        path, within = self.system.path, unit_of(self.network, group, group.axis) * group.width
+        within += self.first[group.root or group.name] + (group.component or 0)
+        point = path.axis if path else 0
+        if path and path.ends == "periodic":
+            # Folding the ring flat (0, last, 1, ...) keeps neighbours within two places.
+            point = self.network.by_point(
+                "folded", point, lambda k: np.minimum(2 * k, 2 * k[::-1] + 1)
+            )
+        return (point * self.at_a_point + within).xreplace(at)
+
+    def couplings(self, movable: dict[str, Expr]) -> list[Entries]:
+        """All but the diagonal. A unit that is not `movable` has none."""
+        scales = {
+            name: self.network.script.keep("scale", Where(movable[name], scale, 0))
+            for name, scale in self.scales.items()
+        }
+        found: list[Entries] = []
+        for name in filter(self._is_seen, self.own):
+            group = self.system.groups[name]
+            for place in range(group.width):
+                at = {group.component: sympy.Integer(place)} if group.component else {}
+                for alias, _ in by_alias(self.network, name, at):
+                    found += self._couplings(self.system.groups[alias], at, scales)
+        return [entries for entries in found if entries[2] != 0]
+
+    def _is_seen(self, name: str) -> bool:
+        """Whether it moves, and others feel that. Under a soft clamp they see its target."""
+        return name in self.own and self.view.seen[name] == self.own[name]
+
+    def _couplings(self, group: Group, at: Fixed, scales: dict[str, Expr]) -> Iterator[Entries]:
+        network, view = self.network, self.view
+
+        def scale_of(each: Group) -> Expr:
+            return gathered(network, each, scales[each.root or each.name])
+
+        mine = None if group.root else self.own[group.name]
+        for term, frame, formula in surroundings(network, view, group.name, at):
+            by_entry = {group.axis: frame.span.owners.at(*frame.over)} if frame.span else {}
+            for k, other in enumerate(self.system.groups[name] for name in term.groups):
+                if not self._is_seen(other.root or other.name):
+                    continue
+                for place in range(other.width):
+                    variable = Component(leg(k).name, place) if other.component else leg(k)
+                    if variable == leg(frame.own):
+                        continue
+                    mixed = derive.mixed(formula, leg(frame.own), variable)
+                    there = standing(network, term, frame, k)
+                    there |= {other.component: sympy.Integer(place)} if other.component else {}
+                    value = sympy.Add(*placed(network, view, term, frame, mixed, mine))
+                    scale = scale_of(group).xreplace(at) * scale_of(other).xreplace(there)
+                    value = Where(scale, scale * value / network.path_dt, 0)
+                    found = self.position(group, at), self.position(other, there), value
+                    row, column, value = (part.xreplace(by_entry) for part in found)
+                    yield row, column, value
+
+    @property
+    def half_width(self) -> int:
+        """Of the band that holds all entries."""
+        system, size = self.system, self.size
+        structures = {term.structure for term in system.terms}
+        if not system.path or Structure.DELAY in structures:
+            return size - 1
+        if Structure.LINK not in structures:
+            return self.at_a_point - 1
+        neighbours = 2 if system.path.ends == "periodic" else 1
+        components = max(group.width for group in system.groups.values())
+        return min(size - 1, neighbours * self.at_a_point + components - 1)
+
+    def banded(self, entries: list[Entries]) -> Ref:
+        """In LAPACK's band storage, with room for the factors."""
+        script, half = self.network.script, self.half_width
+        band = script.variable("band", 0, (self.unknown, Axis(".diagonal", 3 * half + 1)))
+        for row, column, value in entries:
+            script.assign(band.buffer.at(column, 2 * half + row - column), value, adds=True)
+        return band
+
+    def listed(self, entries: list[Entries]) -> Ref:
+        """As a list of rows, one of columns and one of values. Returns the values."""
+        script = self.network.script
+        axes = [axes_of(sympy.Tuple(*each)) for each in entries]
+        *starts, count = itertools.accumulate(
+            (math.prod(a.size for a in own) for own in axes), initial=0
+        )
+        place = Axis(".entry", count)
+        listed = script.declare("hessian", (Axis(".part", 3), place)).buffer
+        for each, own, start in zip(entries, axes, starts, strict=True):
+            for part, value in enumerate(each):
+                script.assign(listed.at(part, start + flat_index(own)), value)
+        return listed.at(2, place)

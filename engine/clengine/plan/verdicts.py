@@ -1,0 +1,129 @@
+"""How a phase has ended, and the tests that tell a failure from a result."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import sympy
+from sympy import Expr
+
+from clengine.formula import functions as fn
+from clengine.formula.functions import AtMost, Below, Larger, Where
+from clengine.plan.ir import Ref
+from clengine.plan.motion import Motion, named
+from clengine.plugin.dynamics import FixedStep, Integrator, State
+from clengine.system.parts import System
+from clengine.system.symbols import Component, Variable
+
+
+class Trouble(IntEnum):
+    """Of several phases, the highest counts."""
+
+    NONE = 0
+    ADRIFT = 1
+    """It ran out of time, far from its end state."""
+    NO_MINIMUM = 2
+    """A push away from the target made it run away."""
+    BAD_STEPS = 3
+    """A fixed step was unstable, or an adaptive one collapsed."""
+    DIVERGED = 4
+    SINGULAR = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each field but the residual is 1 or 0."""
+
+    residual: Expr = sympy.S.Zero
+    unsettled: Expr = sympy.S.Zero
+    adrift: Expr = sympy.S.Zero
+    bad_steps: Expr = sympy.S.Zero
+    runaway: Expr = sympy.S.Zero
+    singular: Expr = sympy.S.Zero
+
+    def trouble(self, pushes_away: Expr) -> Expr:
+        is_lost = Larger(self.runaway, 1 - Below(self.residual, sympy.oo))
+        loss = Where(
+            pushes_away * (1 - self.bad_steps), int(Trouble.NO_MINIMUM), int(Trouble.DIVERGED)
+        )
+        milder = Where(self.bad_steps, int(Trouble.BAD_STEPS), int(Trouble.ADRIFT) * self.adrift)
+        return Where(self.singular, int(Trouble.SINGULAR), Where(is_lost, loss, milder))
+
+
+# A state runs away if it has grown so many times past 1 and past its start, and if at its present
+# speed it would have come that far so many times over. A steady drift would have come once.
+HUGE_GROWTH, ACCELERATION = 1e6, 3
+
+
+def runs_away(first_size: Expr, size: Expr, residual: Expr, time: Expr) -> Expr:
+    is_huge = Below(HUGE_GROWTH * Larger(first_size, 1), size)
+    return is_huge * Below(ACCELERATION * size, residual * time)
+
+
+# A step that is unstable matters once it would move a unit by this share of the largest state. At
+# a kink every fixed step chatters, so there it must be far more.
+NOTICEABLE, NOTICEABLE_AT_KINKS = 1e-3, 0.5
+# A step gains nothing if the energy falls by less than this share of what the force promises.
+LEAST_DESCENT = 0.02
+# After so many steps, whatever a step cannot follow would have died out if the step were stable.
+MANY_STEPS, LARGEST_DEFECT = 50, 0.6
+
+
+def is_watchable(integrator: Integrator) -> bool:
+    """Whether it takes fixed steps, and at a constant velocity goes as far in one as it should."""
+    if not isinstance(integrator, FixedStep):
+        return False
+    zero, one = State((sympy.S.Zero,)), State((sympy.S.One,))
+    share = sympy.expand(integrator.step(lambda x: one, zero).parts[0] / integrator.dt)
+    return bool(share.is_Number and abs(share - 1) < 1e-6)
+
+
+class StabilityWatch:
+    """Judges the last fixed step of a phase, from `x` to `x + d`, by the velocities at its ends.
+
+    Along it the energy falls by about `d . (before + after) / 2`. For a mode that a step multiplies
+    by `R`, that is in proportion to `1 - R**2`. So it is 0 in a cycle or at a false fixed point.
+    """
+
+    def __init__(self, motion: Motion, system: System, dt: Expr) -> None:
+        self.motion, self.system, self.dt = motion, system, dt
+        self.state = motion.variable("previous", motion.now)
+        self.velocity = motion.variable("previous", motion.now * 0)
+
+    @property
+    def variables(self) -> dict[str, Ref]:
+        return named("previous state", self.state) | named("previous velocity", self.velocity)
+
+    def note(self, velocity: State) -> None:
+        """Before each step."""
+        self.motion.assign(self.state, self.motion.now)
+        self.motion.assign(self.velocity, velocity)
+
+    def is_unstable(self, velocity: State, size: Expr, steps: Expr) -> Expr:
+        motion = self.motion
+        before, after = self._stride(self.state, self.velocity), self._stride(motion.now, velocity)
+        step, mean = motion.copy("step", motion.now - self.state), (before + after) / 2
+        has_kinks = _has_kinks(self.system)
+        if self.system.temperature != 0:
+            # Noise hides the descent. It also excites every mode, so the step sees the fastest.
+            overshoots = Below(2 * motion.dot(step, step), motion.dot(step, before - after))
+            return sympy.S.Zero if has_kinks else overshoots
+        promised = motion.dot(before, before)
+        gains_nothing = Below(motion.dot(step, mean), LEAST_DESCENT * promised)
+        defect = motion.copy("defect", step - mean)
+        is_erratic = Below(LARGEST_DEFECT**2 * promised, motion.dot(defect, defect))
+        share = NOTICEABLE_AT_KINKS if has_kinks else NOTICEABLE
+        is_noticeable = Below(share * size, motion.size(after))
+        return is_noticeable * Larger(gains_nothing, is_erratic * AtMost(MANY_STEPS, steps))
+
+    def _stride(self, state: State, velocity: State) -> State:
+        """What Euler's step would do from there."""
+        return self.motion.copy("stride", self.motion.bounded(state + velocity * self.dt) - state)
+
+
+def _has_kinks(system: System) -> bool:
+    """Whether a force may jump, or have an infinite slope."""
+    kinds = [fn.Below, fn.AtMost, fn.Larger, fn.Smaller, fn.AbsPower, fn.SignedPower]
+    kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
+    return any(
+        part.has(Variable, Component) for term in system.terms for part in term.energy.atoms(*kinds)
+    )
