@@ -25,7 +25,7 @@ CASES = [
     ("energy.lateral.w=[[0,1,2],[1,0,0],[0,0,0]]", "energy.lateral.w.init", "[0, 2] differs"),
     ("energy.lateral.w=[[1,0,0],[0,0,0],[0,0,0]]", "energy.lateral.w.init", "diagonal: true"),
     (PAIR, "energy.x.formula", "list the 'edges'"),
-    ("energy.lateral.edges=[[0,1],[1,0]]", "energy.lateral.edges", "repeats edge 0"),
+    ("energy.lateral.edges=[[0,1],[1,2],[1,0]]", "energy.lateral.edges", "repeats edge 0"),
     ("energy.lateral.edges=[[1,1]]", "energy.lateral.edges", "to itself"),
     ("energy.drive.edges=[[0,3]]", "energy.drive.edges", "Indices start at 0"),
     ("energy.drive.edges=[[-1,0]]", "energy.drive.edges", "out of range"),

@@ -105,5 +105,5 @@ def test_a_formula_with_a_direction_takes_an_edge_each_way(backend):
     for integrator in ("rk4", "newton"):
         result = clengine.run(spec, set={"dynamics.integrator": integrator}, backend=backend)
         np.testing.assert_allclose(result["x_v"].isel(time=-1).squeeze(), [-1, -1], atol=1e-6)
-    with pytest.raises(clengine.SpecError, match="repeats edge 0"):
+    with pytest.raises(clengine.SpecError, match="has 1 one way and 3 the other"):
         clengine.check(spec, set={"energy.links.formula": "k * (vi - vj)**2"})

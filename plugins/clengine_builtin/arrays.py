@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PlainValidator, field_validator
+from pydantic import Field, PlainValidator
 
 from clengine.plugin import (
     OR_HELD_OUT,
@@ -16,40 +16,57 @@ from clengine.plugin import (
     Name,
     Options,
     Patterns,
-    SpecError,
     as_value,
     within,
 )
 
 
 class Selection(File):
-    """Rows from a `.npy` file or a table."""
+    """Rows from a file."""
 
-    columns: Annotated[list[str], Field(min_length=1)] | None = Field(
-        None, description="Names in the header of a .csv file. Without them, every column is used."
-    )
     one_hot: bool = Field(False, description="The column holds class names.")
 
-    @field_validator("columns", mode="before", json_schema_input_type=str | int | list[str | int])
-    @classmethod
-    def _as_names(cls, given: Any) -> Any:
-        names = given if isinstance(given, list) else [given]
-        return given and [str(name) if type(name) is int else name for name in names]
-
     def rows(self, files: Files) -> np.ndarray | Labels:
-        if self.columns is None:
-            return Labels.of(files.array(self.file)) if self.one_hot else files.array(self.file)
-        if self.one_hot and len(self.columns) > 1:
-            raise SpecError("class names come from one column.", "columns")
-        return files.columns(self.file, self.columns, self.one_hot)
+        if self.one_hot:
+            return files.labels(self.file, self.columns, **self.reading)
+        return self.numbers(files)
+
+    def about(self, files: Files) -> About:
+        columns = files.expanded(self.file, self.columns, **self.reading) if self.columns else []
+        return About(columns=columns, reading=self.reading)
 
 
 def _rows(given: Any) -> Any:
     if isinstance(given, dict) and "file" in given:
         return Selection.model_validate(given)
+    if _is_class_names(given):
+        return np.array(given, object if isinstance(given, list) else None)
     if not isinstance(value := as_value(given), np.ndarray | float):
         raise ValueError("expected a list with one row per pattern, or {file: path}.")
-    return value
+    return given if _frame_columns(given) else value
+
+
+def _is_class_names(given: Any) -> bool:
+    """Text, perhaps with gaps. Text among numbers is a slip."""
+    if not isinstance(given, list):
+        return isinstance(given, np.ndarray) and given.dtype.kind == "U" and given.ndim > 0
+    cells = [row[0] if isinstance(row, list) and len(row) == 1 else row for row in given]
+    gaps = sum(cell is None or (isinstance(cell, float) and np.isnan(cell)) for cell in cells)
+    names = sum(isinstance(cell, str) for cell in cells)
+    return names > 0 and names + gaps == len(cells)
+
+
+def _frame_columns(rows: Any) -> list[str]:
+    """Their names, if the rows were a data frame."""
+    return list(getattr(rows, "columns", [])) if isinstance(rows, np.ndarray) else []
+
+
+def _loaded(given: Any, files: Files) -> Any:
+    if isinstance(given, Selection):
+        return given.rows(files)
+    if isinstance(given, np.ndarray):
+        return Labels.of(given) if given.dtype.kind in "UO" else np.asarray(given)
+    return given
 
 
 Rows = dict[Name, Annotated[Any, PlainValidator(_rows, float | list | Selection)]]
@@ -64,9 +81,7 @@ class Split(Options):
 
     def patterns(self, files: Files) -> Patterns:
         given = Patterns(self.inputs, self.targets, self.initial)
-        return given.mapped(
-            lambda _, __, each: each.rows(files) if isinstance(each, Selection) else each
-        )
+        return given.mapped(lambda _, __, each: _loaded(each, files))
 
 
 class Arrays(Split, DataSource):
@@ -77,12 +92,23 @@ class Arrays(Split, DataSource):
     )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
-        with within("test"):
-            test = self.test.patterns(files) if isinstance(self.test, Split) else None
+        train, test = self.patterns(files), None
         about = {
-            (part, name): About(columns=each.columns)
+            (part, name): (
+                each.about(files) if isinstance(each, Selection) else About(_frame_columns(each))
+            )
             for part in Split.model_fields
             for name, each in getattr(self, part).items()
-            if getattr(each, "columns", None)
         }
-        return Data(self.patterns(files), test, about)
+        if isinstance(self.test, Split):
+            with within("test"):
+                test = self.test.patterns(files).mapped(self._in_training_order)
+        return Data(train, test, about)
+
+    def _in_training_order(self, part: str, name: str, rows: Any) -> Any:
+        """Two data frames with the same columns are matched by name."""
+        trained = _frame_columns(getattr(self, part).get(name))
+        tested = _frame_columns(getattr(self.test, part)[name])
+        if trained == tested or sorted(trained) != sorted(tested):
+            return rows
+        return rows[:, [tested.index(column) for column in trained]]

@@ -1,9 +1,8 @@
 """Reading the files that a spec names."""
 
-import csv
 import hashlib
-import io
-from collections.abc import Callable, Hashable, Iterator
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,18 +10,32 @@ from typing import Any, TypeVar
 import numpy as np
 
 from clengine.errors import SpecError, nearest
-from clengine.plugin.tables import Labels, Table, numeric_table
+from clengine.plugin.formats import Stored, open_table
+from clengine.plugin.numeric import numbers
+from clengine.plugin.tables import Column, Labels, Table, is_name
+
+__all__ = ["Files", "numbers"]
 
 T = TypeVar("T")
-SUFFIXES = (".npy", ".csv", ".tsv", ".txt")
+LARGE_FILE = 2**24
+"""From so many bytes, a file is read piece by piece, or is mapped."""
 
 
 class Files:
-    """Reads the files of one run, and keeps their hashes for the result."""
+    """Reads the files of one run, and keeps their hashes for the result.
+
+    `array` and `columns` also take `header`, `encoding` and `sheet`, as `File` describes them.
+    """
 
     def __init__(self) -> None:
         self.hashes: dict[str, str] = {}
         self._kept: dict[Hashable, Any] = {}
+        self._stored: dict[Path, Stored] = {}
+        self._tables: dict[Hashable, Table] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker needs what was read, but not the files again."""
+        return vars(self) | {"_stored": {}, "_tables": {}}
 
     def read(self, path: Path) -> bytes:
         try:
@@ -47,58 +60,69 @@ class Files:
             self._kept[key] = make()
         return self._kept[key]
 
-    def array(self, path: Path) -> np.ndarray:
-        """The finite numbers in a `.npy` or `.csv` file. A table always has two dimensions."""
-        return self.once(path, lambda: self._array(path))
+    def array(self, path: Path, **how: Any) -> np.ndarray:
+        """All the numbers in a file, which must be finite. A table always has two dimensions."""
+        return self.numbers(path, None, **how)
 
-    def _array(self, path: Path) -> np.ndarray:
-        if path.suffix.lower() not in SUFFIXES:
-            raise SpecError(f"{path.name} is not a .npy or .csv file.")
-        content = self.read(path)
-        with _reading(path):
-            if path.suffix.lower() == ".npy":
-                return numbers(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
-            return numeric_table(content.decode("utf-8-sig"))
+    def columns(
+        self, path: Path, names: Sequence[Column], as_labels: bool = False, **how: Any
+    ) -> np.ndarray | Labels:
+        """Columns by name, position or range, as numbers, or one of them as class names."""
+        return self.labels(path, names, **how) if as_labels else self.numbers(path, names, **how)
 
-    def columns(self, path: Path, names: list[str], as_labels: bool = False) -> np.ndarray | Labels:
-        """Named columns of a `.csv` file as numbers, or one of them as class names."""
-        with _reading(path):
-            table = Table(self.read(path).decode("utf-8-sig"), names, str(path))
-            return table.labels() if as_labels else table.numbers()
+    def numbers(
+        self, path: Path, columns: Sequence[Column] | None, null: float | None = None, **how: Any
+    ) -> np.ndarray:
+        def read() -> np.ndarray:
+            with self.table(path, columns, **how) as table:
+                return table.numbers(columns, null)
 
+        return self.once(("numbers", path, repr((columns, null, how))), read)
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise SpecError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except (ValueError, EOFError, csv.Error, MemoryError) as error:
-        raise SpecError(f"in {path}: {error}") from None
+    def expanded(self, path: Path, columns: Sequence[Column], **how: Any) -> list[Column]:
+        """The columns, with each range written out as its positions."""
+        with self.table(path, columns, **how) as table:
+            return table.expanded(columns)
 
+    def labels(self, path: Path, columns: Sequence[Column] | None, **how: Any) -> Labels:
+        with self.table(path, columns, **how) as table:
+            chosen = table.expanded(columns)
+            if len(chosen) > 1 and columns is None:  # they may stand in one row
+                return Labels.of(table.numbers(None), f" of {path}")
+            if len(chosen) > 1:
+                raise SpecError("class names come from one column.", "columns")
+            labels = table.labels(chosen[0])
+            return labels if is_name(chosen[0]) else labels.with_plain_numbers()
 
-def numbers(given: Any) -> np.ndarray:
-    """A rectangular array of finite numbers, or a ValueError that says which entry is not."""
-    if isinstance(given, list):
-        _check_nested(given, ())
-    array = np.asarray(given)
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"expected real numbers, not {given!r:.60}.")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise ValueError(f"{f'entry {index}' if index else 'this'} is not a finite number.")
-    return array
+    @contextmanager
+    def table(
+        self,
+        path: Path,
+        columns: Sequence[Column] | None = None,
+        header: bool | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> Iterator[Table]:
+        """The file as a table that has these columns. A fault in reading it names the file."""
+        key = (path, repr((columns, header, encoding, sheet)))
+        try:
+            if key not in self._tables:
+                self._tables[key] = open_table(self._store(path), columns, header, encoding, sheet)
+            yield self._tables[key]
+        except UnicodeError:
+            raise SpecError(
+                f"{path} is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or name its "
+                "encoding, as in 'encoding: cp1252' or 'encoding: utf-16'."
+            ) from None
+        except (ValueError, EOFError, OSError, zlib.error, MemoryError) as error:
+            raise SpecError(f"in {path}: {error}") from error
 
-
-def _check_nested(given: Any, index: tuple[int, ...]) -> tuple[int, ...]:
-    if not isinstance(given, list):
-        if isinstance(given, bool) or not isinstance(given, int | float | np.ndarray):
-            raise ValueError(f"entry {list(index)} is {given!r:.40}, not a number.")
-        return getattr(given, "shape", ())
-    shapes = [_check_nested(item, (*index, k)) for k, item in enumerate(given)]
-    for k, shape in enumerate(shapes):
-        if shape != shapes[0]:
-            raise ValueError(
-                f"entry {[*index, k]} has shape {shape}, but entry {[*index, 0]} has {shapes[0]}."
-            )
-    return (len(given), *(shapes[0] if shapes else ()))
+    def _store(self, path: Path) -> Stored:
+        """Each file is hashed once, however many of its columns are asked for."""
+        if path not in self._stored:
+            if path.is_file() and path.stat().st_size >= LARGE_FILE:
+                self.note(path)
+                self._stored[path] = Stored(path, None)
+            else:
+                self._stored[path] = Stored(path, self.read(path))
+        return self._stored[path]

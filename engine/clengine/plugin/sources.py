@@ -1,7 +1,7 @@
 """Data sources and models: plugins that supply parts of an experiment."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -15,7 +15,8 @@ from pydantic import (
 
 from clengine.errors import SpecError, nearest, within
 from clengine.plugin.base import Plugin
-from clengine.plugin.files import Files, numbers
+from clengine.plugin.files import Files
+from clengine.plugin.numeric import numbers
 from clengine.plugin.options import Formula, Name, Options, Whole, one_or_list, written_as
 
 
@@ -51,12 +52,14 @@ class Patterns:
 class About:
     """What a source knows of one array, and `predict` needs for new rows."""
 
-    columns: list[str] = field(default_factory=list)
-    """The names that it was read by."""
+    columns: Sequence[str | int] = field(default_factory=list)
+    """The names or positions that it was read by."""
     classes: list[str] = field(default_factory=list)
     """If it is one-hot already."""
     limits: list[float] = field(default_factory=list)
     """If it is on a fixed scale, as pixels are: the least and greatest value."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The `header`, `encoding` or `sheet` that its file was read with."""
 
 
 @dataclass(frozen=True, eq=False)

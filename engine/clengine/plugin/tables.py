@@ -1,22 +1,26 @@
-"""CSV text as users save it: any usual separator, a title, empty rows, decimal commas."""
+"""Tables of any format: choosing their columns, and taking these as numbers or as labels."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from clengine.errors import SpecError, unknown
+from clengine.plugin.cells import NotANumber, number
+from clengine.plugin.numeric import numbers
 
-MISSING = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#.*[!?]|#n/a|[-?]", re.I)
-GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-"""A number such as 1,234, whose mark may set off decimals or thousands."""
-THOUSANDS = re.compile(r"[-+−]?\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?")
-DELIMITERS = ";\t,|"
-HEADER_WITHIN = 50
+Column = str | int
+"""A name, a position from 0, or a range of positions such as `0:8`."""
+RANGE = re.compile(r"(\d{0,9}):(\d{0,9})(?::([1-9]\d{0,8}))?")
+MISSING_LABEL = re.compile(
+    r"|NA|na|N/A|n/a|N\.A\.|n\.a\.|<NA>|#NA|#N/A|#[A-Z/0]+[!?]|-?(NaN|nan|NAN)|NaT"
+    r"|NULL|Null|null|None|missing|\\N|\?|\.|--|[–—]"
+)
+"""What programs and people write for "no value". `Na` and `none` are ordinary names."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +30,48 @@ class Labels:
     names: np.ndarray
     places: np.ndarray
     """Where each stands, for messages."""
+    around: tuple[str, str] = ("", "")
+    """The words before and after a place, which can then be a bare number."""
 
     @classmethod
     def of(cls, values: np.ndarray, what: str = "") -> "Labels":
         if values.squeeze().ndim > 1:
             raise SpecError(f"expected one label for each row, not shape {values.shape}.")
-        names = [
-            f"{v:g}" if isinstance(v, float) else str(v).strip() for v in values.ravel().tolist()
-        ]
-        return cls(np.array(names), np.array([f"row {k}{what}" for k in range(len(names))]))
+        names = [_label(value) for value in values.ravel().tolist()]
+        return cls(np.array(names), np.arange(len(names)), ("row ", what))
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, rows: np.ndarray) -> "Labels":
-        return Labels(self.names[rows], self.places[rows])
+        return replace(self, names=self.names[rows], places=self.places[rows])
+
+    def place(self, row: int) -> str:
+        return f"{self.around[0]}{self.places[row]}{self.around[1]}"
+
+    def missing(self) -> np.ndarray:
+        """For each row, whether its label only says that there is none."""
+        distinct = set(self.names.tolist())
+        markers = [name for name in distinct if MISSING_LABEL.fullmatch(name)]
+        if "+" not in distinct:  # beside a plus, a dash is a minus
+            markers.append("-")
+        return np.isin(self.names, markers)
+
+    def with_plain_numbers(self) -> "Labels":
+        """If all are whole numbers, `1.0` and `1.0e+00` become `1`."""
+        values = {name: number(name) for name in set(self.names.tolist())}
+        if not all(value is not None and value.is_integer() for value in values.values()):
+            return self
+        plain = {name: name if name.isdecimal() else _label(values[name]) for name in values}
+        return replace(self, names=np.array([plain[name] for name in self.names.tolist()]))
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode()
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else f"{value:g}"
+    return "" if value is None else " ".join(str(value).split())
 
 
 def plain_name(text: object) -> str:
@@ -48,138 +79,122 @@ def plain_name(text: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
 
 
-class Table:
-    """Named columns. The header is the first row that has all the names."""
-
-    def __init__(self, text: str, names: Sequence[str], file: str) -> None:
-        self.names, self.file = names, file
-        wanted = {plain_name(name) for name in names}
-        lines = _lines(text)
-        candidates = [
-            (len(wanted & set(map(plain_name, cells))), len(cells), -line, -k, cells)
-            for k, delimiter in enumerate(DELIMITERS)
-            for line, each in enumerate(lines[:HEADER_WITHIN], 1)
-            for cells in csv.reader([each], delimiter=delimiter, skipinitialspace=True)
-        ]
-        *_, line, k, header = max(candidates, default=(0, 0, 0, 0, []))
-        found = [plain_name(cell) for cell in header]
-        for name in names:
-            if found.count(plain_name(name)) != 1:
-                twice = f"there are two columns called {name!r}."
-                problem = twice if plain_name(name) in found else unknown("column", name, header)
-                raise SpecError(f"in {file}, line {max(-line, 1)}: {problem}")
-        places = [found.index(plain_name(name)) for name in names]
-        self.rows: dict[int, list[str]] = {}
-        for row, cells in _rows(lines, -line, DELIMITERS[-k]):
-            if len(cells) > len(header):
-                counts = f"{len(cells)} columns, and the header {len(header)}"
-                raise SpecError(f"in {file}: line {row} has {counts}.")
-            self.rows[row] = [cells[p].strip() if p < len(cells) else "" for p in places]
-        if not self.rows:
-            raise SpecError(f"in {file}: there is no row below the header.")
-        for row, cells in self.rows.items():
-            if "" in cells:
-                raise SpecError(f"{self._place(row, cells.index(''))}: the cell is blank.")
-
-    def _place(self, line: int, column: int) -> str:
-        return f"in {self.file}, line {line}, column {self.names[column]!r}"
-
-    def numbers(self) -> np.ndarray:
-        rows = [[_number(cell) for cell in cells] for cells in self.rows.values()]
-        for (line, cells), values in zip(self.rows.items(), rows, strict=True):
-            if None in values:
-                column = values.index(None)
-                raise SpecError(f"{self._place(line, column)}: {_no_number(cells[column])}")
-        _check_decimal_marks({cell: line for line, cells in self.rows.items() for cell in cells})
-        return np.array(rows)
-
-    def labels(self) -> Labels:
-        names = np.array([" ".join(cells[0].split()) for cells in self.rows.values()])
-        return Labels(names, np.array([self._place(line, 0) for line in self.rows]))
+def is_name(column: Column) -> bool:
+    return isinstance(column, str) and not RANGE.fullmatch(column)
 
 
-def numeric_table(text: str) -> np.ndarray:
-    lines = _lines(text)
-    numeric = "".join(line for line in lines if re.match(r'[\s",;|]*[-+−]?\.?\d', line))
-    delimiter = next((mark for mark in DELIMITERS if mark in numeric), " ")
-    rows: list[list[float]] = []
-    written: dict[str, int] = {}
-    for line, cells in _rows(lines, _header_line(lines, delimiter), delimiter):
-        values = [_number(cell) for cell in cells]
-        if None in values:
-            column = values.index(None)
-            raise ValueError(f"line {line}, column {column + 1}: {_no_number(cells[column])}")
-        if rows and len(cells) != len(rows[0]):
+def columns_called(name: str, header: Sequence[str]) -> list[int]:
+    """Their positions. The first may stand behind the mark of a comment."""
+    plain, wanted = [plain_name(cell) for cell in header], plain_name(name)
+    if plain and wanted not in plain:
+        plain[0] = plain[0].lstrip("#% ")
+    return [k for k, each in enumerate(plain) if each == wanted]
+
+
+class Table(ABC):
+    """Faults are raised as `ValueError`, to which the caller adds the name of the file."""
+
+    names: list[str]
+    """Of its columns. It is empty if there is no header."""
+    width: int
+    header_place = ""
+
+    @abstractmethod
+    def numbers(self, columns: Sequence[Column] | None, null: float | None = None) -> np.ndarray:
+        """These columns, or all. `null` is the infinity that an entry of a bound may be."""
+
+    @abstractmethod
+    def labels(self, column: Column) -> Labels: ...
+
+    def expanded(self, columns: Sequence[Column] | None) -> list[Column]:
+        """The same columns, with each range written out as its positions."""
+        if columns is None:
+            return list(range(self.width))
+        found: list[Column] = []
+        for column in columns:
+            span = RANGE.fullmatch(column) if isinstance(column, str) else None
+            if span and not columns_called(str(column), self.names):  # 10:30 may be a name
+                found += self._range(span)
+            else:
+                found.append(column)
+        return found
+
+    def _range(self, span: re.Match[str]) -> range:
+        start, stop, step = int(span[1] or 0), int(span[2] or self.width), int(span[3] or 1)
+        if not start < stop <= self.width:
             raise ValueError(
-                f"line {line} has {len(cells)} columns, and those above {len(rows[0])}."
+                f"the range {span[0]} must lie within 0:{self.width}, and hold at least one column."
             )
-        rows.append([value for value in values if value is not None])
-        written.update((cell.strip(), line) for cell in cells)
-    if not rows:
-        raise ValueError("there is no row of numbers.")
-    _check_decimal_marks(written)
-    return np.array(rows)
+        return range(start, stop, step)
 
-
-def _header_line(lines: list[str], delimiter: str) -> int:
-    """The last line of text above the numbers. A title above that line may have numbers in it."""
-    header = 0
-    for line, each in enumerate(lines, 1):
-        cells = next(csv.reader([each], delimiter=delimiter, skipinitialspace=True), [])
-        filled = [cell.strip() for cell in cells if cell.strip()]
-        words = [cell for cell in filled if _number(cell) is None and not MISSING.fullmatch(cell)]
-        if filled and not words:
-            break
-        if words and all(
-            _number(cell) is None and not THOUSANDS.fullmatch(cell) for cell in filled
-        ):
-            header = line
-    return header
-
-
-def _lines(text: str) -> list[str]:
-    return list(io.StringIO(text, newline=None))
-
-
-def _rows(lines: list[str], above: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The line and cells of each row that is not empty, less empty cells at its end."""
-    # Unless it is strict, the reader takes all that follows an open quote as one cell.
-    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = above + 1
-    try:
-        for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if cells:
-                yield line, cells
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line}: {error}. Check its quotes.") from None
-
-
-def _no_number(cell: str) -> str:
-    if THOUSANDS.fullmatch(cell.strip()):
-        return f"write {cell!r} without its thousands separator."
-    return f"{cell!r} is not a number." if cell.strip() else "the cell is blank."
-
-
-def _check_decimal_marks(lines: dict[str, int]) -> None:
-    """A comma counts as a decimal mark only if some number in the file can be read no other way."""
-    has_decimal_commas = any("," in cell and not GROUPED.fullmatch(cell) for cell in lines)
-    doubtful = "." if has_decimal_commas else ","
-    for cell, line in lines.items():
-        if doubtful in cell and GROUPED.fullmatch(cell):
+    def position(self, column: Column) -> int:
+        if isinstance(column, int):
+            if not 0 <= column < self.width:
+                raise ValueError(
+                    f"there is no column {column}, as positions go from 0 to {self.width - 1}. "
+                    "A name that is a number needs quotes."
+                )
+            return column
+        if not self.names:
             raise ValueError(
-                f"line {line}: the {doubtful!r} in {cell!r} may set off decimals or thousands. "
-                "Write every number with a decimal point and no thousands separator."
+                f"there is no header, so no column is called {column!r}. Give its position."
             )
+        found = columns_called(column, self.names)
+        if len(found) > 1:
+            raise ValueError(f"{self.header_place}there are two columns called {column!r}.")
+        if not found:
+            raise ValueError(self.header_place + unknown("column", column, self.names))
+        return found[0]
 
 
-def _number(cell: str) -> float | None:
-    if "_" in cell:  # float would read the label 1_2 as 12
-        return None
-    try:
-        value = float(cell.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        return None
-    return value if np.isfinite(value) else None
+class ArrayTable(Table):
+    """An array. Its columns are the entries along its second axis."""
+
+    def __init__(self, array: np.ndarray, file: str) -> None:
+        self.array, self.file = array, file
+        self.names = []
+        self.width = array.shape[1] if array.ndim > 1 else 1
+
+    def numbers(self, columns: Sequence[Column] | None, null: float | None = None) -> np.ndarray:
+        if self.array.dtype.kind in "SU":
+            raise NotANumber("it holds text, not numbers.")
+        return numbers(self.array if columns is None else self._chosen(columns), null)
+
+    def labels(self, column: Column) -> Labels:
+        return Labels.of(self._chosen([column]), f" of {self.file}")
+
+    def _chosen(self, columns: Sequence[Column]) -> np.ndarray:
+        positions = [self.position(column) for column in self.expanded(columns)]
+        array = self.array if self.array.ndim > 1 else self.array.reshape(-1, 1)
+        first, count = positions[0], len(positions)
+        if positions == list(range(first, first + count)):
+            return array[:, first : first + count]  # a view, so a mapped file stays on the disk
+        return array[:, positions]
+
+
+class NamedArrays(Table):
+    """The columns of a data frame, or the arrays of an archive. A gap is None or NaN."""
+
+    def __init__(self, names: list[str], arrays: Sequence[np.ndarray], file: str) -> None:
+        self.names, self.arrays, self.file = names, arrays, file
+        self.width = len(names)
+
+    def numbers(self, columns: Sequence[Column] | None, null: float | None = None) -> np.ndarray:
+        parts = [self._numbers(self.position(each), null) for each in self.expanded(columns)]
+        if len(parts) == 1 and parts[0].ndim != 1:
+            return parts[0]
+        if len({part.shape[:1] for part in parts}) > 1 or any(part.ndim > 2 for part in parts):
+            shapes = ", ".join(str(part.shape) for part in parts)
+            raise ValueError(f"arrays of the shapes {shapes} cannot stand side by side.")
+        return np.column_stack(parts)
+
+    def _numbers(self, position: int, null: float | None) -> np.ndarray:
+        array, name = self.arrays[position], self.names[position]
+        try:
+            return numbers(array if array.dtype.kind in "biuf" else array.tolist(), null)
+        except ValueError as error:
+            raise NotANumber(f"column {name!r}: {error}") from None
+
+    def labels(self, column: Column) -> Labels:
+        position = self.position(column)
+        return Labels.of(self.arrays[position], f", column {self.names[position]!r} of {self.file}")

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from clengine.plugin.base import Plugin, select
-from clengine.plugin.files import numbers
-from clengine.plugin.options import written_as
+from clengine.plugin.numeric import numbers
+from clengine.plugin.options import Whole, written_as
+from clengine.plugin.sparse import SparseMatrix, is_sparse
 from clengine.plugin.values import File, Parameter
 
 
@@ -23,11 +24,27 @@ class Graph(Plugin):
         """One row per edge, with one unit index for each of the term's `groups`."""
 
 
+class EdgeFile(File):
+    """Edges in a file: a row of units for each, or the nonzero entries of a sparse matrix."""
+
+    first: Whole = Field(default=0, description="The number that a list gives to the first unit.")
+    names: bool | None = Field(
+        default=None,
+        description="Whether the nodes are names, each exactly as it is written. By default "
+        "they are if most of them are not numbers.",
+    )
+
+
 def _edges(given: Any, info: ValidationInfo) -> Any:
     if isinstance(given, list | np.ndarray):
+        cells = np.array(given, object) if isinstance(given, list) else given
+        if cells.size and all(isinstance(cell, str) for cell in cells.flat):
+            return cells.astype(str)
         return numbers(given)
+    if is_sparse(given):
+        return SparseMatrix.model_validate(given)
     if isinstance(given, dict) and "file" in given:
-        return File.model_validate(given)
+        return EdgeFile.model_validate(given)
     return select(Graph.kind, given, info)
 
 
@@ -38,7 +55,9 @@ def _one_or_more(given: Any) -> Any:
     return given
 
 
-Edges = Annotated[np.ndarray | File | Graph, PlainValidator(_edges), written_as("edges")]
+Edges = Annotated[
+    np.ndarray | SparseMatrix | EdgeFile | Graph, PlainValidator(_edges), written_as("edges")
+]
 GroupNames = Annotated[str | list[str], BeforeValidator(_one_or_more)]
 
 

@@ -1,14 +1,22 @@
 """Values (numbers, arrays, files, random draws) and the parameters that start from them."""
 
+import math
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, ValidationError, field_validator, model_validator
 
 from clengine.errors import SpecError, nearest, unknown
-from clengine.plugin.files import SUFFIXES, Files, numbers
+from clengine.plugin.files import Files
+from clengine.plugin.formats import SUFFIXES, MatrixTable
+from clengine.plugin.numeric import numbers
 from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped, written_as
+from clengine.plugin.sparse import SparseMatrix, is_sparse
+from clengine.plugin.tables import Column
+from clengine.plugin.text_layout import UnclearHeader
 
 OMITTED = "omitted array"
 
@@ -56,15 +64,91 @@ class Uniform(Distribution):
 class File(Options):
     """Numbers in a file."""
 
-    file: SpecPath = Field(description="A `.npy` file, or a table: `.csv`, `.tsv` or `.txt`.")
+    file: SpecPath = Field(
+        description="A text table, or `.npy`, `.npz`, `.mtx`, `.parquet` or `.xlsx`. Any may end "
+        "in `.gz`."
+    )
+    columns: list[Column] | None = Field(
+        default=None,
+        description="Names, positions from 0, or ranges such as `0:8`. By default, all columns.",
+    )
+    header: bool | None = Field(
+        default=None, description="Whether a line names the columns. By default it is seen."
+    )
+    encoding: str | None = Field(
+        default=None, description="Of a text file, such as `cp1252`. By default it is UTF-8."
+    )
+    sheet: str | None = Field(
+        default=None, description="Of a workbook. By default, the first that has the named columns."
+    )
+    null: ClassVar[float | None] = None
+    """The infinity that an entry may be, and that `null` stands for."""
+
+    @field_validator("columns", mode="before", json_schema_input_type=Column | list[Column] | None)
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        given = given.tolist() if isinstance(given, np.ndarray) else given
+        columns = given if isinstance(given, list) and given else [given]
+        for column in columns:
+            if not (isinstance(column, str) or (type(column) is int and column >= 0)):
+                raise ValueError(
+                    "expected a name, a position from 0, or a range such as 0:8 or '1:', not "
+                    f"{column!r:.60}."
+                )
+        return [str(column) if isinstance(column, str) else column for column in columns]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, given: str | None) -> str | None:
+        try:
+            "a".encode(given or "utf-8")
+        except LookupError:
+            usual = ["utf-8", "utf-16", "cp1252", "latin-1", "shift_jis", "gbk"]
+            raise ValueError(unknown("encoding", given, usual)) from None
+        return given
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """Those of `header`, `encoding` and `sheet` that are given, as `Files` takes them."""
+        options = {"header": self.header, "encoding": self.encoding, "sheet": self.sheet}
+        return {key: value for key, value in options.items() if value is not None}
+
+    def numbers(self, files: Files) -> np.ndarray:
+        return files.numbers(self.file, self.columns, self.null, **self.reading)
+
+
+class LowerBoundFile(File):
+    null = -np.inf
+
+
+class UpperBoundFile(File):
+    null = np.inf
+
+
+Fixed = float | np.ndarray | File | SparseMatrix
+"""A value that involves no draw."""
 
 
 def as_value(given: Any) -> float | np.ndarray | File | Distribution:
-    if isinstance(given, File | Distribution):
+    value = _as_entries(given)
+    return value.dense() if isinstance(value, SparseMatrix) else value
+
+
+def _as_entries(given: Any, file: type[File] = File) -> Fixed | Distribution:
+    """A value, in which a sparse matrix stays sparse: a term with edges needs little of it."""
+    if isinstance(given, File):
+        return given if isinstance(given, file) else file.model_construct(**dict(given))
+    if isinstance(given, Distribution):
         return given
+    if isinstance(given, SparseMatrix) or is_sparse(given):
+        matrix = SparseMatrix.model_validate(given)
+        numbers(matrix.values, file.null)
+        return matrix
     if isinstance(given, dict):
         if "file" in given:
-            return File.model_validate(given)
+            return file.model_validate(given)
         if "type" not in given:
             expected = "expected {type: normal, ...}, {type: uniform, ...} or {file: path}."
             raise untyped(given, ["type", "file"], expected)
@@ -78,47 +162,83 @@ def as_value(given: Any) -> float | np.ndarray | File | Distribution:
         raise ValueError(f"to read a file, write {{file: {given}}}.")
     if isinstance(given, bool) or not isinstance(given, int | float | list | np.ndarray):
         raise ValueError(f"expected a number, a list, a file or a distribution, not {given!r:.60}.")
-    array = numbers(given)
+    array = numbers(given, file.null)
     return array if array.ndim else float(array)
 
 
 Value = Annotated[
     float | np.ndarray | File | Distribution, PlainValidator(as_value), written_as("value")
 ]
+Entries = Annotated[
+    Fixed | Distribution, PlainValidator(lambda given: _as_entries(given)), written_as("value")
+]
 
 
-def fixed_array(value: float | np.ndarray | File, shape: tuple[int, ...], files: Files) -> Any:
-    """A value that involves no draw: a number for every entry, or an array of just this shape."""
+def contents(
+    value: np.ndarray | File | SparseMatrix, sizes: Collection[int], files: Files
+) -> np.ndarray | SparseMatrix:
+    """What a value holds. `sizes` are the numbers of entries that would fit its place."""
+    if not isinstance(value, File):
+        return value
+    try:
+        with files.table(value.file, value.columns, **value.reading) as table:
+            if isinstance(table, MatrixTable) and value.columns is None:
+                numbers(table.matrix.values, value.null)  # which refuses an infinity
+                return table.matrix
+    except SpecError as error:
+        if not isinstance(error.__cause__, UnclearHeader):
+            raise
+        # If the size is right only with the doubtful line as a row, it is one.
+        with suppress(SpecError):
+            array = value.model_copy(update={"header": False}).numbers(files)
+            if array.size in sizes:
+                return array
+        raise
+    return value.numbers(files)
+
+
+def fixed_array(value: Fixed, shape: tuple[int, ...], files: Files) -> Any:
+    """A number for every entry, or an array of just this shape."""
     if isinstance(value, float):
         return value
-    array = files.array(value.file) if isinstance(value, File) else value
-    # A table cannot tell a vector from a matrix with one row or column.
-    if array.squeeze().shape != tuple(size for size in shape if size != 1):
-        hint = " Transpose it?" if array.shape == shape[::-1] else ""
-        raise SpecError(f"expected shape {shape}, not {array.shape}.{hint}")
+    array = contents(value, [math.prod(shape)], files)
+    given = tuple(array.shape)
+    if not fits(given, shape):
+        hint = " Transpose it?" if given == shape[::-1] else ""
+        raise SpecError(f"expected shape {shape}, not {given}.{hint}")
+    if isinstance(array, SparseMatrix):
+        return array.dense().reshape(shape)
     return array.reshape(shape)
 
 
-def _ordered_bounds(bounds: list[Any]) -> list[Any]:
-    low, high = bounds
-    if isinstance(low, float) and isinstance(high, float) and low > high:
-        raise ValueError(f"the lower bound {low} is above the upper bound {high}.")
-    return bounds
+def fits(given: Sequence[int], shape: Sequence[int]) -> bool:
+    """A table cannot tell a vector from a matrix with one row or column."""
+    return [size for size in given if size != 1] == [size for size in shape if size != 1]
 
 
-def _open_where_infinite(given: Any) -> Any:
+def _lower_and_upper(given: Any) -> list[Any]:
+    if isinstance(given, np.ndarray) and given.ndim:
+        given = list(given) if given.ndim > 1 else given.tolist()
     if not isinstance(given, list) or len(given) != 2:
         raise ValueError(f"expected [low, high], each a value or null, not {given!r:.60}.")
-    sides = zip(given, (-np.inf, np.inf), strict=True)
-    return [None if isinstance(side, float) and side == end else side for side, end in sides]
+    low, high = _bound(given, 0, LowerBoundFile), _bound(given, 1, UpperBoundFile)
+    if isinstance(low, float) and isinstance(high, float) and low > high:
+        raise ValueError(f"the lower bound {low} is above the upper bound {high}.")
+    return [low, high]
 
 
-Bounds = Annotated[
-    list[Value | None],
-    Field(min_length=2, max_length=2),
-    BeforeValidator(_open_where_infinite),
-    AfterValidator(_ordered_bounds),
-]
+def _bound(bounds: list[Any], side: int, file: type[File]) -> Fixed | Distribution | None:
+    """None if this side is open for every entry."""
+    try:
+        value = None if bounds[side] is None else _as_entries(bounds[side], file)
+    except ValidationError as error:
+        raise invalid(*(((side, *e["loc"]), e["msg"]) for e in error.errors())) from None
+    except ValueError as error:
+        raise invalid(((side,), str(error))) from None
+    return None if isinstance(value, float) and value == file.null else value
+
+
+Bounds = Annotated[list[Any], PlainValidator(_lower_and_upper), written_as("bounds")]
 
 
 class Parameter(Options):
@@ -128,14 +248,15 @@ class Parameter(Options):
     here are those of a name under `parameters`.
     """
 
-    init: Value = Field(default=0.0, description="The value at the start.")
+    init: Entries = Field(default=0.0, description="The value at the start.")
     learn: bool = Field(default=False, description="Whether the rule changes it.")
     rate: float | None = Field(
         default=None, ge=0, description="Stands in for the optimizer's rate."
     )
     bounds: Bounds | None = Field(
         default=None,
-        description="`[low, high]`, each a value or null. Applied at the start and after updates.",
+        description="`[low, high]`, each a value. Null or an infinity leaves a side or an entry "
+        "open. Applied at the start and after updates.",
     )
     shared: bool = Field(default=False, description="One number for the whole term.")
     schedule: Formula | None = Field(
@@ -169,6 +290,6 @@ class Parameter(Options):
             return given
         # A slip such as `lern` stays with the parameter, where it gets the right suggestion.
         of_values = Normal.model_fields | Uniform.model_fields | File.model_fields
-        keys = [*cls.model_fields, *of_values]
+        keys = [*cls.model_fields, *of_values, *SparseMatrix.model_fields]
         own = {key: item for key, item in given.items() if nearest(key, keys) in cls.model_fields}
         return own | {"init": {key: item for key, item in given.items() if key not in own}}

@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from clengine.plugin.base import selected
 from clengine.plugin.dynamics import Activation
-from clengine.plugin.files import numbers
+from clengine.plugin.numeric import numbers
 from clengine.plugin.options import Count, Formula, Options, Whole, written_as
 from clengine.plugin.values import Bounds, Parameter, as_value
 
@@ -59,7 +59,11 @@ class Group(Options):
         "projections from earlier groups are least.",
     )
     mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
-    bounds: Bounds | None = Field(None, description="`[low, high]` on `u`, each a value or null.")
+    bounds: Bounds | None = Field(
+        None,
+        description="`[low, high]` on `u`, each a value. Null or an infinity leaves a side or a "
+        "unit open.",
+    )
 
     components: Annotated[Count, Field(le=16)] = Field(
         default=1, description="More than 1 makes each state a vector."

@@ -10,6 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from clengine.plugin.base import Catalogue, Plugin
 from clengine.plugin.options import WRITTEN_AS, Options
 from clengine.plugin.sources import HeldOut
+from clengine.plugin.sparse import SparseMatrix
+from clengine.plugin.terms import EdgeFile
 from clengine.plugin.values import File, Normal, Parameter, Uniform
 from clengine.spec.load import ModelChoice, StoredStart
 from clengine.spec.schema import Spec
@@ -18,7 +20,7 @@ from clengine.spec.yaml_text import plain
 
 Json = dict[str, Any]
 NULL = {"type": "null"}
-VALUE_FORMS = (Normal, Uniform, File)
+VALUE_FORMS = (Normal, Uniform, File, SparseMatrix)
 BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 
 
@@ -46,6 +48,7 @@ def json_schema(catalogue: Catalogue) -> Json:
         SweepChoice,
         Parameter,
         HeldOut,
+        EdgeFile,
         *VALUE_FORMS,
     ]
     references, generated = models_json_schema(
@@ -67,6 +70,7 @@ def json_schema(catalogue: Catalogue) -> Json:
     for key in ("from", "model", "sweep"):
         spec["properties"][key] = _or_null(spec["properties"][key])
     numbers = {"type": ["number", "array"], "items": _ref("numbers")}
+    node = {"type": ["number", "string"]}
     parameter = defs[homes[Parameter]]
     beside = {key: each for key, each in parameter["properties"].items() if key != "init"}
     forms = [defs[homes[each]] for each in VALUE_FORMS]
@@ -83,7 +87,26 @@ def json_schema(catalogue: Catalogue) -> Json:
         },
         "initial": {"anyOf": [_ref("value"), {"const": "forward"}]},
         "held_out": _ref(homes[HeldOut]),
-        "edges": {"anyOf": [numbers | {"type": "array"}, _ref(homes[File]), _ref("graph")]},
+        "edges": {
+            "anyOf": [
+                {"type": "array", "items": {"type": "array", "items": node}},
+                _ref(homes[EdgeFile]),
+                _ref("graph"),
+                _ref(homes[SparseMatrix]),
+            ]
+        },
+        # JSON has no infinity, so an editor may pass one on as its text.
+        "bound": {
+            "type": ["number", "null", "string", "array"],
+            "pattern": r"^[-+]?\.(inf|Inf|INF)$",
+            "items": _ref("bound"),
+        },
+        "bounds": {
+            "type": "array",
+            "items": {"anyOf": [_ref("bound"), _ref("value")]},
+            "minItems": 2,
+            "maxItems": 2,
+        },
     }
     for kind, types in catalogue.items():
         options = {name: _plugin(name, each, defs[homes[each]]) for name, each in types.items()}

@@ -1,8 +1,9 @@
 """A spec as plain data in which every key remembers where it was written."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from clengine.errors import Fault, Place, SpecError
 from clengine.plugin.options import Text, composed
+from clengine.plugin.sparse import sparse_as_data
 
 DEEPEST = 50
 
@@ -39,8 +41,6 @@ def from_python(given: Any, origin: str = "", depth: int = 0) -> Any:
     if isinstance(given, Mapping):
         section = Section(origin)
         for key, value in given.items():
-            if key == "edges" and len({*map(str, given.get("groups", ""))}) > 1:
-                value = _edge_list(value, within_group=False)
             section.put(composed(str(key)), from_python(value, origin, depth + 1), origin)
         return section
     if isinstance(given, list | tuple | range):
@@ -51,27 +51,50 @@ def from_python(given: Any, origin: str = "", depth: int = 0) -> Any:
         given = str(given.absolute())
     if type(given) is str and composed(given) != given:
         return Text.of(given, Path.cwd())
-    given = _edge_list(given, within_group=True)
-    return np.asarray(given) if hasattr(given, "__array__") else given
-
-
-def _edge_list(given: Any, within_group: bool) -> Any:
-    """The edges of a SciPy sparse matrix, row by row, or of a networkx graph, in its own order."""
-    if hasattr(given, "tocoo"):
-        pattern = (given != 0).tocsr()
-        edges = np.column_stack(pattern.sorted_indices().nonzero())
-        is_square = within_group and pattern.shape[0] == pattern.shape[1]
-        # A symmetric matrix lists each edge twice.
-        return (
-            edges[edges[:, 0] <= edges[:, 1]]
-            if is_square and not (pattern != pattern.T).nnz
-            else edges
-        )
+    if hasattr(given, "tocoo"):  # as `edges` it gives its pattern, and elsewhere its values
+        return from_python(sparse_as_data(given), origin, depth)
+    if hasattr(given, "__array__"):
+        return _plain_array(given, origin, depth)
     if hasattr(given, "nodes") and hasattr(given, "edges"):
-        numbered = set(given.nodes) <= set(range(len(given.nodes)))
-        units = {node: node if numbered else k for k, node in enumerate(given.nodes)}
-        return np.array([[units[i], units[j]] for i, j in given.edges()])
+        return _edge_list(given)
     return given
+
+
+class FrameValues(np.ndarray):
+    """The numbers of a data frame, which keep the names of their columns."""
+
+    columns: Sequence[str] = ()
+
+
+def _plain_array(given: Any, origin: str, depth: int) -> Any:
+    """An array of numbers or of text. One with gaps or a mixture becomes a list."""
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        return from_python(given.tolist(), origin, depth)
+    array = np.asarray(given)
+    if array.dtype.kind in "ST":
+        array = np.array(array.tolist(), str)
+    if array.dtype == object:
+        kinds = set(map(type, array.flat))
+        if all(issubclass(kind, str) for kind in kinds):
+            array = array.astype(str)
+        elif all(issubclass(kind, Real | np.bool_) for kind in kinds):
+            array = array.astype(float)
+        else:
+            gaps = np.asarray(given.isna()) if hasattr(given, "isna") else False
+            return from_python(np.where(gaps, None, array).tolist(), origin, depth)  # type: ignore[call-overload]
+    names = list(getattr(given, "columns", ()))
+    if names and all(isinstance(name, str) for name in names):
+        frame = array.view(FrameValues)
+        frame.columns = names
+        return frame
+    return array
+
+
+def _edge_list(graph: Any) -> np.ndarray:
+    """The edges of a networkx graph, in its own order."""
+    numbered = set(graph.nodes) <= set(range(len(graph.nodes)))
+    units = {node: node if numbered else k for k, node in enumerate(graph.nodes)}
+    return np.array([[units[i], units[j]] for i, j in graph.edges()])
 
 
 def merge(base: Any, over: Any) -> Any:

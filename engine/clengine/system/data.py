@@ -85,13 +85,42 @@ def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
         about = data.about.get((part, name), About())
         kept = source.fitted.get(part, {}).get(name, Fitted())  # type: ignore[call-overload]
         known = vars(about) | {key: value for key, value in kept if value}
-        return Encoding(source.transform.get(name, []), **known).fitted(rows)
+        formulas = source.transform.get(name, [])
+        if part == "targets" and not known["classes"]:
+            parts = max(len(formulas), 1)
+            known["classes"] = _numbered_classes(data.train, rows, _shape(name, spec), parts)
+        return Encoding(formulas, **known).fitted(rows)
 
     encodings = vars(data.train.mapped(fitted))
     train = encoded(data.train, encodings, spec)
     with within("test"):
         test = None if data.test is None else encoded(data.test, encodings, spec)
     return Prepared(train, test, encodings=encodings, held_out=held)
+
+
+def _may_be_one_pattern(patterns: Patterns, rows: Any, units: int) -> bool:
+    """`[1, 0, 1]` for three units lacks its brackets, unless other data has three rows too."""
+    every = [each for part in vars(patterns).values() for each in part.values()]
+    return len(rows) == units and all(each is rows or isinstance(each, float) for each in every)
+
+
+def _numbered_classes(
+    patterns: Patterns, rows: Any, shape: tuple[int, ...], parts: int
+) -> list[str]:
+    """The classes, if targets for several units are one whole number each. Otherwise none.
+
+    A transform joins so many `parts`, each with a unit for every class.
+    """
+    count = shape[0] // parts
+    is_column = isinstance(rows, np.ndarray) and rows.shape[1:] in ((), (1,))
+    if not is_column or len(shape) > 1 or count < 2 or rows.dtype.kind == "b":
+        return []
+    values = np.unique(rows)
+    if (values % 1).any() or _may_be_one_pattern(patterns, rows, shape[0]):
+        return []
+    if values[0] >= 0 and values[-1] < count:
+        return [str(unit) for unit in range(count)]
+    return [str(int(value)) for value in values] if len(values) == count else []
 
 
 def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec: Spec) -> Patterns:

@@ -1,5 +1,6 @@
 """How a user's rows become activities: one-hot classes, then `transform`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,13 +21,14 @@ class Encoding:
     """Fitted to the training rows of one group. It is plain data, and a result stores it."""
 
     formulas: list[str]
-    columns: list[str]
+    columns: Sequence[str | int]
     classes: list[str]
     limits: list[float]
     mean: list[Any] = field(default_factory=list)
     std: list[Any] = field(default_factory=list)
     constant: float | None = None
     """The number that stood for every row."""
+    reading: dict[str, Any] = field(default_factory=dict)
 
     def fitted(self, rows: Any) -> "Encoding":
         needs_statistics = any(parse(formula).has(MEAN, STD) for formula in self.formulas)
@@ -63,7 +65,8 @@ class Encoding:
         for formula, part in zip(self.formulas, parts, strict=True):
             if not np.isfinite(part).all():
                 row, *_, column = np.argwhere(~np.isfinite(part))[0].tolist()
-                name = repr(self.columns[column]) if self.columns and not self.classes else column
+                is_named = len(self.columns) == rows.shape[-1] and not self.classes
+                name = repr(self.columns[column]) if is_named else column
                 raise SpecError(
                     f"the transform {formula!r} has no finite value in row {row}, column {name}."
                 )
@@ -81,18 +84,39 @@ class Encoding:
 
     def _one_hot(self, labels: Labels) -> np.ndarray:
         units = {plain_name(name): unit for unit, name in enumerate(self.classes)}
-        for name, place in zip(labels.names.tolist(), labels.places, strict=True):
-            if plain_name(name) not in units:
-                raise SpecError(
-                    f"{place}: not among the training rows: {unknown('class', name, self.classes)}"
-                )
-        return np.eye(len(units))[[units[plain_name(name)] for name in labels.names]]
+        names = labels.names.tolist()
+        unit_of = {name: units.get(plain_name(name), -1) for name in set(names)}
+        chosen = np.array([unit_of[name] for name in names], int)
+        if (chosen < 0).any():
+            _refuse_missing(labels[chosen < 0])
+            row = int(chosen.argmin())
+            raise SpecError(
+                f"{labels.place(row)}: not among the training rows: "
+                f"{unknown('class', names[row], self.classes)}"
+            )
+        rows = np.zeros((len(names), len(self.classes)))
+        rows[np.arange(len(names)), chosen] = 1
+        return rows
+
+
+def _refuse_missing(labels: Labels) -> None:
+    missing = labels.missing()
+    if not missing.any():
+        return
+    row = int(missing.argmax())
+    if not (name := str(labels.names[row])):
+        raise SpecError(f"{labels.place(row)}: the cell is blank, and each row needs a label.")
+    raise SpecError(
+        f"{labels.place(row)}: {name!r} marks a missing label. Remove the row. If it is the name "
+        "of a class, list the 'classes' under 'data.fitted'."
+    )
 
 
 def _classes(labels: Labels) -> list[str]:
     """Each as it is first spelt, in the order of the numbers or of the alphabet."""
+    _refuse_missing(labels)
     spelt: dict[str, str] = {}
-    for name in labels.names.tolist():
+    for name in dict.fromkeys(labels.names.tolist()):
         spelt.setdefault(plain_name(name), name)
     try:
         return [spelt[name] for name in sorted(spelt, key=float)]

@@ -1,5 +1,6 @@
 """From the entries of `groups` to groups and their subsets."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from clengine.errors import SpecError, within
 from clengine.formula.parse import parse_with_vectors
 from clengine.formula.vectors import Dot, Entry, Norm
 from clengine.plugin.sources import Patterns
-from clengine.plugin.values import Distribution, File, Normal, Uniform, fixed_array
+from clengine.plugin.values import Distribution, File, Normal, Uniform, contents, fixed_array
 from clengine.spec.group import Group as GroupEntry
 from clengine.spec.schema import Spec
 from clengine.system.binding import bind, formula_in, in_components
@@ -36,10 +37,13 @@ def group_of(name: str, spec: Spec, path: TimePath | None, ledger: Ledger) -> Gr
         if np.any(ledger.parameters[f"{name}_gain"].draw(np.array([spec.seed])) <= 0):
             raise SpecError("a gain must be above 0.")
     with within("initial"):
-        value = 0.0 if isinstance(given.initial, str) else given.initial
-        value = ledger.files.array(value.file) if isinstance(value, File) else value
+        value: Any = 0.0 if isinstance(given.initial, str) else given.initial
+        count = axis.size * given.components
+        if isinstance(value, File):
+            sizes = [count, count * path.axis.size] if path else [count]
+            value = contents(value, sizes, ledger.files)
         axes: tuple[Axis, ...] = (axis, component) if component else (axis,)
-        is_steady = isinstance(value, np.ndarray) and value.size == axis.size * given.components
+        is_steady = math.prod(getattr(value, "shape", [0])) == count
         axes = (path.axis, *axes) if path and not is_steady else axes
         initial = ledger.constant(ledger.source((*place, "initial"), axes, value))
     with within("mobility"):

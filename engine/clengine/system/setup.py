@@ -15,7 +15,7 @@ from clengine.plugin.values import Distribution, Normal, Parameter, fixed_array
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.system.data import Prepared
-from clengine.system.edges import EdgeSource
+from clengine.system.edges import EdgeList, EdgeSource
 from clengine.system.parts import Quantity, System
 from clengine.system.symbols import Array, Axis, Number, Schedule, V, shape_of
 from clengine.system.values import Source, Symmetry
@@ -37,6 +37,10 @@ class Ledger:
     parameters: dict[str, Source] = field(default_factory=dict)
     """Every parameter, by its name in the result."""
     edges: dict[str, EdgeSource] = field(default_factory=dict)
+    edge_lists: dict[Axis, EdgeList] = field(default_factory=dict)
+    """By the axis along them, for the terms whose edges need no seed."""
+    unit_names: dict[str, list[str]] = field(default_factory=dict)
+    """By group, where edges name its units. A unit that no edge names has the empty name."""
 
     def number(self, place: Place, value: float) -> Number:
         symbol = Number(_dotted(place))
@@ -57,10 +61,13 @@ class Ledger:
         return symbol
 
     def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
-        if not isinstance(value, Distribution):
+        if isinstance(value, Distribution):
+            if value.scale and (len(axes) < 2 or place[0] != "energy"):
+                raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")
+        elif axes and axes[0] in self.edge_lists:
+            value = self.edge_lists[axes[0]].values(value, self.files)
+        else:
             value = fixed_array(value, shape_of(axes), self.files)
-        elif value.scale and (len(axes) < 2 or place[0] != "energy"):
-            raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")
         return Source(
             place, axes, value if axes or isinstance(value, Distribution) else float(value)
         )
@@ -72,19 +79,36 @@ class Ledger:
         self.quantities[name], self.sources[name] = Quantity(name, source.axes), source
         return Array(name)
 
-    def bounds(self, place: Place, axes: tuple[Axis, ...], given: list[Any] | None) -> Any:
+    def bounds(
+        self,
+        place: Place,
+        axes: tuple[Axis, ...],
+        given: list[Any] | None,
+        symmetry: Symmetry | None = None,
+    ) -> Any:
         """The sources of a pair of bounds, and their symbols."""
         sources: list[Source | None] = []
         for side, value in enumerate(given or [None, None]):
             with within("bounds", side):
                 at = (*place, "bounds", side)
-                sources.append(None if value is None else self.source(at, axes, value))
+                sources.append(None if value is None else self._bound(at, axes, value, symmetry))
         low, high = (source and source.value for source in sources)
-        if all(isinstance(side, float | np.ndarray) for side in (low, high)) and np.any(
-            np.greater(low, high)  # type: ignore[arg-type]
-        ):
-            raise SpecError("a lower bound is above its upper bound.", "bounds")
+        if isinstance(low, float | np.ndarray) and isinstance(high, float | np.ndarray):
+            crossed = np.broadcast_to(np.greater(low, high), shape_of(axes))
+            if np.any(symmetry.impose(crossed) if symmetry else crossed):
+                raise SpecError("a lower bound is above its upper bound.", "bounds")
         return tuple(sources), tuple(source and self.constant(source) for source in sources)
+
+    def _bound(
+        self, place: Place, axes: tuple[Axis, ...], value: Any, symmetry: Symmetry | None
+    ) -> Source:
+        """Entries that are one number have one bound, or clipping would part them."""
+        source = self.source(place, axes, value)
+        if symmetry is None or isinstance(source.value, float):
+            return source
+        if isinstance(source.value, np.ndarray):
+            symmetry.check_mirrored(source.value)
+        return replace(source, symmetry=symmetry)
 
     def parameter(
         self,
@@ -103,7 +127,8 @@ class Ledger:
             value = self.source(place, axes, declared.init).value
             if symmetry and isinstance(value, np.ndarray):
                 symmetry.check(value)
-        limits, bounds = self.bounds(place, axes, declared.bounds)
+                value = symmetry.impose(value)
+        limits, bounds = self.bounds(place, axes, declared.bounds, symmetry)
         source = self.parameters[name] = Source(place, axes, value, symmetry, limits)
         schedule = self.schedule(place, declared.schedule)
         quantity = Quantity(name, axes, felt=self._felt(source, declared))

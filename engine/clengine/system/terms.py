@@ -1,23 +1,23 @@
 """From the entries of `energy` to terms."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
 import sympy
 from sympy import Expr
 
 from clengine.errors import Fault, SpecError, unknown, within
-from clengine.formula.evaluate import evaluate
 from clengine.formula.parse import parse_with_vectors
-from clengine.formula.vectors import Entry, written_out
+from clengine.formula.vectors import written_out
 from clengine.plugin import terms as declared
 from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
-from clengine.system import symbols
+from clengine.system import symbols, symmetry
 from clengine.system.binding import bind, formula_in, in_components
 from clengine.system.derive import Drive
-from clengine.system.edges import edge_source
+from clengine.system.edges import Ends, generated_edges, listed_edges
 from clengine.system.groups import with_metrics
 from clengine.system.parts import Group, Hold, Structure, Term
 from clengine.system.setup import Ledger
@@ -28,7 +28,6 @@ from clengine.system.symbols import (
     TARGET,
     TIME,
     Axis,
-    Component,
     V,
     leg,
     twin,
@@ -36,6 +35,8 @@ from clengine.system.symbols import (
 from clengine.system.values import Symmetry
 
 V_DOT = symbols.Variable("v_dot")
+MOST_ORDERS = 24
+"""Of the units of one element, over which a formula is averaged."""
 
 
 def instances(key: str, term: declared.Term) -> Iterator[tuple[str, list[str]]]:
@@ -69,8 +70,14 @@ class TermBuilder:
         if isinstance(term, declared.HoldTerm):
             self._teach(term, groups[0], _hold(term.hold()))
             return None
-        shell, names = self._structure(key, name, term, groups)
-        own = self._own_names(shell, term)
+        shell, names = self._structure(name, term, groups)
+        # Its parameters are plain symbols here, as their shapes depend on what is proved of it.
+        with within(*self._formula_key(term)):
+            bare = self._bare_formula(shell, term, names)
+        if shell.structure is Structure.EDGES:
+            with within("edges"):
+                shell = replace(shell, axes=(self._edge_axis(key, shell, term, bare),))
+        own = self._own_names(shell, term, bare)
         if taken := sorted(own.keys() & (names.keys() - {"gain", "integral"} | {"pi"})):
             raise SpecError(f"{taken[0]!r} is a variable here, so it cannot name a parameter.")
         names |= own
@@ -101,17 +108,22 @@ class TermBuilder:
         if isinstance(term, declared.SiteTerm) and is_teacher:
             self._teach(term, groups[0], None)
             energy = BETA * energy
-        symmetric = _is_symmetric(energy, groups)
-        if not symmetric and shell.repeats > 1:
+        if bare is None or symmetry.has_symmetric_slopes(bare, shell.groups):
+            return replace(shell, energy=energy, symmetric=True)
+        if shell.repeats == 1:
+            return replace(shell, energy=energy, symmetric=False)
+        if shell.repeats > MOST_ORDERS or not symmetry.has_symmetric_values(bare, shell.groups):
             raise SpecError(
-                "within one group the formula must not change when its units are swapped. "
-                "For a formula with a direction, list the 'edges'.",
+                "within one group the formula must not change when its units are swapped, and no "
+                "proof of that was found. For a formula with a direction, list the 'edges'. Write "
+                "one without as the mean of itself and its mirror image.",
                 *self._formula_key(term),
             )
-        return replace(shell, energy=energy, symmetric=symmetric)
+        # The two units of a pair have no order, so at a tie, as in max(vi, vj), they share a force.
+        return replace(shell, energy=symmetry.symmetrised(energy, shell.groups), symmetric=True)
 
     def _structure(
-        self, key: str, name: str, term: declared.Term, groups: list[str]
+        self, name: str, term: declared.Term, groups: list[str]
     ) -> tuple[Term, dict[str, Expr]]:
         """The term without its energy, and the variables that its formula may use."""
         copies = [groups[:k].count(group) for k, group in enumerate(groups)]
@@ -144,36 +156,75 @@ class TermBuilder:
             raise SpecError("only a term within one group, without edges, has one.", "diagonal")
         if term.edges is None:
             return replace(shell, structure=Structure.DENSE, diagonal=diagonal), names
-        sizes = [axis.size for axis in axes]
-        place, is_directed = ("energy", key, "edges"), is_pair and self._is_directed(term, groups)
-        source = edge_source(term.edges, groups, sizes, is_directed, place, self.ledger.files)
-        self.ledger.edges[name] = source
-        with within("edges"):
-            axes = (Axis(f"{name}_edge", len(source(self.first_seed))),)
-        return replace(shell, structure=Structure.EDGES, axes=axes), names
+        return replace(shell, structure=Structure.EDGES), names
 
-    def _is_directed(self, term: declared.Term, groups: list[str]) -> bool:
-        """Whether the edges from i to j and from j to i are two things."""
-        formula = parse_with_vectors(term.energy_formula())
-        if groups[0] != groups[1] or formula.has(Entry):
-            return False
-        legs = {sympy.Symbol("vi"): leg(0), sympy.Symbol("vj"): leg(1)}
-        return not _is_symmetric(written_out(formula).xreplace(legs), groups)
+    def _bare_formula(
+        self, shell: Term, term: declared.Term, names: dict[str, Expr]
+    ) -> Expr | None:
+        """The formula in the components of its legs, if it has two legs on one group."""
+        has_twins = len(set(shell.groups)) < len(shell.groups)
+        if not has_twins or shell.structure is Structure.PROJECTION:
+            return None
+        formula = bind(parse_with_vectors(term.energy_formula()), names)
+        return in_components(formula, [self.groups[name] for name in shell.groups])
 
-    def _own_names(self, shell: Term, term: declared.Term) -> dict[str, Expr]:
+    def _edge_axis(self, key: str, shell: Term, term: Any, bare: Expr | None) -> Axis:
+        """Enters the term's edges in the ledger."""
+        ledger, name = self.ledger, f"{shell.name}_edge"
+        ends = Ends(
+            shell.groups,
+            symbols.shape_of(shell.axes),
+            is_directed=bare is not None and not symmetry.has_symmetric_values(bare, shell.groups),
+            feels_loops=bare is None or bool(symmetry.symbols_felt_on_diagonal(bare, shell.groups)),
+        )
+        if isinstance(term.edges, declared.Graph):
+            source = generated_edges(term.edges, ends, ("energy", key, "edges"), ledger.files)
+            ledger.edges[shell.name] = source
+            return Axis(name, len(source(self.first_seed)))
+        edges = listed_edges(term.edges, ends, ledger.files, ledger.unit_names)
+        self._check_named_once()
+        axis = Axis(name, len(edges.units))
+        ledger.edges[shell.name], ledger.edge_lists[axis] = lambda seed: edges.units, edges
+        return axis
+
+    def _check_named_once(self) -> None:
+        """Names are given out group by group, so one unit could get two."""
+        named = [self.groups[name] for name in self.ledger.unit_names]
+        for one, other in itertools.combinations(named, 2):
+            is_one_state = (one.root or one.name) == (other.root or other.name)
+            are_apart = one.root and other.root and set(one.units).isdisjoint(other.units)
+            if is_one_state and not are_apart:
+                raise SpecError(
+                    f"{one.name!r} and {other.name!r} share units, so only one of them can have "
+                    "node names."
+                )
+
+    def _own_names(self, shell: Term, term: declared.Term, bare: Expr | None) -> dict[str, Expr]:
         names: dict[str, Expr] = {
             option: self.ledger.number(("energy", shell.name, option), value)
             for option, value in float_options(term).items()
         }
-        symmetry = Symmetry(shell) if shell.repeats > 1 else None
         for option, parameter in term.declared_parameters().items():
             with within(*option_keys(term, option)):
                 place = ("energy", shell.name, option)
                 per_unit = shell.structure is Structure.PROJECTION and option != "w"
+                axes = shell.axes[1:] if per_unit else shell.axes
+                tie = self._tie(shell, term, bare, option)
                 names[option] = self.ledger.parameter(
-                    f"{shell.name}_{option}", place, parameter, shell.axes[per_unit:], symmetry
+                    f"{shell.name}_{option}", place, parameter, axes, tie
                 )
         return names
+
+    def _tie(
+        self, shell: Term, term: declared.Term, bare: Expr | None, option: str
+    ) -> Symmetry | None:
+        """Which entries of a parameter are one number."""
+        if bare is None or shell.repeats == 1:
+            return None
+        felt = symmetry.symbols_felt_on_diagonal(bare, shell.groups)
+        has_key = "diagonal" in type(term).model_fields
+        has_components = self.groups[shell.groups[0]].component is not None
+        return Symmetry(shell, sympy.Symbol(option) in felt, has_key and not has_components)
 
     @staticmethod
     def _formula_key(term: declared.Term) -> list[str]:
@@ -204,23 +255,3 @@ class TermBuilder:
 def _hold(hold: declared.Hold) -> Hold:
     velocity = hold.velocity and formula_in(hold.velocity, u=symbols.U, target_u=symbols.TARGET_U)
     return Hold(hold.others_see_state, hold.rule_sees_state, velocity)
-
-
-def _is_symmetric(energy: Expr, groups: list[str]) -> bool:
-    """Tested at random points, as no simplifier recognises every identity."""
-    swaps = [(groups.index(g), k) for k, g in enumerate(groups) if groups.index(g) != k]
-    for a, b in swaps:
-        other = {leg(a).name: leg(b).name, leg(b).name: leg(a).name}
-        mine = (s for s in energy.atoms(symbols.Variable, Component) if s.name in other)
-        swapped = energy.xreplace({s: type(s)(other[s.name], *getattr(s, "tag", ())) for s in mine})
-        if swapped == energy:
-            continue
-        random = np.random.default_rng(0)
-        scale = np.repeat([0.3, 1, 10], 100)
-        variables = sorted(energy.free_symbols | swapped.free_symbols, key=sympy.default_sort_key)
-        points = {symbol: scale * random.uniform(-0.5, 1, scale.size) for symbol in variables}
-        with np.errstate(all="ignore"):
-            one, two = evaluate(energy, points), evaluate(swapped, points)
-            if not np.allclose(one, two, rtol=1e-7, atol=1e-9, equal_nan=True):
-                return False
-    return True

@@ -16,6 +16,13 @@ from clengine.system.streams import uniforms
 from clengine.system.symbols import Axis, shape_of
 
 
+def differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where two arrays are further apart than rounding. An infinity equals itself."""
+    sizes = np.abs(1.0 * one)
+    slack = 1e-12 * sizes.max(where=np.isfinite(sizes), initial=0)
+    return ~np.isclose(one, other, rtol=0, atol=slack)
+
+
 @dataclass(frozen=True)
 class Symmetry:
     """Which entries of a term's parameter are one number, and which are always zero.
@@ -24,6 +31,10 @@ class Symmetry:
     """
 
     term: Term
+    is_diagonal_felt: bool = True
+    """Whether an entry that joins a unit to itself would change a force."""
+    has_diagonal_key: bool = False
+    """Whether `diagonal: true` would give such an entry a meaning."""
 
     @cached_property
     def _mirrors(self) -> list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]:
@@ -60,12 +71,19 @@ class Symmetry:
         return np.where(self._distinct, array, 0)
 
     def check(self, array: np.ndarray) -> None:
-        if len(filled := np.argwhere(np.where(self._distinct, 0, array))):
-            hint = "Set it to 0, or add 'diagonal: true'." if array.ndim == 2 else "Set it to 0."
-            raise SpecError(f"entry {filled[0].tolist()} joins a unit to itself. {hint}")
-        slack = 1e-12 * np.abs(array).max()
+        filled = np.argwhere(np.where(self._distinct, 0, array))
+        if len(filled) and self.is_diagonal_felt:
+            hint = ", or add 'diagonal: true'" if self.has_diagonal_key else ""
+            raise SpecError(
+                f"entry {filled[0].tolist()} joins a unit to itself. Set it to 0{hint}."
+            )
+        self.check_mirrored(array)
+
+    def check_mirrored(self, array: np.ndarray) -> None:
+        """Whatever stands on the diagonal."""
+        array = np.where(self._distinct, array, 0)
         for mirror, _ in self._mirrors:
-            if len(unequal := np.argwhere(np.abs(1.0 * array - mirror(array)) > slack)):
+            if len(unequal := np.argwhere(differ(array, mirror(array)))):
                 is_delay = self.term.structure is Structure.DELAY
                 rule = "w[d, i, j] = w[points - 2 - d, j, i]" if is_delay else "symmetric"
                 raise SpecError(
