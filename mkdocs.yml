@@ -22,6 +22,7 @@ nav:
       - long-runs.md
   - Reference:
       - spec.md
+      - files.md
       - reference.md
       - commands.md
       - result-format.md
