@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 import xarray as xr
+from loky import process_executor
 from runs import assert_same_bits, long_spec, start, steps_in, until
 
 import clengine
@@ -48,6 +49,39 @@ def test_processes_give_the_same_bits_although_one_is_killed(caplog, step_by_ste
     assert caplog.text.count("died") == 1 and progress.seen == sorted(progress.seen)
     assert_same_bits(spread, clengine.run(checked))
     assert not workers()
+
+
+GROWING = """
+import os
+from pathlib import Path
+
+from clengine.plugin import Optimizer, hookimpl
+
+class Growing(Optimizer):
+    def update(self, entry):
+        import loky.process_executor as loky
+
+        # A worker plans its routines, so this runs there: any growth at all now counts as a leak.
+        loky._MAX_MEMORY_LEAK_SIZE, loky._MEMORY_LEAK_CHECK_DELAY = -2**60, 0
+        Path(f"{os.getpid()}.pid").touch()
+        return -entry.rate * entry.gradient, {}
+
+@hookimpl
+def clengine_optimizers():
+    return {"growing": Growing}
+"""
+
+
+@pytest.mark.filterwarnings("ignore:A worker")
+def test_a_worker_that_is_replaced_for_its_size_has_a_successor(caplog, step_by_step, monkeypatch):
+    for name in ("_MAX_MEMORY_LEAK_SIZE", "_MEMORY_LEAK_CHECK_DELAY"):  # to restore them here
+        monkeypatch.setattr(process_executor, name, getattr(process_executor, name))
+    step_by_step()
+    settings = ["learning.optimizer=growing", "sweep.seed.count=2", "record.trajectories=none"]
+    checked = clengine.check(write(), set=settings, plugins=[write(GROWING, "mine.py")])
+    spread = clengine.run(checked, backend="numpy", jobs=2)
+    assert len(list(Path().glob("*.pid"))) > 2 and "died" not in caplog.text
+    assert_same_bits(spread, clengine.run(checked, backend="numpy"))
 
 
 def test_workers_end_with_a_killed_run_and_one_process_resumes_it():

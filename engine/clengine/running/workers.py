@@ -1,10 +1,13 @@
 """Where turns are taken: in this process, in others on this machine, or on a dask cluster."""
 
 import logging
+import operator
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -18,7 +21,7 @@ from clengine.running.shares import Share, Turn
 log = logging.getLogger("clengine")
 MOST_JOBS = 1024
 _OF_THIS_WORKER: dict[str, Any] = {}
-"""Filled only in a worker process, which serves one run: the runner comes with its first turn."""
+"""Filled only in a worker process, which serves one run."""
 
 
 class Workers(Protocol):
@@ -86,11 +89,11 @@ class Processes:
     def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
         from loky import ProcessPoolExecutor  # unlike Python's own, it does not run __main__ again
 
-        runner = None
         if name not in self.pools:
-            options = {"initializer": _serve, "initargs": (os.getpid(),)}
-            self.pools[name], runner = ProcessPoolExecutor(1, **options), self.runner
-        return self.pools[name].submit(_turn_in_process, runner, share, explains, self.cores)
+            # loky replaces a process that has grown by 300 MB, and starts the new one alike.
+            start = _ReadFirst(partial(_serve, os.getpid(), self.runner))
+            self.pools[name] = ProcessPoolExecutor(1, initializer=operator.call, initargs=(start,))
+        return self.pools[name].submit(_turn_in_process, share, explains, self.cores)
 
     def forget(self, name: str) -> None:
         self.pools.pop(name).shutdown(kill_workers=True)
@@ -100,7 +103,21 @@ class Processes:
             self.forget(name)
 
 
-def _serve(parent: int) -> None:
+class _ReadFirst:
+    """It arrives as its `content`, of which all is read from the pipe before any is unpickled.
+
+    The parent waits until a new process has read its arguments. Were clengine imported meanwhile,
+    the workers of a run with much data would start one after the other.
+    """
+
+    def __init__(self, content: object) -> None:
+        self.content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickle.dumps(self.content),)
+
+
+def _serve(parent: int, runner: Runner) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent and psutil.pid_exists(parent):
             threading.Event().wait(0.5)
@@ -108,10 +125,11 @@ def _serve(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all, and the parent decides
     threading.Thread(target=end_with_parent, daemon=True).start()
+    _OF_THIS_WORKER["runner"] = runner
 
 
-def _turn_in_process(runner: Runner | None, *arguments: Any) -> Turn:
-    return _OF_THIS_WORKER.setdefault("runner", runner).turn(*arguments)
+def _turn_in_process(*arguments: Any) -> Turn:
+    return _OF_THIS_WORKER["runner"].turn(*arguments)
 
 
 class Cluster:
