@@ -42,7 +42,7 @@ def test_layout():
     end = result["output_v"].sel(trace=0, pattern=0, phase="free", time=1).item()
     assert result["loss"][0] == pytest.approx((0.9 - end) ** 2 / 2)
     attributes = [result.attrs[key] for key in ("name", "backend", "format_version", "thinned")]
-    assert attributes == ["tiny", "numpy", 1, ""]
+    assert attributes == ["tiny", "numpy", 2, ""]
     assert json.loads(result.attrs["plugin_versions"]) == {
         "clengine_builtin": result.attrs["clengine_version"]
     }

@@ -54,7 +54,8 @@ def probe(
         raise SpecError("a motion from rest does not settle, so it has no attractors.")
     repeated_pattern(member, pattern or 0, 1)  # refuses a bad pattern before the search
     found: dict[str, Any] = {}
-    if step is None and system.learning and (spike := first_spike(member, jump, pattern)):
+    has_answers = system.learning and member.cohort.setup.data.train.targets
+    if step is None and has_answers and (spike := first_spike(member, jump, pattern)):
         step, pattern = spike.before, spike.pattern
         found = {"spike_step": spike.after, "spike_size": spike.size}
     step, pattern = int(member.result["steps_done"]) if step is None else step, pattern or 0

@@ -52,15 +52,16 @@ def summary(store: Store, path: Path, seconds: float) -> str:
     ends = partial(_ends, store, status == "done")
     if len(store.layout.coordinates.get("step", ())):
         lines["steps"] = f"{store.read('steps_done').max():,}"
-        lines["loss"] = "{:.3g} at the start, {:.3g} at the end".format(*ends("loss", 0.01))
+        curve = "loss" if "loss" in variables else "energy"
+        lines[curve] = "{:.3g} at the start, {:.3g} at the end".format(*ends(curve, 0.01))
     elif "time" in store.layout.coordinates:
         lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(
             *ends("trajectory_energy")
         )
-    score = main_score(store.of_run)
-    for name in (name for name in (f"train_{score}", f"test_{score}") if name in variables):
-        form = ".2%" if score == "accuracy" else ".3g"
-        lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"
+    for label in ("train", "test"):
+        if name := main_score(label, variables, store.of_run):
+            form = ".2%" if name.endswith("accuracy") else ".3g"
+            lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"
     missed = "unconverged" if "unconverged" in variables else "trajectory_unconverged"
     if missed in variables:
         count = _total(store, missed)

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from clengine.result.layout import FORMAT_VERSION, Layout
@@ -60,10 +60,13 @@ def _encodings(job: Job) -> str:
 
 
 def _described(data: Prepared) -> dict[str, Any]:
-    about = {"patterns": len(data.train), "has_classes": data.has_classes}
-    return about | {"held_out": data.held_out.tolist()} | data.encodings
+    return {"patterns": len(data.train), "held_out": data.held_out.tolist()} | data.encodings
 
 
-def main_score(of_run: Mapping[Any, Any]) -> str:
-    """`accuracy` if the targets are classes, and else `loss`."""
-    return "accuracy" if json.loads(of_run["encodings"])["distinct"][0]["has_classes"] else "loss"
+def main_score(label: str, variables: Container[Any], of_run: Mapping[Any, Any]) -> str | None:
+    """The variable that best sums up the `train` or `test` set: its accuracy, or else its loss."""
+    names = [f"{label}_accuracy", f"{label}_loss"]
+    # Format 1 stored an accuracy for a regression too.
+    if not json.loads(of_run["encodings"])["distinct"][0].get("has_classes", True):
+        names = names[1:]
+    return next((name for name in names if name in variables), None)

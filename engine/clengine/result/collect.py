@@ -8,7 +8,7 @@ import numpy as np
 
 from clengine.result import attributes
 from clengine.result.labels import leads, places_of
-from clengine.result.layout import Layout
+from clengine.result.layout import OF_TARGETS, Layout
 from clengine.running.cohorts import Cohort
 from clengine.running.shares import STATUSES, Piece
 
@@ -63,6 +63,8 @@ class Collector:
         self._places: dict[tuple, np.ndarray] = {}
 
     def put(self, cohort: Cohort, members: range, piece: Piece) -> None:
+        if piece.name in OF_TARGETS and not cohort.setup.data.train.targets:
+            return  # the kernels report a sum of no terms
         own = self.layout.parts[cohort].variables[piece.name].dims
         dims = self.layout.variables[piece.name].dims
         values = np.array(STATUSES, "S")[piece.values] if piece.name == "status" else piece.values

@@ -10,13 +10,14 @@ import numpy as np
 from clengine.errors import Place, SpecError, within
 from clengine.plan.frozen import frozen_phases
 from clengine.result.labels import Labels, Ticks, counted, union
+from clengine.running.accuracy import score_names
 from clengine.running.cohorts import Cohort
 from clengine.running.job import Job
 from clengine.running.timetable import Marks, moment_size
 from clengine.spec.tree import located
 from clengine.system.refusals.sizes import check_memory
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 BY_STEP = {
     "contrast": "contrast, mean over the batch and window",
@@ -27,6 +28,8 @@ BY_STEP = {
     "residual": "largest residual of a relaxation in the window",
     "unconverged": "relaxations in the window that missed the tolerance",
 }
+OF_TARGETS = ("loss", "loss_max")
+"""The metrics that a run without targets does not have."""
 RESERVED = {
     "step": "steps done before the window",
     "epoch": "epochs done",
@@ -189,10 +192,12 @@ def _variables(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
     system, ledger = cohort.system, cohort.setup.ledger
     yield "status", Variable((), "done, diverged, singular, no minimum or interrupted", "S11")
     yield "steps_done", Variable((), "steps that were completed", "int64")
-    for name, long_name in BY_STEP.items() if system.learning else ():
-        yield name, Variable(("step",), long_name)
+    if system.learning:
+        for name, long_name in BY_STEP.items():
+            if cohort.setup.data.train.targets or name not in OF_TARGETS:
+                yield name, Variable(("step",), long_name)
     for label in cohort.scored_sets:
-        for name in ("loss", "accuracy", "contrast"):
+        for name in score_names(cohort.setup):
             yield f"{label}_{name}", Variable(("epoch",), f"{name} on the {label} set")
     learned = {quantity.name for quantity in system.learned}
     for name, source in ledger.parameters.items():

@@ -10,7 +10,6 @@ from clengine.backend.base import Backend, Machine
 from clengine.running.cohorts import Cohort
 from clengine.running.observers import (
     AT_ONCE,
-    SCORES,
     Observer,
     Replayer,
     Scorer,
@@ -106,7 +105,7 @@ class Agenda:
         patterns = self.cohort.scored_sets[label]
         sums = self.scorer.sums(load(), patterns, rows)
         with np.errstate(all="ignore"):
-            self.sums = {n: self.sums[n] + sums[n] for n in SCORES} if rows.start else sums
+            self.sums = {n: self.sums[n] + sums[n] for n in sums} if rows.start else sums
         for name, total in self.sums.items() if rows.stop == len(patterns) else ():
             means = total[:, batch.real] / len(patterns)
             yield Piece(f"{label}_{name}", means, {"epoch": batch.first}), batch.steps[batch.real]

@@ -7,16 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from clengine.backend.base import Backend, Machine
-from clengine.formula.evaluate import evaluate
 from clengine.plan.frozen import frozen_phases
 from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
+from clengine.running.accuracy import Classes, classes_of, score_names
 from clengine.running.cohorts import Cohort, write_keys, write_patterns
-from clengine.system.symbols import TARGET, V
+from clengine.system.symbols import Number
 
-SCORES = ("loss", "accuracy", "contrast")
 AT_THE_END = {"residual", "unconverged", "singular", "runaway"}
-MOST_CLASSES = 100
 MOST_PATTERNS = 1024
 AT_ONCE = 2**21
 """About how many numbers one call may write."""
@@ -98,41 +96,43 @@ class Scorer(Observer):
         """Means over the patterns, by member and step."""
         machine = self.loaded(weights, steps)
         parts = [self.sums(machine, patterns, rows) for rows in self.portions(len(patterns), 1)]
-        return {n: np.sum([part[n] for part in parts], axis=0) / len(patterns) for n in SCORES}
+        return {n: np.sum([part[n] for part in parts], axis=0) / len(patterns) for n in parts[0]}
 
     def sums(self, machine: Machine, patterns: Patterns, rows: slice) -> dict[str, np.ndarray]:
         write_patterns(machine, patterns)
         found = self.call(machine, rows, 1)
         with np.errstate(all="ignore"):
-            right = [
-                self._right(g, found[f"answer:{g}"], t[rows]) for g, t in patterns.targets.items()
-            ]
-            found["accuracy"] = np.where(np.isfinite(found["loss"]), np.prod(right, axis=0), np.nan)
+            if self._classes:
+                right = self._right(found, patterns, rows)
+                found["accuracy"] = np.where(np.isfinite(found["loss"]), right, np.nan)
             # In one order of memory, NumPy adds in one order, however many members there are.
-            return {name: found[name].astype(float, "C").sum(axis=2) for name in SCORES}
+            return {name: found[name].astype(float, "C").sum(axis=2) for name in self._names}
 
     @cached_property
-    def _classes(self) -> dict[str, np.ndarray]:
-        """Of each group of one unit: its distinct training targets."""
-        groups, targets = self.cohort.system.groups, self.cohort.setup.data.train.targets
-        return {n: np.unique(rows) for n, rows in targets.items() if groups[n].axis.size == 1}
+    def _classes(self) -> dict[str, Classes]:
+        return classes_of(self.cohort.setup)
 
-    def _right(self, name: str, answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Whether each answer is the target's class, or on a path, at what share of the points."""
-        group = self.cohort.system.groups[name]
-        assert group.score is not None and group.loss is not None
-        classes = self._classes.get(name, ())
-        if group.component or len(classes) > MOST_CLASSES:
-            return np.full(answers.shape[:3], np.nan)  # these targets are no classes
-        if group.axis.size > 1:
-            scores = [evaluate(group.score, {V: values}) for values in (answers, targets)]
-            right = scores[0].argmax(axis=-1) == scores[1].argmax(axis=-1)
-        else:
-            own = evaluate(group.loss, {V: answers, TARGET: targets})
-            right = np.ones(own.shape, bool)
-            for other in classes:
-                right &= own <= evaluate(group.loss, {V: answers, TARGET: other})
-            right = right[..., 0]
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return score_names(self.cohort.setup)
+
+    @cached_property
+    def _numbers(self) -> dict[Number, np.ndarray]:
+        """Each by member, as a sweep may change a number in the loss."""
+        ledgers = [setup.ledger for setup, _ in self.cohort.parts]
+        return {
+            n: self.cohort.each([own.numbers[n] for own in ledgers]) for n in ledgers[0].numbers
+        }
+
+    def _right(self, found: dict[str, np.ndarray], patterns: Patterns, rows: slice) -> np.ndarray:
+        """Whether all groups answer a pattern rightly; on a path, at what share of the points."""
+        by_group = []
+        for name, classes in self._classes.items():
+            answers = found[f"answer:{name}"]
+            by_member = (-1,) + (1,) * (answers.ndim - 1)
+            numbers = {n: values.reshape(by_member) for n, values in self._numbers.items()}
+            by_group.append(classes.right(answers, patterns.targets[name][rows], numbers))
+        right = np.all(by_group, axis=0)
         return right.mean(axis=-1) if self.cohort.system.path else right
 
 

@@ -22,9 +22,10 @@ EXTREMES = {"loss": "loss_max", "contrast": "contrast_min"}
 
 
 def learning(
-    result: xr.Dataset, name: str = "loss", *, spikes: bool = True, ax: Axes | None = None
+    result: xr.Dataset, name: str | None = None, *, spikes: bool = True, ax: Axes | None = None
 ) -> Axes:
     """A variable along `step` or `epoch`. Seeds make a band, and other sweeps a curve each."""
+    name = name or main_curve(result)
     array = result[contents.among("curve", name, curve_names(result))]
     dim = "step" if "step" in array.dims else "epoch"
     result, seeds = contents.first_seeds(result)
@@ -66,6 +67,11 @@ def learning(
         words.append(f"{len(members)} of {count:,} settings")
     title = name.replace("_", " ")
     return style.finish(ax, title.capitalize(), "; ".join(filter(None, words)), dim, title)
+
+
+def main_curve(result: xr.Dataset) -> str:
+    """The loss, or the energy of a run that has no targets."""
+    return "energy" if "energy" in result and "loss" not in result else "loss"
 
 
 def curve_names(result: xr.Dataset) -> list[str]:

@@ -97,13 +97,13 @@ def _add(figure: Figure, draw: Panel) -> str:
 
 def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
     learns = "learning" in contents.spec_of(result) or "step" in result.dims
-    test, train = (f"{label}_{main_score(result.attrs)}" for label in ("test", "train"))
+    test, train = (main_score(label, result, result.attrs) for label in ("test", "train"))
     if learns:
-        scores = [name for name in (test, train) if name in result]
-        for name in ("loss", "contrast", *scores[:1]):
-            yield partial(curves.learning, result, name)
+        for name in (curves.main_curve(result), "contrast", test or train):
+            if name:
+                yield partial(curves.learning, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):
-        yield partial(sweep, result, test if test in result else None)
+        yield partial(sweep, result, test)
     yield partial(motion.trajectories, member)
     if "trajectory_energy" in member:
         yield partial(motion.energy, member)
@@ -124,7 +124,7 @@ def _spares(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
         for group in contents.moving_groups(member)[1:2]:
             yield partial(motion.trajectories, member, group)
     for name in ("train_contrast", "energy", "residual"):
-        if name in result:
+        if name in result and name != curves.main_curve(result):
             yield partial(curves.learning, result, name)
 
 

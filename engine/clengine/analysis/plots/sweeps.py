@@ -9,7 +9,13 @@ from matplotlib.axis import Axis
 
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
-from clengine.analysis.plots.curves import curve_names, epoch_windows, unfinished, variant_dims
+from clengine.analysis.plots.curves import (
+    curve_names,
+    epoch_windows,
+    main_curve,
+    unfinished,
+    variant_dims,
+)
 from clengine.analysis.plots.reading import blocks, last_present, numbers
 
 ENERGY = "trajectory_energy"
@@ -21,7 +27,8 @@ def sweep(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None
     if not contents.swept(result):
         raise NothingToDraw("the result has only one member.")
     names = curve_names(result) if "step" in result.coords or ENERGY not in result else [ENERGY]
-    name = contents.among("curve", name or ("loss" if "loss" in names else names[0]), names)
+    usual = main_curve(result) if main_curve(result) in names else names[0]
+    name = contents.among("curve", name or usual, names)
     result, seeds = contents.first_seeds(contents.reached(result))
     dims = variant_dims(result) or ["seed"]
     failed = contents.failed(result)
