@@ -27,6 +27,9 @@ def of_run(job: Job, backend: str, of_plugins: Attributes) -> Attributes:
         "spec": yaml_text.write(resolved),
         "spec_as_given": yaml_text.write(experiment.tree),
         "encodings": _encodings(job),
+        "sweep_labels": json.dumps(
+            {d.name: d.labels.tolist() for d in experiment.dimensions if d.paths}
+        ),
         "thinned": ", ".join(job.thinned),
         "file_hashes": json.dumps(job.files.hashes),
         "backend": backend,
@@ -43,6 +46,8 @@ def of_variables(layout: Layout) -> dict[str, Attributes]:
     for name, group in layout.cohorts[0].setup.spec.groups.items():
         if group.shape and name in found:
             found[name]["shape"] = json.dumps(group.shape)
+    for name, names in layout.names.items():
+        found[name] = {"long_name": f"node name in {names.dims[-1]}"}
     return found | {name: {"long_name": v.long_name} for name, v in layout.variables.items()}
 
 

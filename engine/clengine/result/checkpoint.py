@@ -10,11 +10,12 @@ import json
 import logging
 import os
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,19 +26,20 @@ from clengine.running.cohorts import Cohort
 from clengine.running.shares import STEPS_DONE, Position, Share
 
 log = logging.getLogger("clengine")
+TYING = ("spec_as_given", "file_hashes", "backend")
+"""The attributes by which a checkpoint knows its result."""
+DAMAGE = (zipfile.BadZipFile, EOFError, FileNotFoundError, KeyError, ValueError)
 
 
 class Checkpoint:
     def __init__(self, folder: Path, cohorts: list[Cohort], of_run: Attributes) -> None:
         self.folder, self.cohorts = folder, cohorts
-        origin = [of_run[key] for key in ("spec_as_given", "file_hashes", "backend")]
-        self.result = hashlib.sha256(json.dumps(origin).encode()).hexdigest()
+        self.result = _digest(of_run)
         self._latest = np.zeros(sum(len(cohort.members) for cohort in cohorts), np.int64)
         """For each member, the number of its file."""
 
     def _files(self) -> dict[int, Path]:
-        numbered = (path for path in self.folder.glob("*.npz") if path.stem.isdecimal())
-        return dict(sorted((int(path.stem), path) for path in numbered))
+        return _numbered(self.folder)
 
     def save(self, shares: list[Share]) -> None:
         """Later shares override earlier ones."""
@@ -118,6 +120,31 @@ class Checkpoint:
         return []
 
 
+def _digest(of_run: Mapping[Any, Any]) -> str:
+    return hashlib.sha256(json.dumps([of_run[key] for key in TYING]).encode()).hexdigest()
+
+
+def _numbered(folder: Path) -> dict[int, Path]:
+    numbered = (path for path in folder.glob("*.npz") if path.stem.isdecimal())
+    return dict(sorted((int(path.stem), path) for path in numbered))
+
+
+def latest_share(folder: Path, of_run: Mapping[Any, Any], member: int) -> Share | None:
+    """Of one member, by its place in the flattened sweep. This needs neither spec nor data."""
+    for path in reversed(_numbered(folder).values()):
+        with suppress(*DAMAGE), np.load(path, allow_pickle=False) as file:
+            contents = json.loads(file["contents"].item())
+            if contents["result"] != _digest(of_run):
+                continue
+            for k, entry in reversed(list(enumerate(contents["shares"]))):
+                if (is_own := file[f"{k} members"] == member).any():
+                    names = enumerate(entry.pop("arrays"))
+                    arrays = {name: file[f"{k} {j}"][is_own] for j, name in names}
+                    cohort, first = entry.pop("cohort"), entry.pop("first") + int(is_own.argmax())
+                    return Share(cohort, range(first, first + 1), Position(**entry), arrays)
+    return None
+
+
 def _in_full(path: Path, share: Share, keys: dict[str, str], members: range) -> Share:
     with _unless_damaged(path), np.load(path, allow_pickle=False) as file:
         return replace(share, arrays={name: file[key] for name, key in keys.items()}).part(members)
@@ -128,5 +155,5 @@ def _in_full(path: Path, share: Share, keys: dict[str, str], members: range) -> 
 def _unless_damaged(path: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, EOFError, FileNotFoundError, KeyError, ValueError):
+    except DAMAGE:
         log.warning("%s is damaged, so its part of the run is done again.", path)

@@ -45,10 +45,14 @@ def compact(places: np.ndarray) -> slice | np.ndarray:
 
 class InMemory:
     def __init__(self, layout: Layout) -> None:
-        self.arrays = {
-            name: np.full((layout.members, *layout.shape(name)), blank(np.dtype(v.dtype)))
-            for name, v in layout.variables.items()
-        }
+        self.arrays: dict[str, np.ndarray] = {}
+        self.make_room(layout)
+
+    def make_room(self, layout: Layout) -> None:
+        """For the variables that it does not have yet."""
+        for name in layout.variables.keys() - self.arrays.keys():
+            nothing = blank(np.dtype(layout.variables[name].dtype))
+            self.arrays[name] = np.full((layout.members, *layout.shape(name)), nothing)
 
     def write(self, name: str, index: Index, values: np.ndarray) -> None:
         self.arrays[name][selection(index)] = values
@@ -102,6 +106,8 @@ class Collector:
             values = self.storage.read(name).reshape(swept + layout.shape(name))
             values = values.astype(str).astype(object) if name == "status" else values
             variables[name] = (*layout.swept, *variable.dims), values, described[name]
+        for name, names in layout.names.items():
+            variables[name] = names.dims, names.values.astype(str), described[name]
         axes = layout.swept | layout.coordinates
         coordinates = {dim: (dim, labels[:], described[dim]) for dim, labels in axes.items()}
         return xr.Dataset(variables, coordinates, of_run)

@@ -32,6 +32,7 @@ def extend(shorter: FileStore, store: FileStore) -> None:
         else:
             lost += 1
         if size > MOST_UNSAVED or len(batch) == SHARES_IN_A_FILE or k == len(shorter.shares):
+            store.sync_records(batch)
             store.file.sync()
             store.checkpoint.save(batch)
             batch, size = [], 0

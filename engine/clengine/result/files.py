@@ -12,16 +12,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import psutil
 
 from clengine.errors import SpecError
 from clengine.result.layout import FORMAT_VERSION
+from clengine.result.reached import STEPS_REACHED, reached_name
 
 if TYPE_CHECKING:
     import xarray as xr
 
 LEASE_SECONDS = 10
 LONGEST_INDEX = 2**22
+LARGEST_LOADED = 2**27
+"""The most bytes of a result that are loaded unasked."""
 CHECKPOINT = ".checkpoint"
 
 
@@ -42,6 +46,11 @@ def check_writable(path: Path) -> None:
 
 def checkpoint_of(path: Path) -> Path:
     return path.with_name(path.name + CHECKPOINT)
+
+
+def draft_of(path: Path) -> Path:
+    """Where a file is made that is to take the place of `path`."""
+    return path.with_name(f".{path.name}.draft")
 
 
 @contextmanager
@@ -136,6 +145,20 @@ def _open(path: Path) -> xr.Dataset:
         for name in ("status", "steps_done"):
             if name in result:
                 result.variables[name].load().encoding = {}
+        if STEPS_REACHED in result:
+            _load_reached(result)
+        result.encoding["source"] = str(path.absolute())
         result.set_close(partial(_close, stored, file))
         opened.pop_all()
     return result
+
+
+def _load_reached(result: xr.Dataset) -> None:
+    """A run overwrites these weights, so read later they would no longer be those of their step."""
+    names = [reached_name(str(name)) for name in result if reached_name(str(name)) in result]
+    steps = result.variables[STEPS_REACHED]
+    before = steps[...].values  # a selection is read afresh each time
+    if sum(result[name].nbytes for name in names) <= LARGEST_LOADED:
+        for name in names:
+            result.variables[name].load()
+    steps.values = np.where(steps[...].values == before, before, np.nan)

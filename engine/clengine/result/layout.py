@@ -66,6 +66,14 @@ class Part:
     coordinates: dict[str, Labels]
 
 
+@dataclass(frozen=True, eq=False)
+class Names:
+    """The names of a group's units: text that is known before the run."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray
+
+
 @dataclass(frozen=True)
 class Layout(Part):
     """The union of the parts. An axis has every label that any member has."""
@@ -74,6 +82,7 @@ class Layout(Part):
     long_names: dict[str, str]
     swept: dict[str, np.ndarray]
     """The labels of the sweep's dimensions."""
+    names: dict[str, Names]
 
     @cached_property
     def cohorts(self) -> list[Cohort]:
@@ -111,10 +120,13 @@ def layout_of(job: Job) -> Layout:
                 dtype if dtype == variable.dtype else np.promote_types(dtype, variable.dtype).name
             )
             variables[name] = Variable(dims, known.long_name, dtype, known.place)
+    names = _names(job)
+    used = [dim for v in variables.values() for dim in v.dims]
+    used += [each.dims[-1] for each in names.values()]
     with located(job.experiment.tree), within("record"):
         coordinates = {
             dim: union([p.coordinates[dim] for p in parts.values() if dim in p.coordinates])
-            for dim in dict.fromkeys(dim for v in variables.values() for dim in v.dims)
+            for dim in dict.fromkeys(used)
         }
     for name, variable in variables.items():
         # Whole numbers cannot be padded with NaN.
@@ -128,13 +140,36 @@ def layout_of(job: Job) -> Layout:
     with located(job.experiment.tree):
         for dimension in job.experiment.dimensions:
             if dimension.name in variables.keys() | coordinates.keys() | KEPT_FOR_THE_RESULT:
-                raise _clash(dimension.name, ("sweep", dimension.name))
+                raise clash(dimension.name, ("sweep", dimension.name))
             long_names[dimension.name] = ", ".join(dimension.paths) or "seed"
+        for name, each in names.items():
+            if name in variables or name in long_names:
+                raise clash(name, ("groups", each.dims[-1]))
     swept = {dimension.name: dimension.labels for dimension in job.experiment.dimensions}
-    return Layout(variables, coordinates, parts, long_names, swept)
+    return Layout(variables, coordinates, parts, long_names, swept, names)
 
 
-def _clash(name: str, place: Place) -> SpecError:
+def _names(job: Job) -> dict[str, Names]:
+    """Each has the sweep's dimensions only if its members differ, and never that of the seeds."""
+    setups = dict.fromkeys(setup for cohort in job.cohorts for setup, _ in cohort.parts)
+    given = {setup: getattr(setup.ledger, "unit_names", {}) for setup in setups}
+    varied = {d.name: len(d.labels) for d in job.experiment.dimensions if d.paths}
+    found = {}
+    for group in dict.fromkeys(group for own in given.values() for group in own):
+        size = max(s.system.groups[group].axis.size for s in setups if group in s.system.groups)
+        values = np.full((*varied.values(), size), "", object)
+        for setup, own in given.items():
+            names = own.get(group, [])
+            values[tuple(setup.variant.position.values())][: len(names)] = names
+        first = values.reshape(-1, size)[0]
+        if (values == first).all():
+            found[f"{group}_name"] = Names((group,), first)
+        else:
+            found[f"{group}_name"] = Names((*varied, group), values)
+    return found
+
+
+def clash(name: str, place: Place) -> SpecError:
     return SpecError(f"the result would have two things called {name!r}. Rename this one.", *place)
 
 
@@ -176,12 +211,12 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
             axes += [(a, ("groups", g), f"unit of {g}") for a, g in legs]
     for axis, place, long_name in axes:
         if axis.name in KEPT_FOR_THE_RESULT or owners.setdefault(axis.name, place) != place:
-            raise _clash(axis.name, owners.get(axis.name, place))
+            raise clash(axis.name, owners.get(axis.name, place))
         coordinates[axis.name], long_names[axis.name] = counted(axis.size), long_name
     variables: dict[str, Variable] = {}
     for name, variable in _variables(cohort):
         if name in variables or name in coordinates:
-            raise _clash(name, owners.get(name) or variable.place or variables[name].place)
+            raise clash(name, owners.get(name) or variable.place or variables[name].place)
         variables[name] = Variable(
             variable.dims, variable.long_name, variable.dtype or system.dtype, variable.place
         )

@@ -58,14 +58,24 @@ class InFile:
         return cls(file, slots)
 
     @classmethod
-    def create(cls, path: Path, layout: Layout, of_run: attributes.Attributes) -> "InFile":
+    def create(
+        cls,
+        path: Path,
+        layout: Layout,
+        of_run: attributes.Attributes,
+        original: "InFile | None" = None,
+    ) -> "InFile":
+        """It is blank, but for the variables that it can copy from an `original`."""
         file = path.open("x+b")
         try:
             write_skeleton(file, layout, of_run)
             made = cls.of(file, layout)
             for name in layout.variables:
                 slot = made.slots[name]
-                made.write(name, [slice(0, size) for size in slot.shape], blank(slot.dtype))
+                if original and name in original.slots:
+                    made._copy(name, original)
+                else:
+                    made.write(name, [slice(0, size) for size in slot.shape], blank(slot.dtype))
             for dim, labels in numeric_axes(layout).items():
                 for first in range(0, len(labels), BLOCK // 8):
                     some = labels[first : first + BLOCK // 8]
@@ -74,6 +84,15 @@ class InFile:
             file.raw.close()  # with no second attempt to flush
             raise
         return made
+
+    def _copy(self, name: str, original: "InFile") -> None:
+        slot = self.slots[name]
+        size = math.prod(slot.shape) * slot.dtype.itemsize
+        original.file.seek(original.slots[name].offset)
+        self.file.seek(slot.offset)
+        for first in range(0, size, BLOCK):
+            self.file.write(original.file.read(min(BLOCK, size - first)))
+        self.file.flush()
 
     def read(self, name: str, index: Index | None = None) -> np.ndarray:
         slot = self.slots[name]

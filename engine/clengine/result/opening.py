@@ -1,6 +1,5 @@
 """Setting up the store of a run: a new result, an earlier one to go on with, or a longer copy."""
 
-import importlib.metadata
 import logging
 import shutil
 from collections.abc import Callable, Iterator
@@ -11,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import SpecError
-from clengine.result import files
+from clengine.result import files, migrate
 from clengine.result.attributes import Attributes
-from clengine.result.collect import InMemory
 from clengine.result.extend import extend
-from clengine.result.layout import Layout
+from clengine.result.layout import FORMAT_VERSION, Layout
 from clengine.result.netcdf import InFile
-from clengine.result.store import FileStore, Store, writing
+from clengine.result.reached import STEPS_REACHED, with_reached
+from clengine.result.store import FileStore, MemoryStore, Store, writing
 from clengine.running.timetable import weights_size
 from clengine.spec.tree import located
 from clengine.system.refusals.sizes import check_memory, check_room
@@ -29,7 +28,8 @@ EarlierLayout = Callable[[Attributes], Layout]
 
 def check_fits(layout: Layout, path: Path | None) -> None:
     """On the disk of `path`, with its checkpoints, or else in memory."""
-    sizes = layout.sizes()
+    with located(layout.cohorts[0].setup.variant.tree):
+        sizes = with_reached(layout).sizes()
     largest = max(layout.variables, key=sizes.__getitem__)
     what, size = f"the result, whose largest part is {largest},", sum(sizes.values())
     with located(layout.cohorts[0].setup.variant.tree):
@@ -42,13 +42,13 @@ def check_fits(layout: Layout, path: Path | None) -> None:
                 each = weights_size(cohort.system) * np.dtype(cohort.system.dtype).itemsize
                 size += copies * each * len(cohort.members)
         free = shutil.disk_usage(files.nearest_folder(path)).free
-        free += _draft_of(path).stat().st_size if _draft_of(path).exists() else 0
+        free += files.draft_of(path).stat().st_size if files.draft_of(path).exists() else 0
         check_room(size, free, what, f"on disk, and that of {path}", "record")
 
 
 def in_memory(layout: Layout, of_run: Attributes) -> Store:
     check_fits(layout, None)
-    return Store(layout, InMemory(layout), of_run)
+    return MemoryStore(layout, of_run)
 
 
 @contextmanager
@@ -63,30 +63,33 @@ def in_file(
         with writing(path, "Nothing was run, and nothing is lost."):
             path.parent.mkdir(parents=True, exist_ok=True)
             lease = held.enter_context(files.claimed(path))
-            _draft_of(path).unlink(missing_ok=True)
+            files.draft_of(path).unlink(missing_ok=True)
             earlier = _reopened(path, resume, lease, held) if resume and path.exists() else None
-            if earlier and earlier.layout is layout:
+            if earlier and earlier.final_layout is layout and not _needs_migration(earlier):
                 store = earlier
+                store.drop_reached()  # in case the run was killed just before it did so
             else:
                 store = _created(path, layout, of_run, lease, earlier, held)
         yield store
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.draft")
+def _needs_migration(store: FileStore) -> bool:
+    """A finished result is left as it is, whatever its format."""
+    return store.of_run["format_version"] < FORMAT_VERSION and not store.finished().all()
 
 
 def _reopened(path: Path, resume: EarlierLayout, lease: Any, held: ExitStack) -> FileStore:
     with files.read(path) as result:
-        of_run = result.attrs
+        of_run, has_reached = result.attrs, STEPS_REACHED in result
     layout = resume(of_run)
-    if (version := of_run["clengine_version"]) != importlib.metadata.version("clengine"):
-        log.warning("clengine %s began %s, so the last digits may differ.", version, path)
+    stored = with_reached(layout) if has_reached else layout
     try:
-        file = held.enter_context(closing(InFile.of(held.enter_context(path.open("r+b")), layout)))
+        file = InFile.of(held.enter_context(path.open("r+b")), stored)
     except ValueError as error:
         raise SpecError(f"{path} cannot be resumed: {error}.") from None
-    store = FileStore(layout, file, of_run, path, lease)
+    store = held.enter_context(closing(FileStore(layout, file, of_run, path, lease)))
+    if maker := migrate.other_maker(of_run):
+        log.warning("clengine %s began %s, and its numerics may differ.", maker, path)
     store.recover()
     return store
 
@@ -96,17 +99,27 @@ def _created(
     layout: Layout,
     of_run: Attributes,
     lease: Any,
-    shorter: FileStore | None,
+    earlier: FileStore | None,
     held: ExitStack,
 ) -> FileStore:
+    """It takes over the records of an `earlier` one, which is shorter or of an older format."""
     check_fits(layout, path)
-    draft = _draft_of(path)
+    draft, original = files.draft_of(path), None
+    if earlier and earlier.final_layout is layout:
+        of_run, original = migrate.migrated_attributes(earlier.of_run, of_run), earlier.file
+    elif earlier:
+        of_run = migrate.extended_attributes(earlier.of_run, of_run)
     try:
-        file = held.enter_context(closing(InFile.create(draft, layout, of_run)))
-        store = FileStore(layout, file, of_run, path, lease)
-        if shorter:
-            extend(shorter, store)
-        backup = files.back_up(path, with_checkpoint=not shorter)
+        file = InFile.create(draft, with_reached(layout), of_run, original)
+        store = held.enter_context(closing(FileStore(layout, file, of_run, path, lease)))
+        if original:
+            store.recover()
+        elif earlier:
+            extend(earlier, store)
+        if earlier and earlier.of_run["format_version"] == 1:
+            migrate.drop_accuracy_of_bits(store.collector)
+            file.sync()
+        backup = files.back_up(path, with_checkpoint=not earlier)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -80,6 +80,9 @@ def _describe(file: _Sketch, layout: Layout, of_run: attributes.Attributes) -> N
                 names = labels[:].astype(object)
                 made = result.create_variable(dim, (dim,), h5py.string_dtype(), data=names)
                 made.attrs.update(described[dim])
+        for name, each in layout.names.items():
+            made = result.create_variable(name, each.dims, h5py.string_dtype(), data=each.values)
+            made.attrs.update(described[name])
         # Text of a fixed width can be changed in place.
         described["status"]["_Encoding"] = "utf-8"
         for name, variable in layout.variables.items():

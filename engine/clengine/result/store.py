@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clengine.errors import RunError
-from clengine.result import files
+from clengine.result import files, reached
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
-from clengine.result.collect import Collector, Index, Storage
-from clengine.result.layout import Layout
+from clengine.result.collect import Collector, Index, InMemory, Storage
+from clengine.result.layout import FORMAT_VERSION, Layout
 from clengine.result.netcdf import InFile
-from clengine.running.shares import STATUSES, Share, Turn
+from clengine.running.shares import STATUSES, Piece, Share, Turn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,17 +28,21 @@ CHECKPOINT_SECONDS = 3.0
 # Checkpoints are at least so many times further apart than the last one held up the run.
 PATIENCE = 25
 MOST_UNSAVED = 2**28
-LARGEST_LOADED = 2**27
-"""A larger result is returned lazily."""
+LARGEST_COPIED = 2**28
+"""A larger result keeps the room of the weights reached, if that is under a tenth of it."""
 KEPT = "The records so far are kept. Make room, and go on with --resume."
 
 
 class Store:
     def __init__(self, layout: Layout, storage: Storage, of_run: Attributes) -> None:
-        self.layout, self.cohorts, self.of_run = layout, layout.cohorts, of_run
+        self.cohorts, self.of_run = layout.cohorts, of_run
         self.collector = Collector(layout, storage)
         self.shares = [Share(k, range(len(c.members))) for k, c in enumerate(self.cohorts)]
         """Where the run begins."""
+
+    @property
+    def layout(self) -> Layout:
+        return self.collector.layout
 
     def take(self, turn: Turn) -> None:
         for piece in turn.pieces:
@@ -45,6 +50,13 @@ class Store:
 
     def save(self) -> None:
         """Make all that was taken last."""
+
+    def _put_reached(self, shares: Iterable[Share], pieces: Callable[[Share], list[Piece]]) -> None:
+        for share in shares:
+            cohort = self.cohorts[share.cohort]
+            if reached.STEPS_REACHED in self.layout.parts[cohort].variables:
+                for piece in pieces(share):
+                    self.collector.put(cohort, share.members, piece)
 
     def read(self, name: str, index: Index | None = None) -> np.ndarray:
         """By member, with the sweep flattened."""
@@ -58,12 +70,40 @@ class Store:
         return self.collector.dataset(self.of_run)
 
 
+class MemoryStore(Store):
+    def __init__(self, layout: Layout, of_run: Attributes) -> None:
+        self.memory = InMemory(layout)
+        super().__init__(layout, self.memory, of_run)
+        self._latest: dict[tuple[int, range], Share] = {}
+        """Oldest first: the parts of a share that was split override the whole."""
+
+    def take(self, turn: Turn) -> None:
+        super().take(turn)
+        share = turn.share
+        self._latest.pop((share.cohort, share.members), None)
+        if share.position.is_finished:
+            share = replace(share, arrays={"/status": share.arrays["/status"]})
+        self._latest[share.cohort, share.members] = share
+
+    def save(self) -> None:
+        """Only a run that stops early needs room for the weights that it has reached."""
+        if self.finished().all():
+            return
+        layout = reached.with_reached(self.layout)
+        self.memory.make_room(layout)
+        self.collector = Collector(layout, self.memory)
+        self._put_reached(self._latest.values(), reached.weight_pieces)
+        self._put_reached(self._latest.values(), reached.step_pieces)
+
+
 class FileStore(Store):
     def __init__(
         self, layout: Layout, file: InFile, of_run: Attributes, path: Path, lease: Any
     ) -> None:
-        super().__init__(layout, file, of_run)
-        self.file, self.path, self.lease = file, path, lease
+        """`layout` is that of the finished result."""
+        has_reached = reached.STEPS_REACHED in file.slots
+        super().__init__(reached.with_reached(layout) if has_reached else layout, file, of_run)
+        self.final_layout, self.file, self.path, self.lease = layout, file, path, lease
         self.checkpoint = Checkpoint(files.checkpoint_of(path), self.cohorts, of_run)
         self._unsaved: dict[tuple[int, range], Share] = {}
         self._unsaved_bytes = 0
@@ -92,10 +132,7 @@ class FileStore(Store):
         begun, busy = time.monotonic(), time.thread_time()
         with writing(self.path, KEPT):
             self._check_claim()
-            self.file.sync()
-            for verdict in self._verdicts:
-                super().take(verdict)
-            self.file.sync()
+            self.sync_records(list(self._unsaved.values()))
             if not any(cohort.system.learning for cohort in self.cohorts) and self.finished().all():
                 self.checkpoint.remove()  # a simulation cannot be extended
             else:
@@ -109,6 +146,40 @@ class FileStore(Store):
         # The workers go on for a turn while this waits for the disk.
         cost = max(time.thread_time() - busy, time.monotonic() - begun - 0.5)
         self._due = begun + max(CHECKPOINT_SECONDS, PATIENCE * cost)
+        self.drop_reached()
+
+    def sync_records(self, shares: list[Share]) -> None:
+        """Weights have no step while they are overwritten, so a kill cannot mislabel them."""
+        self._put_reached(shares, reached.void_pieces)
+        self.file.sync()
+        self._put_reached(shares, reached.weight_pieces)
+        for verdict in self._verdicts:
+            super().take(verdict)
+        self.file.sync()
+        self._put_reached(shares, reached.step_pieces)
+
+    def drop_reached(self) -> None:
+        """Replace a finished result by a copy without the weights reached, which are NaN by now."""
+        if self.layout is self.final_layout or not self.finished().all():
+            return
+        size, needed = (sum(each.sizes().values()) for each in (self.layout, self.final_layout))
+        if needed > max(LARGEST_COPIED, 0.9 * size):
+            return
+        draft = files.draft_of(self.path)
+        with ExitStack() as undo, suppress(OSError):  # the result is whole as it is
+            undo.callback(draft.unlink, missing_ok=True)
+            copy = InFile.create(draft, self.final_layout, self.of_run, self.file)
+            undo.callback(copy.close)
+            copy.sync()
+            shutil.copymode(self.path, draft)
+            self._check_claim()
+            draft.replace(self.path)
+            undo.pop_all()
+            self.file.close()
+            self.file, self.collector = copy, Collector(self.final_layout, copy)
+
+    def close(self) -> None:
+        self.file.close()
 
     def _check_claim(self) -> None:
         if self.lease.compromise:
@@ -125,8 +196,14 @@ class FileStore(Store):
                 self.shares[k] = Share(share.cohort, share.members)
 
     def dataset(self) -> xr.Dataset:
-        is_large = sum(self.layout.sizes().values()) > LARGEST_LOADED
-        return files.read(self.path) if is_large else super().dataset()
+        if sum(self.layout.sizes().values()) > files.LARGEST_LOADED:
+            return files.read(self.path)
+        if self.of_run["format_version"] != FORMAT_VERSION:  # it has other variables
+            with files.read(self.path) as stored:
+                return stored.load()
+        result = super().dataset()
+        result.encoding["source"] = str(self.path.absolute())
+        return result
 
 
 @contextmanager

@@ -1,0 +1,44 @@
+"""Going on with a run that another version of clengine began."""
+
+import importlib.metadata
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from clengine.result.attributes import Attributes
+from clengine.result.checkpoint import TYING
+from clengine.result.collect import Collector
+from clengine.result.layout import FORMAT_VERSION
+from clengine.running.accuracy import Nearest, classes_of
+from clengine.running.shares import Piece
+
+
+def other_maker(of_run: Mapping[Any, Any]) -> str | None:
+    """The version that did some of a result's steps, unless they are all of this one."""
+    version = of_run["clengine_version"]
+    is_own = version == importlib.metadata.version("clengine")
+    if is_own and of_run["format_version"] == FORMAT_VERSION:
+        return of_run.get("begun_by")
+    return of_run.get("begun_by", version)
+
+
+def extended_attributes(earlier: Attributes, now: Attributes) -> Attributes:
+    maker = other_maker(earlier)
+    return now if maker is None else now | {"begun_by": maker}
+
+
+def migrated_attributes(earlier: Attributes, now: Attributes) -> Attributes:
+    """Of a copy in the present format, to which the checkpoint of the original still belongs."""
+    return extended_attributes(earlier, now) | {key: earlier[key] for key in TYING}
+
+
+def drop_accuracy_of_bits(collector: Collector) -> None:
+    """Format 1 scored several bits as if they were one-hot, so those records are no accuracy."""
+    for cohort in collector.layout.cohorts:
+        classes = classes_of(cohort.setup).values()
+        if any(isinstance(each, Nearest) and each.labels.shape[1] > 1 for each in classes):
+            unknown = np.full((1, len(cohort.marks["epoch"])), np.nan)
+            for label in cohort.scored_sets:
+                piece = Piece(f"{label}_accuracy", unknown)
+                collector.put(cohort, range(len(cohort.members)), piece)

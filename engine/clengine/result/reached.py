@@ -1,0 +1,74 @@
+"""The weights that an unfinished run has reached, which as a rule lie between two snapshots.
+
+They have variables of their own, `<parameter>_reached`, with their step in `steps_reached`, since
+the members of a sweep stop at different steps. A finished result has no use for them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from clengine.result.layout import Layout, Part, Variable, clash
+from clengine.running.cohorts import Cohort
+from clengine.running.shares import INTERRUPTED, Piece, Share
+from clengine.running.trainer import Arrays, weights_in
+
+STEPS_REACHED = "steps_reached"
+
+
+def reached_name(parameter: str) -> str:
+    return f"{parameter}_reached"
+
+
+def with_reached(layout: Layout) -> Layout:
+    """The layout of the unfinished run. It is the same one if every step has a snapshot."""
+    parts, added = dict(layout.parts), {}
+    for cohort in filter(_has_gaps, layout.cohorts):
+        part = layout.parts[cohort]
+        own = {STEPS_REACHED: Variable((), "steps done before the weights reached", "float64")}
+        added |= own
+        for quantity in cohort.system.learned:
+            own[reached_name(quantity.name)] = _reached_variable(part, quantity.name)
+            added[reached_name(quantity.name)] = _reached_variable(layout, quantity.name)
+        parts[cohort] = Part(part.variables | own, part.coordinates)
+    for name, variable in added.items():
+        if name in layout.variables or name in layout.coordinates or name in layout.swept:
+            raise clash(name, variable.place)
+    return replace(layout, variables=layout.variables | added, parts=parts) if added else layout
+
+
+def _has_gaps(cohort: Cohort) -> bool:
+    snapshots = cohort.marks["snapshot"]
+    return snapshots.every > 1 and snapshots.last > 1
+
+
+def _reached_variable(part: Part, name: str) -> Variable:
+    variable = part.variables[name]
+    dims = tuple(dim for dim in variable.dims if dim != "snapshot")
+    return replace(variable, dims=dims, long_name=f"{name} after {STEPS_REACHED} steps")
+
+
+def weights_of(arrays: Arrays) -> Arrays:
+    """Among the arrays of a share."""
+    return weights_in({name.removeprefix("state/"): array for name, array in arrays.items()})
+
+
+def weight_pieces(share: Share) -> list[Piece]:
+    """NaN for the members that have ended."""
+    pieces = []
+    for name, values in weights_of(share.arrays).items():
+        is_under_way = _under_way(share).reshape((-1,) + (1,) * (values.ndim - 1))
+        pieces.append(Piece(reached_name(name), np.where(is_under_way, values, np.nan)))
+    return pieces
+
+
+def step_pieces(share: Share) -> list[Piece]:
+    return [Piece(STEPS_REACHED, np.where(_under_way(share), share.position.done, np.nan))]
+
+
+def void_pieces(share: Share) -> list[Piece]:
+    return [Piece(STEPS_REACHED, np.full(len(share.members), np.nan))]
+
+
+def _under_way(share: Share) -> np.ndarray:
+    return (share.arrays["/status"] == INTERRUPTED) & (not share.position.is_finished)
