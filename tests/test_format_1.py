@@ -64,3 +64,75 @@ def test_its_checkpoint_resumes(caplog):
     np.testing.assert_array_equal(result["link_w"], weights())
     losses = (1 - weights()[:8]) ** 2 / 2
     np.testing.assert_allclose(result["loss"], losses.reshape(4, 2).mean(axis=1))
+
+
+def test_it_extends_and_remembers_who_began_it():
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    options = {"output": "stopped.nc", "backend": "numpy", "resume": True}
+    result = clengine.run(SPEC, set={"learning.epochs": 10}, **options)
+    np.testing.assert_array_equal(result["link_w"].sel(seed=0).squeeze()[:9], weights())
+    assert (result.attrs["format_version"], result.attrs["begun_by"]) == (2, "0.1.0")
+    assert Path("stopped.1.nc").read_bytes() == (STORED / "stopped.nc").read_bytes()
+
+
+# `format_1_thinned` has two runs of this: `done.nc`, and `stopped.nc` after 6 of its 8 steps.
+THINNED = SPEC | {
+    "groups": {"input": {"size": 1}, "output": {"size": 2}},
+    "data": {"inputs": {"input": [[1], [0]]}, "targets": {"output": [[1, 1], [0, 0]]}},
+    "learning": {"rule": "contrastive", "optimizer": {"rate": 0.5}, "epochs": 8, "batch": 2},
+    "record": {"weights": 4, "trajectories": "none", "evaluate": "train"},
+    "sweep": None,
+}
+LEARNED = 1 - 0.75 ** np.arange(1, 10)
+"""Both weights, by step."""
+
+
+@pytest.fixture
+def thinned():
+    shutil.copytree(STORED.with_name("format_1_thinned"), ".", dirs_exist_ok=True)
+
+
+def weight_at(file, step=None):
+    start = {"file": file, "at": {} if step is None else {"step": step}}
+    result = clengine.run({"from": start, "learning": {"epochs": 0}}, backend="numpy")
+    return result["link_w"].values[0, 0, 0]
+
+
+def test_a_replay_counts_if_the_next_snapshot_bears_it_out(thinned):
+    assert weight_at("done.nc", 6) == pytest.approx(LEARNED[6], abs=1e-15)
+    other = xr.load_dataset("done.nc")
+    other["link_w"][2] += 1e-7  # as other numerics would have it
+    other.drop_encoding().to_netcdf("other.nc")
+    assert weight_at("other.nc", 3) == pytest.approx(LEARNED[3], abs=1e-15)
+    for replay in (
+        lambda: weight_at("other.nc", 6),
+        lambda: clengine.landscape(other, step=6),
+        lambda: clengine.probe(other, jump=9),
+    ):
+        with pytest.raises(clengine.SpecError, match="differs from the snapshot of step 8"):
+            replay()
+
+
+def test_the_weights_that_it_reached_are_in_its_checkpoint(thinned):
+    assert weight_at("stopped.nc") == LEARNED[6]
+    assert weight_at("stopped.nc", 5) == pytest.approx(LEARNED[5], abs=1e-15)
+    assert clengine.predict("stopped.nc", [[1]])["output_v"][0, 0] == LEARNED[6]
+    shutil.rmtree("stopped.nc.checkpoint")
+    with pytest.raises(clengine.SpecError, match=r"No later snapshot.*such as 4"):
+        weight_at("stopped.nc")
+    with pytest.raises(clengine.SpecError, match=r"no final weights.*snapshot=4"):
+        clengine.predict("stopped.nc", [[1]])
+
+
+def test_resuming_migrates_an_unfinished_one_and_leaves_a_finished_one(thinned):
+    before = {name: Path(name).read_bytes() for name in ("done.nc", "stopped.nc")}
+    done, resumed = (
+        clengine.run(THINNED, output=name, backend="numpy", resume=True) for name in before
+    )
+    xr.testing.assert_identical(done, xr.load_dataset("done.nc"))
+    assert [Path(name).read_bytes() for name in ("done.nc", "stopped.1.nc")] == [*before.values()]
+    xr.testing.assert_identical(resumed, xr.load_dataset("stopped.nc"))
+    assert resumed.attrs["format_version"] == 2
+    xr.testing.assert_allclose(resumed[["link_w", "train_loss"]], done[["link_w", "train_loss"]])
+    # The accuracy of bits had another meaning.
+    np.testing.assert_array_equal(resumed["train_accuracy"], [*[np.nan] * 7, 1, 1])

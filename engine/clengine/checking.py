@@ -1,18 +1,19 @@
 """From a spec to a run that is ready to start."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from clengine.errors import within
+from clengine.errors import SpecError
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
 from clengine.result.attributes import Attributes
 from clengine.result.files import read
+from clengine.result.inherit import Inheritance
 from clengine.result.layout import Layout, layout_of
 from clengine.result.opening import check_fits
-from clengine.result.provenance import of_plugins
+from clengine.result.provenance import changed_class, of_plugins
 from clengine.result.restore import Member
 from clengine.result.resume import EPOCHS, earlier_epochs
 from clengine.running.job import Job, prepare
@@ -22,6 +23,7 @@ from clengine.spec.load import (
     Source,
     StoredStart,
     apply_settings,
+    read_settings,
     read_tree,
     validate_experiment,
 )
@@ -63,6 +65,8 @@ class Checked:
         """That of a result which this spec may go on from."""
         with located(self.job.experiment.tree):
             epochs = earlier_epochs(earlier, now, self.spec_files, path)
+        if change := changed_class(earlier, self.registry):
+            raise SpecError(f"{path} cannot be resumed: {change}")
         if epochs is None:
             return self.layout
         tree = assign(self.job.experiment.tree, list(EPOCHS), epochs, str(path))
@@ -78,20 +82,28 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
     `plugins` are modules or `.py` files, in addition to the installed ones.
     """
     registry, files = discover(plugins), Files()
+    settings = set if isinstance(set, Mapping) else list(set)
+    inheritance: Inheritance | None = None
 
-    def restore(start: StoredStart) -> Section:
+    def restore(start: StoredStart, layers: list[Section]) -> Section:
+        nonlocal inheritance
         at = {name: label for name, label in start.at.items() if name != "step"}
+        offered = [*layers, *(value for _, value, _ in read_settings(settings))]
         with read(start.file) as result:
             files.note(start.file)
-            member = Member.of(result, at, registry)
-            with within("at"):
-                return member.spec_with(member.weights(start.at.get("step")))
+            inheritance = Inheritance(Member(result, at, registry, offered), start.at.get("step"))
+        return inheritance.tree
 
-    tree = apply_settings(read_tree(spec, files, restore), set)
+    tree = apply_settings(read_tree(spec, files, restore), settings)
     spec_files = frozenset(files.hashes)
+    if inheritance:
+        inheritance.check_at_hand(tree)
 
     def checked(tree: Section) -> Checked:
-        job = prepare(validate_experiment(tree, registry.catalogue), files)
+        if inheritance:
+            job = inheritance.job(tree, registry.catalogue, files)
+        else:
+            job = prepare(validate_experiment(tree, registry.catalogue), files)
         check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
         return Checked(job, layout_of(job), registry, of_plugins(registry, job), spec_files)
 

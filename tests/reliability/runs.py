@@ -72,6 +72,6 @@ def assert_begins_like(result, reference):
     assert done > 0
     limits = {"step": done - 7, "snapshot": done, "trace": done, "epoch": done // 2}
     early = {dim: slice(0, limit) for dim, limit in limits.items()}
-    xr.testing.assert_equal(
-        *(each.drop_vars(["status", "steps_done"]).sel(early) for each in (result, reference))
-    )
+    records = list(reference.drop_vars(["status", "steps_done"]))
+    assert {name for name in result if not name.endswith("_reached")} == set(reference)
+    xr.testing.assert_equal(*(each[records].sel(early) for each in (result, reference)))

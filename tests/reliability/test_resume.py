@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 import signal
@@ -92,6 +93,15 @@ def test_kills_at_random_moments_change_no_bit(caplog):
         killed = xr.load_dataset("a.nc")
         assert (killed["status"] == "interrupted").all()
     assert_begins_like(killed, whole)
+    step = clengine.predict("a.nc", [[0, 1]], at={"seed": 1}).attrs["step"]
+    saved = json.loads(np.load(checkpoints_of("a.nc")[-1])["contents"].item())
+    assert step >= saved["shares"][-1]["done"] > 0
+    xr.testing.assert_identical(
+        *(
+            clengine.landscape(each, at={"seed": 1}, step=step, offsets=[0, 1])
+            for each in ("a.nc", whole)
+        )
+    )
     with caplog.at_level("INFO"):
         result = clengine.run("long.yaml", output="a.nc", resume=True)
     assert "Resuming at" in caplog.text

@@ -1,7 +1,7 @@
 """The contrast along a line or over a plane in weight space."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -34,23 +34,25 @@ def landscape(
     pattern: int | None = None,
     seed: int = 0,
     plugins: Iterable[object] = (),
+    sources: Any = None,
 ) -> xr.Dataset:
     """The contrast, loss and accuracy at the weights of `step`, moved by `offsets` along each axis.
 
     A direction maps learned parameters to their changes; or is another step, whose weights then lie
     at offset 1; or is "random", of length 1. `step` defaults to the last, `offsets` to 41 from -1
-    to 1, and `pattern` to the mean over the training set.
+    to 1, and `pattern` to the mean over the training set. `sources` has the run's large arrays or
+    its files, if the result cannot find them.
     """
     check_whole("seed", seed, 0, 2**63 - 1)
-    member = member_of(result, at, plugins)
-    if not member.cohort.system.learning:
+    member = member_of(result, at, plugins, sources)
+    if not member.network.system.learning:
         raise SpecError("this run has no 'learning', and so no contrast.")
     offsets = np.linspace(-1, 1, 41) if offsets is None else np.asarray(offsets, float)
     if offsets.ndim != 1 or not len(offsets):
         raise SpecError("expected a list of numbers.", "offsets")
     train = member.cohort.setup.data.train
     patterns = train if pattern is None else repeated_pattern(member, pattern, 1)
-    step = int(member.result["steps_done"]) if step is None else step
+    step = member.history.last_step if step is None else step
     centre, directions = member.weights(step), {}
     for axis, given in ({"x": x} if y is None else {"x": x, "y": y}).items():
         with within(axis):

@@ -1,6 +1,6 @@
 """Applying a result's final weights, scaling and class names to new rows."""
 
-import json
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,47 +10,44 @@ import numpy as np
 import xarray as xr
 
 from clengine.analysis import stored
-from clengine.errors import SpecError, unknown, within
+from clengine.errors import SpecError, unknown
 from clengine.formula.evaluate import evaluate
+from clengine.plan.routines import plan
 from clengine.plugin.files import Files, numbers
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
-from clengine.result.files import read
-from clengine.result.restore import Member, chosen
+from clengine.result.history import Weights
+from clengine.result.restore import Member
+from clengine.running.accuracy import predicted_unit
+from clengine.running.cohorts import Cohort
 from clengine.running.observers import Scorer
-from clengine.spec.load import apply_settings, expand_model, validate_experiment
 from clengine.system.data import encoded
 from clengine.system.encoding import Encoding
 from clengine.system.symbols import V
 
-# A target that every activation can hold. The free answers do not depend on it.
-ANY_TARGET = 0.5
+log = logging.getLogger("clengine")
 
 
 def predict(
-    result: stored.Result, data: Any, *, at: stored.Labels = (), plugins: Iterable[object] = ()
+    result: stored.Result,
+    data: Any,
+    *,
+    at: stored.Labels = (),
+    plugins: Iterable[object] = (),
+    sources: Any = None,
 ) -> xr.Dataset:
     """The free answer to each row of `data`, and its class if the targets were class names.
 
     `data` is a `.csv` file or a data frame, whose columns are matched by name; an array or a
     `.npy` file, if one group takes rows; or a dict of these by group. No training file is needed.
+    The weights are the last that the result, or the selection from one, holds. `sources` has large
+    arrays or files of the run that the result lacks, such as the `initial` of a group.
     """
-    dataset = read(result)
-    catalogue = stored.registry_of(dataset, plugins).catalogue
-    with within("at"):
-        dataset, tree, variant = chosen(dataset, stored.labels_of(at))
-    if (status := dataset["status"].item()) != "done":
-        raise SpecError(f"this run has no final weights: its status is {status!r}.")
-    record = json.loads(dataset.attrs["encodings"])
-    record = record["distinct"][record["by_variant"][variant]]
-    encodings = {
-        part: {n: Encoding(**each) for n, each in record.get(part, {}).items()}
-        for part in vars(Patterns())
-    }
-    tree = expand_model(tree, catalogue)
-    if not (encodings["targets"] and tree.get("learning")):
+    member = stored.member_of(result, at, plugins, sources)
+    encodings = member.selection.encodings
+    if not (encodings["targets"] and member.spec.learning):
         raise SpecError("this run learned no targets, so it has nothing to predict.")
-    spec = validate_experiment(apply_settings(tree, {"data": None}), catalogue).variants[0].spec
+    step, weights = _last_weights(member)
     given = Patterns(inputs=encodings["inputs"], initial=encodings["initial"])
     reading = [
         n for part in vars(given).values() for n, each in part.items() if each.constant is None
@@ -64,17 +61,21 @@ def predict(
             else each.constant
         )
     )
-    patterns = vars(encoded(rows, encodings, spec)) | {
-        "targets": dict.fromkeys(encodings["targets"], ANY_TARGET)
-    }
-    tree = apply_settings(tree, {"data": patterns, "learning.epochs": 0})
-    member = Member.prepared(dataset, tree, catalogue)
-    # Schedules stand where the run left them.
-    done = int(dataset["steps_done"])
-    per_epoch = done // spec.learning.epochs if spec.learning and done else 1
-    timetable = replace(member.cohort.timetable, steps_per_epoch=per_epoch)
-    member = replace(member, cohort=replace(member.cohort, timetable=timetable))
-    return _described(_answers(member, done), member, encodings["targets"])
+    cohort = member.answering(encoded(rows, encodings, member.spec))
+    answers = _answers(member, cohort, weights, step)
+    return _described(answers, cohort, encodings["targets"]).assign_attrs(step=step)
+
+
+def _last_weights(member: Member) -> tuple[int, Weights]:
+    history, status = member.history, member.selection.status
+    step = history.last_step
+    has_failed = status not in ("done", "interrupted") and history.goes_past_the_end
+    if has_failed or (weights := history.at(step)) is None:
+        message = f"this run has no final weights: its status is {status!r}."
+        if (earlier := history.up_to(step)) is not None:
+            message += f" For earlier ones, select them, as in result.sel(snapshot={earlier})."
+        raise SpecError(message)
+    return step, weights
 
 
 def _within_limits(rows: Any, encoding: Encoding) -> Any:
@@ -127,20 +128,20 @@ def _named(frame: Any, encoding: Encoding) -> Any:
     return np.column_stack(columns)
 
 
-def _answers(member: Member, step: int) -> dict[str, np.ndarray]:
-    cohort, train = member.cohort, member.cohort.setup.data.train
-    scorer = Scorer(cohort, member.backend, cohort.family.routine("score", len(train)), 1)
-    machine = scorer.loaded(
-        {n: w[None, None] for n, w in member.weights(step).items()}, np.array([step])
-    )
+def _answers(member: Member, cohort: Cohort, weights: Weights, step: int) -> dict[str, np.ndarray]:
+    """Without its rule a system has only the free phase, on which no target has any effect."""
+    train = cohort.setup.data.train
+    routine = plan(replace(cohort.system, learning=None), "score", len(train))
+    scorer = Scorer(cohort, member.backend, routine, 1)
+    machine = scorer.loaded({n: w[None, None] for n, w in weights.items()}, np.array([step]))
     found = stored.outputs(scorer, machine, len(train))
     return {name: found[f"answer:{name}"][0, 0] for name in train.targets}
 
 
 def _described(
-    answers: dict[str, np.ndarray], member: Member, encodings: dict[str, Encoding]
+    answers: dict[str, np.ndarray], cohort: Cohort, encodings: dict[str, Encoding]
 ) -> xr.Dataset:
-    system, found = member.cohort.system, xr.Dataset()
+    system, found = cohort.system, xr.Dataset()
     for name, v in answers.items():
         group, encoding = system.groups[name], encodings[name]
         dims = ("row", *(axis.name for axis in system.state_axes(name)))
@@ -148,8 +149,11 @@ def _described(
         if len(labels) == group.axis.size:
             found.coords[name] = labels
         if len(encoding.classes) == group.axis.size and group.score is not None:
-            best = np.array(encoding.classes)[evaluate(group.score, {V: v}).argmax(axis=-1)]
-            best = np.where(np.isfinite(v).all(axis=-1), best, "")
+            unit = predicted_unit(evaluate(group.score, {**cohort.setup.ledger.numbers, V: v}))
+            is_known = (unit >= 0) & np.isfinite(v).all(axis=-1)
+            best = np.where(is_known, np.array(encoding.classes)[unit], "")
+            if count := int((~is_known).sum()):
+                log.warning("%d answer(s) of %r are tied or not finite: no class.", count, name)
             found[f"{name}_class"] = dims[:-1], best, {"long_name": "predicted class"}
         elif (values := encoding.undone(v)) is not None:
             found[f"{name}_value"] = dims, values, {"long_name": "answer in the units of the data"}

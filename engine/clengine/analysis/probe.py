@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from clengine.analysis.spikes import first_spike
+from clengine.analysis.spikes import Spike, first_spike
 from clengine.analysis.stored import Labels, Result, check_whole, member_of, repeated_pattern
-from clengine.errors import RunError, SpecError
+from clengine.errors import Fault, RunError, SpecError
 from clengine.execution import run
+from clengine.plugin.sources import Patterns
 from clengine.result.restore import Member
 from clengine.running.timetable import Timetable
 from clengine.spec.tree import Section
@@ -35,12 +36,14 @@ def probe(
     merge: float = 0.01,
     seed: int = 0,
     plugins: Iterable[object] = (),
+    sources: Any = None,
 ) -> xr.Dataset:
     """The attractors of one pattern at one step, lowest energy first, and their shares.
 
     Without `step`, this takes the presentation before the first spike, which is a change above
     `jump` in a pattern's free answer, or else the end of the run. Each start is the usual initial
     state plus normal noise of size `spread`. End states within `merge` in every v count as one.
+    `sources` has the run's large arrays or its files, if the result cannot find them.
     """
     check_whole("starts", starts, 1, MOST_STARTS)
     check_whole("seed", seed, 0, 2**63 - 1)
@@ -48,34 +51,60 @@ def probe(
         if not 0 < value < math.inf:
             raise SpecError(f"expected a number above 0, not {value!r}.", name)
     plugins = list(plugins)
-    member = member_of(result, at, plugins)
-    system = member.cohort.system
+    member = member_of(result, at, plugins, sources)
+    system = member.network.system
     if system.path and system.path.ends == "initial":
         raise SpecError("a motion from rest does not settle, so it has no attractors.")
-    repeated_pattern(member, pattern or 0, 1)  # refuses a bad pattern before the search
+    check_whole("pattern", pattern or 0, 0, member.selection.patterns - 1)
     found: dict[str, Any] = {}
-    has_answers = system.learning and member.cohort.setup.data.train.targets
-    if step is None and has_answers and (spike := first_spike(member, jump, pattern)):
+    if step is None and (spike := _spike(member, jump, pattern)):
         step, pattern = spike.before, spike.pattern
         found = {"spike_step": spike.after, "spike_size": spike.size}
-    step, pattern = int(member.result["steps_done"]) if step is None else step, pattern or 0
-    frozen = _with_clock_stopped(
-        member.spec_with(member.weights(step)), step, member.cohort.timetable
-    )
+    step, pattern = member.history.last_step if step is None else step, pattern or 0
+    frozen = member.frozen_spec(member.weights(step))
+    frozen = _with_clock_stopped(frozen, step, member.network.timetable)
     # The first moment of the free phase shows where it usually starts, whatever decides that.
-    given: dict[str, Any] = vars(repeated_pattern(member, pattern, 1)) | {"targets": {}}
+    row = _row(member, pattern)
+    given: dict[str, Any] = {"inputs": row.inputs, "initial": row.initial}
     usual = _free_phase(member, frozen, given, plugins, 1).isel(time=0, pattern=0)
-    data = _scattered(member, pattern, usual, starts, spread, seed)
-    ends = _free_phase(member, frozen, data, plugins, LONGER).isel(time=-1, drop=True)
+    scattered = _scattered(member, row, usual, starts, spread, seed)
+    ends = _free_phase(member, frozen, scattered, plugins, LONGER).isel(time=-1, drop=True)
     chosen = {"step": int(step), "pattern": int(pattern), "starts": starts, "spread": spread}
     return _attractors(ends, merge).assign_attrs(chosen | found)
 
 
+def _spike(member: Member, jump: float, pattern: int | None) -> Spike | None:
+    """There is none without answers, or in a selection that does not begin with the run."""
+    if not (member.spec.learning and member.selection.encodings["targets"]):
+        return None
+    if member.history.at(0) is None or not member.history.last_step:
+        return None
+    try:
+        return first_spike(member, jump, pattern)
+    except SpecError as error:
+        error.faults.append(Fault("this stops the search for a spike. Give a step.", ("step",)))
+        raise
+
+
+def _row(member: Member, pattern: int) -> Patterns:
+    """From the result if it has all of this pattern, and else from the training data."""
+    selection, system, inputs = member.selection, member.network.system, {}
+    for name in selection.encodings["inputs"]:
+        stored = member.result.get(f"{name}_input")
+        if stored is not None and "pattern" in stored.dims and pattern in stored["pattern"]:
+            values = selection.values(stored.sel(pattern=pattern), system.state_axes(name))
+            if np.isfinite(values).all():
+                inputs[name] = values[None]
+    if inputs.keys() == selection.encodings["inputs"].keys() and not selection.encodings["initial"]:
+        return Patterns(inputs)
+    return repeated_pattern(member, pattern, 1)
+
+
 def _scattered(
-    member: Member, pattern: int, usual: xr.Dataset, starts: int, spread: float, seed: int
+    member: Member, row: Patterns, usual: xr.Dataset, starts: int, spread: float, seed: int
 ) -> dict[str, Any]:
     """One row for each start, after one for the usual initial state."""
-    system, initial = member.cohort.system, {}
+    system, initial = member.network.system, {}
     for group in system.free:
         u = usual[f"{group.name}_u"].fillna(0).values  # a held unit has none
         noise = generator(seed, ("probe", group.name)).normal(0, spread, (starts + 1, *u.shape))
@@ -83,14 +112,14 @@ def _scattered(
         if system.path:  # a fixed end stays where it starts
             noise[:, {"fixed": [0, -1], "fixed_start": [0]}.get(system.path.ends, [])] = 0
         initial[group.name] = u + noise
-    return {"inputs": repeated_pattern(member, pattern, starts + 1).inputs, "initial": initial}
+    return {"inputs": row.taken([0] * (starts + 1)).inputs, "initial": initial}
 
 
 def _free_phase(
     member: Member, tree: Section, data: dict[str, Any], plugins: list[object], longer: int
 ) -> xr.Dataset:
     """Its first and last moment for each row of `data`, without thermal noise."""
-    spec, table = member.cohort.setup.spec, member.cohort.timetable
+    spec, table = member.spec, member.network.timetable
     tolerance = TOLERANCE[spec.dtype]
     frozen = {
         "learning": None,

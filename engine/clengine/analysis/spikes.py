@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clengine.analysis.stored import outputs, scorer_of
+from clengine.result.history import Weights
 from clengine.result.restore import Member
 
 
@@ -19,29 +20,51 @@ class Spike:
 
 
 def first_spike(member: Member, jump: float, only_pattern: int | None) -> Spike | None:
-    """A result keeps no answers, so the run is replayed until one changes by more than `jump`."""
+    """A result keeps no answers, so the run is gone through until one changes by over `jump`."""
     last: dict[int, tuple[int, np.ndarray]] = {}
-    for step, pattern, answer in _presentations(member):
+    weights, spike = _WeightsByStep(member), None
+    for step, pattern, answer in _presentations(member, weights):
         if pattern in last and only_pattern in (None, pattern):
             before, earlier = last[pattern]
             if (size := float(np.abs(answer - earlier).max())) > jump:
-                return Spike(pattern, before, step, size)
+                spike = Spike(pattern, before, step, size)
+                break
         last[pattern] = step, answer
-    return None
+    if weights.were_replayed:
+        member.check_replay(0, spike.after if spike else member.history.last_step)
+    return spike
 
 
-def _presentations(member: Member) -> Iterator[tuple[int, int, np.ndarray]]:
+class _WeightsByStep:
+    """From the snapshots as long as every step has one, and from a replay after that."""
+
+    def __init__(self, member: Member) -> None:
+        self.history, self.trainer = member.history, member.trainer(0)
+        self.were_replayed = False
+
+    def before(self, steps: np.ndarray) -> Weights:
+        """By member and step. The steps follow on those of the last call."""
+        if not self.were_replayed and (stored := self.history.each_of(steps)):
+            return {name: values[None] for name, values in stored.items()}
+        self.were_replayed = True
+        first = {n: w.copy() for n, w in self.trainer.weights_at(int(steps[0])).items()}
+        after = self.trainer.advance(steps[-1] + 1, steps + 1, np.empty(0, int)).weights
+        return {n: np.concatenate([first[n][:, None], w[:, :-1]], axis=1) for n, w in after.items()}
+
+
+def _presentations(
+    member: Member, weights: _WeightsByStep
+) -> Iterator[tuple[int, int, np.ndarray]]:
     """Each step, each pattern of its batch, and the free answer before the step's update."""
-    cohort, trainer, scorer = member.cohort, member.trainer(0), scorer_of(member)
-    train, done = cohort.setup.data.train, int(member.result["steps_done"])
-    latest = {name: values[None, None] for name, values in member.weights(0).items()}
+    scorer, train, done = (
+        scorer_of(member),
+        member.cohort.setup.data.train,
+        member.history.last_step,
+    )
     for first in range(0, done, scorer.usual_copies):
         steps = np.arange(first, min(first + scorer.usual_copies, done))
-        after = trainer.advance(steps[-1] + 1, steps + 1, np.empty(0, int)).weights
-        before = {n: np.concatenate([latest[n], w[:, :-1]], axis=1) for n, w in after.items()}
-        latest = {name: values[:, -1:] for name, values in after.items()}
-        rows = trainer.machine.read("rows").reshape(len(steps), -1)
-        found = outputs(scorer, scorer.loaded(before, steps), rows.shape[1], rows)
+        rows = weights.trainer.batches(steps)[0].reshape(len(steps), -1)
+        found = outputs(scorer, scorer.loaded(weights.before(steps), steps), rows.shape[1], rows)
         by_group = [found[f"answer:{name}"].reshape(*rows.shape, -1) for name in train.targets]
         answers = np.concatenate(by_group, axis=-1)
         for (k, slot), pattern in np.ndenumerate(rows):

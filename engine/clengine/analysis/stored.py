@@ -16,7 +16,9 @@ from clengine.result.provenance import changed_class
 from clengine.result.restore import Member
 from clengine.running.cohorts import write_patterns
 from clengine.running.observers import AT_ONCE, Observer, Scorer
+from clengine.running.timetable import weights_size
 from clengine.spec import yaml_text
+from clengine.spec.load import tree_of
 
 Result = str | Path | xr.Dataset
 Labels = Mapping[str, Any] | Iterable[str]
@@ -24,17 +26,17 @@ Labels = Mapping[str, Any] | Iterable[str]
 MOST_SIDE_BY_SIDE = 256
 
 
-def member_of(result: Result, at: Labels, plugins: Iterable[object]) -> Member:
+def member_of(result: Result, at: Labels, plugins: Iterable[object], sources: Any = None) -> Member:
     """`at` maps each sweep dimension to a label, or lists `name=label` texts."""
     dataset = read(result)
     with within("at"):
         labels = labels_of(at)
-    return Member.of(dataset, labels, registry_of(dataset, plugins))
+    return Member(dataset, labels, registry_of(dataset, plugins), tree_of(sources))
 
 
 def registry_of(result: xr.Dataset, plugins: Iterable[object]) -> Registry:
     registry = discover(plugins)
-    if change := changed_class(result, registry):
+    if change := changed_class(result.attrs, registry):
         raise SpecError(change)
     return registry
 
@@ -53,7 +55,7 @@ def _label(text: str) -> tuple[str, Any]:
 def scorer_of(member: Member) -> Scorer:
     """It takes up to `usual_copies` sets of weights at a time."""
     cohort = member.cohort
-    size = sum(values.size for values in member.weights(0).values())
+    size = weights_size(cohort.system)
     copies = int(np.clip(AT_ONCE // size, 1, MOST_SIDE_BY_SIDE))
     return Scorer(
         cohort, member.backend, cohort.family.routine("score", cohort.timetable.patterns), copies

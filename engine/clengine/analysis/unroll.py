@@ -17,13 +17,15 @@ def unroll(result: Result, *, at: Labels = (), plugins: Iterable[object] = ()) -
     of the motion. The period before time 0 is the history that it starts from.
     """
     member = member_of(result, at, plugins)
-    cohort, path = member.cohort, member.cohort.setup.spec.path
+    cohort, path = member.network, member.spec.path
     solver = cohort.system.integrator
     if not path or path.ends != "periodic":
         raise SpecError("only a run on a periodic path can be unrolled.")
     if not isinstance(solver, Solver) or solver.finds_saddles:
         raise SpecError(f"{solver.type} moves all points at once, so it gives no motion in time.")
-    if not cohort.recording.patterns or cohort.recording.stride != 1:
+    sweeps = np.arange(cohort.timetable.longest_phase + 1)
+    has_all = "time" in member.result.coords and np.isin(sweeps, member.result["time"]).all()
+    if not has_all or member.spec.record.stride not in (None, 1):
         raise SpecError("this needs every sweep. Run with record.trajectories and 'stride: 1'.")
     times = np.arange(-path.points, cohort.timetable.longest_phase * path.points)
     periods, points = (xr.DataArray(part, dims="unrolled") for part in divmod(times, path.points))

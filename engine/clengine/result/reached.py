@@ -22,7 +22,8 @@ def reached_name(parameter: str) -> str:
 
 def with_reached(layout: Layout) -> Layout:
     """The layout of the unfinished run. It is the same one if every step has a snapshot."""
-    parts, added = dict(layout.parts), {}
+    parts = dict(layout.parts)
+    added: dict[str, Variable] = {}
     for cohort in filter(_has_gaps, layout.cohorts):
         part = layout.parts[cohort]
         own = {STEPS_REACHED: Variable((), "steps done before the weights reached", "float64")}

@@ -2,188 +2,327 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from clengine.backend.base import Backend, load
-from clengine.errors import SpecError, unknown, within
-from clengine.plugin.base import Catalogue
+from clengine.errors import Place, SpecError, within
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
-from clengine.plugin.sources import Fitted
-from clengine.plugin.terms import Graph
+from clengine.plugin.sources import Fitted, Patterns
 from clengine.plugin.values import Distribution, Parameter
+from clengine.result.history import History, Weights
+from clengine.result.migrate import other_maker
 from clengine.result.provenance import changed_class
+from clengine.result.selection import Selection, chosen
+from clengine.result.sources import Missing, Sources, missing_in, refuse
 from clengine.running.cohorts import Cohort
 from clengine.running.job import prepare
+from clengine.running.timetable import Timetable
 from clengine.running.trainer import Trainer, state_of
-from clengine.spec import yaml_text
+from clengine.spec.leaves import value_at
 from clengine.spec.load import expand_model, validate_experiment
-from clengine.spec.sweep import dimensions
+from clengine.spec.schema import Spec
 from clengine.spec.tree import Section, assign, from_python
 from clengine.system.terms import instances, option_keys
 
 if TYPE_CHECKING:
     import xarray as xr
 
-
-def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[xr.Dataset, Section, int]:
-    """One member's part of a result, its spec, and the number of its variant."""
-    variant = 0
-    tree = yaml_text.read(
-        result.attrs["spec_as_given"], lambda line: f"stored spec:{line}", Path.cwd()
-    )
-    swept = dimensions(tree)
-    for name in at.keys() - {dimension.name for dimension in swept}:
-        raise SpecError(unknown("sweep dimension", name, [d.name for d in swept]), name)
-    for dimension in swept:
-        name = dimension.name
-        if name not in result.coords:
-            raise SpecError(f"this selection has dropped the label of {name!r}.", name)
-        left = np.atleast_1d(result[name]).tolist()  # the caller may have selected some already
-        label = at.get(name, left[0] if len(left) == 1 else None)
-        found = [each for each in left if each in (label, json.dumps(label, default=str))]
-        if not found:
-            shown = ", ".join(map(str, left[:10])) + ", ..." * (len(left) > 10)
-            raise SpecError(
-                f"choose one {name!r} of this sweep: {shown}. Write --at {name}={left[0]}.", name
-            )
-        place = dimension.labels.tolist().index(found[0])
-        tree = dimension.apply(tree, place)
-        result = result.isel({name: left.index(found[0])}, missing_dims="ignore")
-        variant = variant * len(dimension.labels) + place if dimension.paths else variant
-    return result, tree, variant
+ROUNDING = {"float64": 1e-9, "float32": 1e-4}
+"""How far a replay may be from a snapshot, as a share of the parameter's largest entry."""
+MOST_COMPARED = 16
+GIVE_AGAIN = "Give it again, as 'sources' in Python or in the spec that starts 'from' the result."
 
 
-@dataclass(frozen=True)
 class Member:
-    """One member of a stored run."""
+    """One member of a stored run. Only `cohort`, and so a replay, reads its training data."""
 
-    result: xr.Dataset
-    tree: Section
-    cohort: Cohort
-    backend: Backend
-    obstacle: str = ""
-    """Why its steps cannot be replayed."""
-
-    @classmethod
-    def of(cls, result: xr.Dataset, at: Mapping[str, Any], registry: Registry) -> Member:
-        obstacle, catalogue = changed_class(result, registry), registry.catalogue
+    def __init__(
+        self, result: xr.Dataset, at: Mapping[str, Any], registry: Registry, offered: Any = None
+    ) -> None:
+        """Among the files and arrays that are `offered`, those of the run are known by hash."""
+        self.catalogue = registry.catalogue
+        self.obstacle = changed_class(result.attrs, registry)
+        """Why its steps cannot be replayed."""
         with within("at"):
-            result, tree, _ = chosen(result, at)
-        return replace(
-            cls.prepared(result, expand_model(tree, catalogue), catalogue), obstacle=obstacle
-        )
+            self.selection = chosen(result, at)
+        self.result = self.selection.result
+        self.sources = Sources(result.attrs, self.selection.path, offered)
+        given = self.selection.tree.copy()
+        for key in given.keys() - {"data", "sweep"}:
+            given[key] = self.sources.restored(given[key])
+        refuse({place: each for place, each in missing_in(given).items() if each.has_changed})
+        self.tree = _with_stored_structure(expand_model(given, self.catalogue), self.selection)
+        """Its `data` is as the result has it, and other parts may be `Missing`."""
+        self._standing, self._lost = _with_stand_ins(self.tree, self.selection)
+        self.network = self._with_rows(self._standing, Patterns())
+        """It has the member's system, edges and clock, but is not for running."""
+        self.history = History(self.selection, self.network.system.learned)
 
-    @classmethod
-    def prepared(cls, result: xr.Dataset, tree: Section, catalogue: Catalogue) -> Member:
-        files = Files()
-        (cohort,) = prepare(validate_experiment(tree, catalogue), files).cohorts
-        for path, digest in json.loads(result.attrs["file_hashes"]).items():
-            if files.hashes.get(path, digest) != digest:
-                raise SpecError(f"{path} has changed since this result was made.")
-        return cls(result, tree, cohort, load(result.attrs["backend"]))
+    @cached_property
+    def backend(self) -> Backend:
+        return load(self.result.attrs["backend"])
 
-    def weights(self, step: int | None) -> dict[str, np.ndarray]:
-        """After so many steps, or after the last. They are replayed if no snapshot has them."""
-        done = int(self.result["steps_done"])
-        step = done if step is None else step
+    @cached_property
+    def spec(self) -> Spec:
+        """Without its data."""
+        tree = assign(self._standing, ["data"], None, self.tree.origin)
+        return validate_experiment(tree, self.catalogue).variants[0].spec
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        """As it ran, but without a test set of its own, which no replay reads."""
+        tree = self._with_values(self.tree, self._lost_values())
+        if any(value_at(tree, ("data", "test", part)) for part in vars(Patterns())):
+            tree = assign(tree, ["data", "test"], None, tree.origin)
+        tree = self._with_data_found(tree)
+        refuse(missing_in(tree), GIVE_AGAIN)
+        return self._prepared(tree)
+
+    def answering(self, rows: Patterns) -> Cohort:
+        """For relaxing these encoded rows with frozen weights."""
+        return self._with_rows(self._frozen(self._lost_values()), rows)
+
+    def weights(self, step: int | None) -> Weights:
+        """After so many steps, or where the selection ends. They are replayed if it lacks them."""
+        history = self.history
+        step = history.last_step if step is None else step
         step = int(step) if isinstance(step, np.integer) else step
+        done = max(self.selection.steps_done, history.steps.max(initial=0))
         if type(step) is not int or not 0 <= step <= done:
             raise SpecError(f"expected a step from 0 to {done}, not {step!r}.", "step")
-        if not self.cohort.system.learned:
-            return {}
-        stored = self.result["snapshot"].values
-        first = next(int(k) for k in stored[stored <= step][::-1] if self._has_snapshot(k))
-        if first == step:
-            return self._snapshot(step)
-        trainer = self.trainer(first)
-        if trainer.memory:
-            trainer = self.trainer(0)
-        return {name: values[0] for name, values in trainer.weights_at(step).items()}
+        if (stored := history.at(step)) is not None:
+            return stored
+        trainer = self._trainer_before(step)
+        self.check_replay(trainer.done, step)
+        return _of_the_member(trainer.weights_at(step))
 
     def trainer(self, step: int) -> Trainer:
+        """It goes on from the weights that the result holds of this step."""
         if self.obstacle:
             raise SpecError(f"this step has no snapshot, and {self.obstacle}", "step")
-        weights = {name: values[None] for name, values in self._snapshot(step).items()}
+        if (stored := self.history.at(step)) is None:
+            message = f"a replay would start at step {step}, of which this holds no weights."
+            raise SpecError(message, "step")
+        weights = {name: values[None] for name, values in stored.items()}
         return Trainer(self.cohort, self.backend, state_of(weights), step)
 
-    def _has_snapshot(self, step: int) -> bool:
-        return all(np.isfinite(values).all() for values in self._snapshot(step).values())
+    def check_replay(self, first: int, last: int) -> None:
+        """Another version may have had other numerics, so its snapshots must bear out a replay."""
+        if not (maker := other_maker(self.result.attrs)):
+            return
+        history = self.history
+        end = history.from_on(last)
+        problem = f"clengine {maker} made this result, and step {last} has to be replayed."
+        advice = f"Choose a step that has a snapshot, such as {history.up_to(last)}."
+        if end is None:
+            message = f"{problem} No later snapshot can confirm that the replay is right."
+            raise SpecError(f"{message} {advice}", "step")
+        between = history.steps[(first < history.steps) & (history.steps < end)]
+        trainer = self.trainer(first)
+        for step in [*between[:: len(between) // MOST_COMPARED + 1].tolist(), end]:
+            stored = history.at(step)
+            if stored and not self._agree(_of_the_member(trainer.weights_at(step)), stored):
+                message = f"{problem} The replay differs from the snapshot of step {step}."
+                raise SpecError(f"{message} {advice}", "step")
 
-    def _snapshot(self, step: int) -> dict[str, np.ndarray]:
-        found = {}
-        for quantity in self.cohort.system.learned:
-            stored = self.result[quantity.name].sel(snapshot=step)
-            # In a sweep of sizes or of `shared`, the stored array is wider than this member's.
-            own = {axis.name: slice(axis.size) for axis in quantity.axes}
-            found[quantity.name] = stored.isel(
-                {dim: own.get(str(dim), 0) for dim in stored.dims}
-            ).values
+    def spec_with(self, weights: Weights) -> Section:
+        """The member's spec, with these as the first values. Parts of it may be `Missing`."""
+        values = self._drawn() | self._lost_values() | weights
+        tree = self._with_data_found(self._with_values(self.tree, values))
+        # The weights belong to these scalings and classes, whatever rows they are given next.
+        for part, groups in self.selection.encodings.items():
+            for name, encoding in groups.items():
+                known = {key: getattr(encoding, key) for key in Fitted.model_fields}
+                if kept := {key: value for key, value in known.items() if value}:
+                    path = ["data", "fitted", part, name]
+                    tree = assign(tree, path, from_python(kept, tree.origin), tree.origin)
+        return tree
+
+    def frozen_spec(self, weights: Weights) -> Section:
+        """For a simulation with these weights. It has no `data`, and nothing is `Missing`."""
+        return self._frozen(self._drawn() | self._lost_values() | weights)
+
+    def _frozen(self, values: Weights) -> Section:
+        # The result has each parameter, within its bounds, but not the start or bounds of a group.
+        missing = missing_in(self.tree).items()
+        refuse({p: each for p, each in missing if not _parameter_at(p, self.tree)}, GIVE_AGAIN)
+        tree = assign(self._with_values(self._standing, values), ["data"], None, self.tree.origin)
+        return _with_integrator_of_its_time(tree, self.result.attrs)
+
+    def _trainer_before(self, step: int) -> Trainer:
+        trainer = self.trainer(self.history.up_to(step) or 0)
+        return self.trainer(0) if trainer.memory else trainer
+
+    def _agree(self, replayed: Weights, stored: Weights) -> bool:
+        rounding = ROUNDING[self.network.system.dtype]
+        return all(
+            np.abs(replayed[name] - values).max() <= rounding * np.abs(values).max()
+            for name, values in stored.items()
+        )
+
+    def _drawn(self) -> Weights:
+        """What was drawn belongs to the trained network, whatever seed it is given next."""
+        parameters = self.network.setup.ledger.parameters
+        names = (n for n, source in parameters.items() if isinstance(source.value, Distribution))
+        return {name: self.network.drawn(name)[0] for name in names}
+
+    def _lost_values(self) -> Weights:
+        """From the result, for the parameters whose file or array is not at hand."""
+        selection, found = self.selection, {}
+        learned = {quantity.name for quantity in self.history.learned}
+        for name in self._lost:
+            stored = selection.variable(name)
+            if name in learned:  # any will do, as the weights of some step take their place
+                stored = stored.isel(snapshot=[0], missing_dims="ignore").fillna(0)
+            found[name] = selection.values(stored, self.network.setup.ledger.parameters[name].axes)
         return found
 
-    def spec_with(self, weights: Mapping[str, np.ndarray]) -> Section:
-        """The member's spec, with these as the first values of its parameters."""
-        setup, tree, origin = self.cohort.setup, self.tree, self.tree.origin
-        # What was drawn belongs to the trained network, whatever seed it is given next.
-        drawn = (
-            n
-            for n, source in setup.ledger.parameters.items()
-            if isinstance(source.value, Distribution)
-        )
-        weights = {name: self.cohort.drawn(name)[0] for name in drawn} | dict(weights)
-        for key, term in setup.spec.energy.items():
-            if isinstance(getattr(term, "edges", None), Graph):
-                tree = assign(tree, ["energy", key, "edges"], self.cohort.edges[key], origin)
-            names = [name for name, _ in instances(key, term)]
-            if names != [key] and any(
-                f"{names[0]}_{p}" in weights for p in term.declared_parameters()
-            ):
-                tree = _split(tree, key, dict(instances(key, term)))
+    def _with_values(self, tree: Section, values: Weights) -> Section:
+        spec = self.network.setup.spec
+        for key, term in spec.energy.items():
+            names, options = dict(instances(key, term)), term.declared_parameters()
+            if key not in names and any(f"{n}_{o}" in values for n in names for o in options):
+                tree = _split(tree, key, names)
             for name in names:
-                for option in term.declared_parameters():
+                for option in options:
                     path = ["energy", name, *option_keys(term, option)]
-                    tree = _with_init(tree, path, weights.get(f"{name}_{option}"), origin)
-        for name in setup.spec.groups:
-            tree = _with_init(tree, ["groups", name, "gain"], weights.get(f"{name}_gain"), origin)
-        # The weights belong to these scalings and classes, whatever rows they are given next.
-        for part, groups in setup.data.encodings.items():
-            for name, encoding in groups.items():
-                if kept := {
-                    key: value for key in Fitted.model_fields if (value := getattr(encoding, key))
-                }:
-                    tree = assign(
-                        tree, ["data", "fitted", part, name], from_python(kept, origin), origin
-                    )
+                    tree = with_init(tree, path, values.get(f"{name}_{option}"))
+        for name in spec.groups:
+            tree = with_init(tree, ["groups", name, "gain"], values.get(f"{name}_gain"))
         return tree
+
+    def _with_data_found(self, tree: Section) -> Section:
+        tree = tree.copy()
+        if "data" in tree:
+            tree["data"] = self.sources.restored(tree["data"])
+        return tree
+
+    def _with_rows(self, tree: Section, rows: Patterns) -> Cohort:
+        """Which groups have data shapes a system, so one that lacks rows gets a constant."""
+        data = {
+            part: {name: _any_activity(self.spec, name) for name in groups} | getattr(rows, part)
+            for part, groups in self.selection.encodings.items()
+        }
+        tree = assign(tree, ["data"], from_python(data, tree.origin), tree.origin)
+        if self.spec.learning:  # or its schedules would be checked for an epoch of these rows
+            tree = assign(tree, ["learning", "epochs"], 0, tree.origin)
+        cohort = self._prepared(tree)
+        as_many = Patterns({"": np.empty((self.selection.patterns, 0))})
+        as_trained = replace(cohort.setup, data=replace(cohort.setup.data, train=as_many))
+        steps_per_epoch = Timetable.of(as_trained).steps_per_epoch
+        return replace(cohort, timetable=replace(cohort.timetable, steps_per_epoch=steps_per_epoch))
+
+    def _prepared(self, tree: Section) -> Cohort:
+        tree, files = _with_integrator_of_its_time(tree, self.result.attrs), Files()
+        (cohort,) = prepare(validate_experiment(tree, self.catalogue), files).cohorts
+        self.sources.check_read(files.hashes)
+        return cohort
+
+
+def _of_the_member(weights: Weights) -> Weights:
+    return {name: values[0] for name, values in weights.items()}
+
+
+def _any_activity(spec: Spec, name: str) -> float:
+    """One that the group's activation can have."""
+    low, high = spec.groups[spec.groups[name].of or name].activation.limits
+    if low is not None and high is not None:
+        return (low + high) / 2
+    if low is not None:
+        return low + 0.5
+    return 0.5 if high is None else high - 0.5
+
+
+def _with_integrator_of_its_time(tree: Section, of_run: Mapping[Any, Any]) -> Section:
+    """In format 1, a spec that names none ran with `rk4`, unless it is a motion from rest."""
+    given = value_at(tree, ("dynamics", "integrator"))
+    is_named = isinstance(given, str) or value_at(given, ("type",))
+    if of_run["format_version"] > 1 or is_named or value_at(tree, ("path", "ends")) == "initial":
+        return tree
+    return assign(tree, ["dynamics", "integrator", "type"], "rk4", tree.origin)
+
+
+def _with_stored_structure(tree: Section, selection: Selection) -> Section:
+    """With the result's own edges and subsets, where the spec generates them or has lost them."""
+    for key, term in tree["energy"].items():
+        given = value_at(term, ("edges",))
+        is_generated = isinstance(given, str | dict) and not value_at(given, ("file",))
+        if is_generated or missing_in(given):
+            edges = selection.edges(key)
+            if edges is not None and edges.any():  # all are 0 until the run has begun
+                tree = assign(tree, ["energy", key, "edges"], edges, tree.origin)
+    for name, group in tree["groups"].items():
+        is_lost = isinstance(value_at(group, ("units",)), Missing)
+        if is_lost and (units := selection.indices(f"{name}_unit", name)) is not None:
+            tree = assign(tree, ["groups", name, "units"], units, tree.origin)
+    return tree
+
+
+def _parameter_at(place: Place, tree: Section) -> tuple[list[str], list[str]] | None:
+    """The path of the parameter that a place may belong to, and its names in the result."""
+    match place:
+        case ("groups", str(group), "gain", *_):
+            return ["groups", group, "gain"], [f"{group}_gain"]
+        case ("energy", str(key), "parameters", str(option), *_):
+            path = ["energy", key, "parameters", option]
+        case ("energy", str(key), str(option), *_) if option != "edges":
+            path = ["energy", key, option]
+        case _:
+            return None
+    groups = value_at(tree, ("energy", key, "group"))
+    terms = [f"{key}_{group}" for group in groups] if isinstance(groups, list) else [key]
+    return path, [f"{term}_{option}" for term in terms]
+
+
+def _with_stand_ins(tree: Section, selection: Selection) -> tuple[Section, list[str]]:
+    """A spec of the same structure with nothing `Missing`, and the parameters that it changes."""
+    lost, origin = [], tree.origin
+    for place, missing in missing_in(tree).items():
+        path, names = _parameter_at(place, tree) or ([], [])
+        if names and names[0] in selection.result:
+            lost += names
+            if place[len(path) : len(path) + 1] == ("bounds",):
+                tree = assign(tree, [*path, "bounds"], None, origin)
+            else:
+                tree = with_init(tree, path, _any_entry(selection.result[names[0]]))
+        elif place[0] == "groups" and place[2] in ("initial", "bounds"):
+            default = 0.0 if place[2] == "initial" else None
+            tree = assign(tree, list(map(str, place[:3])), default, origin)
+        else:
+            refuse({place: missing}, GIVE_AGAIN)
+    return tree, lost
+
+
+def _any_entry(stored: xr.DataArray) -> np.ndarray:
+    values = stored.isel(snapshot=0, missing_dims="ignore").values
+    return np.array(values[np.isfinite(values)].max() if np.isfinite(values).any() else 1)
 
 
 def _split(tree: Section, key: str, terms: dict[str, list[str]]) -> Section:
     """One entry for each group of a term on a list of groups, as each now has its own values."""
     energy = Section(tree.origin)
     for other, entry in tree["energy"].items():
-        for name, (group,) in terms.items() if other == key else ():
-            energy.put(name, assign(entry, ["group"], group, tree.origin), tree.origin)
         if other != key:
             energy.put(other, entry, tree.origin)
+            continue
+        for name, (group,) in terms.items():
+            energy.put(name, assign(entry, ["group"], group, tree.origin), tree.origin)
     return assign(tree, ["energy"], energy, tree.origin)
 
 
-def _with_init(tree: Section, path: list[str], values: np.ndarray | None, origin: str) -> Section:
+def with_init(tree: Section, path: list[str], values: np.ndarray | None) -> Section:
+    """The parameter at `path` starts from these values, and keeps its other options."""
     if values is None:
         return tree
-    given: Any = tree
-    for key in path:
-        given = given.get(key) if isinstance(given, dict) else None
-    entry = Section(origin)
-    for key in (
-        given.keys() & (Parameter.model_fields.keys() - {"init"}) if isinstance(given, dict) else ()
-    ):
-        entry.put(key, given[key], origin)
-    entry.put("init", values.astype(float), origin)
-    return assign(tree, path, entry, origin)
+    given, entry = value_at(tree, tuple(path)), Section(tree.origin)
+    for key in Parameter.model_fields:
+        if key != "init" and isinstance(given, dict) and key in given:
+            entry.put(key, given[key], tree.origin)
+    entry.put("init", values.astype(float), tree.origin)
+    return assign(tree, path, entry, tree.origin)

@@ -7,8 +7,12 @@ from typing import Any
 
 from clengine.errors import Fault, Place, SpecError
 from clengine.result.attributes import Attributes
+from clengine.result.sources import contents, spelling, stored_tree
 from clengine.spec import yaml_text
+from clengine.spec.leaves import leaves, value_at
 from clengine.spec.schema import Learning
+from clengine.spec.sweep import dimensions
+from clengine.spec.tree import assign
 
 EPOCHS = ("learning", "epochs")
 ORDERED = [("groups",), ("energy",), ("sweep",)]
@@ -17,15 +21,33 @@ ORDERED = [("groups",), ("energy",), ("sweep",)]
 def earlier_epochs(
     earlier: Attributes, now: Attributes, spec_files: frozenset[str], path: Path
 ) -> int | None:
-    """The epochs of the `earlier` run, if there were fewer. Spec files count by what they say."""
-    old, new = (
-        yaml_text.plain(yaml_text.read(each["spec_as_given"], lambda _: str(path), Path.cwd()))
-        for each in (earlier, now)
-    )
+    """The epochs of the `earlier` run, if there were fewer.
+
+    Spec files count by what they say, and other files by their hashes, wherever they are.
+    """
+    old, new = stored_tree(earlier), stored_tree(now)
+    hashes = json.loads(earlier["file_hashes"])
+    read = {f: each for f, each in json.loads(now["file_hashes"]).items() if f not in spec_files}
+    named: dict[str, bool] = {}  # whether each file that the spec names is as it was
+    swept = [dimension for dimension in dimensions(new) if dimension.paths]
+    for place, text in leaves(new):
+        was = value_at(old, place)
+        if not (isinstance(text, str) and isinstance(was, str)):
+            continue
+        # Where both specs name files, their contents are compared and not their paths.
+        is_now, then = contents(spelling(text), read), contents(spelling(was), hashes)
+        keys = list(map(str, place))
+        if any(dimension.overwrites(".".join(keys)) for dimension in swept):
+            old = assign(old, keys, text, old.origin)  # no member reads it
+        elif is_now and then:
+            old = assign(old, keys, text, old.origin)
+            for name, digest in is_now.items():
+                file = str(Path(spelling(text), name))
+                named[file] = named.get(file, True) and then.get(name) == digest
     advice = "Undo that, or run without --resume to start again."
     faults = [
-        Fault(f"{path} was made with {was} here, not {is_now}. {advice}", place)
-        for place, was, is_now in _differences(old, new, ())
+        Fault(f"{path} was made with {before} here, not {after}. {advice}", place)
+        for place, before, after in _differences(yaml_text.plain(old), yaml_text.plain(new), ())
         if place not in (EPOCHS, ("name",))
     ]
     before, after = (
@@ -36,13 +58,22 @@ def earlier_epochs(
         faults.append(Fault(f"{path} has {before} epochs, and a run cannot shrink.", EPOCHS))
     if earlier["backend"] != now["backend"]:
         faults.append(Fault(f"{path} was made with --backend {earlier['backend']}. {advice}"))
-    hashes = json.loads(earlier["file_hashes"])
-    for file, digest in json.loads(now["file_hashes"]).items() if not faults else ():
-        if file not in spec_files and hashes.get(file) != digest:
-            faults.append(Fault(f"{file} is not as it was when {path} was made. {advice}"))
+    if not faults:
+        faults = [
+            Fault(f"{file} is not as it was when {path} was made. {advice}")
+            for file, digest in read.items()
+            if not named.get(file, _was_read(file, digest, hashes))
+        ]
     if faults:
         raise SpecError.of(faults)
     return int(before) if before < after else None
+
+
+def _was_read(file: str, digest: str, hashes: dict[str, str]) -> bool:
+    """A file that no spec names, such as a plugin's, may have moved but not been renamed."""
+    if file in hashes:
+        return hashes[file] == digest
+    return (Path(file).name, digest) in {(Path(old).name, each) for old, each in hashes.items()}
 
 
 def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str, str]]:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +12,10 @@ from pydantic import Field
 from clengine.errors import SpecError, unknown, within
 from clengine.plugin.base import Catalogue, selected
 from clengine.plugin.files import Files
-from clengine.plugin.options import LONGEST_NAME, Options, SpecPath, composed
+from clengine.plugin.options import LONGEST_NAME, Options, SpecPath, Text, composed
 from clengine.plugin.sources import Model
 from clengine.spec import yaml_text
+from clengine.spec.leaves import with_texts
 from clengine.spec.schema import Spec
 from clengine.spec.sweep import Dimension, dimensions
 from clengine.spec.tree import Section, assign, from_python, located, merge
@@ -57,10 +58,23 @@ class Experiment:
         return self.variants[0].spec.name
 
 
-def read_tree(source: Source, files: Files, restore: Callable[[StoredStart], Section]) -> Section:
-    """The spec laid over what it starts `from`. `restore` gives the spec of a stored result."""
+Restore = Callable[[StoredStart, list[Section]], Section]
+"""Gives the spec of a stored result. It is told of the specs that will be laid over it."""
+
+
+def tree_of(given: Any, origin: str = "") -> Any:
+    """From Python. A path in it knows the working directory, so a result has it in full."""
+    folder = Path.cwd()
+    return with_texts(
+        from_python(given, origin),
+        lambda _, text: text if isinstance(text, Text) else Text.of(text, folder),
+    )
+
+
+def read_tree(source: Source, files: Files, restore: Restore) -> Section:
+    """The spec laid over what it starts `from`."""
     if isinstance(source, Mapping):
-        tree = source if isinstance(source, Section) else from_python(source)
+        tree = source if isinstance(source, Section) else tree_of(source)
         name, chain = "experiment", []
     else:
         tree, name, chain = _read_file(Path(source), files), Path(source).stem, [Path(source)]
@@ -70,7 +84,7 @@ def read_tree(source: Source, files: Files, restore: Callable[[StoredStart], Sec
         with located(layers[-1]), within("from"):
             stored = validate(StoredStart, {"file": start} if isinstance(start, str) else start)
             if stored.file.suffix.lower() == ".nc":
-                layers.append(restore(stored))
+                layers.append(restore(stored, layers))
             elif stored.at:
                 raise SpecError("'at' applies to a result (.nc), not to a spec.", "at")
             elif stored.file.resolve() in (path.resolve() for path in chain):
@@ -101,19 +115,24 @@ def _read_file(path: Path, files: Files) -> Section:
     return tree
 
 
-def apply_settings(tree: Section, settings: Settings) -> Section:
-    """`settings` maps dotted paths to values, or lists `dotted.path=value` texts."""
-    changed = {}
+def read_settings(settings: Settings) -> Iterator[tuple[str, Any, str]]:
+    """The dotted path, the value and the origin of each."""
     for setting in settings:
         origin = f"--set {setting}"
         if isinstance(settings, Mapping):
-            path, value = setting, from_python(settings[setting], origin)
+            path, value = setting, tree_of(settings[setting], origin)
         else:
             path, equals, text = setting.partition("=")
             if not equals:
                 raise SpecError("expected dotted.path=value.", origin=origin)
             value = yaml_text.read(text, lambda _, origin=origin: origin, Path.cwd())  # type: ignore[misc]
-        path = composed(path.strip())
+        yield composed(path.strip()), value, origin
+
+
+def apply_settings(tree: Section, settings: Settings) -> Section:
+    """`settings` maps dotted paths to values, or lists `dotted.path=value` texts."""
+    changed = {}
+    for path, value, origin in read_settings(settings):
         keys = path.split(".")
         if keys[0] == "from":
             raise SpecError("'from' can be given in the spec only.", origin=origin)

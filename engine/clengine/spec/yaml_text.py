@@ -43,8 +43,17 @@ def read(source: bytes | str, origin: Callable[[int], str], folder: Path) -> Any
     if len(source) > MOST_BYTES:
         message = f"a spec may have {MOST_BYTES:,} bytes. Put large arrays in .npy files."
         raise SpecError(message, origin=origin(1))
+    return _read(source, origin, folder, MOST_NODES)
+
+
+def read_stored(source: str) -> Any:
+    """The spec in a result. One from Python may be of any size, but it has no aliases."""
+    return _read(source, lambda line: f"stored spec:{line}", Path.cwd(), len(source))
+
+
+def _read(source: bytes | str, origin: Callable[[int], str], folder: Path, most_nodes: int) -> Any:
     try:
-        return _Builder(yaml.parse(source, yaml.CSafeLoader), origin, folder).document()
+        return _Builder(yaml.parse(source, yaml.CSafeLoader), origin, folder, most_nodes).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" ({error.context} in line {m.line + 1})" if (m := error.context_mark) else ""
@@ -55,8 +64,10 @@ def read(source: bytes | str, origin: Callable[[int], str], folder: Path) -> Any
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], origin: Callable[[int], str], folder: Path) -> None:
-        self.events, self.origin, self.folder = events, origin, folder
+    def __init__(
+        self, events: Iterator[Any], origin: Callable[[int], str], folder: Path, most_nodes: int
+    ) -> None:
+        self.events, self.origin, self.folder, self.most_nodes = events, origin, folder, most_nodes
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.nodes = 0
         self.deepest = 0
@@ -97,8 +108,10 @@ class _Builder:
         self.deepest = max(self.deepest, depth)
         if depth > DEEPEST:
             raise self.fault(event, f"a spec may be nested {DEEPEST} deep.")
-        if self.nodes > MOST_NODES:
-            raise self.fault(event, f"a spec may have {MOST_NODES:,} values, aliases expanded.")
+        if self.nodes > self.most_nodes:
+            raise self.fault(
+                event, f"a spec may have {self.most_nodes:,} values, aliases expanded."
+            )
 
     def children(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
@@ -156,6 +169,13 @@ def write(tree: Any) -> str:
     return yaml.dump(plain(tree), Dumper=_Dumper, allow_unicode=True, **options)
 
 
+def omitted(array: np.ndarray) -> str:
+    """What a stored spec has in place of a large array."""
+    entries = array.astype(str) if array.dtype == object else array  # not their addresses
+    digest = hashlib.sha256(np.ascontiguousarray(entries).data).hexdigest()
+    return f"{OMITTED} of shape {array.shape}, sha256 {digest}"
+
+
 def plain(tree: Any) -> Any:
     if isinstance(tree, BaseModel):
         names = {name: field.alias or name for name, field in type(tree).model_fields.items()}
@@ -165,10 +185,7 @@ def plain(tree: Any) -> Any:
     if isinstance(tree, list):
         return [plain(item) for item in tree]
     if isinstance(tree, np.ndarray):
-        if tree.size <= LARGEST_STORED_ARRAY:
-            return tree.tolist()
-        digest = hashlib.sha256(np.ascontiguousarray(tree).data).hexdigest()
-        return f"{OMITTED} of shape {tree.shape}, sha256 {digest}"
+        return tree.tolist() if tree.size <= LARGEST_STORED_ARRAY else omitted(tree)
     if isinstance(tree, Path) or (isinstance(tree, Text) and tree.is_path):
         return str(resolve(tree).resolve())
     return str(tree) if isinstance(tree, str) else tree

@@ -5,7 +5,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ import xarray as xr
 from clengine.analysis.plots.reading import last_filled
 from clengine.errors import SpecError, unknown
 from clengine.result.files import read
-from clengine.result.restore import chosen
+from clengine.result.reached import STEPS_REACHED, reached_name
+from clengine.result.selection import chosen, sweep_of
 from clengine.spec import yaml_text
-from clengine.spec.sweep import dimensions
 from clengine.spec.tree import Section
 
 MOST_SEEDS = 1000
@@ -28,7 +27,7 @@ class NothingToDraw(SpecError):
 
 @lru_cache(maxsize=4)
 def _tree(text: str) -> Section:
-    return yaml_text.read(text, lambda line: f"stored spec:{line}", Path())
+    return yaml_text.read_stored(text)
 
 
 def spec_of(result: xr.Dataset) -> Section:
@@ -43,10 +42,10 @@ def swept(result: xr.Dataset) -> list[str]:
 
 def variant(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[dict[str, Any], Section]:
     """A member's labels and its spec as given. What `at` leaves open is the first label."""
-    grid = {d.name: d.labels for d in dimensions(_tree(result.attrs["spec_as_given"]))}
+    grid = {d.name: d.labels for d in sweep_of(result, _tree(result.attrs["spec_as_given"]))}
     firsts = {name: labels[0].item() for name, labels in grid.items()}
-    member, tree, _ = chosen(xr.Dataset(coords=grid, attrs=result.attrs), firsts | dict(at))
-    return {name: member[name].item() for name in grid}, tree
+    member = chosen(xr.Dataset(coords=grid, attrs=result.attrs), firsts | dict(at))
+    return {name: member.result[name].item() for name in grid}, member.tree
 
 
 def selected(result: xr.Dataset) -> dict[str, Any]:
@@ -77,11 +76,30 @@ def reached(result: xr.Dataset) -> xr.Dataset:
     if "steps_done" not in result:
         return result
     done = int(result["steps_done"].max())
+    if STEPS_REACHED in result and "snapshot" in result.coords and not swept(result):
+        result = _with_weights_reached(result)
     for dim, last in {"step": done - 1, "snapshot": done, "trace": done}.items():
         if dim in result.dims:  # by bisection, which leaves a long axis unread
             count = bisect_right(result[dim].variable, last)
             result = result.isel({dim: slice(max(count, 1))})
     return result
+
+
+def _with_weights_reached(member: xr.Dataset) -> xr.Dataset:
+    """With their step as a label, unless the selection is of earlier snapshots alone."""
+    step = member[STEPS_REACHED].item()
+    member = member.drop_vars(STEPS_REACHED)
+    if step <= member["snapshot"].values.max():
+        return member.assign_attrs({STEPS_REACHED: int(step)})
+    return member
+
+
+def last_values(member: xr.Dataset, name: str) -> xr.DataArray:
+    """Of a parameter: its last snapshot, or what an unfinished run has reached since."""
+    if STEPS_REACHED not in member.attrs or reached_name(name) not in member:
+        return latest(member[name], "snapshot")
+    values = member[reached_name(name)].rename(name)
+    return values.assign_coords(snapshot=member.attrs[STEPS_REACHED])
 
 
 def failed(result: xr.Dataset) -> xr.DataArray:

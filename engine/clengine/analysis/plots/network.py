@@ -72,7 +72,7 @@ def _coupling(
     axes = [groups[0], f"{groups[1]}_2" if groups[0] == groups[1] else groups[1]]
     axes = axes if is_dense else [f"{term}_edge"]
     own = [name for name in options if set(member[name].dims) - {"snapshot"} == set(axes)]
-    values = unpadded(contents.latest(member[own[0]], "snapshot"), axes) if own else None
+    values = unpadded(contents.last_values(member, own[0]), axes) if own else None
     if not is_dense:
         _check_size(member[f"{term}_i"].size, MOST_EDGES, f"edges of {term}")
         i, j = (numbers(member[f"{term}_{end}"]).reshape(-1) for end in "ij")

@@ -64,7 +64,7 @@ def images(
     """
     member = contents.one_member(result)
     name = contents.among("parameter", name, contents.parameters(member)) if name else None
-    whole = contents.latest(member[name or _default_image(member)], "snapshot")
+    whole = contents.last_values(member, name or _default_image(member))
     whole = unpadded(whole, dims := list(map(str, whole.dims)))
     if not dims:
         raise NothingToDraw(f"{whole.name} is one number.")

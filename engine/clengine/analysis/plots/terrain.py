@@ -84,5 +84,7 @@ def _found(
     if "at" in options:
         raise SpecError("select the member first, as in result.sel(seed=3).cl.", "at")
     member = contents.one_member(result)
-    found = find(member, **options)
+    # `member` is cut to the steps that it came to, and would pass for a selection of them.
+    at = {name: member[name].item() for name in contents.swept(result)}
+    found = find(result, at=at, **options)
     return found, contents.caption(member, xr.DataArray())
