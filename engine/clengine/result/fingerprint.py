@@ -77,7 +77,8 @@ class _Describer:
         return described
 
     def _container(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
+        if hasattr(type(value), "__array__"):  # a data frame too
+            value = np.asarray(value)
             if value.dtype == object:
                 return self.of(value.tolist())
             return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
