@@ -69,6 +69,13 @@ def test_values_that_are_given_anew_are_taken_in_the_new_order():
     np.testing.assert_array_equal(second["pipes_k"], first["pipes_k"][::-1])
 
 
+def test_generated_edges_are_kept_beside_a_parameter_that_is_called_like_an_end():
+    first = network(edges={"type": "random", "count": 4})
+    second = start("a.nc", seed=5)
+    for name in ("pipes_i", "pipes_j", "pipes_k"):
+        np.testing.assert_array_equal(second[name], first[name])
+
+
 def test_a_new_edge_has_no_weight():
     network()
     message = refusal(energy={"pipes": {"edges": [*EDGES[:3], [0, 2]]}})

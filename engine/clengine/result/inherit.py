@@ -58,8 +58,9 @@ class Inheritance:
         self.network, self.sources = member.network, member.sources
         self.names = _names_of_data(member.selection.encodings)
         for group in self.network.system.groups:
-            if f"{group}_name" in member.result:
-                names = member.result[f"{group}_name"].sortby(group).values.ravel().tolist()
+            stored = member.result.get(f"{group}_name")
+            if stored is not None and stored.dtype.kind in "OU":  # and not a parameter `name`
+                names = stored.sortby(group).values.ravel().tolist()
                 self.names["nodes", group] = [name for name in names if name]
         self._tried: list[Experiment] = []
         """Kept alive, as loaded data is remembered by the identity of its section."""

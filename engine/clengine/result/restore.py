@@ -254,7 +254,7 @@ def _with_stored_structure(tree: Section, selection: Selection) -> Section:
         given = value_at(term, ("edges",))
         is_generated = isinstance(given, str | dict) and not value_at(given, ("file",))
         if is_generated or missing_in(given):
-            edges = selection.edges(key)
+            edges = selection.edges(key, len(term["groups"]))
             if edges is not None and edges.any():  # all are 0 until the run has begun
                 tree = assign(tree, ["energy", key, "edges"], edges, tree.origin)
     for name, group in tree["groups"].items():

@@ -90,10 +90,10 @@ class Selection:
         found = self.values(self.result[name], [Axis(dim, self.result.sizes[dim])])
         return found[np.isfinite(found)].astype(np.int32)
 
-    def edges(self, term: str) -> np.ndarray | None:
-        ends = [self.indices(f"{term}_{letter}", f"{term}_edge") for letter in "ijklmnop"]
-        known = [each for each in ends if each is not None and len(each)]
-        return np.column_stack(known) if known else None
+    def edges(self, term: str, legs: int) -> np.ndarray | None:
+        ends = [self.indices(f"{term}_{letter}", f"{term}_edge") for letter in "ijklmnop"[:legs]]
+        known = [each for each in ends if each is not None]
+        return np.column_stack(known) if len(known) == legs else None
 
 
 def _places(stored: xr.DataArray, axis: Axis) -> slice | np.ndarray:
