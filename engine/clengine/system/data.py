@@ -14,8 +14,6 @@ from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.system.encoding import VARIABLES, Encoding
 
-LOOKED_AT = 300
-
 
 @dataclass(frozen=True, eq=False)
 class Prepared(Data):
@@ -23,15 +21,6 @@ class Prepared(Data):
     """By part and group: how the source's rows became these."""
     held_out: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """The rows of the source that `test.fraction` chose."""
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether the targets look one-hot, or like a few labels: only then is accuracy of use."""
-        return all(
-            len(np.unique(rows[:LOOKED_AT]))
-            <= max(2, min(len(rows), LOOKED_AT) // 3 * (rows.shape[-1] == 1))
-            for rows in self.train.targets.values()
-        )
 
 
 def load_data(variant: Variant, files: Files) -> Prepared:
