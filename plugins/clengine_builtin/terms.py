@@ -113,8 +113,10 @@ class UserFormula(UserParameters):
 class Site(UserFormula, SiteTerm):
     """A formula in `v`, `gain` and `integral`, the integral of the inverse activation.
 
-    With `target` it is a teacher, and is multiplied by β.
+    With `target` it is a teacher, and is multiplied by β. The formula is then the loss.
     """
+
+    loss_is_energy = True
 
 
 class Pair(UserFormula, PairTerm):

@@ -13,6 +13,7 @@ from clengine.analysis import stored
 from clengine.errors import SpecError, unknown
 from clengine.formula.evaluate import evaluate
 from clengine.plan.routines import plan
+from clengine.plan.verdicts import Trouble
 from clengine.plugin.files import Files, numbers
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
@@ -139,7 +140,16 @@ def _answers(member: Member, cohort: Cohort, weights: Weights, step: int) -> dic
     scorer = Scorer(cohort, member.backend, routine, 1)
     machine = scorer.loaded({n: w[None, None] for n, w in weights.items()}, np.array([step]))
     found = stored.outputs(scorer, machine, len(train))
-    return {name: found[f"answer:{name}"][0, 0] for name in train.targets}
+    trouble = found["trouble"][0, 0]
+    has_failed = trouble >= Trouble.BAD_STEPS
+    if has_failed.any():
+        log.warning("%d row(s) diverged or had unstable steps: no answer.", has_failed.sum())
+    if adrift := int((trouble == Trouble.ADRIFT).sum()):
+        log.warning("%d row(s) were far from settled at the end of dynamics.duration.", adrift)
+    answers = {name: found[f"answer:{name}"][0, 0] for name in train.targets}
+    for values in answers.values():
+        values[has_failed] = np.nan
+    return answers
 
 
 def _described(

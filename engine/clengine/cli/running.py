@@ -48,7 +48,8 @@ def run(
                 completed(checked, output, backend, jobs, scheduler, resume, progress) as ended,
             ):
                 store, unsettled = ended
-                said = "" if quiet else summary(store, output, time.perf_counter() - begun)
+                seconds = time.perf_counter() - begun
+                said = "" if quiet else summary(store, output, seconds, unsettled)
                 if quiet and unsettled:
                     logging.getLogger("clengine").warning("%s", unsettled)
         except clengine.RunError as error:

@@ -41,7 +41,7 @@ def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
         bar.update(task, completed=1)
 
 
-def summary(store: Store, path: Path, seconds: float) -> str:
+def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:
     """For a sweep, each figure is the median over the members that finished."""
     status, variables, lines = store.read("status").astype(str), store.layout.variables, {}
     if len(status) > 1:
@@ -62,11 +62,8 @@ def summary(store: Store, path: Path, seconds: float) -> str:
         if name := main_score(label, variables, store.of_run):
             form = ".2%" if name.endswith("accuracy") else ".3g"
             lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"
-    missed = "unconverged" if "unconverged" in variables else "trajectory_unconverged"
-    if missed in variables:
-        count = _total(store, missed)
-        lines["unconverged"] = f"{count:,} relaxations missed the tolerance"
-        lines["unconverged"] += " (they reached dynamics.duration first)" * bool(count)
+    if unsettled:
+        lines["unsettled"] = unsettled
     lines["time"] = f"{seconds:.1f} s on {store.of_run['backend']}"
     lines["result"] = str(path)
     width = max(map(len, lines))
@@ -79,10 +76,6 @@ def _blocks(store: Store, name: str) -> Iterator[np.ndarray]:
     stride = max(1, MOST_READ // max(math.prod(others), 1))
     for first in range(0, length, stride):
         yield store.read(name, [*[slice(None)] * len(others), slice(first, first + stride)])
-
-
-def _total(store: Store, name: str) -> int:
-    return int(sum(np.nansum(block, dtype=float) for block in _blocks(store, name)))
 
 
 def _ends(store: Store, members: np.ndarray, name: str, share: float = 0) -> tuple[float, float]:

@@ -14,7 +14,10 @@ from clengine.system.parts import Group
 from clengine.system.symbols import INTEGRAL, Axis, V, Variable, X, leg
 
 MOST_ITERATIONS = 100
-FIRST_REACH = 0.5
+# The reach of a search doubles in each iteration. It starts larger where the state is large.
+FIRST_REACH, LARGE_STATE = 0.5, 1000
+# A search that has gone this far has found no minimum.
+RUNAWAY = 2.0 ** (MOST_ITERATIONS - 10)
 
 
 def minimum(
@@ -95,6 +98,7 @@ def _search(
     x = script.variable("x", first, axes)
     low, high = script.variable("low", -sympy.oo, axes), script.variable("high", sympy.oo, axes)
     reach = script.variable("reach", FIRST_REACH)
+    unit = script.keep("unit", Larger(absolute(first) / LARGE_STATE, 1))
     with script.loop("search", MOST_ITERATIONS):
         others = group.component - at[group.component] if group.component else 0
         v = script.keep("v", function.xreplace({X: x}))
@@ -111,7 +115,9 @@ def _search(
         script.assign(low, Where(Below(pull, 0), x, low))
         script.assign(high, Where(Below(0, pull), x, high))
         convex = Below(0, curvature) * Below(curvature, sympy.oo)
-        step = Where(convex, clip(-pull / curvature, -reach, reach), -sign(pull) * reach)
+        downhill = Where(pull, -sign(pull), Below(curvature, 0))  # either way leaves a hilltop
+        farthest = reach * unit
+        step = Where(convex, clip(-pull / curvature, -farthest, farthest), downhill * farthest)
         guess = script.copy("guess", x + step, axes)
         precision = 8 * network.system.epsilon * (absolute(first) + absolute(x))
         usable = Larger(
@@ -124,4 +130,5 @@ def _search(
         script.assign(x, new)
         script.assign(reach, 2 * reach)
         script.proceed_if(unsettled)
-    return x
+    has_run_away = Below(RUNAWAY * unit, absolute(x))
+    return script.keep("x", Where(has_run_away, sign(x) * sympy.oo, x))

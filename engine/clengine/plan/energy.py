@@ -149,8 +149,15 @@ def _total(
 def loss(network: Network, view: View) -> Expr:
     system, total = network.system, sympy.S.Zero
     weight = network.point_weight(system.point)
+    own = {term for name in view.targets for term in system.groups[name].loss_terms}
+    if own:
+        total = energy(
+            network, view, lambda t: t.energy.diff(BETA) if t.name in own else sympy.S.Zero
+        )
     for name, target in view.targets.items():
         group, meanings = system.groups[name], {V: view.seen[name].v, TARGET: target}
+        if group.loss_terms:
+            continue
         assert group.loss is not None
         meanings |= {
             part: meanings[Variable(part.name)].xreplace(

@@ -61,54 +61,46 @@ class FlowRelaxation(ABC):
         own = self.setting.activities(states, {})
         return velocities.velocities(self.setting, self.setting.view(own, "others_see_state"), own)
 
-    def _is_moving(self, velocity: State, time: Expr, noise: Expr) -> Expr:
-        """A force that is NaN counts as motion, so that it shows in the state. Then all stops."""
-        if self.settling is None:
-            return sympy.S.One
+    def _excess(self, velocity: State, time: Expr, noise: Expr | int) -> Expr:
+        """Above 0, or NaN, unless every unit has settled."""
+        assert self.settling
         speeds = [absolute(rate) for rate in velocity.parts]
-        excess = self.settling.excess(speeds, time, [noise] * len(speeds))
-        return Where(excess, AtMost(0, self.settling.size), 0)
+        return self.settling.excess(speeds, time, [noise] * len(speeds))
 
-    def _ending(self, velocity: State, time: Expr, bad_steps: Expr) -> Ending:
+    def _judge(self, velocity: State, time: Expr, doubtful: Expr, unsettled: Ref) -> None:
+        """Where that is `doubtful`, decide whether it is `unsettled`.
+
+        A unit may seem at rest only because its motion is lost in rounding. Its own stiffness tells
+        whether it is in balance then, or merely slow.
+        """
+        assert self.settling
+        with self.script.when(doubtful):
+            own = self.setting.activities(list(self.motion.now.parts), {})
+            view = self.setting.view(own, "others_see_state")
+            noise = [
+                self.script.keep("noise", ROUNDINGS * self.system.epsilon * stiffness)
+                for stiffness in velocities.stiffnesses(self.setting, view, own)
+            ]
+            speeds = [absolute(rate) for rate in velocity.parts]
+            self.script.assign(unsettled, Where(self.settling.excess(speeds, time, noise), 1, 0))
+
+    def _ending(self, velocity: State, time: Expr, unsettled: Expr, bad_steps: Expr) -> Ending:
         motion, states = self.motion, list(self.motion.now.parts)
-        residual = motion.size(velocity)
-        runaway = runs_away(self.first_size, motion.size(motion.now), residual, time)
+        residual, size = motion.size(velocity), motion.size(motion.now)
+        runaway = runs_away(self.first_size, size, residual, time)
         if self.first_residual is not None:
             has_grown = Below(RUNAWAY * (self.first_residual + 0.1), residual)
             runaway = Larger(runaway, self.setting.pushes_away * has_grown)
-        own = self.setting.activities(states, {})
-        unsettled, adrift = self._unsettled(own, velocity, residual, time)
+        adrift = sympy.S.Zero
+        if self.settling:
+            speeds = [absolute(rate) for rate in velocity.parts]
+            adrift = unsettled * self.settling.is_adrift(speeds, residual, time, sympy.S.Zero)
         verdict = Verdict(residual, unsettled, adrift, self.script.keep("bad", bad_steps), runaway)
-        u = {}
+        own, u = self.setting.activities(states, {}), {}
         for group, state in zip(self.setting.moving, states, strict=True):
             is_of_v = self.setting.moves_v(group)
             u[group.name] = own[group.name].x / self.setting.gain(group) if is_of_v else state
         return self.setting.ending(own, u, verdict)
-
-    def _unsettled(
-        self, own: dict[str, Activity], velocity: State, residual: Expr, time: Expr
-    ) -> tuple[Expr, Expr]:
-        """Whether it is, and whether it is adrift.
-
-        A unit may have stopped only because its steps are lost in rounding. Its own stiffness tells
-        whether it is in balance then, or merely too slow.
-        """
-        script, settling = self.script, self.settling
-        if settling is None:
-            return sympy.S.Zero, sympy.S.Zero
-        speeds = [absolute(rate) for rate in velocity.parts]
-        unsettled, adrift = script.variable("unsettled", 0), script.variable("adrift", 0)
-        with script.when(
-            1 - AtMost(settling.excess(speeds, time, [sympy.S.Zero] * len(speeds)), 0)
-        ):
-            view = self.setting.view(own, "others_see_state")
-            noise = [
-                script.keep("noise", ROUNDINGS * self.system.epsilon * stiffness)
-                for stiffness in velocities.stiffnesses(self.setting, view, own)
-            ]
-            script.assign(unsettled, 1 - AtMost(settling.excess(speeds, time, noise), 0))
-            script.assign(adrift, unsettled * settling.is_adrift(speeds, residual, time, noise))
-        return unsettled, adrift
 
 
 class GridRelaxation(FlowRelaxation):
@@ -131,9 +123,10 @@ class GridRelaxation(FlowRelaxation):
         with script.loop("time", steps) as done:
             velocity = motion.velocity(motion.now)
             if self.settling:
-                noise = self.system.epsilon / self.dt
-                unblocked = motion.unblocked(velocity, motion.now)
-                script.proceed_if(self._is_moving(unblocked, (self.steps + 1) * self.dt, noise))
+                unblocked, time = motion.unblocked(velocity, motion.now), (self.steps + 1) * self.dt
+                excess = self._excess(unblocked, time, self.system.epsilon / self.dt)
+                # A force that is NaN gets one step, so that it shows in the state.
+                script.proceed_if(Where(excess, AtMost(0, self.settling.size), 0))
             if self.watch:
                 self.watch.note(velocity)
             self.stepper.interval(elapsed + done)
@@ -148,7 +141,11 @@ class GridRelaxation(FlowRelaxation):
             size = Larger(self.first_size, motion.size(motion.now))
             bad_steps = self.watch.is_unstable(velocity, size, self.steps)
         time = self.script.keep("time", (self.steps + 1) * self.dt)
-        return self._ending(motion.unblocked(velocity, motion.now), time, bad_steps)
+        velocity, unsettled = motion.unblocked(velocity, motion.now), sympy.S.Zero
+        if self.settling:
+            unsettled = self.script.variable("unsettled", 0)
+            self._judge(velocity, time, self._excess(velocity, time, 0), unsettled)
+        return self._ending(velocity, time, unsettled, bad_steps)
 
 
 class AdaptiveRelaxation(FlowRelaxation):
@@ -162,6 +159,7 @@ class AdaptiveRelaxation(FlowRelaxation):
         kind = ReportedSteps if reports else AdaptiveSteps
         self.steps = kind(self.motion, integrator, self.system.epsilon)
         self.steps.begin()
+        self.unsettled = self.script.variable("unsettled", 1)
 
     def variables(self) -> dict[str, Ref]:
         return super().variables() | self.steps.variables
@@ -171,13 +169,18 @@ class AdaptiveRelaxation(FlowRelaxation):
         return Where(self.steps.reached, self.steps.reached, self.dt)
 
     def _goes_on(self) -> Expr:
-        if self.settling:
-            self.settling.note()
+        if not self.settling:
+            return sympy.S.One
+        self.settling.note()
+        slope, time, epsilon = self.steps.slope, self._time, self.system.epsilon
+        self.script.assign(self.unsettled, Where(self._excess(slope, time, 0), 1, 0))
         # A slow motion may hide below the rounding of a stiff force, and longer steps will find it.
-        epsilon = self.system.epsilon
-        harmless = DECAY_TIMES * Larger(self.system.tolerance, ROUNDINGS * epsilon) / self._time
-        noise = self.script.keep("noise", Smaller(4 * epsilon * self.steps.stiffness, harmless))
-        return self._is_moving(self.steps.slope, self._time, noise)
+        harmless = DECAY_TIMES * Larger(self.system.tolerance, ROUNDINGS * epsilon) / time
+        noise = self.script.keep("noise", Smaller(16 * epsilon * self.steps.stiffness, harmless))
+        seems_at_rest = AtMost(self._excess(slope, time, noise), 0)
+        is_over = AtMost(self.end, self.steps.reached)
+        self._judge(slope, time, self.unsettled * (seems_at_rest + is_over), self.unsettled)
+        return self.unsettled
 
     def advance(self, steps: Expr, elapsed: Expr) -> None:
         if isinstance(self.steps, ReportedSteps):
@@ -195,4 +198,5 @@ class AdaptiveRelaxation(FlowRelaxation):
 
     def finish(self) -> Ending:
         time = self.script.keep("time", self._time)
-        return self._ending(self.steps.slope, time, self.steps.collapsed)
+        unsettled = self.unsettled if self.settling else sympy.S.Zero
+        return self._ending(self.steps.slope, time, unsettled, self.steps.collapsed)

@@ -165,7 +165,8 @@ class _ToMinimum(_Newton):
         escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
         is_concave = script.variable("concave", 0)
         size = self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
-        with script.when(1 - Below(growth, WORST_CONDITION[self.system.dtype])):
+        is_positive = AtMost(0, absolute(sides.at(1, 0)))  # or else the solution is NaN
+        with script.when(1 - is_positive * Below(growth, WORST_CONDITION[self.system.dtype])):
             if unfactored is not None:
                 script.assign(middle, unfactored)
             probe = {n: Where(movable[n], self._inward(n), 0) for n in names}

@@ -128,6 +128,8 @@ def _contrast(network: Network, phases: list[Phase], endings: dict[str, Ending])
         return term.energy - of_teachers(term)
 
     weighted = [(phase.weight, endings[phase.name].view) for phase in phases if phase.weight != 0]
+    if not weighted:
+        return sympy.S.Zero
     first = weighted[0][1]
     total = sympy.Add(*(weight * energy(network, view, of_teachers) for weight, view in weighted))
     for weight, view in weighted[1:]:

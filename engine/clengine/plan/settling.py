@@ -70,11 +70,11 @@ class Settling:
             excesses.append(Larger(speed - Larger(passing, rounding * absolute(part.state)), 0))
         return script.keep("excess", self._largest(excesses))
 
-    def is_adrift(self, speeds: list[Expr], residual: Expr, time: Expr, noise: list[Expr]) -> Expr:
+    def is_adrift(self, speeds: list[Expr], residual: Expr, time: Expr, noise: Expr) -> Expr:
         """Whether a phase that has not settled is far from it."""
         creeping = [
-            Below(HARDLY_SLOWED * reach / time + rounding * self.size, speed)
-            for speed, reach, rounding in zip(speeds, self.reaches, noise, strict=True)
+            Below(HARDLY_SLOWED * reach / time + noise * self.size, speed)
+            for speed, reach in zip(speeds, self.reaches, strict=True)
         ]
         # Among many units, one is always just starting to move. That counts only if all are slow.
         only_creeps = AtMost(residual, self.tolerance) * self._largest(creeping)

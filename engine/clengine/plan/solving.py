@@ -107,7 +107,7 @@ class SolverRelaxation:
             is_settled = AtMost(excess, 0) * Larger(is_at_rest, is_steady * is_near)
             script.assign(self.unsettled, 1 - is_settled)
             creeps = AtMost(change, tolerance) * Below(0.1 * settling.size, way_left)
-            is_far = Larger(settling.is_adrift(speeds, change, self.sweeps, noise), creeps)
+            is_far = Larger(settling.is_adrift(speeds, change, self.sweeps, rounding), creeps)
             script.assign(self.adrift, self.unsettled * is_far)
 
     def finish(self) -> Ending:

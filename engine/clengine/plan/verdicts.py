@@ -66,6 +66,8 @@ NOTICEABLE, NOTICEABLE_AT_KINKS = 1e-3, 0.5
 LEAST_DESCENT = 0.02
 # After so many steps, whatever a step cannot follow would have died out if the step were stable.
 MANY_STEPS, LARGEST_DEFECT = 50, 0.6
+# A smaller defect counts too if a unit has wandered so many times as far as any state is large.
+WANDERING, LARGEST_DEFECT_IF_WANDERING = 5, 0.1
 
 
 def is_watchable(integrator: Integrator) -> bool:
@@ -88,13 +90,17 @@ class StabilityWatch:
         self.motion, self.system, self.dt = motion, system, dt
         self.state = motion.variable("previous", motion.now)
         self.velocity = motion.variable("previous", motion.now * 0)
+        self.path = motion.variable("path", motion.now * 0)
 
     @property
     def variables(self) -> dict[str, Ref]:
-        return named("previous state", self.state) | named("previous velocity", self.velocity)
+        previous = named("previous state", self.state) | named("previous velocity", self.velocity)
+        return previous | named("path", self.path)
 
     def note(self, velocity: State) -> None:
         """Before each step."""
+        last_step = State(tuple(map(fn.absolute, (self.motion.now - self.state).parts)))
+        self.motion.assign(self.path, self.path + last_step)
         self.motion.assign(self.state, self.motion.now)
         self.motion.assign(self.velocity, velocity)
 
@@ -110,7 +116,9 @@ class StabilityWatch:
         promised = motion.dot(before, before)
         gains_nothing = Below(motion.dot(step, mean), LEAST_DESCENT * promised)
         defect = motion.copy("defect", step - mean)
-        is_erratic = Below(LARGEST_DEFECT**2 * promised, motion.dot(defect, defect))
+        has_wandered = Below(WANDERING * size, motion.size(self.path))
+        largest = Where(has_wandered, LARGEST_DEFECT_IF_WANDERING, LARGEST_DEFECT)
+        is_erratic = Below(largest**2 * promised, motion.dot(defect, defect))
         share = NOTICEABLE_AT_KINKS if has_kinks else NOTICEABLE
         is_noticeable = Below(share * size, motion.size(after))
         return is_noticeable * Larger(gains_nothing, is_erratic * AtMost(MANY_STEPS, steps))

@@ -97,6 +97,9 @@ class SiteTerm(GroupTerm):
     the group's `gain`; and `integral`, the integral of the inverse activation up to `v`.
     """
 
+    loss_is_energy: ClassVar[bool] = False
+    """As a teacher: whether its own formula is the loss, in place of `loss`."""
+
 
 class ActionTerm(GroupTerm):
     """A sum over units and the points of a path. Variables: `v`, `v_dot`, `t`."""

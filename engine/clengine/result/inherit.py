@@ -282,7 +282,7 @@ def _names_of_data(encodings: dict[str, dict[str, Encoding]]) -> dict[tuple[str,
             if encoding.classes:
                 names[f"classes of the {part}", group] = encoding.classes
             elif encoding.columns:
-                names[f"columns of the {part}", group] = encoding.columns
+                names[f"columns of the {part}", group] = list(map(str, encoding.columns))
     return names
 
 

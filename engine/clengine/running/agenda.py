@@ -8,6 +8,7 @@ import numpy as np
 
 from clengine.backend.base import Backend, Machine
 from clengine.running.cohorts import Cohort
+from clengine.running.health import serious
 from clengine.running.observers import (
     AT_ONCE,
     Observer,
@@ -20,6 +21,8 @@ from clengine.running.shares import Piece
 from clengine.running.timetable import moment_size, weights_size
 from clengine.running.trainer import Arrays
 
+TROUBLE = "trouble"
+"""The name of a piece that is not stored, and tells how its patterns ended."""
 USUAL_COPIES = 64
 # Up to this many numbers, an operation on arrays costs little more than on one.
 SMALL_ARRAY, LARGEST_TILE = 2**13, 16
@@ -103,7 +106,8 @@ class Agenda:
         self, load: Callable[[], Machine], batch: Batch, label: str, rows: slice
     ) -> Iterator[tuple[Piece, np.ndarray]]:
         patterns = self.cohort.scored_sets[label]
-        sums = self.scorer.sums(load(), patterns, rows)
+        sums, trouble = self.scorer.sums(load(), patterns, rows)
+        yield Piece(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
         with np.errstate(all="ignore"):
             self.sums = {n: self.sums[n] + sums[n] for n in sums} if rows.start else sums
         for name, total in self.sums.items() if rows.stop == len(patterns) else ():
@@ -116,6 +120,8 @@ class Agenda:
         found = self.replayer.replay(load(), rows, self.cohort.moments[:])
         blank_after_divergence(found, False)
         starts = {"trace": batch.first, "pattern": rows.start}
-        for key in found.keys() - {"trouble"}:
+        trouble = serious(found.pop("trouble").max(axis=-1))
+        yield Piece(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
+        for key in found:
             piece = Piece(trajectory_name(key), found[key][:, batch.real], starts)
             yield piece, batch.steps[batch.real]

@@ -72,7 +72,9 @@ def advice_for(cohort: Cohort, trouble: Trouble) -> str:
         return f"The step of dt = {dt:g} is unstable there. {cure}"
     if isinstance(integrator, FixedStep):
         return f"The energy may have no minimum, or dt = {dt:g} be too large."
-    if isinstance(integrator, External) or trouble is Trouble.BAD_STEPS:
+    if isinstance(integrator, External):
+        return "The energy may have no minimum, or a kink at which the steps have collapsed."
+    if trouble is Trouble.BAD_STEPS:
         return (
             "The integrator's steps have collapsed: the force jumps there or has a singularity, or "
             "it is too stiff for this dtype. Use a solver, or at a jump a fixed dt, as with rk4."

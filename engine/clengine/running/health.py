@@ -20,6 +20,13 @@ RARE, BLOCK = 0.2, 100
 BLOWN_UP = {"loss": 1e6, "energy": 1e15}
 
 
+def serious(trouble: np.ndarray) -> np.ndarray:
+    """Of the patterns along the last axis: their worst failure, unless it is a rare miss."""
+    has_failed = trouble >= Trouble.BAD_STEPS
+    is_serious = (has_failed.mean(axis=-1) > RARE) | (trouble >= Trouble.DIVERGED).any(axis=-1)
+    return np.where(is_serious, trouble.max(axis=-1), 0)
+
+
 @dataclass(frozen=True)
 class Failure:
     member: int

@@ -12,6 +12,7 @@ from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
 from clengine.running.accuracy import Classes, classes_of, score_names
 from clengine.running.cohorts import Cohort, write_keys, write_patterns
+from clengine.running.health import serious
 from clengine.system.symbols import Number
 
 AT_THE_END = {"residual", "unconverged", "trouble"}
@@ -95,18 +96,25 @@ class Scorer(Observer):
     ) -> dict[str, np.ndarray]:
         """Means over the patterns, by member and step."""
         machine = self.loaded(weights, steps)
-        parts = [self.sums(machine, patterns, rows) for rows in self.portions(len(patterns), 1)]
+        parts = [self.sums(machine, patterns, rows)[0] for rows in self.portions(len(patterns), 1)]
         return {n: np.sum([part[n] for part in parts], axis=0) / len(patterns) for n in parts[0]}
 
-    def sums(self, machine: Machine, patterns: Patterns, rows: slice) -> dict[str, np.ndarray]:
+    def sums(
+        self, machine: Machine, patterns: Patterns, rows: slice
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """By member and step: the scores, and the serious trouble that makes them NaN."""
         write_patterns(machine, patterns)
         found = self.call(machine, rows, 1)
+        trouble = serious(found["trouble"])
+        for name in ("loss", "contrast"):
+            found[name][trouble > 0] = np.nan
         with np.errstate(all="ignore"):
             if self._classes:
                 right = self._right(found, patterns, rows)
                 found["accuracy"] = np.where(np.isfinite(found["loss"]), right, np.nan)
             # In one order of memory, NumPy adds in one order, however many members there are.
-            return {name: found[name].astype(float, "C").sum(axis=2) for name in self._names}
+            sums = {name: found[name].astype(float, "C").sum(axis=2) for name in self._names}
+        return sums, trouble
 
     @cached_property
     def _classes(self) -> dict[str, Classes]:

@@ -9,7 +9,7 @@ import numpy as np
 from clengine.backend.base import Backend
 from clengine.plan.verdicts import Trouble
 from clengine.running import misses
-from clengine.running.agenda import Agenda
+from clengine.running.agenda import TROUBLE, Agenda
 from clengine.running.blame import advice_for, explain
 from clengine.running.cohorts import Cohort
 from clengine.running.health import Failure, Health
@@ -79,7 +79,10 @@ class Training(Session):
             yield from self._snapshots(-1)
         if position.calls < len(self.calls):
             for piece, own in self.calls[position.calls]():
-                yield replace(piece, values=self._while_sound(piece.values, own))
+                if piece.name == TROUBLE:
+                    self._judge_final_weights(piece.values[:, own == steps])
+                else:
+                    yield replace(piece, values=self._while_sound(piece.values, own))
             position.calls += 1
         if position.calls == len(self.calls):
             position.recorded, position.pending, position.calls = position.done, [], 0
@@ -143,10 +146,19 @@ class Training(Session):
         misses.count(self.tally, shown, metrics["adrift"], metrics["misses"], metrics["residual"])
         metrics = {name: metrics[name] for name in SOURCES}
         metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
-        if self._running.any():
+        if self._running.any() and self.cohort.setup.data.train.targets:
             self.loss = float(metrics["loss"][self._running].mean())
         for name, values in self.windows.add(first, metrics).items():
             yield Piece(name, values, {"step": first // self.windows.length})
+
+    def _judge_final_weights(self, trouble: np.ndarray) -> None:
+        """No later step is left to notice if their scores or replays fail."""
+        for member in np.flatnonzero(self._running & trouble.any(axis=1)):
+            self.status[member] = DIVERGED
+            if not self.position.cause:
+                advice = advice_for(self.cohort, Trouble(int(trouble[member].max())))
+                self.position.cause = f"in the scores or replays of its final weights. {advice}"
+                self.position.blamed = int(self.cohort.members[member])
 
     def _find_cause(self, failure: Failure) -> None:
         """The member alone goes again from the last share to the step that failed."""

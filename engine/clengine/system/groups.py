@@ -91,7 +91,7 @@ def with_metrics(group: Group, loss: str | None, score: str | None) -> Group:
         if loss:
             names = {"v": V, "target": TARGET}
             formula = in_components(bind(parse_with_vectors(loss, names), names), [group])
-            group = replace(group, loss=formula)
+            group = replace(group, loss=formula, loss_terms=())
     with within("score"):
         return replace(group, score=formula_in(score, v=V)) if score else group
 

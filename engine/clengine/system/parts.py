@@ -75,6 +75,9 @@ class Group:
     has_target: bool = False
     hold: Hold | None = None
     loss: Expr | None = None
+    """Of one unit, in `V` and `TARGET`. It also tells which of several labels is nearest."""
+    loss_terms: tuple[str, ...] = ()
+    """Teachers whose energy at β = 1 is reported in place of `loss`."""
     score: Expr | None = None
     component: Axis | None = None
     root: str | None = None
@@ -91,9 +94,11 @@ class Group:
     @property
     def is_angle(self) -> bool:
         """Whether its loss takes no notice of a whole turn."""
-        if self.loss is None or not self.loss.has(V):
+        if self.loss is None:
             return False
-        return self.loss.xreplace({V: V + 2 * sympy.pi}) == self.loss
+        activities = [s for s in self.loss.atoms(Variable, Component) if s.name == V.name]
+        is_periodic = (self.loss.xreplace({v: v + 2 * sympy.pi}) == self.loss for v in activities)
+        return bool(activities) and all(is_periodic)
 
 
 @dataclass(frozen=True)

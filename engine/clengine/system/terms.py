@@ -106,7 +106,10 @@ class TermBuilder:
         with within(*self._formula_key(term)):
             energy = in_components(energy, [self.groups[name] for name in shell.groups])
         if isinstance(term, declared.SiteTerm) and is_teacher:
+            is_first = self.groups[groups[0]].loss is None
             self._teach(term, groups[0], None)
+            if term.loss_is_energy and (is_first or self.groups[groups[0]].loss_terms):
+                self.groups[groups[0]] = _with_loss_term(self.groups[groups[0]], name, energy)
             energy = BETA * energy
         if bare is None or symmetry.has_symmetric_slopes(bare, shell.groups):
             return replace(shell, energy=energy, symmetric=True)
@@ -250,6 +253,15 @@ class TermBuilder:
             return first
         later = {V: leg(1), V_DOT: (leg(1) - V) / PATH_DT, TIME: TIME + PATH_DT}
         return (first + energy.xreplace(later)) / 2
+
+
+def _with_loss_term(group: Group, name: str, energy: Expr) -> Group:
+    """Labels are told apart by the first such formula, if all units and steps share it."""
+    varying = (symbols.Array, symbols.Schedule)
+    shape = sympy.Mul(*(f for f in sympy.Mul.make_args(energy) if not isinstance(f, varying)))
+    if not (group.loss_terms or shape.has(INTEGRAL, *varying)):
+        group = replace(group, loss=shape)
+    return replace(group, loss_terms=(*group.loss_terms, name))
 
 
 def _hold(hold: declared.Hold) -> Hold:
