@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from clengine.backend.sparse import factored
+from clengine.backend.sparse import factored, from_entries
 
 Solver = Callable[[np.ndarray], np.ndarray]
 
@@ -25,24 +25,22 @@ ROUNDINGS = 100
 STALLED = 0.01
 
 
-def downhill(matrix: Any, sides: np.ndarray) -> np.ndarray:
+def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """`sides` are the forces, a probe that is 0 for units that stand still, and the state's size.
 
     Returns the step, an escape whose largest entry is 1 or 0, and whether the energy is concave.
     """
     found, epsilon = np.zeros(sides.shape), float(np.finfo(sides.dtype).eps)
-    if not (np.isfinite(matrix.data).all() and np.isfinite(sides).all()):
+    if not (np.isfinite(entries).all() and np.isfinite(sides).all()):
         found[0] = np.nan
         return found
     moving = np.flatnonzero(sides[1])
     if not len(moving):
         return found
-    matrix = scipy.sparse.csc_array(matrix, dtype=float)[moving][:, moving]
+    matrix = _matrix(entries, sides.shape[1])[moving][:, moving]
     force, probe = sides[:2, moving].astype(float)
     size = float(sides[2, 0])
     norm = float(abs(matrix).sum(axis=0).max())
-    if len(moving) < FEW or matrix.nnz > DENSE * len(moving) ** 2:
-        matrix = matrix.toarray()
     least = epsilon ** (2 / 3) * (norm or 1)
     if solve := _solver(matrix, least):
         step = _without_zero_modes(matrix, solve, least, force)
@@ -54,6 +52,13 @@ def downhill(matrix: Any, sides: np.ndarray) -> np.ndarray:
         found[2] = 1
     found[0, moving], found[1, moving] = step, escape / (_largest(escape) or 1)
     return found
+
+
+def _matrix(entries: np.ndarray, size: int) -> Any:
+    if size >= FEW and entries.shape[1] <= DENSE * size**2:
+        return from_entries(entries, size)
+    rows, columns = entries[:2].astype(np.int64)
+    return np.bincount(rows * size + columns, entries[2], size**2).reshape(size, size)
 
 
 def _without_zero_modes(matrix: Any, solve: Solver, shift: float, force: np.ndarray) -> np.ndarray:

@@ -19,9 +19,9 @@ class Host:
         from clengine.backend import downhill, sparse
 
         if method is HostMethod.DOWNHILL_BAND:
-            return downhill.downhill(sparse.from_upper_band(matrix), sides)
+            return downhill.downhill(sparse.entries_of_band(matrix), sides)
         if method is HostMethod.DOWNHILL:
-            return downhill.downhill(sparse.from_entries(matrix, sides.shape[1]), sides)
+            return downhill.downhill(matrix, sides)
         self._sparse = self._sparse or sparse.SparseSolver()
         return self._sparse.solve(matrix, base, sides, method is HostMethod.SPARSE_DEFINITE)
 

@@ -58,13 +58,13 @@ def from_entries(entries: np.ndarray, size: int) -> Any:
     return scipy.sparse.csc_array((entries[2].astype(float), (rows, columns)), (size, size))
 
 
-def from_upper_band(band: np.ndarray) -> Any:
-    """A symmetric matrix, from the diagonal and what is above it in LAPACK's storage for `gbsv`."""
-    size, half = len(band), band.shape[1] // 3
+def entries_of_band(band: np.ndarray) -> np.ndarray:
+    """Of a symmetric matrix, from the diagonal and what is above it in the storage for `gbsv`."""
+    half = band.shape[1] // 3
     columns, places = np.nonzero(band[:, half : 2 * half + 1])
     rows, values = columns + places - half, band[columns, half + places]
     entries = np.array([rows, columns, values], float)
-    return from_entries(np.hstack([entries, entries[[1, 0, 2]][:, rows < columns]]), size)
+    return np.hstack([entries, entries[[1, 0, 2]][:, rows < columns]])
 
 
 def _factored(entries: bytes, size: int, definite: bool) -> tuple[Any, Any]:

@@ -122,5 +122,14 @@ def _split(formula: Expr) -> tuple[Expr, Expr]:
     parts = [_split(argument) for argument in formula.args]
     if formula.is_Mul:
         return sympy.Add(*(m for m, _ in parts)), sympy.Mul(*(rest for _, rest in parts))
-    largest = reduce(fn.Larger, dict.fromkeys(m for m, _ in parts))
+    exponents = dict.fromkeys(m for m, _ in parts)
+    if S.Zero in exponents and all(map(_is_never_positive, exponents)):  # as in 1 + exp(-abs(x))
+        return S.Zero, without_overflow(formula)
+    largest = reduce(fn.Larger, exponents)
     return largest, sympy.Add(*(fn.ShiftedExp(m - largest) * rest for m, rest in parts))
+
+
+def _is_never_positive(formula: Expr) -> bool:
+    number, rest = formula.as_coeff_Mul()
+    is_a_size = isinstance(rest, fn.AbsPower) or (rest.is_Pow and rest.exp.is_even)
+    return bool(number <= 0 and (rest == 1 or is_a_size))

@@ -95,6 +95,7 @@ def _search(
     axes = tuple(axis for axis in network.system.state_axes(group.name) if axis not in at)
     gain = network.resolve(group.gain)
     first = script.copy("first", now.x.xreplace(at), axes)
+    size = script.keep("size", script.largest((absolute(first), axes)))
     x = script.variable("x", first, axes)
     low, high = script.variable("low", -sympy.oo, axes), script.variable("high", sympy.oo, axes)
     reach = script.variable("reach", FIRST_REACH)
@@ -119,7 +120,7 @@ def _search(
         farthest = reach * unit
         step = Where(convex, clip(-pull / curvature, -farthest, farthest), downhill * farthest)
         guess = script.copy("guess", x + step, axes)
-        precision = 8 * network.system.epsilon * (absolute(first) + absolute(x))
+        precision = 8 * network.system.epsilon * (size + absolute(x))
         usable = Larger(
             Below(low, guess) * Below(guess, high), AtMost(absolute(guess - x), precision)
         )

@@ -2,8 +2,9 @@
 
 An action has no minimum, so there the step goes straight for dE/dv = 0. Any other energy is
 minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method), and
-the step is halved until the energy falls. Where the Hessian is not clearly positive,
-`backend/downhill.py` supplies a step that leaves saddles, and that leaves zero modes alone.
+the step is halved until the energy falls. Where the Hessian is not clearly positive, its diagonal is
+raised until it is. Near a balance that would stall, so there `backend/downhill.py` supplies a step
+that leaves saddles, and that leaves zero modes alone.
 """
 
 from dataclasses import dataclass
@@ -26,7 +27,9 @@ from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable, X, l
 WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
 # With fewer unknowns, a dense factorisation is done before a sparse one has begun.
 LEAST_SPARSE = 150
-MOST_HALVINGS = 60
+MOST_HALVINGS, MOST_SHIFTS = 60, 40
+# As shares of the largest diagonal entry: the first shift, and the force per state that is far.
+FIRST_SHIFT, FAR = 0.02, 0.001
 # The step at a solution is noise of so many roundings, times the condition number.
 ROUNDINGS = 16
 
@@ -150,23 +153,36 @@ class _ToMinimum(_Newton):
             for n, d in hessian.diagonal.items()
         }
         forces = {n: Where(movable[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names}
-        # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
-        weights = {
-            n: script.keep("weight", Where(movable[n], sympy.sqrt(diagonal[n]), 0)) for n in names
-        }
-        matrix = self.matrix(diagonal, movable)
-        sides = self.sides(forces, {n: weights[n] * self.probe[n] for n in names})
-        middle = matrix.buffer.at(hessian.unknown, 2 * hessian.half_width)
-        unfactored = None if self.is_sparse else script.copy("diagonal", middle)
-        self.solve(matrix, sides, definite=True)
-        growth = self.largest({n: weights[n] * z for n, z in self.side(sides, 1).items()})
+        size = self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
+        is_quadratic, shift = _is_quadratic(self.system), script.variable("shift", 0)
+        growth, is_regular = script.variable("growth", 0), script.variable("regular", 0)
+        with script.loop("shift", MOST_SHIFTS):
+            shifted = {n: script.keep("diagonal", d + shift) for n, d in diagonal.items()}
+            # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
+            weights = {n: Where(movable[n], sympy.sqrt(shifted[n]), 0) for n in names}
+            matrix = self.matrix(shifted, movable)
+            sides = self.sides(forces, {n: weights[n] * self.probe[n] for n in names})
+            middle = matrix.buffer.at(hessian.unknown, 2 * hessian.half_width)
+            unfactored = (
+                None if self.is_sparse else script.variable("diagonal", middle, middle.index[:1])
+            )
+            self.solve(matrix, sides, definite=True)
+            script.assign(
+                growth, self.largest({n: weights[n] * z for n, z in self.side(sides, 1).items()})
+            )
+            is_positive = AtMost(0, absolute(sides.at(1, 0)))  # or else the solution is NaN
+            script.assign(
+                is_regular, is_positive * Below(growth, WORST_CONDITION[self.system.dtype])
+            )
+            if is_quadratic:
+                script.proceed_if(sympy.S.Zero)
+            else:
+                self._raise_shift(shift, is_regular, forces, size)
         condition = script.variable("condition", growth)
         steps = {n: self._variable(n, y) for n, y in self.side(sides, 0).items()}
         escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
         is_concave = script.variable("concave", 0)
-        size = self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
-        is_positive = AtMost(0, absolute(sides.at(1, 0)))  # or else the solution is NaN
-        with script.when(1 - is_positive * Below(growth, WORST_CONDITION[self.system.dtype])):
+        with script.when(1 - is_regular):
             if unfactored is not None:
                 script.assign(middle, unfactored)
             probe = {n: Where(movable[n], self._inward(n), 0) for n in names}
@@ -182,15 +198,26 @@ class _ToMinimum(_Newton):
         is_escaping = Below(0, self.largest(dict(escapes)))
         noise = ROUNDINGS * self.system.epsilon * Larger(condition, 1)
         shared = matrix.buffer if self.is_sparse else None
-        if _is_quadratic(self.system):  # one step solves it, or else it has no minimum
+        if is_quadratic:  # one step solves it, or else it has no minimum
             has_none = script.copy("lost", Larger(is_escaping, is_concave))
             states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
             return Step(states, has_none * (1 - is_concave), noise, hessian=shared)
         share = self._searched(changes, escapes, size)
         states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in names})
         is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
-        must_go_on = greatest([Below(share, 1), is_escaping, Below(0, is_woken)])
+        must_go_on = greatest([Below(share, 1), Below(0, shift), is_escaping, Below(0, is_woken)])
         return Step(states, sympy.S.Zero, noise, script.keep("on", must_go_on), shared)
+
+    def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:
+        """Far from balance, any shift that makes the Hessian positive will do, and costs least."""
+        script = self.script
+        script.proceed_if(1 - is_regular)
+        stiffest = self.largest(
+            {n: Where(self.free[n], d, 0) for n, d in self.hessian.diagonal.items()}
+        )
+        is_far = Below(0, stiffest) * Below(FAR * stiffest * size, self.largest(forces))
+        script.proceed_if(shift + is_far)
+        script.assign(shift, Where(shift, 4 * shift, FIRST_SHIFT * stiffest))
 
     def _variable(self, name: str, value: Expr) -> Ref:
         return self.script.variable("step", value, self.system.state_axes(name))
