@@ -47,7 +47,7 @@ RULE, GAMMA, LEARNS = "learning.rule", "energy.teacher.gamma", "energy.drive.w.l
 
 EXPERIMENTS = {
     "xor": Experiment("xor"),
-    "oscillators": Experiment("oscillators", criterion=IN_PHASE),
+    "oscillators": Experiment("oscillators", {"learning.epochs": 500}, IN_PHASE),
     "lotka_volterra": Experiment("lotka_volterra", criterion=CLOSE),
     "hard_clamp": Experiment("boltzmann", {"energy.teacher.mode": "hard"}),
     "relaxing_clamp": Experiment("boltzmann", {"energy.teacher.mode": "relaxing"}),

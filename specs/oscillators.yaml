@@ -13,8 +13,7 @@ energy:
   lateral: {type: cosine_oscillator, groups: [hidden, hidden], w: *random}
   readout: {type: cosine_oscillator, groups: [hidden, output], w: *random}
   teacher: {type: cosine_teacher, group: output, gamma: 2}
-# Learning fades as soon as a free phase ends near its target, so many of them use the whole duration.
-dynamics: {integrator: {type: rk4, dt: 0.1}, duration: 50, tolerance: 1e-5}
+dynamics: {integrator: {type: rk4, dt: 0.1}, duration: 200, tolerance: 1e-5}
 data:
   inputs:
     input:
@@ -26,6 +25,6 @@ data:
 learning:
   rule: contrastive
   optimizer: {type: sgd, rate: 0.1}
-  epochs: 500
+  epochs: 20
   order: cyclic
-record: {trajectories: 100}
+record: {trajectories: 20}

@@ -69,8 +69,9 @@ def probe(
     usual = _free_phase(member, frozen, given, plugins, 1).isel(time=0, pattern=0)
     scattered = _scattered(member, row, usual, starts, spread, seed)
     ends = _free_phase(member, frozen, scattered, plugins, LONGER).isel(time=-1, drop=True)
+    angles = {f"{name}_v" for name in system.groups if system.is_of_angles(name)}
     chosen = {"step": int(step), "pattern": int(pattern), "starts": starts, "spread": spread}
-    return _attractors(ends, merge).assign_attrs(chosen | found)
+    return _attractors(ends, merge, angles).assign_attrs(chosen | found)
 
 
 def _spike(member: Member, jump: float, pattern: int | None) -> Spike | None:
@@ -151,18 +152,21 @@ def _with_clock_stopped(tree: Any, step: int, table: Timetable) -> Any:
     return stopped
 
 
-def _attractors(ends: xr.Dataset, merge: float) -> xr.Dataset:
+def _attractors(ends: xr.Dataset, merge: float, angles: set[str]) -> xr.Dataset:
     """Row 0 of `ends` comes from the usual initial state, and has no part in the shares."""
     names = [n for n, v in ends.data_vars.items() if str(n).endswith("_v") and "pattern" in v.dims]
     count, energy = ends.sizes["pattern"], ends["trajectory_energy"].values
     states = np.hstack([ends[name].values.reshape(count, -1) for name in names])
+    is_angle = np.hstack([np.full(ends[name].size // count, name in angles) for name in names])
     waiting = np.isfinite(energy) & (ends["trajectory_unconverged"].values == 0)
     waiting[0] = False
     unsettled = count - 1 - int(waiting.sum())
     leaders, sizes, usual = [], [], []
     for row in np.argsort(energy):
         if waiting[row]:
-            near = np.abs(states - states[row]).max(axis=1) <= merge
+            apart = states - states[row]
+            apart[:, is_angle] = (apart[:, is_angle] + np.pi) % (2 * np.pi) - np.pi
+            near = np.abs(apart).max(axis=1) <= merge
             leaders.append(row)
             sizes.append((near & waiting).sum())
             usual.append(near[0])

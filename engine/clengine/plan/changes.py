@@ -27,7 +27,7 @@ from clengine.plan.placing import (
 )
 from clengine.system.derive import products
 from clengine.system.parts import Structure, Term
-from clengine.system.symbols import INTEGRAL, Component, V, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, Array, Component, V, Variable, X, leg
 
 HIGHEST_POWER = 4
 
@@ -86,16 +86,22 @@ def contract_change(
     network: Network, change: Change, term: Term, frame: Frame, formula: Expr
 ) -> list[Expr]:
     """The summands of the change of `formula` over a frame."""
-    if all(change.differences[name].v == 0 for name in term.groups):
+    has_moved = any(change.differences[name].v != 0 for name in term.groups)
+    if not has_moved and change.before.arrays == change.after.arrays:
         return []
     if term.structure is Structure.PROJECTION:  # its energies are errors, and so are small
         earlier = contract(network, change.before, term, frame, formula)
         return [*contract(network, change.after, term, frame, formula), *(-s for s in earlier)]
     formula = without_overflow(masked(_with_integrals(network, term, formula)))
     old, new, changes = (
-        meanings_in(network, change.after, term, frame, formula, [seen[n] for n in term.groups])
-        for seen in (change.before.seen, change.after.seen, change.differences)
+        meanings_in(network, view, term, frame, formula, [seen[name] for name in term.groups])
+        for view, seen in (
+            (change.before, change.before.seen),
+            (change.after, change.after.seen),
+            (change.after, change.differences),
+        )
     )
+    changes |= {array: new[array] - old[array] for array in formula.atoms(Array)}
     meanings = _Meanings(old, new, {s: changes[s] for s in old if old[s] != new[s]})
     summands = [formula]
     if is_of_units(term, formula):

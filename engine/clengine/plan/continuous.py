@@ -8,7 +8,14 @@ from sympy import Expr
 
 from clengine.formula.functions import Larger, Where
 from clengine.plan import starts, velocities
-from clengine.plan.energy import energy, gradient, loss
+from clengine.plan.energy import (
+    energy,
+    energy_change,
+    gradient,
+    loss,
+    of_teachers,
+    without_teachers,
+)
 from clengine.plan.frozen import record_state
 from clengine.plan.ir import Ref, Scope, When
 from clengine.plan.motion import Motion, Part
@@ -43,8 +50,9 @@ def train_continuously(network: Network, rule: ContinuousRule) -> None:
         motion = _Period(network, rule, setting, states)
         readings = {
             name: [script.variable(name, 0) for _ in "lh"]
-            for name in ("energy", "loss", "residual", "bad_steps")
+            for name in ("energy", "teachers", "loss", "residual", "bad_steps")
         }
+        read_at = [motion.whole.variable("reading", motion.whole.now) for _ in "lh"]
         with script.loop("time", network.count("steps:period")) as tick:
             motion.tick = tick
             script.assign(motion.clock, tick * motion.dt)
@@ -58,10 +66,13 @@ def train_continuously(network: Network, rule: ContinuousRule) -> None:
             motion.advance()
             for k in range(2):
                 with script.inside(When(marked(f"reading{k}", tick))):
+                    motion.whole.assign(read_at[k], motion.whole.now)
                     for name, value in motion.read().items():
                         script.assign(readings[name][k], value)
-        low, high = readings["energy"]
-        report(network, step, contrast=high - low, energy=low, loss=readings["loss"][0])
+        low, high = (motion.seen(list(state.parts))[1] for state in read_at)
+        contrast = energy_change(network, low, high, without_teachers)
+        report(network, step, contrast=contrast + readings["teachers"][1] - readings["teachers"][0])
+        report(network, step, energy=readings["energy"][0], loss=readings["loss"][0])
         verdict = Verdict(Larger(*readings["residual"]), bad_steps=Larger(*readings["bad_steps"]))
         report(network, step, residual=verdict.residual, unconverged=verdict.bad_steps)
         report(network, step, trouble=verdict.trouble(sympy.S.Zero))
@@ -150,6 +161,7 @@ class _Period:
             bad_steps = self.watch.is_unstable(velocity, units.size(units.now), sympy.S.Zero)
         return {
             "energy": energy(self.network, view),
+            "teachers": energy(self.network, view, of_teachers),
             "loss": loss(self.network, view),
             "residual": units.size(units.unblocked(velocity, units.now)),
             "bad_steps": bad_steps,

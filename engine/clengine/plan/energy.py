@@ -105,6 +105,14 @@ def energy(
     return _total(network, view.beta, formula_of, partial(contract, network, view))
 
 
+def of_teachers(term: Term) -> Expr:
+    return term.energy if term.energy.has(BETA) else sympy.S.Zero
+
+
+def without_teachers(term: Term) -> Expr:
+    return term.energy - of_teachers(term)
+
+
 def energy_change(
     network: Network,
     before: View,

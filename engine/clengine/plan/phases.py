@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Larger
-from clengine.plan.energy import energy, energy_change, loss
+from clengine.plan.energy import energy, energy_change, loss, of_teachers, without_teachers
 from clengine.plan.following import AdaptiveRelaxation, FlowRelaxation, GridRelaxation
 from clengine.plan.ir import Ref, Scope, Together
 from clengine.plan.motion import greatest
@@ -18,8 +18,7 @@ from clengine.plan.solving import SolverRelaxation
 from clengine.plan.verdicts import Verdict
 from clengine.plugin.dynamics import AdaptiveStep, Solver
 from clengine.plugin.learning import Phase
-from clengine.system.parts import System, Term
-from clengine.system.symbols import BETA
+from clengine.system.parts import System
 
 
 @dataclass(frozen=True)
@@ -121,21 +120,15 @@ def measure(
 def _contrast(network: Network, phases: list[Phase], endings: dict[str, Ending]) -> Expr:
     """The sum of `weight * E`. The energies may be far larger, so only their changes are added."""
 
-    def of_teachers(term: Term) -> Expr:
-        return term.energy if term.energy.has(BETA) else sympy.S.Zero
-
-    def of_the_rest(term: Term) -> Expr:
-        return term.energy - of_teachers(term)
-
     weighted = [(phase.weight, endings[phase.name].view) for phase in phases if phase.weight != 0]
     if not weighted:
         return sympy.S.Zero
     first = weighted[0][1]
     total = sympy.Add(*(weight * energy(network, view, of_teachers) for weight, view in weighted))
     for weight, view in weighted[1:]:
-        total += weight * energy_change(network, first, view, of_the_rest)
+        total += weight * energy_change(network, first, view, without_teachers)
     if (net_weight := sympy.Add(*(weight for weight, _ in weighted))) != 0:
-        total += net_weight * energy(network, first, of_the_rest)
+        total += net_weight * energy(network, first, without_teachers)
     return total
 
 

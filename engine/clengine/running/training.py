@@ -147,7 +147,8 @@ class Training(Session):
         metrics = {name: metrics[name] for name in SOURCES}
         metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
         if self._running.any() and self.cohort.setup.data.train.targets:
-            self.loss = float(metrics["loss"][self._running].mean())
+            last_epoch = metrics["loss"][:, -self.cohort.timetable.steps_per_epoch :]
+            self.loss = float(last_epoch[self._running].mean())
         for name, values in self.windows.add(first, metrics).items():
             yield Piece(name, values, {"step": first // self.windows.length})
 

@@ -14,9 +14,16 @@ from sympy import Expr
 
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable
+from clengine.system.symbols import BETA, INTEGRAL, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
+
+
+def is_periodic(formula: Expr, activity: Variable) -> bool:
+    """Whether it depends on this activity, and is unchanged by adding 2π to any component of it."""
+    present = [s for s in formula.atoms(Variable, Component) if s.name == activity.name]
+    turned = (formula.xreplace({symbol: symbol + 2 * sympy.pi}) for symbol in present)
+    return bool(present) and all(each == formula for each in turned)
 
 
 class Structure(Enum):
@@ -94,11 +101,7 @@ class Group:
     @property
     def is_angle(self) -> bool:
         """Whether its loss takes no notice of a whole turn."""
-        if self.loss is None:
-            return False
-        activities = [s for s in self.loss.atoms(Variable, Component) if s.name == V.name]
-        is_periodic = (self.loss.xreplace({v: v + 2 * sympy.pi}) == self.loss for v in activities)
-        return bool(activities) and all(is_periodic)
+        return self.loss is not None and is_periodic(self.loss, V)
 
 
 @dataclass(frozen=True)
@@ -202,6 +205,17 @@ class System:
 
     def moves(self, group: str) -> bool:
         return not (self.groups[group].is_input or self.root_of(group).is_input)
+
+    def is_of_angles(self, group: str) -> bool:
+        """Whether the free energy takes no notice of a whole turn of any of its units."""
+        root = self.root_of(group)
+        legs = [
+            (term, leg(k))
+            for term in self.terms
+            for k, name in enumerate(term.groups)
+            if self.root_of(name) is root and not term.energy.has(BETA)
+        ]
+        return all(not term.is_leak and is_periodic(term.energy, v) for term, v in legs)
 
     def keeps_state(self, hold: Hold) -> bool:
         """Whether a held group still moves. A solver goes straight to where a velocity leads."""
