@@ -14,8 +14,8 @@ from clengine.formula.evaluate import Getter
 from clengine.plan.ir import (
     Assign,
     Block,
+    BreakUnless,
     Buffer,
-    Continue,
     Delegate,
     HostSolve,
     If,
@@ -30,7 +30,7 @@ from clengine.plan.ir import (
 )
 
 Action = Callable[[State], Any]
-"""Changes the state. What a `Continue` returns is whether any pattern or member goes on."""
+"""Changes the state. What a `BreakUnless` returns is whether any pattern or member goes on."""
 # A Python integrator has collapsed if one interval `dt` takes more velocities than this.
 MOST_CALLS, MOST_JACOBIANS = 200_000, 100
 
@@ -62,7 +62,7 @@ class Program:
         match statement:
             case Assign():
                 return self.assign(statement, replace(grid, axes=statement.axes))
-            case Continue(condition):
+            case BreakUnless(condition):
                 return self.proceed(grid.spread(condition))
             case Loop(independent=True) if not self.in_turn:
                 return self.side_by_side(statement, grid)

@@ -50,15 +50,15 @@ class Attempt:
 class AdaptiveSteps:
     def __init__(self, motion: Motion, integrator: AdaptiveStep, epsilon: float) -> None:
         self.motion, self.integrator, self.epsilon = motion, integrator, epsilon
-        script = self.script = motion.script
+        builder = self.builder = motion.builder
         self.slope = motion.variable("slope", motion.now * 0)
         self.origin = motion.variable("origin", motion.now)
-        self.travelled = [script.variable("travelled", 0) for _ in motion.parts]
-        self.reached = script.variable("reached", 0)
-        self.proposal = script.variable("step", integrator.dt)
-        self.stiffness = script.variable("stiffness", 0)
-        self.futile = script.variable("futile", 0)
-        self.limited = script.variable("limited", 0)
+        self.travelled = [builder.variable("travelled", 0) for _ in motion.parts]
+        self.reached = builder.variable("reached", 0)
+        self.proposal = builder.variable("step", integrator.dt)
+        self.stiffness = builder.variable("stiffness", 0)
+        self.futile = builder.variable("futile", 0)
+        self.limited = builder.variable("limited", 0)
         self.variables: dict[str, Ref] = {
             **named("slope", self.slope),
             **named("origin", self.origin),
@@ -76,7 +76,7 @@ class AdaptiveSteps:
 
     def begin(self) -> None:
         """Set the clock to 0, where the velocity is not yet known."""
-        self.script.assign(self.reached, 0)
+        self.builder.assign(self.reached, 0)
         self.motion.assign(self.slope, self.motion.velocity(self.motion.now, self.motion.now))
 
     def interval(self, time: Expr) -> None:
@@ -85,8 +85,8 @@ class AdaptiveSteps:
 
     def run(self, end: Expr, is_moving: Callable[[], Expr]) -> None:
         """Step until the time is `end`, or the state is no longer moving."""
-        with self.script.loop("attempt", MOST_ATTEMPTS):
-            self.script.proceed_if(self._goes_on(end, is_moving))
+        with self.builder.loop("attempt", MOST_ATTEMPTS):
+            self.builder.break_unless(self._goes_on(end, is_moving))
             h = self._next_length(end)
             self._judge(self._attempt(self.motion.now, self.slope, h, self._is_stiff), h, end)
 
@@ -101,66 +101,66 @@ class AdaptiveSteps:
 
     def _next_length(self, end: Expr) -> Expr:
         """As the clock will count it, so that no rounding adds up."""
-        script = self.script
+        builder = self.builder
         longest = clip(end - self.reached, None, self.integrator.max_step)
-        wanted = script.copy("h", Smaller(self.proposal, longest))
-        counted = script.copy("later", self.reached + wanted) - self.reached
-        return script.copy("h", Where(Below(0, counted), counted, wanted))
+        wanted = builder.copy("h", Smaller(self.proposal, longest))
+        counted = builder.copy("later", self.reached + wanted) - self.reached
+        return builder.copy("h", Where(Below(0, counted), counted, wanted))
 
     def _attempt(self, x: State, slope: State, h: Expr, is_stiff: Expr) -> Attempt:
-        motion, script = self.motion, self.script
+        motion, builder = self.motion, self.builder
         if is_stiff == 0:
             return embedded_attempt(motion, self.integrator, x, slope, h, self.epsilon)
         state, error, ahead = (motion.variable(label, x * 0) for label in ("new", "error", "ahead"))
-        stiffness = script.variable("estimate", 0)
+        stiffness = builder.variable("estimate", 0)
 
         def take(attempt: Attempt) -> None:
             motion.assign(state, attempt.state)
             motion.assign(error, attempt.error)
             motion.assign(ahead, attempt.slope)
-            script.assign(stiffness, attempt.stiffness)
+            builder.assign(stiffness, attempt.stiffness)
 
-        with script.when(1 - is_stiff):
+        with builder.when(1 - is_stiff):
             take(embedded_attempt(motion, self.integrator, x, slope, h, self.epsilon))
-        with script.when(is_stiff):
+        with builder.when(is_stiff):
             rate = chebyshev.fastest_rate(motion, x, slope, self.epsilon)
             # A rejection may mean that the estimate was too low, and it raises the earlier one.
-            rate = script.keep("rate", Larger(rate, self.stiffness * FADING))
+            rate = builder.keep("rate", Larger(rate, self.stiffness * FADING))
             new, estimate = chebyshev.extrapolated_step(motion, x, h, rate)
             take(Attempt(new, estimate, motion.velocity(new, x), rate))
         return Attempt(state, error, ahead, stiffness)
 
     def _judge(self, attempt: Attempt, h: Expr, end: Expr, counts: Expr = sympy.S.One) -> Expr:
         """Accept or reject a step, and choose the next. Returns whether it was accepted."""
-        motion, script = self.motion, self.script
+        motion, builder = self.motion, self.builder
         new = motion.copy("new", motion.bounded(attempt.state))
         # What has run into a bound has no error, however far it would have gone.
         error = motion.bounded(attempt.state) - motion.bounded(attempt.state - attempt.error)
         travelled = [
-            script.keep("travelled", Larger(distance, before))
+            builder.keep("travelled", Larger(distance, before))
             for distance, before in zip(
                 motion.sizes(new - self.origin), self.travelled, strict=True
             )
         ]
         allowed = self._allowed_error(new, travelled)
         ratio = self._in_units_of(error, allowed)
-        accepted = script.copy("accepted", AtMost(ratio, 1) * counts)
+        accepted = builder.copy("accepted", AtMost(ratio, 1) * counts)
         is_of_use = accepted * Below(OF_USE, self._in_units_of(new - motion.now, allowed))
-        share = script.copy("share", h / (end - self.reached))
+        share = builder.copy("share", h / (end - self.reached))
         cost = 1 + sympy.sqrt(h * self.stiffness)  # a Chebyshev step has that many more stages
         is_futile = Below(share, Where(accepted, cost * SHORT_IF_ACCEPTED, SHORT_IF_REJECTED))
         is_sound = Larger(is_of_use, AtMost(SHORT_IF_REJECTED, share))
         futile = Where(is_sound, 0, self.futile + is_futile)
-        script.assign(self.futile, Where(counts, futile, self.futile))
+        builder.assign(self.futile, Where(counts, futile, self.futile))
         self._choose_next(attempt, h, ratio, end, counts)
         motion.assign(motion.now, chosen(accepted, new, motion.now))
         motion.assign(
             self.slope, chosen(accepted, motion.unblocked(attempt.slope, new), self.slope)
         )
         for variable, distance in zip(self.travelled, travelled, strict=True):
-            script.assign(variable, Where(accepted, distance, variable))
+            builder.assign(variable, Where(accepted, distance, variable))
         later = Where(Below(h, end - self.reached), self.reached + h, end)
-        script.assign(self.reached, Where(accepted, later, self.reached))
+        builder.assign(self.reached, Where(accepted, later, self.reached))
         return accepted
 
     def _allowed_error(self, new: State, travelled: list[Expr]) -> State:
@@ -171,23 +171,23 @@ class AdaptiveSteps:
             return State(tuple(integrator.atol + relative * absolute(x) for x in motion.now.parts))
         rounding = 2 * self.epsilon * motion.size(new)
         # A group that a signal is only just reaching has moved too little to be a measure.
-        least = self.script.keep("least", self.epsilon**0.5 * greatest(travelled))
+        least = self.builder.keep("least", self.epsilon**0.5 * greatest(travelled))
         scales = (integrator.rtol * Larger(distance, least) + rounding for distance in travelled)
-        return State(tuple(self.script.keep("allowed", scale) for scale in scales))
+        return State(tuple(self.builder.keep("allowed", scale) for scale in scales))
 
     def _in_units_of(self, change: State, allowed: State) -> Expr:
         ratios = (Where(a, a / b, 0) for a, b in zip(change.parts, allowed.parts, strict=True))
         return self.motion.size(State(tuple(ratios)))
 
     def _choose_next(self, attempt: Attempt, h: Expr, ratio: Expr, end: Expr, counts: Expr) -> None:
-        script, is_stiff = self.script, self.script.keep("stiff", self._is_stiff)
+        builder, is_stiff = self.builder, self.builder.keep("stiff", self._is_stiff)
         accepted, damping = AtMost(ratio, 1), damping_limit(self.integrator)
         order = Where(is_stiff, chebyshev.ORDER, self.integrator.order)
         growth = clip(SAFETY * sympy.exp(-sympy.log(ratio) / order), LEAST_GROWTH, MOST_GROWTH)
         wanted = h * Where(AtMost(0, ratio), growth, LEAST_GROWTH)
         # A step that the end cut short says nothing against the longer one.
         is_cut = accepted * AtMost(end - self.reached, self.proposal)
-        wanted = script.copy("wanted", Where(is_cut, self.proposal, wanted))
+        wanted = builder.copy("wanted", Where(is_cut, self.proposal, wanted))
         # Across a jump in the force, the estimate has no bound.
         seen = Larger(Smaller(attempt.stiffness, 2 * damping / h), FADING * self.stiffness)
         stiffness = Where(
@@ -195,14 +195,14 @@ class AdaptiveSteps:
             Where(accepted, 1, 1.5) * attempt.stiffness,
             Where(accepted, seen, self.stiffness),
         )
-        stiffness = script.copy("stiffness", stiffness)
-        longest = script.copy("longest", damping / stiffness)
+        stiffness = builder.copy("stiffness", stiffness)
+        longest = builder.copy("longest", damping / stiffness)
         proposal, limited = Smaller(wanted, longest), self.limited
         if self.integrator.stabilised:
             is_limited = Below(longest, wanted) * Below(FEW_STEPS * longest, end - self.reached)
             stays_stiff = Below(chebyshev.LEAST_WORTH, wanted * stiffness)
             in_a_row = Where(is_limited, self.limited + 1, Larger(self.limited - 1, 0))
-            limited = script.copy("limited", Where(is_stiff, stays_stiff * limited, in_a_row))
+            limited = builder.copy("limited", Where(is_stiff, stays_stiff * limited, in_a_row))
             reach = clip(
                 wanted * stiffness, 2 * chebyshev.LEAST_WORTH, chebyshev.longest_reach(self.epsilon)
             )
@@ -213,7 +213,7 @@ class AdaptiveSteps:
             (self.limited, limited),
             (self.stiffness, stiffness),
         ):
-            script.assign(variable, Where(counts, value, variable))
+            builder.assign(variable, Where(counts, value, variable))
 
 
 class ReportedSteps(AdaptiveSteps):
@@ -224,35 +224,35 @@ class ReportedSteps(AdaptiveSteps):
         self.shown = motion.variable("shown", motion.now)
         self.behind = motion.variable("behind", motion.now)
         self.slope_behind = motion.variable("slope", motion.now * 0)
-        self.time_behind = self.script.variable("time", 0)
-        self.was_stiff = self.script.variable("stiff", 0)
+        self.time_behind = self.builder.variable("time", 0)
+        self.was_stiff = self.builder.variable("stiff", 0)
         self.variables |= named("behind", self.behind) | named("slope behind", self.slope_behind)
         self.variables |= {"time behind": self.time_behind, "was stiff": self.was_stiff}
         self.variables |= named("shown", self.shown)
 
     def show(self, until: Expr, end: Expr, is_moving: Callable[[], Expr]) -> None:
         """Step to the time `until` or past it, and leave the state at that time in `shown`."""
-        motion, script = self.motion, self.script
+        motion, builder = self.motion, self.builder
         motion.assign(self.shown, motion.now)
-        is_shown = script.variable("shown", 0)
-        with script.loop("attempt", MOST_ATTEMPTS):
-            is_aside = script.copy("aside", Below(until, self.reached) * (1 - is_shown))
-            script.proceed_if(is_aside + self._goes_on(until, is_moving))
+        is_shown = builder.variable("shown", 0)
+        with builder.loop("attempt", MOST_ATTEMPTS):
+            is_aside = builder.copy("aside", Below(until, self.reached) * (1 - is_shown))
+            builder.break_unless(is_aside + self._goes_on(until, is_moving))
             x = motion.copy("from", chosen(is_aside, self.behind, motion.now))
             slope = motion.copy("slope", chosen(is_aside, self.slope_behind, self.slope))
-            time = script.copy("time", Where(is_aside, self.time_behind, self.reached))
-            h = script.copy("h", Where(is_aside, until - time, self._next_length(end)))
+            time = builder.copy("time", Where(is_aside, self.time_behind, self.reached))
+            h = builder.copy("h", Where(is_aside, until - time, self._next_length(end)))
             is_stiff = self._is_stiff
             if self.integrator.stabilised:
-                is_stiff = script.copy("stiff", Where(is_aside, self.was_stiff, is_stiff))
+                is_stiff = builder.copy("stiff", Where(is_aside, self.was_stiff, is_stiff))
             attempt = self._attempt(x, slope, h, is_stiff)
             accepted = self._judge(attempt, h, end, counts=1 - is_aside)
             motion.assign(self.shown, chosen(is_aside, motion.bounded(attempt.state), motion.now))
             motion.assign(self.behind, chosen(accepted, x, self.behind))
             motion.assign(self.slope_behind, chosen(accepted, slope, self.slope_behind))
-            script.assign(self.time_behind, Where(accepted, time, self.time_behind))
-            script.assign(self.was_stiff, Where(accepted, is_stiff, self.was_stiff))
-            script.assign(is_shown, is_aside)
+            builder.assign(self.time_behind, Where(accepted, time, self.time_behind))
+            builder.assign(self.was_stiff, Where(accepted, is_stiff, self.was_stiff))
+            builder.assign(is_shown, is_aside)
 
 
 class ThermalSteps:
@@ -263,8 +263,8 @@ class ThermalSteps:
 
     def __init__(self, motion: Motion, integrator: AdaptiveStep, epsilon: float) -> None:
         self.motion, self.integrator, self.epsilon = motion, integrator, epsilon
-        self.proposal = motion.script.variable("step", 1e-6 * integrator.dt)
-        self.stiffness = motion.script.variable("stiffness", 0)
+        self.proposal = motion.builder.variable("step", 1e-6 * integrator.dt)
+        self.stiffness = motion.builder.variable("stiffness", 0)
         self.variables: dict[str, Ref] = {"step": self.proposal, "stiffness": self.stiffness}
 
     @property
@@ -272,21 +272,21 @@ class ThermalSteps:
         return Below(self.proposal, max(SHORT_IF_ACCEPTED, self.epsilon) * self.integrator.dt)
 
     def interval(self, time: Expr) -> None:
-        motion, script = self.motion, self.motion.script
-        left = script.variable("left", self.integrator.dt)
-        with script.loop("substep", MOST_ATTEMPTS // 2) as substep:
-            script.proceed_if(Below(0, left) * (1 - self.collapsed))
-            h = script.copy("h", Smaller(self.proposal, left))
+        motion, builder = self.motion, self.motion.builder
+        left = builder.variable("left", self.integrator.dt)
+        with builder.loop("substep", MOST_ATTEMPTS // 2) as substep:
+            builder.break_unless(Below(0, left) * (1 - self.collapsed))
+            h = builder.copy("h", Smaller(self.proposal, left))
             x = motion.copy("kicked", motion.kicked(motion.now, h / 2, time, 2 * substep))
             attempt = embedded_attempt(
                 motion, self.integrator, x, motion.velocity(x), h, self.epsilon, walls=False
             )
             motion.assign(motion.now, motion.kicked(attempt.state, h / 2, time, 2 * substep + 1))
             seen = Smaller(attempt.stiffness, 2 * MOST_GROWTH * THERMAL_RATE_TIMES_STEP / h)
-            script.assign(self.stiffness, Larger(seen, FADING * self.stiffness))
+            builder.assign(self.stiffness, Larger(seen, FADING * self.stiffness))
             longest = Smaller(THERMAL_RATE_TIMES_STEP / self.stiffness, self.integrator.dt)
-            script.assign(self.proposal, Smaller(MOST_GROWTH * self.proposal, longest))
-            script.assign(left, left - h)
+            builder.assign(self.proposal, Smaller(MOST_GROWTH * self.proposal, longest))
+            builder.assign(left, left - h)
 
 
 def embedded_attempt(
@@ -316,7 +316,7 @@ def embedded_attempt(
     apart = motion.size(motion.bounded(new) - motion.bounded(near))
     is_measurable = Below(16 * epsilon * motion.size(new), apart)
     stiffness = Where(is_measurable, motion.size(ahead - stages[near]) / apart, 0)
-    return Attempt(new, error, ahead, motion.script.keep("stiffness", stiffness))
+    return Attempt(new, error, ahead, motion.builder.keep("stiffness", stiffness))
 
 
 def damping_limit(integrator: AdaptiveStep) -> float:

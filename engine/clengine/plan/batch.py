@@ -8,20 +8,24 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
+from clengine.plan.builder import external
+from clengine.plan.context import PhaseResult
 from clengine.plan.ir import Ref, Scope, When
-from clengine.plan.network import Activity, Network, View
+from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.pattern import Pattern
-from clengine.plan.script import external
-from clengine.plan.setting import Ending
 from clengine.system.symbols import Axis
 
 
 class Batch:
     """A batch of one needs no copies: its states are still there at the update."""
 
-    def __init__(self, network: Network) -> None:
-        assert network.system.learning
-        self.network, self.script, self.learning = network, network.script, network.system.learning
+    def __init__(self, lowering: Lowering) -> None:
+        assert lowering.system.learning
+        self.lowering, self.builder, self.learning = (
+            lowering,
+            lowering.builder,
+            lowering.system.learning,
+        )
         self.size = self.learning.batch
         self.axes = (Axis(".slot", self.size),) if self.size > 1 else ()
         self.slot = self.axes[0] if self.axes else sympy.S.Zero
@@ -30,11 +34,11 @@ class Batch:
     @property
     def share(self) -> Expr:
         """A short batch is filled with repeats, whose share in the mean is 0."""
-        shares = self.network.series("share", Scope.SHARED)
+        shares = self.lowering.series("share", Scope.SHARED)
         return shares.at(self._position(self.slot)) if self.axes else sympy.S.One
 
     def _position(self, slot: Expr) -> Expr:
-        return self.network.step * self.size + slot
+        return self.lowering.step * self.size + slot
 
     @contextmanager
     def patterns(self) -> Iterator[tuple[Expr, Expr, Pattern]]:
@@ -42,73 +46,73 @@ class Batch:
         with ExitStack() as loops:
             slot = self.slot
             if self.axes:
-                slot = loops.enter_context(self.script.loop("slot", self.size, patterns=self.size))
-            pattern = Pattern.fetch(self.network, self._position(slot))
+                slot = loops.enter_context(self.builder.loop("slot", self.size, patterns=self.size))
+            pattern = Pattern.fetch(self.lowering, self._position(slot))
             yield slot, self._position(slot), replace(pattern, carried=self._carried(slot))
 
-    def kept(self, ending: Ending, slot: Expr) -> Ending:
+    def kept(self, ending: PhaseResult, slot: Expr) -> PhaseResult:
         return _mapped(ending, lambda value, group: self._keep(value, group, slot))
 
     def _keep(self, value: Expr, group: str, slot: Expr) -> Expr:
         if self.axes and value not in self._copies:
             copy = self._copies[value] = self._declare(value, group)
-            self.script.assign(copy.xreplace({self.slot: slot}), value)
+            self.builder.assign(copy.xreplace({self.slot: slot}), value)
         return self._copies.get(value, value)
 
     def _declare(self, like: Expr, group: str) -> Ref:
         kind = like.buffer.kind if isinstance(like, Ref) else "real"
-        return self.script.declare(
-            "kept", self.axes + self.network.system.state_axes(group), Scope.BATCH, kind
+        return self.builder.declare(
+            "kept", self.axes + self.lowering.system.state_axes(group), Scope.BATCH, kind
         )
 
-    def recalled(self, ending: Ending, slot: Expr) -> Ending:
+    def recalled(self, ending: PhaseResult, slot: Expr) -> PhaseResult:
         return _mapped(ending, lambda value, _: value.xreplace(dict.fromkeys(self.axes, slot)))
 
-    def as_variables(self, ending: Ending) -> Ending:
+    def as_variables(self, ending: PhaseResult) -> PhaseResult:
         return _mapped(
-            ending, lambda value, group: self.script.assign(self._declare(value, group), value)
+            ending, lambda value, group: self.builder.assign(self._declare(value, group), value)
         )
 
-    def overwrite(self, variables: Ending, values: Ending) -> None:
+    def overwrite(self, variables: PhaseResult, values: PhaseResult) -> None:
         for old, new in zip(_arrays(variables), _arrays(values), strict=True):
-            self.script.assign(old, new)
+            self.builder.assign(old, new)
 
     def _carried(self, slot: Expr) -> dict[str, tuple[Ref, Ref]]:
-        system, reset = self.network.system, self.learning.reset
+        system, reset = self.lowering.system, self.learning.reset
         if reset not in ("previous", "pattern"):
             return {}
-        rows = self.network.series("rows", Scope.MEMBER, "index")
+        rows = self.lowering.series("rows", Scope.MEMBER, "index")
         row = rows.at(self._position(slot)) if reset == "pattern" else slot
-        known = self.network.series("carried", Scope.MEMBER).at(row)
+        known = self.lowering.series("carried", Scope.MEMBER).at(row)
         found = {}
         for group in system.free:
             axes = system.state_axes(group.name)
             found[group.name] = known, external(f"carried:{group.name}", Scope.MEMBER, axes, row)
         return found
 
-    def carry(self, endings: list[Ending]) -> None:
+    def carry(self, endings: list[PhaseResult]) -> None:
         """Leave the `u` that later steps are to start from, given the ends of the rule's phases.
 
         It is done after the whole batch, so that no pattern sees what another has just left. A
         repeat that only fills a short batch leaves nothing.
         """
-        script, reset = self.script, self.learning.reset
+        builder, reset = self.builder, self.learning.reset
         if reset == "previous":
             for name, (known, state) in self._carried(self.slot).items():
-                script.assign(state, Where(self.share, endings[-1].u[name], state))
-                script.assign(known, Where(self.share, 1, known))
+                builder.assign(state, Where(self.share, endings[-1].u[name], state))
+                builder.assign(known, Where(self.share, 1, known))
         elif reset == "pattern":
-            present = self.network.series("present", Scope.SHARED, "index")
+            present = self.lowering.series("present", Scope.SHARED, "index")
             with (
-                script.loop("slot", self.size) as slot,  # in order, as a row may come twice
-                script.inside(When(present.at(self._position(slot)))),
+                builder.loop("slot", self.size) as slot,  # in order, as a row may come twice
+                builder.inside(When(present.at(self._position(slot)))),
             ):
                 for name, (known, state) in self._carried(slot).items():
-                    script.assign(state, self.recalled(endings[0], slot).u[name])
-                    script.assign(known, 1)
+                    builder.assign(state, self.recalled(endings[0], slot).u[name])
+                    builder.assign(known, 1)
 
 
-def _mapped(ending: Ending, change: Callable[[Expr, str], Expr]) -> Ending:
+def _mapped(ending: PhaseResult, change: Callable[[Expr, str], Expr]) -> PhaseResult:
     def activities(given: dict[str, Activity]) -> dict[str, Activity]:
         return {
             name: Activity(change(a.v, name), change(a.x, name))
@@ -120,10 +124,10 @@ def _mapped(ending: Ending, change: Callable[[Expr, str], Expr]) -> Ending:
         return replace(given, seen=activities(given.seen), targets=targets)
 
     u = {name: change(value, name) for name, value in ending.u.items()}
-    return Ending(view(ending.view), view(ending.signal_view), activities(ending.own), u)
+    return PhaseResult(view(ending.view), view(ending.signal_view), activities(ending.own), u)
 
 
-def _arrays(ending: Ending) -> list[Expr]:
+def _arrays(ending: PhaseResult) -> list[Expr]:
     found: list[Expr] = []
 
     def note(value: Expr, group: str) -> Expr:

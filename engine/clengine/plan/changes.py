@@ -15,7 +15,7 @@ from sympy import Expr
 
 from clengine.formula.guards import masked, without_overflow
 from clengine.plan.frames import Frame
-from clengine.plan.network import Activity, Network, View
+from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.placing import (
     contract,
     is_of_units,
@@ -40,8 +40,8 @@ class Change:
     """For each group. Those of a group that has not moved are 0."""
 
     @classmethod
-    def between(cls, network: Network, before: View, after: View) -> "Change":
-        keep, differences = network.script.keep, {}
+    def between(cls, lowering: Lowering, before: View, after: View) -> "Change":
+        keep, differences = lowering.builder.keep, {}
         for name, old in before.seen.items():
             new = after.seen[name]
             differences[name] = Activity(
@@ -83,18 +83,18 @@ class _Meanings:
 
 
 def contract_change(
-    network: Network, change: Change, term: Term, frame: Frame, formula: Expr
+    lowering: Lowering, change: Change, term: Term, frame: Frame, formula: Expr
 ) -> list[Expr]:
     """The summands of the change of `formula` over a frame."""
     has_moved = any(change.differences[name].v != 0 for name in term.groups)
     if not has_moved and change.before.arrays == change.after.arrays:
         return []
     if term.structure is Structure.PROJECTION:  # its energies are errors, and so are small
-        earlier = contract(network, change.before, term, frame, formula)
-        return [*contract(network, change.after, term, frame, formula), *(-s for s in earlier)]
-    formula = without_overflow(masked(_with_integrals(network, term, formula)))
+        earlier = contract(lowering, change.before, term, frame, formula)
+        return [*contract(lowering, change.after, term, frame, formula), *(-s for s in earlier)]
+    formula = without_overflow(masked(_with_integrals(lowering, term, formula)))
     old, new, changes = (
-        meanings_in(network, view, term, frame, formula, [seen[name] for name in term.groups])
+        meanings_in(lowering, view, term, frame, formula, [seen[name] for name in term.groups])
         for view, seen in (
             (change.before, change.before.seen),
             (change.after, change.after.seen),
@@ -106,19 +106,19 @@ def contract_change(
     summands = [formula]
     if is_of_units(term, formula):
         summands = [
-            _with_changing_features(network, change, term, frame, product, meanings)
+            _with_changing_features(lowering, change, term, frame, product, meanings)
             for product in products(formula, len(term.groups))
         ]
     parts = [part for summand in summands for part in meanings.difference(summand)]
     return [
-        network.script.total(product, frame.over, frame.span)
-        for product in weighted(network, frame, parts)
+        lowering.builder.total(product, frame.over, frame.span)
+        for product in weighted(lowering, frame, parts)
     ]
 
 
-def _with_integrals(network: Network, term: Term, formula: Expr) -> Expr:
+def _with_integrals(lowering: Lowering, term: Term, formula: Expr) -> Expr:
     """With `integral` written out, as it may be a polynomial."""
-    integral = network.system.groups[term.groups[0]].activation.integral
+    integral = lowering.system.groups[term.groups[0]].activation.integral
     written = {INTEGRAL: integral}
     for symbol in formula.atoms(Component):
         if symbol.name == INTEGRAL.name:
@@ -129,10 +129,10 @@ def _with_integrals(network: Network, term: Term, formula: Expr) -> Expr:
 
 
 def _with_changing_features(
-    network: Network, change: Change, term: Term, frame: Frame, product: Expr, meanings: _Meanings
+    lowering: Lowering, change: Change, term: Term, frame: Frame, product: Expr, meanings: _Meanings
 ) -> Expr:
     """Each function of one leg, and its change, is computed once per unit. It gets a new symbol."""
-    where = [standing(network, term, frame, k) for k in range(len(term.groups))]
+    where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     still = {}
     for k, name in enumerate(term.groups):
         if leg(k) not in meanings.changes:
@@ -150,8 +150,8 @@ def _with_changing_features(
             (meanings.new, feature.xreplace(new)),
             (meanings.changes, sympy.Add(*_Meanings(old, new, difference).difference(feature))),
         ):
-            known[symbol] = network.script.keep("feature", network.resolve(value)).xreplace(
+            known[symbol] = lowering.builder.keep("feature", lowering.resolve(value)).xreplace(
                 where[k]
             )
         product = sympy.Mul(symbol, *(f for f in sympy.Mul.make_args(product) if f not in mine))
-    return with_features(network, product, still, where)
+    return with_features(lowering, product, still, where)

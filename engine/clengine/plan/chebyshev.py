@@ -42,7 +42,7 @@ def longest_reach(epsilon: float) -> float:
 
 def fastest_rate(motion: Motion, x: State, slope: State, epsilon: float) -> Expr:
     """A little above the largest eigenvalue of the motion at `x`, by power iteration."""
-    script = motion.script
+    builder = motion.builder
     uneven = [
         sympy.sin(GOLDEN_RATIO * (flat_index(part.state.index) + k + 1) ** 2)
         for k, part in enumerate(motion.parts)
@@ -50,43 +50,45 @@ def fastest_rate(motion: Motion, x: State, slope: State, epsilon: float) -> Expr
     free = (Where(part.pinned, 0, entry) for part, entry in zip(motion.parts, uneven, strict=True))
     direction = motion.variable("direction", State(tuple(free)))
     size = motion.size(x)
-    distance = script.keep("distance", epsilon**0.5 * Where(size, size, 1))
-    rate = script.variable("rate", 0)
-    with script.loop("power", POWER_ITERATIONS):
+    distance = builder.keep("distance", epsilon**0.5 * Where(size, size, 1))
+    rate = builder.variable("rate", 0)
+    with builder.loop("power", POWER_ITERATIONS):
         length = motion.dot(direction, direction)
-        script.proceed_if(Below(0, length))
-        scale = script.keep("scale", distance / sympy.sqrt(length))
+        builder.break_unless(Below(0, length))
+        scale = builder.keep("scale", distance / sympy.sqrt(length))
         change = motion.velocity(x + direction * scale, x) - slope
         motion.assign(direction, change / distance)
-        script.assign(rate, Larger(sympy.sqrt(motion.dot(direction, direction)), rate))
+        builder.assign(rate, Larger(sympy.sqrt(motion.dot(direction, direction)), rate))
     return MARGIN * rate
 
 
 def extrapolated_step(motion: Motion, x: State, h: Expr, rate: Expr) -> tuple[State, State]:
     """The state `h` later and an estimate of its error, if no mode is faster than `rate`."""
-    script = motion.script
-    stages = script.copy("stages", Floor(sympy.sqrt(h * rate * DAMPING / 2)) + 2)
-    angle = script.copy("angle", DAMPING / stages)
-    w0 = script.copy("w0", sympy.cosh(angle))
-    w1 = script.copy("w1", sympy.sinh(angle) / (stages * math.tanh(DAMPING)))
+    builder = motion.builder
+    stages = builder.copy("stages", Floor(sympy.sqrt(h * rate * DAMPING / 2)) + 2)
+    angle = builder.copy("angle", DAMPING / stages)
+    w0 = builder.copy("w0", sympy.cosh(angle))
+    w1 = builder.copy("w1", sympy.sinh(angle) / (stages * math.tanh(DAMPING)))
     # All sums are of displacements from x, which keeps their rounding small.
     total, error = motion.variable("total", x * 0), motion.variable("error", x * 0)
-    with script.loop("division", len(WEIGHTS)) as division:
+    with builder.loop("division", len(WEIGHTS)) as division:
         moved = motion.variable("moved", x * 0)
-        with script.loop("substep", len(WEIGHTS)) as substep:
-            script.proceed_if(Below(substep, division + 1))
+        with builder.loop("substep", len(WEIGHTS)) as substep:
+            builder.break_unless(Below(substep, division + 1))
             stride = motion.variable("stride", x * 0)
-            ratio = script.variable("ratio", w0)  # T[j - 1] / T[j], where T[-1] = T[1]
-            with script.loop("stage", 2**24) as stage:
-                script.proceed_if(Below(stage, stages))
+            ratio = builder.variable("ratio", w0)  # T[j - 1] / T[j], where T[-1] = T[1]
+            with builder.loop("stage", 2**24) as stage:
+                builder.break_unless(Below(stage, stages))
                 velocity = motion.velocity(x + moved, x)
-                next_ratio = script.copy("ratio", 1 / (2 * w0 - ratio))
+                next_ratio = builder.copy("ratio", 1 / (2 * w0 - ratio))
                 pull = Where(stage, 2, 1) * w1 * next_ratio * h / (division + 1)
                 motion.assign(stride, stride * (ratio * next_ratio) + velocity * pull)
                 motion.assign(moved, moved + stride)
-                script.assign(ratio, next_ratio)
-        motion.assign(total, total + moved * script.keep("weight", _entry(WEIGHTS, division)))
-        motion.assign(error, error + moved * script.keep("weight", _entry(ERROR_WEIGHTS, division)))
+                builder.assign(ratio, next_ratio)
+        motion.assign(total, total + moved * builder.keep("weight", _entry(WEIGHTS, division)))
+        motion.assign(
+            error, error + moved * builder.keep("weight", _entry(ERROR_WEIGHTS, division))
+        )
     return motion.copy("new", x + total), error
 
 

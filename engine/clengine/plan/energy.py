@@ -11,7 +11,7 @@ from clengine.formula.functions import Where
 from clengine.formula.guards import masked
 from clengine.plan.changes import Change, contract_change
 from clengine.plan.frames import Frame, elements, frames, multiplicity
-from clengine.plan.network import Activity, Network, View, stored_axes
+from clengine.plan.lowering import Activity, Lowering, View, stored_axes
 from clengine.plan.placing import contract, placed
 from clengine.plan.subsets import activity_of, membership, spread
 from clengine.system.derive import is_separable
@@ -25,13 +25,13 @@ Fixed = Mapping[Axis, Expr]
 
 
 def surroundings(
-    network: Network, view: View, group: str, at: Fixed
+    lowering: Lowering, view: View, group: str, at: Fixed
 ) -> Iterator[tuple[Term, Frame, Expr]]:
     """Each frame around a unit of `group`, with its formula.
 
     In that formula, the component that `at` names has the plain symbol of the own leg.
     """
-    system = network.system
+    system = lowering.system
     unit, component = system.groups[group].axis, system.groups[group].component
     point = system.point
     for term in system.terms:
@@ -44,7 +44,7 @@ def surroundings(
         still = not any(view.seen[name].changing for name in others)
         whole = bool(others) and still and is_separable(formula, len(term.groups))
         here = (unit, point) if whole else (at.get(unit, unit), point and at.get(point, point))
-        for frame in frames(network, term, formula, group, *here):
+        for frame in frames(lowering, term, formula, group, *here):
             plain = dict(frame.merged)
             if component:
                 frame = replace(frame, component=at[component])
@@ -54,18 +54,18 @@ def surroundings(
             yield term, frame, formula.xreplace(plain)
 
 
-def by_alias(network: Network, group: str, at: Fixed) -> Iterator[tuple[str, Fixed]]:
+def by_alias(lowering: Lowering, group: str, at: Fixed) -> Iterator[tuple[str, Fixed]]:
     """A group and its subsets, each with `at` in its own terms."""
-    axis = network.system.groups[group].axis
-    for alias in network.system.aliases(group):
+    axis = lowering.system.groups[group].axis
+    for alias in lowering.system.aliases(group):
         if alias.root and axis in at:
-            yield alias.name, {**at, alias.axis: membership(network, alias)[1].xreplace(at)}
+            yield alias.name, {**at, alias.axis: membership(lowering, alias)[1].xreplace(at)}
         else:
             yield alias.name, at
 
 
 def local(
-    network: Network,
+    lowering: Lowering,
     view: View,
     group: str,
     operator: Operator,
@@ -73,36 +73,36 @@ def local(
     at: Fixed | None = None,
 ) -> Expr:
     """The sum of `operator` over everything that touches each unit, per unit of path time."""
-    system, at = network.system, at or {}
+    system, at = lowering.system, at or {}
     if (component := system.groups[group].component) and component not in at:
         *others, total = (
-            local(network, view, group, operator, own, {**at, component: sympy.Integer(k)})
+            local(lowering, view, group, operator, own, {**at, component: sympy.Integer(k)})
             for k in range(component.size)
         )
         for k, other in enumerate(others):
             total = Where(component - k, total, other)
         return total
     total = sympy.S.Zero
-    for name, fixed in by_alias(network, group, at):
+    for name, fixed in by_alias(lowering, group, at):
         alias = system.groups[name]
-        mine = activity_of(network, alias, own) if own and alias.root else own
+        mine = activity_of(lowering, alias, own) if own and alias.root else own
         sums = [
-            part / network.path_dt
-            for term, frame, formula in surroundings(network, view, name, fixed)
+            part / lowering.path_dt
+            for term, frame, formula in surroundings(lowering, view, name, fixed)
             for part in contract(
-                network, view, term, frame, operator(formula, leg(frame.own)), mine
+                lowering, view, term, frame, operator(formula, leg(frame.own)), mine
             )
         ]
         value = sympy.Add(*sums).xreplace(fixed)
-        total += spread(network, alias, value, 0).xreplace(at) if alias.root else value
+        total += spread(lowering, alias, value, 0).xreplace(at) if alias.root else value
     return total
 
 
 def energy(
-    network: Network, view: View, formula_of: Callable[[Term], Expr] = lambda term: term.energy
+    lowering: Lowering, view: View, formula_of: Callable[[Term], Expr] = lambda term: term.energy
 ) -> Expr:
     """The sum of every term over all its elements."""
-    return _total(network, view.beta, formula_of, partial(contract, network, view))
+    return _total(lowering, view.beta, formula_of, partial(contract, lowering, view))
 
 
 def of_teachers(term: Term) -> Expr:
@@ -114,7 +114,7 @@ def without_teachers(term: Term) -> Expr:
 
 
 def energy_change(
-    network: Network,
+    lowering: Lowering,
     before: View,
     after: View,
     formula_of: Callable[[Term], Expr] = lambda term: term.energy,
@@ -123,17 +123,17 @@ def energy_change(
 
     It is as accurate as the change of the state, however large the energy.
     """
-    change = Change.between(network, before, after)
-    return _total(network, after.beta, formula_of, partial(contract_change, network, change))
+    change = Change.between(lowering, before, after)
+    return _total(lowering, after.beta, formula_of, partial(contract_change, lowering, change))
 
 
 def _total(
-    network: Network,
+    lowering: Lowering,
     beta: Expr,
     formula_of: Callable[[Term], Expr],
     sums_of: Callable[[Term, Frame, Expr], list[Expr]],
 ) -> Expr:
-    system = network.system
+    system = lowering.system
     order = sorted(system.groups, key=lambda name: not system.groups[name].is_input)
     by_group: dict[str, Expr] = {}
     for term in system.terms:
@@ -146,21 +146,25 @@ def _total(
             if term.structure is Structure.PROJECTION
             else max(term.groups, key=order.index)
         )
-        for frame in frames(network, term, formula, group, system.groups[group].axis, system.point):
+        for frame in frames(
+            lowering, term, formula, group, system.groups[group].axis, system.point
+        ):
             if frame.share != 0:
                 sums = sums_of(term, frame, formula.xreplace(frame.merged))
                 by_group[group] = by_group.get(group, 0) + frame.share * sympy.Add(*sums)
-    totals = (network.script.reduce("energy", e, system.unit_axes(n)) for n, e in by_group.items())
+    totals = (
+        lowering.builder.reduce("energy", e, system.unit_axes(n)) for n, e in by_group.items()
+    )
     return sympy.Add(*totals)
 
 
-def loss(network: Network, view: View) -> Expr:
-    system, total = network.system, sympy.S.Zero
-    weight = network.point_weight(system.point)
+def loss(lowering: Lowering, view: View) -> Expr:
+    system, total = lowering.system, sympy.S.Zero
+    weight = lowering.point_weight(system.point)
     own = {term for name in view.targets for term in system.groups[name].loss_terms}
     if own:
         total = energy(
-            network, view, lambda t: t.energy.diff(BETA) if t.name in own else sympy.S.Zero
+            lowering, view, lambda t: t.energy.diff(BETA) if t.name in own else sympy.S.Zero
         )
     for name, target in view.targets.items():
         group, meanings = system.groups[name], {V: view.seen[name].v, TARGET: target}
@@ -174,27 +178,27 @@ def loss(network: Network, view: View) -> Expr:
             for part in group.loss.atoms(Component)
         }
         each = weight * masked(group.loss).xreplace(meanings)
-        total += network.script.reduce("loss", each, system.unit_axes(name))
+        total += lowering.builder.reduce("loss", each, system.unit_axes(name))
     return total
 
 
 def gradient(
-    network: Network,
+    lowering: Lowering,
     quantity: Quantity,
     weighted: Sequence[tuple[Expr, View]],
     batch: tuple[Axis, ...] = (),
 ) -> Expr:
     """The sum of `weight * dE/dθ` over the views and the batch, for each entry of a quantity."""
-    script, symbol = network.script, Array(quantity.name)
+    builder, symbol = lowering.builder, Array(quantity.name)
     if not quantity.axes:
         signals = (
-            w * energy(network, view, lambda t: t.energy.diff(symbol)) for w, view in weighted
+            w * energy(lowering, view, lambda t: t.energy.diff(symbol)) for w, view in weighted
         )
-        return script.reduce("gradient", sympy.Add(*signals), batch)
-    axes = stored_axes(network.system, quantity)
+        return builder.reduce("gradient", sympy.Add(*signals), batch)
+    axes = stored_axes(lowering.system, quantity)
     total = sympy.S.Zero
-    for term in (term for term in network.system.terms if term.energy.has(symbol)):
-        frame = elements(network, term)
+    for term in (term for term in lowering.system.terms if term.energy.has(symbol)):
+        frame = elements(lowering, term)
         summands = []
         for weight, view in weighted:
             signal = term.energy.xreplace({BETA: view.beta}).diff(symbol)
@@ -203,29 +207,31 @@ def gradient(
                 view = replace(
                     view, seen={n: replace(a, changing=True) for n, a in view.seen.items()}
                 )
-            summands += [weight * product for product in placed(network, view, term, frame, signal)]
-        signal = _outer_products(network, summands, axes, batch + frame.over)
+            summands += [
+                weight * product for product in placed(lowering, view, term, frame, signal)
+            ]
+        signal = _outer_products(lowering, summands, axes, batch + frame.over)
         total += Where(multiplicity(term), multiplicity(term) * signal, 0)
     return total
 
 
 def _outer_products(
-    network: Network, summands: list[Expr], axes: tuple[Axis, ...], over: tuple[Axis, ...]
+    lowering: Lowering, summands: list[Expr], axes: tuple[Axis, ...], over: tuple[Axis, ...]
 ) -> Expr:
     """Phases that share a factor, as they share a held input, make one outer product."""
-    script = network.script
+    builder = lowering.builder
     if len(axes) == 1:
-        return script.reduce("gradient", sympy.Add(*summands), over, axes=axes)
+        return builder.reduce("gradient", sympy.Add(*summands), over, axes=axes)
     rows: dict[Expr, Expr] = {}
     for summand in summands:
         row, column = summand.as_independent(*axes[:-1], as_Add=False)[::-1]
         rows[row] = rows.get(row, 0) + column
-    along_rows = script.reduce("gradient", rows.pop(sympy.S.One, sympy.S.Zero), over)
+    along_rows = builder.reduce("gradient", rows.pop(sympy.S.One, sympy.S.Zero), over)
     crossed = sympy.S.Zero
     for row, column in rows.items():
         if column != 0:
             is_small = len(axes) == 2 and not row.has(axes[-1])
-            crossed += (script.keep("signal", row) if is_small else row) * script.keep(
+            crossed += (builder.keep("signal", row) if is_small else row) * builder.keep(
                 "signal", column
             )
-    return along_rows + script.reduce("gradient", crossed, over, axes=axes)
+    return along_rows + builder.reduce("gradient", crossed, over, axes=axes)

@@ -10,7 +10,7 @@ from sympy import Expr, Rational
 
 from clengine.formula.functions import Where
 from clengine.plan.ir import Counter, Span
-from clengine.plan.network import Edges, Network
+from clengine.plan.lowering import Edges, Lowering
 from clengine.system.derive import is_separable
 from clengine.system.parts import Structure, Term
 from clengine.system.symbols import Array, Axis, leg, twin
@@ -42,30 +42,32 @@ class Frame:
 
 
 def frames(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
     """The frames whose slopes add up to that of `formula` for one unit."""
-    return AROUND[term.structure](network, term, formula, group, unit, point)
+    return AROUND[term.structure](lowering, term, formula, group, unit, point)
 
 
-def elements(network: Network, term: Term) -> Frame:
+def elements(lowering: Lowering, term: Term) -> Frame:
     """One element for each entry of the parameters, summed over the path."""
-    path = network.system.path
+    path = lowering.system.path
     point, over = (path.axis, (path.axis,)) if path else (None, ())
-    frame = Frame(0, term.axes, (point,) * len(term.groups), term.axes, network.point_weight(point))
+    frame = Frame(
+        0, term.axes, (point,) * len(term.groups), term.axes, lowering.point_weight(point)
+    )
     if term.structure is Structure.EDGES:
         (edge,) = term.axes
         ends = [
-            network.table(f"{term.name}:end{k}", edge.size, lambda e, k=k: e[term.name][:, k])  # type: ignore[misc]
+            lowering.table(f"{term.name}:end{k}", edge.size, lambda e, k=k: e[term.name][:, k])  # type: ignore[misc]
             for k in range(len(term.groups))
         ]
         frame = replace(frame, units=tuple(end.at(edge) for end in ends))
     elif term.structure is Structure.DELAY:
         delay, *units = term.axes
-        points = (point, _shifted(network, point, -delay - 1))
+        points = (point, _shifted(lowering, point, -delay - 1))
         frame = replace(frame, units=tuple(units), points=points, weight=sympy.S.One)
     elif term.structure is Structure.LINK:
-        frame = _link(network, term, sympy.S.Zero, "", term.axes[0], point)[0]
+        frame = _link(lowering, term, sympy.S.Zero, "", term.axes[0], point)[0]
     return replace(frame, over=over)
 
 
@@ -84,19 +86,19 @@ def _distinct(term: Term, units: tuple[Expr, ...]) -> Expr:
     return sympy.Mul(*(i - j for (a, i), (b, j) in pairs if a == b))
 
 
-def _shifted(network: Network, point: Expr, by: Expr) -> Expr:
-    assert network.system.path
-    return sympy.Mod(point + by, network.system.path.axis.size, evaluate=False)
+def _shifted(lowering: Lowering, point: Expr, by: Expr) -> Expr:
+    assert lowering.system.path
+    return sympy.Mod(point + by, lowering.system.path.axis.size, evaluate=False)
 
 
 def _site(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
-    return [Frame(0, (unit,), (point,), (unit,), network.point_weight(point))]
+    return [Frame(0, (unit,), (point,), (unit,), lowering.point_weight(point))]
 
 
 def _dense(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
     mine = [k for k, name in enumerate(term.groups) if name == group]
     # The array is symmetric, so pick the leg that makes the inner loop run along its rows.
@@ -105,7 +107,7 @@ def _dense(
     for copy, k in enumerate((k for k in mine if k != own), 1):
         units[k] = twin(term.axes[mine[0]], copy)
     units[own] = unit
-    weight = network.point_weight(point)
+    weight = lowering.point_weight(point)
     frame = Frame(
         own,
         tuple(units),
@@ -117,7 +119,7 @@ def _dense(
     )
     if term.repeats == 1:
         return [frame]
-    quantities = network.system.quantities
+    quantities = lowering.system.quantities
     zeros = {a: sympy.S.Zero for a in formula.atoms(Array) if quantities[a.name].axes}
     # Only then does the formula have a value for a unit with itself, where the arrays hold 0.
     separable = is_separable(formula, len(units)) and (not zeros or formula.is_polynomial(*zeros))
@@ -135,9 +137,9 @@ def _dense(
 
 
 def _edges(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
-    legs, size = len(term.groups), network.system.groups[group].axis.size
+    legs, size = len(term.groups), lowering.system.groups[group].axis.size
     mine = [k for k, name in enumerate(term.groups) if name == group]
     both_ways = legs == len(mine) == 2 and term.symmetric
     found = []
@@ -145,15 +147,15 @@ def _edges(
         name = f"{term.name}:by{own}"
         entry = Axis(name, term.axes[0].size * (1 + both_ways))
         column = _incidence(term.name, own, both_ways, size)
-        offsets = network.table(f"{name}:offsets", size + 1, column("offsets"))
-        order = [network.table(f"{name}:{key}", size, column(key)) for key in ("rows", "places")]
-        ends = [network.table(f"{name}:{k}", entry.size, column(k)) for k in range(legs)]
+        offsets = lowering.table(f"{name}:offsets", size + 1, column("offsets"))
+        order = [lowering.table(f"{name}:{key}", size, column(key)) for key in ("rows", "places")]
+        ends = [lowering.table(f"{name}:{k}", entry.size, column(k)) for k in range(legs)]
         frame = Frame(
             own,
             tuple(unit if k == own else end.at(entry) for k, end in enumerate(ends)),
             (point,) * legs,
-            (network.table(f"{name}:edge", entry.size, column("edge")).at(entry),),
-            network.point_weight(point),
+            (lowering.table(f"{name}:edge", entry.size, column("edge")).at(entry),),
+            lowering.point_weight(point),
             over=(entry,),
             span=Span(offsets, order[0], order[1], ends[own], unit),
             share=Rational(int(own == mine[0]), 1 + both_ways),
@@ -183,39 +185,39 @@ def _incidence(term: str, own: int, both_ways: bool, size: int) -> Callable:
 
 
 def _delay(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
     delay, i, j = term.axes
     one, share = sympy.S.One, Rational(1, term.repeats)
     if term.groups[1] != group:
-        points = (point, _shifted(network, point, -delay - 1))
+        points = (point, _shifted(lowering, point, -delay - 1))
         return [Frame(0, (unit, j), points, (delay, unit, j), one, (delay, j))]
     if term.repeats > 1:
         i = j  # the second axis over these units, as the first is taken by `unit`
-    points = (_shifted(network, point, delay + 1), point)
+    points = (_shifted(lowering, point, delay + 1), point)
     return [Frame(1, (i, unit), points, (delay, i, unit), one, (delay, i), share=share)]
 
 
 def _projection(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
-    own, weight = term.groups.index(group), network.point_weight(point)
+    own, weight = term.groups.index(group), lowering.point_weight(point)
     units = (term.axes[0], unit) if own else (unit, term.axes[1])
     return [Frame(own, units, (point, point), units, weight, over=() if own else term.axes[1:])]
 
 
 def _link(
-    network: Network, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
+    lowering: Lowering, term: Term, formula: Expr, group: str, unit: Expr, point: Expr | None
 ) -> list[Frame]:
-    path = network.system.path
+    path = lowering.system.path
     assert path
     if path.ends == "periodic":
-        after = network.by_point("after", point, lambda k: np.roll(k, -1))
-        before = network.by_point("before", point, lambda k: np.roll(k, 1))
+        after = lowering.by_point("after", point, lambda k: np.roll(k, -1))
+        before = lowering.by_point("before", point, lambda k: np.roll(k, 1))
         masks = sympy.S.One, sympy.S.One
     else:
-        after = network.by_point("after", point, lambda k: np.minimum(k + 1, k[-1]))
-        before = network.by_point("before", point, lambda k: np.maximum(k - 1, 0))
+        after = lowering.by_point("after", point, lambda k: np.minimum(k + 1, k[-1]))
+        before = lowering.by_point("before", point, lambda k: np.maximum(k - 1, 0))
         masks = after - point, point - before
     ahead = Frame(0, (unit, unit), (point, after), (unit,), path.dt, mask=masks[0])
     behind = replace(ahead, own=1, points=(before, point), mask=masks[1], share=sympy.S.Zero)

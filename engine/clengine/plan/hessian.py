@@ -19,7 +19,7 @@ from sympy import Expr
 from clengine.formula.functions import Larger, Where
 from clengine.plan.energy import Fixed, Operator, by_alias, local, surroundings
 from clengine.plan.ir import Ref, axes_of, flat_index
-from clengine.plan.network import Activity, Network, View
+from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.placing import placed, standing
 from clengine.plan.subsets import gathered, unit_of
 from clengine.system import derive
@@ -33,9 +33,9 @@ Entries = tuple[Expr, Expr, Expr]
 class Hessian:
     """Numbers the unknowns, point by point. Its dicts are by group, with a value for each unit."""
 
-    def __init__(self, network: Network, view: View, own: dict[str, Activity]) -> None:
-        self.network, self.system, self.view, self.own = network, network.system, view, own
-        groups, keep = self.system.groups, network.script.keep
+    def __init__(self, lowering: Lowering, view: View, own: dict[str, Activity]) -> None:
+        self.lowering, self.system, self.view, self.own = lowering, lowering.system, view, own
+        groups, keep = self.system.groups, lowering.builder.keep
         sizes = (groups[name].axis.size * groups[name].width for name in own)
         *starts, self.at_a_point = itertools.accumulate(sizes, initial=0)
         self.first = dict(zip(own, starts, strict=True))
@@ -56,15 +56,15 @@ class Hessian:
             self.diagonal[name] = keep("diagonal", self.leaks[name] + steepness * bend)
 
     def _around(self, name: str, operator: Operator) -> Expr:
-        return local(self.network, self.view, name, operator, self.own[name])
+        return local(self.lowering, self.view, name, operator, self.own[name])
 
     def position(self, group: Group, at: Fixed) -> Expr:
-        path, within = self.system.path, unit_of(self.network, group, group.axis) * group.width
+        path, within = self.system.path, unit_of(self.lowering, group, group.axis) * group.width
         within += self.first[group.root or group.name] + (group.component or 0)
         point = path.axis if path else 0
         if path and path.ends == "periodic":
             # Folding the ring flat (0, last, 1, ...) keeps neighbours within two places.
-            point = self.network.by_point(
+            point = self.lowering.by_point(
                 "folded", point, lambda k: np.minimum(2 * k, 2 * k[::-1] + 1)
             )
         return (point * self.at_a_point + within).xreplace(at)
@@ -72,7 +72,7 @@ class Hessian:
     def couplings(self, movable: dict[str, Expr]) -> list[Entries]:
         """All but the diagonal. A unit that is not `movable` has none."""
         scales = {
-            name: self.network.script.keep("scale", Where(movable[name], scale, 0))
+            name: self.lowering.builder.keep("scale", Where(movable[name], scale, 0))
             for name, scale in self.scales.items()
         }
         found: list[Entries] = []
@@ -80,7 +80,7 @@ class Hessian:
             group = self.system.groups[name]
             for place in range(group.width):
                 at = {group.component: sympy.Integer(place)} if group.component else {}
-                for alias, _ in by_alias(self.network, name, at):
+                for alias, _ in by_alias(self.lowering, name, at):
                     found += self._couplings(self.system.groups[alias], at, scales)
         return [entries for entries in found if entries[2] != 0]
 
@@ -89,13 +89,13 @@ class Hessian:
         return name in self.own and self.view.seen[name] == self.own[name]
 
     def _couplings(self, group: Group, at: Fixed, scales: dict[str, Expr]) -> Iterator[Entries]:
-        network, view = self.network, self.view
+        lowering, view = self.lowering, self.view
 
         def scale_of(each: Group) -> Expr:
-            return gathered(network, each, scales[each.root or each.name])
+            return gathered(lowering, each, scales[each.root or each.name])
 
         mine = None if group.root else self.own[group.name]
-        for term, frame, formula in surroundings(network, view, group.name, at):
+        for term, frame, formula in surroundings(lowering, view, group.name, at):
             by_entry = {group.axis: frame.span.owners.at(*frame.over)} if frame.span else {}
             for k, other in enumerate(self.system.groups[name] for name in term.groups):
                 if not self._is_seen(other.root or other.name):
@@ -105,11 +105,11 @@ class Hessian:
                     if variable == leg(frame.own):
                         continue
                     mixed = derive.mixed(formula, leg(frame.own), variable)
-                    there = standing(network, term, frame, k)
+                    there = standing(lowering, term, frame, k)
                     there |= {other.component: sympy.Integer(place)} if other.component else {}
-                    value = sympy.Add(*placed(network, view, term, frame, mixed, mine))
+                    value = sympy.Add(*placed(lowering, view, term, frame, mixed, mine))
                     scale = scale_of(group).xreplace(at) * scale_of(other).xreplace(there)
-                    value = Where(scale, scale * value / network.path_dt, 0)
+                    value = Where(scale, scale * value / lowering.path_dt, 0)
                     found = self.position(group, at), self.position(other, there), value
                     row, column, value = (part.xreplace(by_entry) for part in found)
                     yield row, column, value
@@ -129,22 +129,22 @@ class Hessian:
 
     def banded(self, entries: list[Entries]) -> Ref:
         """In LAPACK's band storage, with room for the factors."""
-        script, half = self.network.script, self.half_width
-        band = script.variable("band", 0, (self.unknown, Axis(".diagonal", 3 * half + 1)))
+        builder, half = self.lowering.builder, self.half_width
+        band = builder.variable("band", 0, (self.unknown, Axis(".diagonal", 3 * half + 1)))
         for row, column, value in entries:
-            script.assign(band.buffer.at(column, 2 * half + row - column), value, adds=True)
+            builder.assign(band.buffer.at(column, 2 * half + row - column), value, adds=True)
         return band
 
     def listed(self, entries: list[Entries]) -> Ref:
         """As a list of rows, one of columns and one of values. Returns the values."""
-        script = self.network.script
+        builder = self.lowering.builder
         axes = [axes_of(sympy.Tuple(*each)) for each in entries]
         *starts, count = itertools.accumulate(
             (math.prod(a.size for a in own) for own in axes), initial=0
         )
         place = Axis(".entry", count)
-        listed = script.declare("hessian", (Axis(".part", 3), place)).buffer
+        listed = builder.declare("hessian", (Axis(".part", 3), place)).buffer
         for each, own, start in zip(entries, axes, starts, strict=True):
             for part, value in enumerate(each):
-                script.assign(listed.at(part, start + flat_index(own)), value)
+                builder.assign(listed.at(part, start + flat_index(own)), value)
         return listed.at(2, place)

@@ -118,7 +118,7 @@ class Assign:
 
 
 @dataclass(frozen=True)
-class Continue:
+class BreakUnless:
     """Leave the enclosing loop unless the condition holds."""
 
     condition: Expr
@@ -214,7 +214,7 @@ class Delegate(Block):
     """0 where the motion does not go on from the last call."""
 
 
-Statement = Assign | Continue | Solve | HostSolve | Block
+Statement = Assign | BreakUnless | Solve | HostSolve | Block
 
 
 def flat_index(axes: tuple[Axis, ...]) -> Expr:
@@ -249,7 +249,7 @@ def operands(statement: Statement) -> list[Expr]:
         case Assign(target, value, span=span, adds=adds):
             rows = list(vars(span).values()) if span else []
             return [value, *target.index, *rows, *([target] if adds else [])]
-        case Continue(value) | Loop(count=value) | When(index=value) | If(condition=value):
+        case BreakUnless(value) | Loop(count=value) | When(index=value) | If(condition=value):
             return [value]
         case Solve() | HostSolve():
             return list(statement.buffers)
@@ -311,6 +311,6 @@ def substituted(statement: Statement, changes: dict[Expr, Expr]) -> Statement:
             span = span and replace(span, row=span.row.xreplace(changes))
             value = value.xreplace(changes)
             return replace(statement, target=target.xreplace(changes), value=value, span=span)
-        case Continue(condition) | If(condition=condition):
+        case BreakUnless(condition) | If(condition=condition):
             return replace(statement, condition=condition.xreplace(changes))
     return statement

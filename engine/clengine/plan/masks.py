@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
-from clengine.plan.ir import Assign, Block, Buffer, Continue, If, Loop, Scope, Statement, walk
+from clengine.plan.ir import Assign, Block, BreakUnless, Buffer, If, Loop, Scope, Statement, walk
 
 
 def assignments(statements: list[Statement]) -> Tally[Buffer]:
@@ -19,7 +19,7 @@ def masked(
 ) -> list[Statement]:
     """The same computation, in which one that has left a loop may run on in it, unchanged.
 
-    A `Continue` then has to end its loop only once its condition fails for all that share it.
+    A `BreakUnless` then has to end its loop only once its condition fails for all that share it.
     `everywhere` counts the assignments of the whole routine.
     """
     return _masked(statements, everywhere, live, set())
@@ -31,7 +31,7 @@ def _masked(
     result: list[Statement] = []
     for statement in statements:
         match statement:
-            case Loop(counter) if any(isinstance(inner, Continue) for inner in statement.body):
+            case Loop(counter) if any(isinstance(inner, BreakUnless) for inner in statement.body):
                 inside = Buffer(f"live {counter.name}", (), Scope.LOCAL, "real").at()
                 body = _masked(statement.body, everywhere, inside, _private(statement, everywhere))
                 result += [Assign(inside, live), replace(statement, body=body)]
@@ -43,8 +43,8 @@ def _masked(
                 result.append(
                     replace(statement, body=_masked(statement.body, everywhere, live, own))
                 )
-            case Continue(condition):
-                result += [Assign(live, Where(condition, live, 0)), Continue(live)]
+            case BreakUnless(condition):
+                result += [Assign(live, Where(condition, live, 0)), BreakUnless(live)]
             case Assign(target, value) if target.buffer not in own:
                 result.append(replace(statement, value=Where(live, value, target)))
             case _:

@@ -8,8 +8,8 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Floor, Larger, Smaller, Where, absolute, clip
+from clengine.plan.builder import Builder
 from clengine.plan.ir import Ref
-from clengine.plan.script import Script
 from clengine.plugin.dynamics import State
 
 
@@ -56,9 +56,9 @@ class Part:
 
 class Motion:
     def __init__(
-        self, script: Script, parts: list[Part], rates: Callable[[list[Expr]], list[Expr]]
+        self, builder: Builder, parts: list[Part], rates: Callable[[list[Expr]], list[Expr]]
     ) -> None:
-        self.script, self.parts, self._rates = script, parts, rates
+        self.builder, self.parts, self._rates = builder, parts, rates
         self.now = State(tuple(part.state for part in parts))
 
     def velocity(self, state: State, start: State | None = None) -> State:
@@ -68,14 +68,14 @@ class Motion:
         stage = []
         for part, value in zip(self.parts, state.parts, strict=True):
             if value != part.state:
-                value = self.script.copy("stage", part.bounded(value), part.state.index)
+                value = self.builder.copy("stage", part.bounded(value), part.state.index)
             stage.append(value)
         rates = self.copy("rate", State(tuple(self._rates(stage))))
         return rates if start is None else self.unblocked(rates, start)
 
     def unblocked(self, rates: State, position: State) -> State:
         entries = zip(self.parts, rates.parts, position.parts, strict=True)
-        return State(tuple(self.script.keep("rate", p.unblocked(r, x)) for p, r, x in entries))
+        return State(tuple(self.builder.keep("rate", p.unblocked(r, x)) for p, r, x in entries))
 
     def bounded(self, state: State) -> State:
         return State(tuple(p.bounded(x) for p, x in zip(self.parts, state.parts, strict=True)))
@@ -87,37 +87,37 @@ class Motion:
             if part.kick is None:
                 moved.append(part.bounded(value))
             else:
-                free = self.script.keep("kicked", value + part.kick(span, time, substep))
+                free = self.builder.keep("kicked", value + part.kick(span, time, substep))
                 moved.append(part.reflected(free))
         return State(tuple(moved))
 
     def copy(self, label: str, state: State) -> State:
         values = zip(self.parts, state.parts, strict=True)
-        return State(tuple(self.script.copy(label, x, part.state.index) for part, x in values))
+        return State(tuple(self.builder.copy(label, x, part.state.index) for part, x in values))
 
     def variable(self, label: str, state: State) -> State:
         values = zip(self.parts, state.parts, strict=True)
-        return State(tuple(self.script.variable(label, x, part.state.index) for part, x in values))
+        return State(tuple(self.builder.variable(label, x, part.state.index) for part, x in values))
 
     def assign(self, variable: State, state: State) -> None:
         for target, value in zip(variable.parts, state.parts, strict=True):
             if value != target:
-                self.script.assign(target, value)
+                self.builder.assign(target, value)
 
     def sizes(self, state: State) -> list[Expr]:
         """The largest absolute value in each part, among the entries that are not held."""
         return [
-            self.script.largest((Where(part.pinned, 0, absolute(value)), part.state.index))
+            self.builder.largest((Where(part.pinned, 0, absolute(value)), part.state.index))
             for part, value in zip(self.parts, state.parts, strict=True)
         ]
 
     def size(self, state: State) -> Expr:
-        return self.script.keep("size", greatest(self.sizes(state)))
+        return self.builder.keep("size", greatest(self.sizes(state)))
 
     def dot(self, one: State, other: State) -> Expr:
         pairs = zip(self.parts, one.parts, other.parts, strict=True)
-        sums = (self.script.reduce("dot", a * b, part.state.index) for part, a, b in pairs)
-        return self.script.keep("dot", sympy.Add(*sums))
+        sums = (self.builder.reduce("dot", a * b, part.state.index) for part, a, b in pairs)
+        return self.builder.keep("dot", sympy.Add(*sums))
 
 
 def greatest(values: Sequence[Expr]) -> Expr:

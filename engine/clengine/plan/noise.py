@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr
 
 from clengine.plan.ir import Random, Scope, flat_index
-from clengine.plan.network import Network
+from clengine.plan.lowering import Lowering
 from clengine.system.symbols import Axis
 
 
@@ -21,9 +21,9 @@ class Noise:
     """Where a phase is taken up again: the steps that it has done."""
 
     @classmethod
-    def at(cls, network: Network, position: Expr) -> "Noise":
+    def at(cls, lowering: Lowering, position: Expr) -> "Noise":
         first, second = (
-            network.series(f"key{k}", Scope.MEMBER, "index").at(position) for k in (0, 1)
+            lowering.series(f"key{k}", Scope.MEMBER, "index").at(position) for k in (0, 1)
         )
         return cls((first, second))
 

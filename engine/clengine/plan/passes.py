@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sympy import Expr
 
+from clengine.plan.builder import Builder
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -22,23 +23,22 @@ from clengine.plan.ir import (
     symbols_in,
     writes,
 )
-from clengine.plan.script import Script
 from clengine.system.symbols import Axis
 
 
-def optimise(script: Script) -> list[Statement]:
-    return prune(share(hoist(script.statements, script), {}, {}))
+def optimise(builder: Builder) -> list[Statement]:
+    return eliminate_dead(cse(hoist_invariants(builder.statements, builder), {}, {}))
 
 
-def hoist(statements: list[Statement], script: Script) -> list[Statement]:
+def hoist_invariants(statements: list[Statement], builder: Builder) -> list[Statement]:
     """Compute before a loop what stays the same in it, such as the drive from held inputs."""
     result: list[Statement] = []
     for statement in statements:
         if isinstance(statement, Block):
-            statement = replace(statement, body=hoist(statement.body, script))
+            statement = replace(statement, body=hoist_invariants(statement.body, builder))
         if isinstance(statement, Loop):
-            statement = replace(statement, body=_lift(statement, result, script))
-            statement = replace(statement, body=_with_running_sums(statement, result, script))
+            statement = replace(statement, body=_lift(statement, result, builder))
+            statement = replace(statement, body=_with_running_sums(statement, result, builder))
         elif isinstance(statement, Together):
             result += [inner for inner in statement.body if not isinstance(inner, Loop)]
             loops: list[Statement] = [inner for inner in statement.body if isinstance(inner, Loop)]
@@ -47,7 +47,7 @@ def hoist(statements: list[Statement], script: Script) -> list[Statement]:
     return result
 
 
-def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement]:
+def _lift(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
     changing = writes([loop])
     handed_over = reads([replace(s, body=[]) for s in loop.body if isinstance(s, Delegate)])
 
@@ -57,7 +57,7 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
         if changing.isdisjoint(symbols_in(value)):
             if not _is_costly(value):
                 return value
-            target = script.declare("constant", axes_of(value), Scope.TEMPORARY)
+            target = builder.declare("constant", axes_of(value), Scope.TEMPORARY)
             before.append(Assign(target, value))
             return target
         if isinstance(value, Ref | Random):  # their arguments are indices
@@ -91,7 +91,7 @@ def _lift(loop: Loop, before: list[Statement], script: Script) -> list[Statement
     return left_of(loop.body)
 
 
-def _with_running_sums(loop: Loop, before: list[Statement], script: Script) -> list[Statement]:
+def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
     """Where each pass changes one entry of an array, a sum over the array follows that change.
 
     So units that move one by one under a shared weight cost O(n) in all.
@@ -110,8 +110,8 @@ def _with_running_sums(loop: Loop, before: list[Statement], script: Script) -> l
             continue
         if loop.independent or loop.counter not in move.target.index:
             continue
-        running, summand = script.declare("running", ()), total.value.xreplace(here)
-        first = script.declare("first", (), Scope.TEMPORARY)
+        running, summand = builder.declare("running", ()), total.value.xreplace(here)
+        first = builder.declare("first", (), Scope.TEMPORARY)
         before += [replace(total, target=first), Assign(running, first)]
         body[body.index(total)] = Assign(total.target, running)
         step = summand.xreplace({move.target: move.value}) - summand
@@ -135,7 +135,7 @@ def _is_temporary(statement: Statement) -> bool:
     return isinstance(statement, Assign) and statement.target.buffer.scope is Scope.TEMPORARY
 
 
-def share(
+def cse(
     statements: list[Statement],
     known: dict[Assign, tuple[Expr, set[Expr]]],
     same: dict[Expr, Expr],
@@ -154,12 +154,12 @@ def share(
             changed = writes([statement])
             known = {key: kept for key, kept in known.items() if changed.isdisjoint(kept[1])}
         if isinstance(statement, Block):
-            statement = replace(statement, body=share(statement.body, dict(known), same))
+            statement = replace(statement, body=cse(statement.body, dict(known), same))
         result.append(statement)
     return result
 
 
-def prune(statements: list[Statement]) -> list[Statement]:
+def eliminate_dead(statements: list[Statement]) -> list[Statement]:
     """Drop assignments that nothing outside the routine can ever notice."""
     feeds: dict[Expr, set[Expr]] = {}
     wanted: list[Expr] = []

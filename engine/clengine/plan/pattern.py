@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from sympy import Expr
 
 from clengine.formula.functions import Where
+from clengine.plan.builder import external
 from clengine.plan.ir import Ref, Scope
-from clengine.plan.network import Network
+from clengine.plan.lowering import Lowering
 from clengine.plan.noise import Noise
-from clengine.plan.script import external
 from clengine.plan.subsets import spread
 from clengine.system.parts import Group
 from clengine.system.symbols import NORMAL_DRAW, UNIFORM_DRAW
@@ -24,19 +24,19 @@ class Pattern:
     """Whether an earlier step has left a `u` to start from, and that `u`."""
 
     @classmethod
-    def fetch(cls, network: Network, position: Expr) -> "Pattern":
-        system, script = network.system, network.script
-        row = network.series("rows", Scope.MEMBER, "index").at(position)
+    def fetch(cls, lowering: Lowering, position: Expr) -> "Pattern":
+        system, builder = lowering.system, lowering.builder
+        row = lowering.series("rows", Scope.MEMBER, "index").at(position)
 
         def part(name: str, groups: list[Group]) -> dict:
             found = {}
             for group in groups:
                 axes = system.state_axes(group.name)
                 data = external(f"{name}:{group.name}", Scope.SHARED, axes, row)
-                copy = script.declare(
+                copy = builder.declare(
                     name, axes, Scope.TEMPORARY, "sparse" if group.is_sparse else "real"
                 )
-                found[group.name] = script.assign(copy, data)
+                found[group.name] = builder.assign(copy, data)
             return found
 
         groups = system.groups.values()
@@ -44,20 +44,20 @@ class Pattern:
             part("inputs", [group for group in groups if group.is_input]),
             part("targets", [group for group in groups if group.has_target]),
             part("initial", [group for group in groups if group.starts_from_data]),
-            Noise.at(network, position),
+            Noise.at(lowering, position),
         )
 
-    def first_u(self, network: Network, group: Group, default: Expr | None = None) -> Expr:
+    def first_u(self, lowering: Lowering, group: Group, default: Expr | None = None) -> Expr:
         """`default` stands in for the group's `initial`."""
-        u = network.resolve(group.initial) if default is None else default
+        u = lowering.resolve(group.initial) if default is None else default
         if group.fresh is not None:
-            where = f"initial {group.name}", network.system.state_axes(group.name)
+            where = f"initial {group.name}", lowering.system.state_axes(group.name)
             draws = {
                 NORMAL_DRAW: self.noise.normal(*where),
                 UNIFORM_DRAW: self.noise.uniform(*where),
             }
             u = group.fresh.xreplace(draws)
-        for alias in network.system.aliases(group.name):
+        for alias in lowering.system.aliases(group.name):
             if given := self.initial.get(alias.name):
-                u = spread(network, alias, given, u) if alias.root else given
+                u = spread(lowering, alias, given, u) if alias.root else given
         return Where(*self.carried[group.name], u) if group.name in self.carried else u

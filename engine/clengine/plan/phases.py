@@ -7,13 +7,13 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Larger
+from clengine.plan.context import PhaseContext, PhaseResult
 from clengine.plan.energy import energy, energy_change, loss, of_teachers, without_teachers
 from clengine.plan.following import AdaptiveRelaxation, FlowRelaxation, GridRelaxation
 from clengine.plan.ir import Ref, Scope, Together
+from clengine.plan.lowering import Activity, Lowering
 from clengine.plan.motion import greatest
-from clengine.plan.network import Activity, Network
 from clengine.plan.pattern import Pattern
-from clengine.plan.setting import Ending, Setting
 from clengine.plan.solving import SolverRelaxation
 from clengine.plan.verdicts import Verdict
 from clengine.plugin.dynamics import AdaptiveStep, Solver
@@ -25,7 +25,7 @@ from clengine.system.parts import System
 class Standstill:
     """A phase that holds every group."""
 
-    setting: Setting
+    context: PhaseContext
 
     def variables(self) -> dict[str, Ref]:
         return {}
@@ -36,8 +36,8 @@ class Standstill:
     def advance(self, steps: Expr, elapsed: Expr) -> None:
         pass
 
-    def finish(self) -> Ending:
-        return self.setting.ending({}, {}, Verdict())
+    def finish(self) -> PhaseResult:
+        return self.context.ending({}, {}, Verdict())
 
 
 Relaxation = FlowRelaxation | SolverRelaxation | Standstill
@@ -49,9 +49,9 @@ def length_of(system: System, phase: Phase) -> str:
     return "rule" if taught and system.learning and system.learning.has_own_duration else "dynamics"
 
 
-def steps_of(network: Network, phase: Phase) -> Expr:
+def steps_of(lowering: Lowering, phase: Phase) -> Expr:
     """The most that a phase may take."""
-    return network.count(f"steps:{length_of(network.system, phase)}")
+    return lowering.count(f"steps:{length_of(lowering.system, phase)}")
 
 
 def turns_of(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
@@ -65,13 +65,13 @@ def turns_of(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
 
 
 def relax(
-    network: Network,
+    lowering: Lowering,
     pattern: Pattern,
     phases: Iterable[Phase],
-    earlier: dict[str, Ending] | None = None,
+    earlier: dict[str, PhaseResult] | None = None,
     watch: Callable[[Relaxation], None] | None = None,
     length: Expr | None = None,
-) -> dict[str, Ending]:
+) -> dict[str, PhaseResult]:
     """Run each phase once the one that it starts from has ended.
 
     `watch` advances a phase itself, to see it on its way. `length` stands in for a phase's steps.
@@ -84,55 +84,55 @@ def relax(
         waiting = [phase for phase in waiting if phase not in ready]
         running = []
         for phase in ready:
-            setting = Setting(network, pattern, phase, endings.get(phase.start or ""))
-            steps = steps_of(network, phase) if length is None else length
-            running.append((_relaxation(setting, steps, watch is not None), steps))
-        with network.script.inside(Together()):
+            context = PhaseContext(lowering, pattern, phase, endings.get(phase.start or ""))
+            steps = steps_of(lowering, phase) if length is None else length
+            running.append((_relaxation(context, steps, watch is not None), steps))
+        with lowering.builder.inside(Together()):
             for relaxation, steps in running:
                 if watch:
                     watch(relaxation)
                 else:
                     relaxation.advance(steps, sympy.S.Zero)
-        endings |= {each.setting.phase.name: each.finish() for each, _ in running}
+        endings |= {each.context.phase.name: each.finish() for each, _ in running}
     return endings
 
 
-def _relaxation(setting: Setting, steps: Expr, is_watched: bool) -> Relaxation:
-    system = setting.network.system
-    if not setting.moving:
-        return Standstill(setting)
+def _relaxation(context: PhaseContext, steps: Expr, is_watched: bool) -> Relaxation:
+    system = context.lowering.system
+    if not context.moving:
+        return Standstill(context)
     if isinstance(system.integrator, Solver):
-        return SolverRelaxation(setting)
+        return SolverRelaxation(context)
     if isinstance(system.integrator, AdaptiveStep) and system.temperature == 0:
-        return AdaptiveRelaxation(setting, steps, is_watched)
-    return GridRelaxation(setting)
+        return AdaptiveRelaxation(context, steps, is_watched)
+    return GridRelaxation(context)
 
 
 def measure(
-    network: Network, phases: list[Phase], endings: dict[str, Ending], position: Expr
+    lowering: Lowering, phases: list[Phase], endings: dict[str, PhaseResult], position: Expr
 ) -> None:
     free = endings[phases[0].name].view
-    report(network, position, energy=energy(network, free), loss=loss(network, free))
-    report(network, position, contrast=_contrast(network, phases, endings))
-    report(network, position, **convergence(endings.values()))
+    report(lowering, position, energy=energy(lowering, free), loss=loss(lowering, free))
+    report(lowering, position, contrast=_contrast(lowering, phases, endings))
+    report(lowering, position, **convergence(endings.values()))
 
 
-def _contrast(network: Network, phases: list[Phase], endings: dict[str, Ending]) -> Expr:
+def _contrast(lowering: Lowering, phases: list[Phase], endings: dict[str, PhaseResult]) -> Expr:
     """The sum of `weight * E`. The energies may be far larger, so only their changes are added."""
 
     weighted = [(phase.weight, endings[phase.name].view) for phase in phases if phase.weight != 0]
     if not weighted:
         return sympy.S.Zero
     first = weighted[0][1]
-    total = sympy.Add(*(weight * energy(network, view, of_teachers) for weight, view in weighted))
+    total = sympy.Add(*(weight * energy(lowering, view, of_teachers) for weight, view in weighted))
     for weight, view in weighted[1:]:
-        total += weight * energy_change(network, first, view, without_teachers)
+        total += weight * energy_change(lowering, first, view, without_teachers)
     if (net_weight := sympy.Add(*(weight for weight, _ in weighted))) != 0:
-        total += net_weight * energy(network, first, without_teachers)
+        total += net_weight * energy(lowering, first, without_teachers)
     return total
 
 
-def convergence(endings: Iterable[Ending]) -> dict[str, Expr]:
+def convergence(endings: Iterable[PhaseResult]) -> dict[str, Expr]:
     """The worst residual, the number of phases that missed their end, and the worst `Trouble`."""
     endings = list(endings)
     verdicts = [ending.verdict for ending in endings]
@@ -143,6 +143,6 @@ def convergence(endings: Iterable[Ending]) -> dict[str, Expr]:
     }
 
 
-def report(network: Network, position: Expr, **metrics: Expr) -> None:
+def report(lowering: Lowering, position: Expr, **metrics: Expr) -> None:
     for name, value in metrics.items():
-        network.script.assign(network.series(f"out:{name}", Scope.MEMBER).at(position), value)
+        lowering.builder.assign(lowering.series(f"out:{name}", Scope.MEMBER).at(position), value)

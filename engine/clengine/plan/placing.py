@@ -7,7 +7,7 @@ from clengine.formula.functions import Where
 from clengine.formula.guards import masked, without_overflow
 from clengine.plan.frames import Frame
 from clengine.plan.ir import Ref, symbols_in
-from clengine.plan.network import Activity, Network, View
+from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.subsets import unit_of
 from clengine.system.derive import Drive, products
 from clengine.system.parts import Structure, Term
@@ -15,7 +15,7 @@ from clengine.system.symbols import INTEGRAL, TARGET, TIME, Array, Component, V,
 
 
 def contract(
-    network: Network,
+    lowering: Lowering,
     view: View,
     term: Term,
     frame: Frame,
@@ -24,13 +24,13 @@ def contract(
 ) -> list[Expr]:
     """The summands of `formula` over a frame."""
     return [
-        network.script.total(product, frame.over, frame.span)
-        for product in placed(network, view, term, frame, formula, own)
+        lowering.builder.total(product, frame.over, frame.span)
+        for product in placed(lowering, view, term, frame, formula, own)
     ]
 
 
 def placed(
-    network: Network,
+    lowering: Lowering,
     view: View,
     term: Term,
     frame: Frame,
@@ -43,18 +43,18 @@ def placed(
     formula = without_overflow(masked(formula))
     activities = [view.seen[name] for name in term.groups]
     activities[frame.own] = own or activities[frame.own]
-    where = [standing(network, term, frame, k) for k in range(len(term.groups))]
-    meanings = meanings_in(network, view, term, frame, formula, activities)
+    where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
+    meanings = meanings_in(lowering, view, term, frame, formula, activities)
     if term.structure is Structure.PROJECTION:
-        summands = _projected(network, view, term, formula, meanings, where[1])
+        summands = _projected(lowering, view, term, formula, meanings, where[1])
     elif is_of_units(term, formula) and frame.component is None:
         summands = [
-            with_features(network, product, dict(enumerate(activities)), where)
+            with_features(lowering, product, dict(enumerate(activities)), where)
             for product in products(formula, len(where))
         ]
     else:
         summands = [formula]
-    return weighted(network, frame, [summand.xreplace(meanings) for summand in summands])
+    return weighted(lowering, frame, [summand.xreplace(meanings) for summand in summands])
 
 
 def is_of_units(term: Term, formula: Expr) -> bool:
@@ -66,13 +66,13 @@ def is_of_units(term: Term, formula: Expr) -> bool:
     return term.structure not in (Structure.SITE, Structure.LINK) and not formula.has(Component)
 
 
-def weighted(network: Network, frame: Frame, summands: list[Expr]) -> list[Expr]:
-    bound = (network.resolve(summand) for summand in summands)
+def weighted(lowering: Lowering, frame: Frame, summands: list[Expr]) -> list[Expr]:
+    bound = (lowering.resolve(summand) for summand in summands)
     return [frame.weight * Where(frame.mask, summand, 0) for summand in bound if summand != 0]
 
 
 def meanings_in(
-    network: Network,
+    lowering: Lowering,
     view: View,
     term: Term,
     frame: Frame,
@@ -80,8 +80,8 @@ def meanings_in(
     activities: list[Activity],
 ) -> dict[Expr, Expr]:
     """The entry that each symbol of `formula` stands for, given the activity on each leg."""
-    system = network.system
-    where = [standing(network, term, frame, k) for k in range(len(term.groups))]
+    system = lowering.system
+    where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
     entry = dict(zip(term.axes, frame.entry, strict=True))
     if system.path:
@@ -89,13 +89,13 @@ def meanings_in(
     if term.structure is Structure.SITE:
         group = system.groups[term.groups[0]]
         # The gain of a subset is an array over its root.
-        entry[system.root_of(group.name).axis] = unit_of(network, group, frame.units[0])
+        entry[system.root_of(group.name).axis] = unit_of(lowering, group, frame.units[0])
         meanings[X] = activities[0].x.xreplace(where[0])
         meanings[INTEGRAL] = group.activation.integral.xreplace({X: meanings[X], V: meanings[V]})
         meanings[TARGET] = view.targets.get(group.name, TARGET).xreplace(where[0])
     for symbol in symbols_in(formula):
         if isinstance(symbol, Array):
-            meanings[symbol] = network.resolve(symbol, view).xreplace(entry)
+            meanings[symbol] = lowering.resolve(symbol, view).xreplace(entry)
         elif isinstance(symbol, Component):
             axis = next(
                 system.groups[g].component for g in term.groups if system.groups[g].component
@@ -111,9 +111,9 @@ def meanings_in(
     return meanings
 
 
-def standing(network: Network, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:
+def standing(lowering: Lowering, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:
     """What the axes of the state of leg `k` stand for in a frame."""
-    axes = network.system.unit_axes(term.groups[k])[::-1]
+    axes = lowering.system.unit_axes(term.groups[k])[::-1]
     return dict(zip(axes, (frame.units[k], frame.points[k]), strict=False))
 
 
@@ -127,7 +127,7 @@ def of_leg(product: Expr, k: int) -> list[Expr]:
 
 
 def with_features(
-    network: Network, product: Expr, activities: dict[int, Activity], where: list[dict]
+    lowering: Lowering, product: Expr, activities: dict[int, Activity], where: list[dict]
 ) -> Expr:
     """Each function of one leg is computed once per unit, and then only looked up."""
     factors = list(sympy.Mul.make_args(product))
@@ -137,27 +137,27 @@ def with_features(
         is_sparse = isinstance(activity.v, Ref) and activity.v.buffer.kind == "sparse"
         vanishes = is_sparse and sympy.Mul(*mine).xreplace({leg(k): sympy.S.Zero}) == 0
         if mine and not (activity.changing or vanishes):
-            feature = network.resolve(sympy.Mul(*mine).xreplace({leg(k): activity.v}))
-            kept = network.script.keep("feature", feature).xreplace(where[k])
+            feature = lowering.resolve(sympy.Mul(*mine).xreplace({leg(k): activity.v}))
+            kept = lowering.builder.keep("feature", feature).xreplace(where[k])
             factors = [f for f in factors if f not in mine] + [kept]
     return sympy.Mul(*factors)
 
 
 def _projected(
-    network: Network, view: View, term: Term, formula: Expr, meanings: dict, where: dict
+    lowering: Lowering, view: View, term: Term, formula: Expr, meanings: dict, where: dict
 ) -> list[Expr]:
     """The drive is summed first. What then depends on the driven unit alone is computed once."""
-    script, source = network.script, term.axes[0]
+    builder, source = lowering.builder, term.axes[0]
     drives = {}
     for drive in formula.atoms(Drive):
-        summand = network.resolve(drive.args[0], view).xreplace({V: view.seen[term.groups[0]].v})
-        drives[drive] = script.total(summand, (source,)).xreplace(where)
-    bound = network.resolve(formula.xreplace(drives).xreplace(meanings))
+        summand = lowering.resolve(drive.args[0], view).xreplace({V: view.seen[term.groups[0]].v})
+        drives[drive] = builder.total(summand, (source,)).xreplace(where)
+    bound = lowering.resolve(formula.xreplace(drives).xreplace(meanings))
     by_source: dict[Expr, Expr] = {}
     for summand in sympy.Add.make_args(bound):
         driven, rest = summand.as_independent(source, as_Add=False)
         by_source[rest] = by_source.get(rest, 0) + driven
     return [
-        rest * (driven if rest == 1 else script.keep("error", driven))
+        rest * (driven if rest == 1 else builder.keep("error", driven))
         for rest, driven in by_source.items()
     ]

@@ -8,7 +8,7 @@ from clengine.plan import frozen
 from clengine.plan.blame import blame
 from clengine.plan.continuous import train_continuously
 from clengine.plan.ir import Buffer, Statement, buffers
-from clengine.plan.network import Network, Table
+from clengine.plan.lowering import Lowering, Table
 from clengine.plan.passes import optimise
 from clengine.plan.training import estimate, train
 from clengine.plugin.learning import ContinuousRule
@@ -32,11 +32,11 @@ class Routine:
 
 def plan(system: System, name: Name, patterns: int = 1) -> Routine:
     """`patterns` is a hint for the backends: about how many a frozen routine is called for."""
-    network = Network(system, patterns)
+    lowering = Lowering(system, patterns)
     if name == "train" and system.learning and isinstance(system.learning.rule, ContinuousRule):
-        train_continuously(network, system.learning.rule)
+        train_continuously(lowering, system.learning.rule)
     else:
         writers = {"train": train, "estimate": estimate, "blame": blame}
         writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
-        writers[name](network)
-    return Routine(name, optimise(network.script), network.tables)
+        writers[name](lowering)
+    return Routine(name, optimise(lowering.builder), lowering.tables)

@@ -15,9 +15,9 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute
+from clengine.plan.builder import Builder
 from clengine.plan.ir import Ref
 from clengine.plan.motion import Part, greatest
-from clengine.plan.script import Script
 
 DECAY_TIMES = 8
 # A phase is adrift if it would go this share of its way again, or if a unit has hardly slowed down.
@@ -27,11 +27,11 @@ ROUNDINGS = 256
 
 
 class Settling:
-    def __init__(self, script: Script, parts: list[Part], tolerance: Expr) -> None:
-        self.script, self.parts, self.tolerance = script, parts, tolerance
-        self.origins = [script.variable("origin", p.state, p.state.index) for p in parts]
-        self.reaches = [script.variable("reach", 0, p.state.index) for p in parts]
-        self.size = script.variable("size", self._largest_state())
+    def __init__(self, builder: Builder, parts: list[Part], tolerance: Expr) -> None:
+        self.builder, self.parts, self.tolerance = builder, parts, tolerance
+        self.origins = [builder.variable("origin", p.state, p.state.index) for p in parts]
+        self.reaches = [builder.variable("reach", 0, p.state.index) for p in parts]
+        self.size = builder.variable("size", self._largest_state())
 
     @property
     def variables(self) -> dict[str, Ref]:
@@ -44,13 +44,13 @@ class Settling:
 
     def _largest(self, values: list[Expr]) -> Expr:
         arrays = zip(values, self.parts, strict=True)
-        return greatest([self.script.largest((value, p.state.index)) for value, p in arrays])
+        return greatest([self.builder.largest((value, p.state.index)) for value, p in arrays])
 
     def note(self) -> None:
         """Take in the present state."""
         for part, origin, reach in zip(self.parts, self.origins, self.reaches, strict=True):
-            self.script.assign(reach, Larger(absolute(part.state - origin), reach))
-        self.script.assign(self.size, Larger(self._largest_state(), self.size))
+            self.builder.assign(reach, Larger(absolute(part.state - origin), reach))
+        self.builder.assign(self.size, Larger(self._largest_state(), self.size))
 
     @property
     def reach(self) -> Expr:
@@ -59,16 +59,16 @@ class Settling:
     def excess(self, speeds: list[Expr], time: Expr, noise: list[Expr]) -> Expr:
         """0 if all units pass, or NaN if a speed is. `noise` is the speed that rounding gives a
         state of 1 in each part."""
-        script, tolerance = self.script, self.tolerance
-        slow = script.keep("slow", tolerance * Smaller(DECAY_TIMES * self.size / time, 1))
-        formed = script.keep("formed", sympy.sqrt(tolerance) / time)
+        builder, tolerance = self.builder, self.tolerance
+        slow = builder.keep("slow", tolerance * Smaller(DECAY_TIMES * self.size / time, 1))
+        formed = builder.keep("formed", sympy.sqrt(tolerance) / time)
         excesses = []
         for part, speed, reach, rounding in zip(
             self.parts, speeds, self.reaches, noise, strict=True
         ):
             passing = Smaller(formed * reach + rounding * self.size, slow)
             excesses.append(Larger(speed - Larger(passing, rounding * absolute(part.state)), 0))
-        return script.keep("excess", self._largest(excesses))
+        return builder.keep("excess", self._largest(excesses))
 
     def is_adrift(self, speeds: list[Expr], residual: Expr, time: Expr, noise: Expr) -> Expr:
         """Whether a phase that has not settled is far from it."""

@@ -6,9 +6,9 @@ import sympy
 from sympy import Expr
 
 from clengine.plan.adaptive import AdaptiveSteps, ThermalSteps
+from clengine.plan.builder import with_arguments
 from clengine.plan.ir import Delegate, Ref
 from clengine.plan.motion import Motion
-from clengine.plan.script import with_arguments
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, State
 from clengine.system.parts import System
 
@@ -60,14 +60,14 @@ class ExternalSteps:
     def __init__(self, motion: Motion, integrator: External, is_driven: bool) -> None:
         self.motion, self.integrator, self.is_driven = motion, integrator, is_driven
         self.variables: dict[str, Ref] = {}
-        self.resumes = motion.script.variable("resumes", 0)
+        self.resumes = motion.builder.variable("resumes", 0)
 
     def interval(self, time: Expr) -> None:
-        motion, script = self.motion, self.motion.script
-        trials = State(tuple(script.declare("trial", state.index) for state in motion.now.parts))
-        rates = State(tuple(script.declare("rate", state.index) for state in motion.now.parts))
+        motion, builder = self.motion, self.motion.builder
+        trials = State(tuple(builder.declare("trial", state.index) for state in motion.now.parts))
+        rates = State(tuple(builder.declare("rate", state.index) for state in motion.now.parts))
         options = {k: with_arguments(v) for k, v in self.integrator if isinstance(v, Expr)}
-        with script.inside(
+        with builder.inside(
             Delegate(
                 self.integrator, options, motion.now.parts, trials.parts, rates.parts, self.resumes
             )
@@ -75,5 +75,5 @@ class ExternalSteps:
             # Its steps are its own, so the bounds must act through the velocity.
             motion.assign(rates, motion.velocity(trials, start=trials))
         if not self.is_driven:  # or it would have looked ahead, past a jump that it cannot see
-            script.assign(self.resumes, 1)
+            builder.assign(self.resumes, 1)
         motion.assign(motion.now, motion.bounded(motion.now))

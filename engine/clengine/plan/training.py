@@ -8,77 +8,77 @@ import sympy
 from sympy import Expr
 
 from clengine.plan.batch import Batch
+from clengine.plan.context import PhaseResult
 from clengine.plan.energy import gradient
 from clengine.plan.ir import Scope
-from clengine.plan.network import Network, View
+from clengine.plan.lowering import Lowering, View
 from clengine.plan.phases import measure, relax, steps_of, turns_of
-from clengine.plan.setting import Ending
 from clengine.plan.update import snapshot, update
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Quantity
 from clengine.system.symbols import Number
 
-Apply = Callable[[Network, Callable[[Quantity], Expr], Expr | int, Expr | int], None]
+Apply = Callable[[Lowering, Callable[[Quantity], Expr], Expr | int, Expr | int], None]
 SCALE = Number("scale")
 
 
-def train(network: Network) -> None:
-    assert network.system.learning
-    rule = network.system.learning.rule
-    with network.script.loop("step", network.count("count:steps")) as step:
-        network.step = step
-        _step(network, rule.random_phases(network.series("coin", Scope.MEMBER).at(step)), update)
-        snapshot(network)
+def train(lowering: Lowering) -> None:
+    assert lowering.system.learning
+    rule = lowering.system.learning.rule
+    with lowering.builder.loop("step", lowering.count("count:steps")) as step:
+        lowering.step = step
+        _step(lowering, rule.random_phases(lowering.series("coin", Scope.MEMBER).at(step)), update)
+        snapshot(lowering)
 
 
-def estimate(network: Network) -> None:
+def estimate(lowering: Lowering) -> None:
     """The gradient of one step, with every push multiplied by `SCALE`. Nothing is learned."""
-    assert network.system.learning
+    assert lowering.system.learning
 
-    def add(network: Network, gradient_of: Callable[[Quantity], Expr], *turn: object) -> None:
-        for quantity in network.system.learned:
-            total = network.stored("gradient", quantity)
-            network.script.assign(total, total + gradient_of(quantity))
+    def add(lowering: Lowering, gradient_of: Callable[[Quantity], Expr], *turn: object) -> None:
+        for quantity in lowering.system.learned:
+            total = lowering.stored("gradient", quantity)
+            lowering.builder.assign(total, total + gradient_of(quantity))
 
     def scaled(phase: Phase) -> Phase:
         nudge = None if phase.nudge is None else SCALE * phase.nudge
         return replace(phase, beta=SCALE * phase.beta, nudge=nudge, weight=phase.weight / SCALE)
 
-    _step(network, [scaled(phase) for phase in network.system.learning.rule.phases()], add)
+    _step(lowering, [scaled(phase) for phase in lowering.system.learning.rule.phases()], add)
 
 
-def _step(network: Network, phases: list[Phase], apply: Apply) -> None:
-    batch = Batch(network)
-    kept: dict[str, Ending] = {}
+def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
+    batch = Batch(lowering)
+    kept: dict[str, PhaseResult] = {}
     continual = [phase for phase in phases if phase.continual]
-    lengths = [steps_of(network, phase) for phase in continual]
+    lengths = [steps_of(lowering, phase) for phase in continual]
     turns = turns_of(phases)
     updates = [turn for turn in turns if any(weight != 0 for weight in turn.values())]
 
     def learn(signals: list[tuple[Expr | float, View]], number: Expr | int) -> None:
         weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
-        signal = partial(gradient, network, weighted=weighted, batch=batch.axes)
-        apply(network, signal, number, len(updates) + sum(lengths))
+        signal = partial(gradient, lowering, weighted=weighted, batch=batch.axes)
+        apply(lowering, signal, number, len(updates) + sum(lengths))
 
     for turn in turns:
         with batch.patterns() as (slot, position, pattern):
             if kept:
                 earlier = {name: batch.recalled(ending, slot) for name, ending in kept.items()}
-                endings = relax(network, pattern, turn, earlier)
+                endings = relax(lowering, pattern, turn, earlier)
             else:  # the metrics want every phase at the step's first weights
-                endings = relax(network, pattern, phases)
-                measure(network, phases, endings, position)
+                endings = relax(lowering, pattern, phases)
+                measure(lowering, phases, endings, position)
             kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in turn}
         if turn in updates:
             learn([(w, kept[p.name].signal_view) for p, w in turn.items()], updates.index(turn))
     for k, phase in enumerate(continual):
         assert phase.start
         before = batch.as_variables(kept[phase.start])
-        with network.script.loop("time", lengths[k]) as time:
+        with lowering.builder.loop("time", lengths[k]) as time:
             with batch.patterns() as (slot, _, pattern):
                 pattern = replace(pattern, noise=replace(pattern.noise, elapsed=time))
                 start = {phase.start: batch.recalled(before, slot)}
-                once = relax(network, pattern, [phase], start, length=sympy.S.One)
+                once = relax(lowering, pattern, [phase], start, length=sympy.S.One)
                 after = batch.kept(once[phase.name], slot)
             earlier_view = replace(before.signal_view, beta=after.view.beta)
             signals = [(phase.weight, after.signal_view), (-phase.weight, earlier_view)]

@@ -4,11 +4,11 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Where, absolute
+from clengine.plan.context import PhaseContext
 from clengine.plan.energy import Operator, local
 from clengine.plan.ir import Ref
+from clengine.plan.lowering import Activity, View
 from clengine.plan.motion import Part
-from clengine.plan.network import Activity, View
-from clengine.plan.setting import Setting
 from clengine.plugin.dynamics import Unit
 from clengine.system import derive
 from clengine.system.derive import slope
@@ -18,50 +18,50 @@ from clengine.system.symbols import TARGET_U, U, V, Variable, X
 FORCE, LEAK = Variable("force"), Variable("leak")
 
 
-def part(setting: Setting, group: Group, state: Ref) -> Part:
+def part(context: PhaseContext, group: Group, state: Ref) -> Part:
     """A group as a part of a motion. `state` is the variable that the flow moves."""
-    network, pinned = setting.network, setting.pinned(group.name)
-    low, high = network.limits(group.bounds)
-    if setting.moves_v(group):
-        function, gain = group.activation.function, setting.gain(group)
+    lowering, pinned = context.lowering, context.pinned(group.name)
+    low, high = lowering.limits(group.bounds)
+    if context.moves_v(group):
+        function, gain = group.activation.function, context.gain(group)
         low, high = (None if u is None else function.xreplace({X: gain * u}) for u in (low, high))
 
     def kick(span: Expr, time: Expr, substep: Expr | int = 0) -> Expr:
-        purpose = f"heat {setting.phase.name} {group.name}"
-        draw = setting.pattern.noise.within(substep).normal(purpose, state.index, time)
-        spread = sympy.sqrt(2 * network.system.temperature * group.mobility * span)
-        return network.unless_pinned(
+        purpose = f"heat {context.phase.name} {group.name}"
+        draw = context.pattern.noise.within(substep).normal(purpose, state.index, time)
+        spread = sympy.sqrt(2 * lowering.system.temperature * group.mobility * span)
+        return lowering.unless_pinned(
             View({}, {}, pinned={group.name: pinned}), group.name, spread * draw, 0
         )
 
-    return Part(state, low, high, pinned, kick if network.system.temperature != 0 else None)
+    return Part(state, low, high, pinned, kick if lowering.system.temperature != 0 else None)
 
 
-def velocities(setting: Setting, view: View, own: dict[str, Activity]) -> list[Expr]:
+def velocities(context: PhaseContext, view: View, own: dict[str, Activity]) -> list[Expr]:
     found = []
-    for group in setting.moving:
-        velocity = _placed(_velocity(setting, group, view), setting, group, view, own[group.name])
-        found.append(setting.network.unless_pinned(view, group.name, velocity, 0))
+    for group in context.moving:
+        velocity = _placed(_velocity(context, group, view), context, group, view, own[group.name])
+        found.append(context.lowering.unless_pinned(view, group.name, velocity, 0))
     return found
 
 
-def stiffnesses(setting: Setting, view: View, own: dict[str, Activity]) -> list[Expr]:
+def stiffnesses(context: PhaseContext, view: View, own: dict[str, Activity]) -> list[Expr]:
     """How much each unit's velocity changes with its own state, or 0 where that has no value."""
     found = []
-    for group in setting.moving:
-        velocity, gain = _velocity(setting, group, view), setting.gain(group, view.arrays)
-        bend = local(setting.network, view, group.name, derive.bend, own[group.name])
+    for group in context.moving:
+        velocity, gain = _velocity(context, group, view), context.gain(group, view.arrays)
+        bend = local(context.lowering, view, group.name, derive.bend, own[group.name])
         by_x, by_v, by_force = (
-            _placed(_derivative(velocity, symbol), setting, group, view, own[group.name])
+            _placed(_derivative(velocity, symbol), context, group, view, own[group.name])
             for symbol in (X, V, FORCE)
         )
         by_v -= bend * by_force
         steepness = group.activation.function.diff(X).xreplace({X: own[group.name].x})
-        if setting.moves_v(group):
+        if context.moves_v(group):
             change = by_v + by_x / steepness
         else:
             change = gain * (by_x + by_v * steepness)
-        size = setting.network.script.keep("stiffness", absolute(change))
+        size = context.lowering.builder.keep("stiffness", absolute(change))
         found.append(Where(AtMost(0, size), size, 0))
     return found
 
@@ -73,12 +73,12 @@ def _derivative(formula: Expr, symbol: Expr) -> Expr:
     return derivative.xreplace(dict.fromkeys(undone, sympy.S.Zero))
 
 
-def _velocity(setting: Setting, group: Group, view: View) -> Expr:
+def _velocity(context: PhaseContext, group: Group, view: View) -> Expr:
     """In a unit's own `X` and `V`, the factor `LEAK` on `X` in its slope, and the other `FORCE`."""
-    gain = setting.gain(group, view.arrays)
+    gain = context.gain(group, view.arrays)
     u = X / gain
-    if (hold := setting.holds.get(group.name)) and hold.velocity is not None:
-        return hold.velocity.xreplace({U: u, TARGET_U: setting.held[group.name].x / gain})
+    if (hold := context.holds.get(group.name)) and hold.velocity is not None:
+        return hold.velocity.xreplace({U: u, TARGET_U: context.held[group.name].x / gain})
     unit = Unit(
         u=u,
         v=V,
@@ -89,12 +89,12 @@ def _velocity(setting: Setting, group: Group, view: View) -> Expr:
         tau=1 / (LEAK * gain),
         activation=lambda x: group.activation.function.xreplace({X: x}),
     )
-    return setting.network.system.flow.velocity(unit)
+    return context.lowering.system.flow.velocity(unit)
 
 
-def _placed(formula: Expr, setting: Setting, group: Group, view: View, own: Activity) -> Expr:
+def _placed(formula: Expr, context: PhaseContext, group: Group, view: View, own: Activity) -> Expr:
     def around(operator: Operator) -> Expr:
-        return local(setting.network, view, group.name, operator, own)
+        return local(context.lowering, view, group.name, operator, own)
 
     meanings = {X: own.x, V: own.v}
     if formula.has(LEAK):

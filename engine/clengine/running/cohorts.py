@@ -9,7 +9,7 @@ import numpy as np
 
 from clengine.backend.base import Backend, Machine
 from clengine.formula.evaluate import evaluate
-from clengine.plan.network import stored_axes
+from clengine.plan.lowering import stored_axes
 from clengine.plan.routines import Name, Routine, plan
 from clengine.plugin.sources import Patterns
 from clengine.running.timetable import NO_MARKS, Marks, Recording, Timetable, moment_size

@@ -44,7 +44,7 @@ class NestWriter:
         if streams(nest.statements[0], self.layout):
             self._stream()
             return
-        sums = [self._start_rider(rider) for rider in nest.riders]
+        sums = [self._start_reduction(reduction) for reduction in nest.fused_reductions]
         with ExitStack() as loops:
             for axis in nest.axes[: len(nest.axes) - (vector is not None)]:
                 loops.enter_context(self.along(axis, only=self._rows_that_change(axis)))
@@ -71,11 +71,11 @@ class NestWriter:
                 )
                 for statement, value in zip(alike, values, strict=True):
                     self.printer.assign(statement, value)
-            for rider, place in zip(nest.riders, sums, strict=True):
-                self._ride(rider, place)
-        for rider, place in zip(nest.riders, sums, strict=True):
-            with self._each(rider.axes):
-                self.printer.assign(rider, f"{_fold(rider)}_of_lanes(load({place()}))")
+            for reduction, place in zip(nest.fused_reductions, sums, strict=True):
+                self._accumulate(reduction, place)
+        for reduction, place in zip(nest.fused_reductions, sums, strict=True):
+            with self._each(reduction.axes):
+                self.printer.assign(reduction, f"{_fold(reduction)}_of_lanes(load({place()}))")
         self.printer.end_nest()
 
     def _stream(self) -> None:
@@ -144,7 +144,7 @@ class NestWriter:
 
     def _width(self, axis: Axis, statements: list[Assign]) -> int:
         heavy = any(statement.value.has(sympy.Function) for statement in statements)
-        most = REGISTERS_WITH_FUNCTIONS if heavy or self.nest.riders else MOST_REGISTERS
+        most = REGISTERS_WITH_FUNCTIONS if heavy or self.nest.fused_reductions else MOST_REGISTERS
         sums = max(1, sum(bool(statement.over) for statement in statements))
         return self.layout.width(axis.size, min(most, max(2, 12 // sums)))
 
@@ -256,31 +256,31 @@ class NestWriter:
             f"{_fold(s)}_of_lanes({total})" for s, total in zip(statements, totals, strict=True)
         ]
 
-    def _start_rider(self, rider: Assign) -> Callable[[], str]:
+    def _start_reduction(self, reduction: Assign) -> Callable[[], str]:
         """Clear a register of partial results for each entry. Returns where the present one is."""
         native = self.layout.native
-        memory = self.code.memory(native * sympy.prod(axis.size for axis in rider.axes))
+        memory = self.code.memory(native * sympy.prod(axis.size for axis in reduction.axes))
 
         def place() -> str:
-            row = self.printer.index(rider.axes[0]) if rider.axes else 0
+            row = self.printer.index(reduction.axes[0]) if reduction.axes else 0
             return f"{memory}, {native} * {row}, {native}"
 
-        with self._each(rider.axes):
+        with self._each(reduction.axes):
             self.code.line(f"store({place()}, 0.0)")
         return place
 
-    def _ride(self, rider: Assign, place: Callable[[], str]) -> None:
-        printer, code, (axis,) = self.printer, self.code, rider.over
+    def _accumulate(self, reduction: Assign, place: Callable[[], str]) -> None:
+        printer, code, (axis,) = self.printer, self.code, reduction.over
 
         def accumulate(valid: str = "") -> None:
-            with self._each(rider.axes):
-                value = printer.real(rider.value)
+            with self._each(reduction.axes):
+                value = printer.real(reduction.value)
                 value = (
                     f"where({valid}, {value}, 0.0)"
                     if valid
                     else f"fill({value}, {printer.width}, real)"
                 )
-                code.line(f"store({place()}, {_fold(rider)}_into(load({place()}), {value}))")
+                code.line(f"store({place()}, {_fold(reduction)}_into(load({place()}), {value}))")
 
         if axis.size % printer.width == 0:
             accumulate()

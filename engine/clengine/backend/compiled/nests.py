@@ -24,12 +24,12 @@ class Nest:
     axes: tuple[Axis, ...]
     vector: Axis | None
     statements: list[Assign] = field(default_factory=list)
-    riders: list[Assign] = field(default_factory=list)
+    fused_reductions: list[Assign] = field(default_factory=list)
     """Reductions over `vector`, which take their summands as the nest makes them."""
 
     @property
     def all(self) -> list[Assign]:
-        return self.statements + self.riders
+        return self.statements + self.fused_reductions
 
     def take(self, statement: Assign, layout: Layout) -> bool:
         """Add a statement, if entry by entry gives the same as one statement after the other."""
@@ -39,15 +39,15 @@ class Nest:
         if (
             any(each.adds for each in together)
             or len({streams(each, layout) for each in together}) > 1
-            or not reads([statement]).isdisjoint(writes(self.riders))
-            or statement.target.buffer in reads(self.riders)
+            or not reads([statement]).isdisjoint(writes(self.fused_reductions))
+            or statement.target.buffer in reads(self.fused_reductions)
             or any(targets.get(ref.buffer, ref) != ref for ref in touched)
         ):
             return False
         if (statement.axes, outer_vector(statement, layout)) == (self.axes, self.vector):
             self.statements.append(statement)
         elif self._can_carry(statement, layout):
-            self.riders.append(statement)
+            self.fused_reductions.append(statement)
         else:
             return False
         return True
@@ -152,4 +152,4 @@ def is_idle_without(nest: Nest, ref: Ref, passing: set) -> bool:
             known[statement.target] = value
         elif value != statement.target:
             return False
-    return not nest.riders
+    return not nest.fused_reductions

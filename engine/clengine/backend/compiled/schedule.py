@@ -14,8 +14,8 @@ from clengine.formula.functions import Floor, Smaller
 from clengine.plan.ir import (
     Assign,
     Block,
+    BreakUnless,
     Buffer,
-    Continue,
     Counter,
     HostSolve,
     If,
@@ -63,7 +63,7 @@ def _gains_by_interleaving(loops: list) -> bool:
     return (
         len(loops) > 1
         and len({loop.count for loop in loops}) == 1
-        and all(isinstance(statement, Assign | Continue) for statement in inside)
+        and all(isinstance(statement, Assign | BreakUnless) for statement in inside)
         and all(math.prod(buffer.shape) <= LATENCY_BOUND for buffer in assignments(inside))
     )
 
@@ -72,7 +72,7 @@ def _interleaved(statements: list[Statement]) -> list[Statement]:
     """One loop that takes a statement from each in turn, so their chains of results overlap."""
     loops = [statement for statement in statements if isinstance(statement, Loop)]
     counters = {loop.counter: loops[0].counter for loop in loops}
-    stops = [[s for s in loop.body if isinstance(s, Continue)] for loop in loops]
+    stops = [[s for s in loop.body if isinstance(s, BreakUnless)] for loop in loops]
     strands = [[s for s in loop.body if isinstance(s, Assign)] for loop in loops]
     body: list[Statement] = [
         substituted(statement, counters)
@@ -81,7 +81,7 @@ def _interleaved(statements: list[Statement]) -> list[Statement]:
         if statement
     ]
     if all(stops):
-        body.append(Continue(sympy.Add(*(stop[0].condition for stop in stops))))
+        body.append(BreakUnless(sympy.Add(*(stop[0].condition for stop in stops))))
     return [*(s for s in statements if not isinstance(s, Loop)), replace(loops[0], body=body)]
 
 
@@ -127,13 +127,13 @@ def _in_lockstep(loop: Loop) -> list[Statement]:
             match statement:
                 case Assign(target, value):
                     yield replace(statement, target=each(target), value=each(value))
-                case Continue(condition) | If(condition=condition):
+                case BreakUnless(condition) | If(condition=condition):
                     left = Buffer(f"any {condition}", (), Scope.LOCAL, "real").at()
                     yield Assign(left, each(condition), (axis,), "max")
                     if isinstance(statement, If):
                         yield If(left, body=list(visit(statement.body)))
                     else:
-                        yield Continue(left)
+                        yield BreakUnless(left)
                 case Block():
                     yield replace(statement, body=list(visit(statement.body)))
 

@@ -19,8 +19,8 @@ from clengine.backend.compiled.team import Team
 from clengine.plan.ir import (
     Assign,
     Block,
+    BreakUnless,
     Buffer,
-    Continue,
     HostSolve,
     If,
     Loop,
@@ -117,7 +117,7 @@ class _Writer:
                     blas.write_solve(printer, part)
                 case HostSolve():
                     blas.write_host_solve(printer, part)
-                case Continue(condition):
+                case BreakUnless(condition):
                     with code.indented(f"if not any_lane({printer.lanes(condition)}):"):
                         code.line("break")
                 case Loop():

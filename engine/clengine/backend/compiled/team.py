@@ -70,7 +70,7 @@ def _work(nest: Nest) -> int:
 
 def _is_long(nest: Nest) -> bool:
     """Its outermost loop runs over very many units, or over units with long sums."""
-    if not nest.axes or nest.riders or nest.statements[0].adds:
+    if not nest.axes or nest.fused_reductions or nest.statements[0].adds:
         return False
     is_dense = any(
         s.over and not any(b.kind == "sparse" for b in s.value.atoms(Buffer)) for s in nest.all

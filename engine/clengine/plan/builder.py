@@ -13,8 +13,8 @@ from clengine.formula.guards import without_overflow
 from clengine.plan.ir import (
     Assign,
     Block,
+    BreakUnless,
     Buffer,
-    Continue,
     Counter,
     If,
     Loop,
@@ -40,7 +40,7 @@ def with_arguments(value: Expr | float) -> Expr:
     return value.xreplace({n: external(f"number:{n.name}", Scope.MEMBER) for n in numbers})
 
 
-class Script:
+class Builder:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self._open = self.statements
@@ -113,8 +113,8 @@ class Script:
             result = Larger(result, greatest) if k else greatest
         return result
 
-    def proceed_if(self, condition: Expr) -> None:
-        self.emit(Continue(with_arguments(condition)))
+    def break_unless(self, condition: Expr) -> None:
+        self.emit(BreakUnless(with_arguments(condition)))
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:

@@ -8,7 +8,7 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Floor, Where, absolute, sign
 from clengine.plan.ir import Buffer, Ref
-from clengine.plan.network import SATURATED, Activity, Network, View
+from clengine.plan.lowering import SATURATED, Activity, Lowering, View
 from clengine.plan.pattern import Pattern
 from clengine.plan.subsets import membership, with_subsets
 from clengine.plan.verdicts import Verdict
@@ -21,7 +21,7 @@ NEARLY_SATURATED = 20
 
 
 @dataclass(frozen=True)
-class Ending:
+class PhaseResult:
     """The end of a phase."""
 
     view: View
@@ -38,34 +38,34 @@ class Ending:
 
 
 @dataclass
-class Setting:
-    network: Network
+class PhaseContext:
+    lowering: Lowering
     pattern: Pattern
     phase: Phase
-    start: Ending | None = None
+    start: PhaseResult | None = None
     held: dict[str, Activity] = field(default_factory=dict)
     holds: dict[str, Hold] = field(default_factory=dict)
     """Of the groups that are held, and yet have a state."""
     moving: list[Group] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        network, phase = self.network, self.phase
+        lowering, phase = self.lowering, self.phase
         self.beta = sympy.sympify(phase.beta)
-        for name, group in network.system.groups.items():
+        for name, group in lowering.system.groups.items():
             target, hold = self.pattern.targets.get(name), group.hold
             if group.is_input:
-                self.held[name] = network.held(group, self.pattern.inputs[name])
+                self.held[name] = lowering.held(group, self.pattern.inputs[name])
             elif target is not None and phase.nudge is not None:
                 assert self.start
                 free = self.start.own[name].v
                 error = target - free
                 if group.is_angle:  # the short way round
                     error -= math.tau * Floor(error / math.tau + 0.5)
-                nudged = network.script.copy("nudged", free + phase.nudge * error)
-                self.held[name] = network.held(group, nudged)
+                nudged = lowering.builder.copy("nudged", free + phase.nudge * error)
+                self.held[name] = lowering.held(group, nudged)
             elif target is not None and hold and self.beta != 0:
-                self.held[name] = network.held(group, target)
-                if network.system.keeps_state(hold):
+                self.held[name] = lowering.held(group, target)
+                if lowering.system.keeps_state(hold):
                     self.holds[name] = hold
             if not group.root and (name not in self.held or name in self.holds):
                 self.moving.append(group)
@@ -78,35 +78,37 @@ class Setting:
         return sympy.Integer(self.start is not None and self.beta.could_extract_minus_sign())
 
     def gain(self, group: Group, arrays: dict[str, Expr] | None = None) -> Expr:
-        return self.network.resolve(group.gain, View({}, {}, arrays=arrays or {}))
+        return self.lowering.resolve(group.gain, View({}, {}, arrays=arrays or {}))
 
     def held_subsets(self, root: str) -> list[Group]:
-        return [group for group in self.network.system.aliases(root)[1:] if group.name in self.held]
+        return [
+            group for group in self.lowering.system.aliases(root)[1:] if group.name in self.held
+        ]
 
     def pinned(self, root: str) -> Expr:
-        return sympy.Add(*(membership(self.network, each)[0] for each in self.held_subsets(root)))
+        return sympy.Add(*(membership(self.lowering, each)[0] for each in self.held_subsets(root)))
 
     def moves_v(self, group: Group) -> bool:
         hold = self.holds.get(group.name)
-        return self.network.system.flow.moves == "v" and not (hold and hold.velocity is not None)
+        return self.lowering.system.flow.moves == "v" and not (hold and hold.velocity is not None)
 
     def activities(self, states: list[Expr], arrays: dict[str, Expr]) -> dict[str, Activity]:
         return {
-            group.name: self.network.held(group, state)
+            group.name: self.lowering.held(group, state)
             if self.moves_v(group)
-            else self.network.activated(group, self.gain(group, arrays) * state)
+            else self.lowering.activated(group, self.gain(group, arrays) * state)
             for group, state in zip(self.moving, states, strict=True)
         }
 
     def view(self, own: dict[str, Activity], showing: str = "") -> View:
         """Held groups show their targets, or their state if their hold has the flag `showing`."""
         shown = {n: own[n] for n, hold in self.holds.items() if getattr(hold, showing, False)}
-        seen = with_subsets(self.network, own | self.held | shown)
+        seen = with_subsets(self.lowering, own | self.held | shown)
         return View(seen, self.pattern.targets, self.beta, pinned={n: self.pinned(n) for n in own})
 
     def measured(self, view: View, time: Expr | int = 0) -> View:
         """The view with the noise of a measurement on the activity of every free group."""
-        system = self.network.system
+        system = self.lowering.system
         if not system.learning or system.learning.measurement_noise == 0:
             return view
         seen = {
@@ -116,11 +118,11 @@ class Setting:
             noise = self.pattern.noise.normal(
                 f"reading {self.phase.name} {name}", system.state_axes(name), time
             )
-            v = self.network.script.keep(
+            v = self.lowering.builder.keep(
                 "read", seen[name].v + system.learning.measurement_noise * noise
             )
             seen[name] = Activity(v, seen[name].x)
-        return replace(view, seen=with_subsets(self.network, seen))
+        return replace(view, seen=with_subsets(self.lowering, seen))
 
     def ending(
         self,
@@ -128,10 +130,10 @@ class Setting:
         u: dict[str, Expr],
         verdict: Verdict,
         hessian: Buffer | None = None,
-    ) -> Ending:
+    ) -> PhaseResult:
         """`own` and `u` are of the groups that move. What reads a parameter is computed here."""
-        script, system = self.network.script, self.network.system
-        own = {name: Activity(each.v, script.keep("x", each.x)) for name, each in own.items()}
+        builder, system = self.lowering.builder, self.lowering.system
+        own = {name: Activity(each.v, builder.keep("x", each.x)) for name, each in own.items()}
         view = self.view(own)
         everyone = {n: a for n, a in (view.seen | own).items() if n not in self.pattern.inputs}
         last_u = {}
@@ -141,7 +143,7 @@ class Setting:
             if group.activation.inverse != V:
                 is_saturated = AtMost(SATURATED / 2, absolute(x))
                 value = Where(is_saturated, NEARLY_SATURATED * sign(x) / gain, value)
-            last_u[group.name] = script.copy("u", value, system.state_axes(group.name))
+            last_u[group.name] = builder.copy("u", value, system.state_axes(group.name))
         signal_view = self.measured(self.view(own, "rule_sees_state"))
-        trouble = script.keep("trouble", verdict.trouble(self.pushes_away))
-        return Ending(view, signal_view, everyone, last_u, verdict, trouble, hessian)
+        trouble = builder.keep("trouble", verdict.trouble(self.pushes_away))
+        return PhaseResult(view, signal_view, everyone, last_u, verdict, trouble, hessian)

@@ -8,8 +8,8 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where, clip
+from clengine.plan.builder import Builder, external
 from clengine.plan.ir import Buffer, Ref, Scope, symbols_in
-from clengine.plan.script import Script, external
 from clengine.system.parts import Bounds, Group, Quantity, Structure, System
 from clengine.system.symbols import Array, Axis, Schedule, V, X
 
@@ -57,14 +57,14 @@ def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
     return (*rest, b, a) if swap else quantity.axes
 
 
-class Network:
+class Lowering:
     """One system, as the statements of one routine refer to it."""
 
     def __init__(self, system: System, patterns: int) -> None:
         self.system = system
         self.patterns = patterns
         """About how many a frozen routine is called for."""
-        self.script = Script()
+        self.builder = Builder()
         self.tables: dict[str, Table] = {}
         self.step: Expr = sympy.S.Zero
         """The index into everything that the run supplies for each step."""
@@ -136,7 +136,7 @@ class Network:
         return clip(u, *self.limits(group.bounds))
 
     def activated(self, group: Group, x: Expr) -> Activity:
-        return Activity(self.script.keep("v", group.activation.function.xreplace({X: x})), x)
+        return Activity(self.builder.keep("v", group.activation.function.xreplace({X: x})), x)
 
     @staticmethod
     def held(group: Group, v: Expr) -> Activity:
