@@ -85,8 +85,9 @@ class Grid:
         )
         if formula.has(Axis) and all(formula.has(axis) for axis in over):
             return get
-        zeros = np.broadcast_to(self.dtype.type(-0.0), shape)
-        return lambda state: self.xp.asarray(get(state), self.dtype) + zeros
+        # Adding zeros would not do: XLA takes 0 + -0 for -0, and its reciprocal is then negative.
+        ones = np.broadcast_to(self.dtype.type(1), shape)
+        return lambda state: self.xp.asarray(get(state), self.dtype) * ones
 
     def _along(self, position: int, size: int) -> np.ndarray:
         return np.arange(size).reshape([-1 if k == position else 1 for k in range(self.rank)])

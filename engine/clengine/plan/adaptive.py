@@ -33,6 +33,9 @@ OF_USE = 1000
 # After so many steps in a row that only stability limits, a stabilised integrator changes method,
 # unless fewer than the second number of them would finish the phase.
 LIMITED_IN_A_ROW, FEW_STEPS = 30, 1000
+# If a step moves the state by less than so many times its error, the fastest mode is all that moves.
+# The step is then the one that damps that mode most, or the last digits would come far too late.
+ONLY_FAST = 200
 # Thermal noise gives a mode of rate r the variance T / r * (1 + (r h)**2 / 3): 2% too much at most.
 THERMAL_RATE_TIMES_STEP = 0.25
 
@@ -145,14 +148,17 @@ class AdaptiveSteps:
         allowed = self._allowed_error(new, travelled)
         ratio = self._in_units_of(error, allowed)
         accepted = builder.copy("accepted", AtMost(ratio, 1) * counts)
-        is_of_use = accepted * Below(OF_USE, self._in_units_of(new - motion.now, allowed))
+        moved = self._in_units_of(new - motion.now, allowed)
+        is_of_use = accepted * Below(OF_USE, moved)
         share = builder.copy("share", h / (end - self.reached))
         cost = 1 + sympy.sqrt(h * self.stiffness)  # a Chebyshev step has that many more stages
         is_futile = Below(share, Where(accepted, cost * SHORT_IF_ACCEPTED, SHORT_IF_REJECTED))
         is_sound = Larger(is_of_use, AtMost(SHORT_IF_REJECTED, share))
         futile = Where(is_sound, 0, self.futile + is_futile)
         builder.assign(self.futile, Where(counts, futile, self.futile))
-        self._choose_next(attempt, h, ratio, end, counts)
+        usual, best = damping_limits(self.integrator)
+        damping = builder.keep("damping", Where(Below(moved, ONLY_FAST * ratio), best, usual))
+        self._choose_next(attempt, h, ratio, damping, end, counts)
         motion.assign(motion.now, chosen(accepted, new, motion.now))
         motion.assign(
             self.slope, chosen(accepted, motion.unblocked(attempt.slope, new), self.slope)
@@ -179,9 +185,12 @@ class AdaptiveSteps:
         ratios = (Where(a, a / b, 0) for a, b in zip(change.parts, allowed.parts, strict=True))
         return self.motion.size(State(tuple(ratios)))
 
-    def _choose_next(self, attempt: Attempt, h: Expr, ratio: Expr, end: Expr, counts: Expr) -> None:
+    def _choose_next(
+        self, attempt: Attempt, h: Expr, ratio: Expr, damping: Expr, end: Expr, counts: Expr
+    ) -> None:
+        """`ratio` is the error over the one allowed, and `damping` the most rate times step."""
         builder, is_stiff = self.builder, self.builder.keep("stiff", self._is_stiff)
-        accepted, damping = AtMost(ratio, 1), damping_limit(self.integrator)
+        accepted = AtMost(ratio, 1)
         order = Where(is_stiff, chebyshev.ORDER, self.integrator.order)
         growth = clip(SAFETY * sympy.exp(-sympy.log(ratio) / order), LEAST_GROWTH, MOST_GROWTH)
         wanted = h * Where(AtMost(0, ratio), growth, LEAST_GROWTH)
@@ -277,11 +286,12 @@ class ThermalSteps:
         with builder.loop("substep", MOST_ATTEMPTS // 2) as substep:
             builder.break_unless(Below(0, left) * (1 - self.collapsed))
             h = builder.copy("h", Smaller(self.proposal, left))
-            x = motion.copy("kicked", motion.kicked(motion.now, h / 2, time, 2 * substep))
+            first, second = (motion.noise(h / 2, time, 2 * substep + k) for k in (0, 1))
+            x = motion.copy("kicked", motion.now + first)
             attempt = embedded_attempt(
                 motion, self.integrator, x, motion.velocity(x), h, self.epsilon, walls=False
             )
-            motion.assign(motion.now, motion.kicked(attempt.state, h / 2, time, 2 * substep + 1))
+            motion.assign(motion.now, motion.confined(attempt.state + second, h, time, 2 * substep))
             seen = Smaller(attempt.stiffness, 2 * MOST_GROWTH * THERMAL_RATE_TIMES_STEP / h)
             builder.assign(self.stiffness, Larger(seen, FADING * self.stiffness))
             longest = Smaller(THERMAL_RATE_TIMES_STEP / self.stiffness, self.integrator.dt)
@@ -319,13 +329,15 @@ def embedded_attempt(
     return Attempt(new, error, ahead, motion.builder.keep("stiffness", stiffness))
 
 
-def damping_limit(integrator: AdaptiveStep) -> float:
-    """The largest rate times step, up to which each step takes a good part off a decaying mode."""
+def damping_limits(integrator: AdaptiveStep) -> tuple[float, float]:
+    """Two values of rate times step: the largest at which a step takes a good part off a decaying
+    mode, and the one at which it takes most."""
     z, one = sympy.Dummy("z"), State((sympy.S.One,))
     (factor,) = integrator.attempt(lambda x: -x, one, -one, z)[0].parts
     factor = sympy.expand(factor)
     if factor.free_symbols != {z} or not factor.is_polynomial(z):
-        return 1.0
+        return 1.0, 1.0
     grid = np.arange(1, 20, 0.05)
-    is_damped = abs(np.polyval(np.array(sympy.Poly(factor, z).all_coeffs(), float), grid)) < 0.6
-    return float(grid[max(int(is_damped.argmin()) - 1, 0)])
+    left = abs(np.polyval(np.array(sympy.Poly(factor, z).all_coeffs(), float), grid))
+    damped = max(int((left < 0.6).argmin()), 1)
+    return float(grid[damped - 1]), float(grid[left[:damped].argmin()])

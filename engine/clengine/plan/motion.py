@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal
 
 import sympy
 from sympy import Expr
@@ -13,9 +13,14 @@ from clengine.plan.ir import Ref
 from clengine.plugin.dynamics import State
 
 
-class Kick(Protocol):
-    def __call__(self, span: Expr, time: Expr, substep: Expr | int = 0) -> Expr:
-        """The thermal noise of a stretch of time. Each `time` and `substep` has its own draw."""
+@dataclass(frozen=True)
+class Heat:
+    """The thermal noise on one array. Each `time` and `substep` has draws of its own."""
+
+    variance: Expr
+    """For each unit of time."""
+    draw: Callable[[Literal["normal", "uniform"], Expr, Expr | int], Expr]
+    """`draw(distribution, time, substep)`, for each entry."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +32,27 @@ class Part:
     high: Expr | None = None
     pinned: Expr = sympy.S.Zero
     """Not 0 for the entries that are held, which may lie outside the bounds."""
-    kick: Kick | None = None
+    heat: Heat | None = None
 
     def bounded(self, value: Expr) -> Expr:
         return Where(self.pinned, value, clip(value, self.low, self.high))
 
-    def reflected(self, value: Expr) -> Expr:
-        """As walls give it back. Clipping a random motion would pile it up on them."""
+    def reflected(self, start: Expr, step: Expr, stretch: Expr) -> Expr:
+        """Where a random step ends between walls. Clipping it would pile the units up on them.
+
+        On its way it went as far as `(step - stretch) / 2` down, or `(step + stretch) / 2` up, and a
+        wall gives back what lay beyond it. For one wall and a constant force that is exact at any
+        temperature (Lépingle, "Euler scheme for reflected stochastic differential equations").
+        """
+        up = down = sympy.S.Zero
+        if self.low is not None:
+            up = Larger(self.low - start - (step - stretch) / 2, 0)
+        if self.high is not None:
+            down = Larger(start + (step + stretch) / 2 - self.high, 0)
+        return Where(self.pinned, start + step, start + step + Where(Below(down, up), up, -down))
+
+    def folded(self, value: Expr) -> Expr:
+        """Mirrored at the walls until it lies between them."""
         low, high, folded = self.low, self.high, value
         if low is not None and high is not None:  # there and back any number of times
             period = 2 * (high - low)
@@ -80,16 +99,30 @@ class Motion:
     def bounded(self, state: State) -> State:
         return State(tuple(p.bounded(x) for p, x in zip(self.parts, state.parts, strict=True)))
 
-    def kicked(self, state: State, span: Expr, time: Expr, substep: Expr | int = 0) -> State:
-        """Within its bounds, after the thermal noise of `span` if there is any."""
-        moved = []
-        for part, value in zip(self.parts, state.parts, strict=True):
-            if part.kick is None:
-                moved.append(part.bounded(value))
-            else:
-                free = self.builder.keep("kicked", value + part.kick(span, time, substep))
-                moved.append(part.reflected(free))
-        return State(tuple(moved))
+    def noise(self, span: Expr, time: Expr, substep: Expr | int = 0) -> State:
+        """The thermal displacement in a stretch of time."""
+        kicks = []
+        for part in self.parts:
+            kick = sympy.S.Zero
+            if part.heat:
+                spread = sympy.sqrt(part.heat.variance * span)
+                kick = self.builder.keep("kick", spread * part.heat.draw("normal", time, substep))
+            kicks.append(kick)
+        return State(tuple(kicks))
+
+    def confined(self, moved: State, span: Expr, time: Expr, substep: Expr | int = 0) -> State:
+        """Where the state ends within its bounds, if without them it would have `moved` there."""
+        ends = []
+        for part, value in zip(self.parts, moved.parts, strict=True):
+            if part.heat is None or (part.low is None and part.high is None):
+                ends.append(part.bounded(value))
+                continue
+            step = self.builder.copy("step", value - part.state, part.state.index)
+            excursion = -2 * span * sympy.log(part.heat.draw("uniform", time, substep))
+            stretch = sympy.sqrt(step**2 + part.heat.variance * excursion)
+            end = part.reflected(part.state, step, self.builder.keep("stretch", stretch))
+            ends.append(part.folded(self.builder.keep("reflected", end)))
+        return State(tuple(ends))
 
     def copy(self, label: str, state: State) -> State:
         values = zip(self.parts, state.parts, strict=True)

@@ -49,7 +49,8 @@ class FixedSteps:
     def interval(self, time: Expr) -> None:
         motion = self.motion
         moved = self.integrator.step(motion.velocity, motion.now)
-        motion.assign(motion.now, motion.kicked(moved, self.integrator.dt, time))
+        moved += motion.noise(self.integrator.dt, time)
+        motion.assign(motion.now, motion.confined(moved, self.integrator.dt, time))
 
 
 class ExternalSteps:

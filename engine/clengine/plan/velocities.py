@@ -8,7 +8,7 @@ from clengine.plan.context import PhaseContext
 from clengine.plan.energy import Operator, local
 from clengine.plan.ir import Ref
 from clengine.plan.lowering import Activity, View
-from clengine.plan.motion import Part
+from clengine.plan.motion import Heat, Part
 from clengine.plugin.dynamics import Unit
 from clengine.system import derive
 from clengine.system.derive import slope
@@ -26,15 +26,19 @@ def part(context: PhaseContext, group: Group, state: Ref) -> Part:
         function, gain = group.activation.function, context.gain(group)
         low, high = (None if u is None else function.xreplace({X: gain * u}) for u in (low, high))
 
-    def kick(span: Expr, time: Expr, substep: Expr | int = 0) -> Expr:
-        purpose = f"heat {context.phase.name} {group.name}"
-        draw = context.pattern.noise.within(substep).normal(purpose, state.index, time)
-        spread = sympy.sqrt(2 * lowering.system.temperature * group.mobility * span)
-        return lowering.unless_pinned(
-            View({}, {}, pinned={group.name: pinned}), group.name, spread * draw, 0
-        )
+    if lowering.system.temperature == 0:
+        return Part(state, low, high, pinned)
 
-    return Part(state, low, high, pinned, kick if lowering.system.temperature != 0 else None)
+    def draw(distribution: str, time: Expr, substep: Expr | int) -> Expr:
+        noise = context.pattern.noise.within(substep)
+        if distribution == "uniform":
+            return noise.uniform(f"wall {context.phase.name} {group.name}", state.index, time)
+        return noise.normal(f"heat {context.phase.name} {group.name}", state.index, time)
+
+    variance = 2 * lowering.system.temperature * group.mobility
+    view = View({}, {}, pinned={group.name: pinned})
+    heat = Heat(lowering.unless_pinned(view, group.name, variance, 0), draw)
+    return Part(state, low, high, pinned, heat)
 
 
 def velocities(context: PhaseContext, view: View, own: dict[str, Activity]) -> list[Expr]:

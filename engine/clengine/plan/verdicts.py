@@ -66,8 +66,9 @@ NOTICEABLE, NOTICEABLE_AT_KINKS = 1e-3, 0.5
 LEAST_DESCENT = 0.02
 # After so many steps, whatever a step cannot follow would have died out if the step were stable.
 MANY_STEPS, LARGEST_DEFECT = 50, 0.6
-# A smaller defect counts too if a unit has wandered so many times as far as any state is large.
-WANDERING, LARGEST_DEFECT_IF_WANDERING = 5, 0.1
+# In chaos, any one step may look sound. So each unit adds up how much its stride changes. That is
+# too much at so many times its longest stride, if it is also this share of it for each step.
+CHAOTIC_TOTAL, CHAOTIC_SHARE = 10, 0.1
 
 
 def is_watchable(integrator: Integrator) -> bool:
@@ -90,17 +91,24 @@ class StabilityWatch:
         self.motion, self.system, self.dt = motion, system, dt
         self.state = motion.variable("previous", motion.now)
         self.velocity = motion.variable("previous", motion.now * 0)
-        self.path = motion.variable("path", motion.now * 0)
+        self.jitter = motion.variable("jitter", motion.now * 0)
+        self.longest = motion.variable("longest", motion.now * 0)
 
     @property
     def variables(self) -> dict[str, Ref]:
         previous = named("previous state", self.state) | named("previous velocity", self.velocity)
-        return previous | named("path", self.path)
+        return previous | named("jitter", self.jitter) | named("longest stride", self.longest)
 
     def note(self, velocity: State) -> None:
         """Before each step."""
-        last_step = State(tuple(map(fn.absolute, (self.motion.now - self.state).parts)))
-        self.motion.assign(self.path, self.path + last_step)
+        strides = map(fn.absolute, (self.motion.now - self.state).parts)
+        changes = map(fn.absolute, ((velocity - self.velocity) * self.dt).parts)
+        for stride, change, jitter, longest in zip(
+            strides, changes, self.jitter.parts, self.longest.parts, strict=True
+        ):
+            # At a bound the velocity may change while the unit stays.
+            self.motion.builder.assign(jitter, jitter + fn.Smaller(change, stride))
+            self.motion.builder.assign(longest, Larger(stride, longest))
         self.motion.assign(self.state, self.motion.now)
         self.motion.assign(self.velocity, velocity)
 
@@ -116,12 +124,19 @@ class StabilityWatch:
         promised = motion.dot(before, before)
         gains_nothing = Below(motion.dot(step, mean), LEAST_DESCENT * promised)
         defect = motion.copy("defect", step - mean)
-        has_wandered = Below(WANDERING * size, motion.size(self.path))
-        largest = Where(has_wandered, LARGEST_DEFECT_IF_WANDERING, LARGEST_DEFECT)
-        is_erratic = Below(largest**2 * promised, motion.dot(defect, defect))
-        share = NOTICEABLE_AT_KINKS if has_kinks else NOTICEABLE
-        is_noticeable = Below(share * size, motion.size(after))
-        return is_noticeable * Larger(gains_nothing, is_erratic * AtMost(MANY_STEPS, steps))
+        is_erratic = Below(LARGEST_DEFECT**2 * promised, motion.dot(defect, defect))
+        is_long, share = AtMost(MANY_STEPS, steps), NOTICEABLE_AT_KINKS if has_kinks else NOTICEABLE
+        ends_badly = Below(share * size, motion.size(after)) * Larger(
+            gains_nothing, is_erratic * is_long
+        )
+        return Larger(ends_badly, Below(share * size, self._chaotic_stride(steps)))
+
+    def _chaotic_stride(self, steps: Expr) -> Expr:
+        """The longest stride among the units that have moved chaotically, or 0."""
+        most = self.motion.builder.keep("most", Larger(CHAOTIC_TOTAL, CHAOTIC_SHARE * steps))
+        pairs = zip(self.jitter.parts, self.longest.parts, strict=True)
+        strides = (Where(Below(most * longest, jitter), longest, 0) for jitter, longest in pairs)
+        return self.motion.size(State(tuple(strides)))
 
     def _stride(self, state: State, velocity: State) -> State:
         """What Euler's step would do from there."""

@@ -1,0 +1,249 @@
+"""The documented mathematics where features meet, each against a value worked out by hand."""
+
+import numpy as np
+import pytest
+from small import last, one_unit, run
+
+import clengine
+
+ONE_STEP = "dynamics={integrator: {type: euler, dt: 0.1}, duration: 0.1, tolerance: 0}"
+TAUGHT = """
+groups: {n: {size: 1, initial: 1}}
+energy:
+  leak: {type: integral_leak, group: n}
+  bias: {type: bias, group: n}
+  teacher: {type: teacher_forcing, group: n}
+dynamics: {integrator: {type: euler, dt: 0.5}, duration: 0.5, tolerance: 0}
+data: {targets: {n: [[2]]}}
+learning: {rule: contrastive, optimizer: {rate: 1}}
+"""
+
+
+def force(formula, start, *settings, **options):
+    result = run(one_unit(formula, start), ONE_STEP, *settings, **options)
+    return (last(result, "x_v") - np.ravel(start)) / 0.1
+
+
+@pytest.mark.parametrize("factor", ["2", "k", "norm(v) / 2.5"])
+def test_a_number_multiplies_each_summand_of_a_vector_formula(factor):
+    """The gradient of v**2 + norm(v) at (3, 4) is (6.6, 8.8), and its value is 30."""
+    settings = ["groups.x.components=2"] + ["energy.well.parameters.k=2"] * (factor == "k")
+    expected = 2 * np.array([6.6, 8.8]) + (factor[0] == "n") * 30 * np.array([0.6, 0.8]) / 2.5
+    found = force(f"{factor} * (v**2 + norm(v))", [[3, 4]], *settings)
+    np.testing.assert_allclose(found, -expected)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "(norm(v) > 2) * (norm(v) - 2)**2",
+        "(1 - (norm(v) <= 2)) * (norm(v) - 2)**2",
+        "where(norm(v) > 2, 1, 0) * (norm(v) - 2)**2",
+        "max(norm(v) - 2, 0)**2",
+        "sqrt(max(norm(v) - 2, 0))**4 + max(norm(v) - 4, 0) * log(norm(v))",
+    ],
+)
+def test_a_singularity_that_is_switched_off_does_no_harm(formula, backend):
+    settings = "groups.x.components=2", "groups.x.size=2"
+    found = force(formula, [[0, 0], [3, 0]], *settings, backend=backend)
+    np.testing.assert_allclose(found, [0, 0, -2, 0])
+
+
+@pytest.mark.parametrize(
+    ("formula", "slopes"),
+    [
+        ("1 / (1 + exp(-40.5 * (v - 3)))", [0, 0]),
+        ("log(1 + exp(v))", [0, 1]),
+        ("log1p(exp(-2 * v))", [-2, 0]),
+        ("log(cosh(v))", [-1, 1]),
+        ("1 / cosh(v)**2", [0, 0]),
+        ("v * exp(v) / (exp(v) + exp(-v))", [0, 1]),
+        ("log(exp(v) + exp(3 * v))", [1, 3]),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exponentials_do_not_overflow_where_the_formula_has_a_value(formula, slopes, dtype):
+    found = force(formula, [-1024, 1024], "groups.x.size=2", f"dtype={dtype}")
+    np.testing.assert_allclose(found, -np.array(slopes), atol=2e-3)
+
+
+@pytest.mark.parametrize("integrator", ["block_descent", "newton"])
+def test_a_formula_that_is_curved_in_the_integral(integrator):
+    """With the identity, the integral is v**2 / 2, so the minimum has v**3 + v = 2."""
+    spec = one_unit("integral**2 + integral - 2 * v", [1, 0.5])
+    result = run(spec, "groups.x.size=2", f"dynamics={{integrator: {integrator}, duration: 8}}")
+    np.testing.assert_allclose(last(result, "x_v"), 1)
+    if integrator == "block_descent":
+        np.testing.assert_allclose(result["x_v"].sel(time=1), 1)
+
+
+@pytest.mark.parametrize("integrator", ["block_descent", "newton", "auto"])
+def test_a_unit_that_feels_nothing_stays(integrator):
+    spec = """
+groups: {n: {size: 2, activation: tanh, initial: 0.5}, some: {of: n, units: [0]}}
+energy: {leak: {type: integral_leak, group: some}, bias: {type: bias, group: some, b: 1}}
+"""
+    result = run(spec, f"dynamics.integrator={integrator}")
+    np.testing.assert_allclose(last(result, "n_u"), [1, 0.5])
+
+
+@pytest.mark.parametrize("integrator", ["{type: euler, dt: 0.1}", "block_descent", "newton"])
+def test_no_unit_meets_itself(integrator, backend):
+    """Two charges in a bowl rest 2 apart, where dx/dq is 1/12, so the loss has the slope -1/30."""
+    spec = """
+groups: {x: {size: 2, initial: [-1.1, 0.9]}}
+energy:
+  bowl: {type: site, group: x, formula: v**2 / 2}
+  repel: {type: pair, groups: [x, x], formula: q / abs(vi - vj)}
+  wire: {type: pair, groups: [x, x], formula: (vi - vj)**2 / R, parameters: {R: [[0, 1e12], [1e12, 0]]}}
+  teacher: {type: teacher_forcing, group: x}
+data: {targets: {x: [[-1.2, 1.2]]}}
+learning: {rule: {type: equilibrium_propagation, beta: 0.01}, optimizer: {rate: 1}}
+record: {trajectories: none}
+"""  # noqa: E501
+    settings = (
+        "energy.repel.parameters.q={init: 4, learn: true}",
+        f"dynamics.integrator={integrator}",
+    )
+    learned = last(run(spec, *settings, backend=backend), "repel_q")
+    np.testing.assert_allclose(learned, [0, 4 + 1 / 30, 4 + 1 / 30, 0], atol=1e-5)
+
+
+def test_actions_on_a_group_and_on_its_subset_add_their_masses():
+    spec = """
+groups: {n: {size: 2}, heavy: {of: n, units: [1]}}
+energy:
+  mass: {type: action, group: n, lagrangian: v_dot**2 / 2}
+  load: {type: action, group: heavy, lagrangian: 3 * v_dot**2 / 2}
+  force: {type: bias, group: n, b: 8}
+path: {points: 4, dt: 1, ends: initial}
+"""
+    ends = last(run(spec), "n_v").reshape(4, 2)
+    np.testing.assert_allclose(ends, np.arange(4)[:, None] ** 2 * [4, 1], atol=1e-12)
+
+
+@pytest.mark.parametrize("integrator", ["{type: euler, dt: 0.25}", "block_descent"])
+@pytest.mark.parametrize("rule", ["{type: alternating, start: free}", "continual_propagation"])
+def test_equal_rows_learn_as_one_does_while_a_gain_changes(rule, integrator):
+    settings = [f"learning={{rule: {rule}, optimizer: {{rate: 0.5}}, epochs: 3}}"]
+    settings += ["groups.n.gain={init: 1, learn: true}", "groups.n.activation=tanh"]
+    settings += [f"dynamics.integrator={integrator}", "dynamics.duration=1"]
+    one = run(TAUGHT, *settings)
+    two = run(TAUGHT, *settings, "data.targets.n=[[2], [2]]", "learning.batch=2")
+    np.testing.assert_allclose(two["n_gain"], one["n_gain"], rtol=1e-12)
+    assert one["n_gain"][-1] != 1
+
+
+def test_the_state_that_is_carried_on_is_that_of_the_real_last_phase(backend):
+    """Free: u = 0.5, b = -0.5. Forced: u = 0.75, b = 0.25. Then from 0.75: 0.5, 0.875."""
+    settings = "learning.rule=alternating", "learning.epochs=2", "learning.reset=previous"
+    np.testing.assert_allclose(
+        run(TAUGHT, *settings, backend=backend)["bias_b"][:, 0], [0, 0.25, 0.625]
+    )
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
+def test_a_place_that_a_short_batch_lacks_keeps_its_own_state(backend):
+    """In the third step the places start from 100 and 4, and halve: (50**2 + 2**2) / 4."""
+    settings = ["energy.teacher={type: clamp, group: n}", "data.targets.n=[[2], [4], [100]]"]
+    settings += ["learning.optimizer.rate=0", "learning.batch=2", "learning.epochs=2"]
+    settings += ["learning.order=cyclic", "learning.reset=previous"]
+    assert run(TAUGHT, *settings, backend=backend)["energy"][2] == 626
+
+
+def test_a_carried_state_is_not_clipped():
+    settings = ["groups.n={size: 1, activation: tanh, gain: 50, initial: 8}", "learning.epochs=4"]
+    settings += ["learning.optimizer.rate=0", "learning.reset=pattern", "energy.bias.b=-1"]
+    v = np.tanh(50 * (9 / 2 ** np.arange(1, 5) - 1))
+    np.testing.assert_allclose(run(TAUGHT, *settings)["loss"], (2 - v) ** 2 / 2)
+
+
+@pytest.mark.parametrize("integrator", ["auto", "rk4", "scipy", "newton"])
+def test_a_phase_in_which_nothing_moves(integrator):
+    settings = ["energy.teacher={type: clamp, group: n}", f"dynamics={{integrator: {integrator}}}"]
+    assert last(run(TAUGHT, *settings), "bias_b") == pytest.approx(2, abs=1e-6)
+
+
+def test_a_sweep_through_beta_0_has_a_free_member():
+    settings = ["energy.teacher={type: clamp, group: n}", "learning=null"]
+    result = run(TAUGHT, *settings, "sweep.beta={set: dynamics.beta, values: [0, 1]}")
+    ends = result["n_v"].isel(time=-1).squeeze().sel(phase=["free", "forced"])
+    np.testing.assert_array_equal(ends, [[0.5, np.nan], [np.nan, 2]])
+
+
+@pytest.mark.parametrize(
+    "teacher", ["{type: cosine_teacher}", "{type: site, formula: -cos(v - target)}"]
+)
+def test_a_nudge_takes_the_short_way_round(teacher):
+    spec = """
+groups: {ref: {size: 1}, out: {size: 1}}
+energy: {link: {type: cosine_oscillator, groups: [ref, out], w: 1}}
+data: {inputs: {ref: [[0]]}, targets: {out: [[0.5]]}}
+learning: {rule: {type: coupled_learning, nudge: 0.1}, optimizer: {rate: 1}}
+sweep: {turns: {set: groups.out.initial, values: [0, 6, -12]}}
+"""
+    result = run(spec, f"energy.teacher={teacher}", "energy.teacher.group=out")
+    np.testing.assert_allclose(last(result, "link_w"), 1 - (1 - np.cos(0.05)) / 0.1)
+
+
+@pytest.mark.parametrize(
+    "integrator", ["auto", "scipy", "{type: scipy, method: BDF}", "{type: rk4, dt: 0.05}"]
+)
+def test_every_integrator_sees_the_oscillating_teacher_switch(integrator):
+    """With the teacher on for a time of 2, v = 1 - exp(-2 t), and b is its integral over 4."""
+    settings = "groups.n.initial=0", "learning.rule={type: oscillating, period: 4, window: 1}"
+    result = run(TAUGHT, *settings, f"dynamics.integrator={integrator}")
+    assert last(result, "bias_b") == pytest.approx((2 - (1 - np.exp(-4)) / 2) / 4, abs=1e-5)
+
+
+LARGE = """
+seed: 1
+model: {type: resistive, sizes: [30, 20, 3]}
+dynamics: {integrator: block_descent, duration: 30, tolerance: 0}
+learning: {rule: {type: equilibrium_propagation, beta: 0.01}, optimizer: {rate: 0}}
+record: {trajectories: none}
+"""
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [],
+        ["learning.rule={type: equilibrium_propagation, variant: positive, beta: 0.1}"],
+        [
+            "learning.rule={type: oscillating, period: 40, window: 1}",
+            "dynamics={integrator: {type: euler, dt: 0.1}}",
+        ],
+    ],
+)
+def test_the_contrast_is_accurate_in_float32_beside_far_larger_energies(settings):
+    inputs = (100 * np.random.default_rng(0).normal(size=(1, 15))).round()
+    data = f"data={{inputs: {{input: {np.hstack([inputs, -inputs]).tolist()}}}, targets: {{output: 1}}}}"  # noqa: E501
+    narrow, wide = (run(LARGE, data, *settings, f"dtype=float{bits}") for bits in (32, 64))
+    lost_in_rounding = np.spacing(narrow["energy"].item() * np.float32(1))
+    error = abs(narrow["contrast"] - wide["contrast"]).item()
+    assert error < 1e-3 * wide["contrast"].item() < lost_in_rounding * 10
+    assert wide["energy"] > 1e4 * wide["contrast"]
+
+
+def test_a_site_teacher_reports_its_own_formula_as_the_loss():
+    teacher = "{type: site, group: n, formula: k * log(cosh(target - v)), parameters: {k: [3]}}"
+    result = run(TAUGHT, f"energy.teacher={teacher}")
+    assert result["loss"].item() == pytest.approx(3 * np.log(np.cosh(1.5)))
+    chosen = run(TAUGHT, f"energy.teacher={teacher}", "metrics.loss=abs(target - v)")
+    assert chosen["loss"].item() == 1.5
+
+
+def test_a_site_teachers_formula_decides_the_nearest_label():
+    """The logit is 0.5 - 0.25, which is nearer to 0 than to 1, but stands for 1."""
+    teacher = "{type: site, group: n, formula: log1p(exp(v)) - target * v}"
+    settings = "energy.bias.b=-0.5", "data.targets.n=[[1], [1], [1], [0]]", "record.evaluate=train"
+    result = run(TAUGHT, f"energy.teacher={teacher}", *settings, "learning.epochs=0")
+    assert result["train_accuracy"].item() == 0.75
+
+
+def test_probe_counts_angles_that_differ_by_whole_turns_as_one():
+    result = run(one_unit("-cos(v)", 0.2), "record.stride=1000")
+    assert clengine.probe(result, spread=10, starts=30)["share"].values.tolist() == [1]
+    tilted = run(one_unit("v**2 / 100 - cos(v)", 0.2), "record.stride=1000")
+    assert clengine.probe(tilted, spread=10, starts=30).sizes["attractor"] > 2
