@@ -33,7 +33,7 @@ OF_USE = 1000
 # After so many steps in a row that only stability limits, a stabilised integrator changes method,
 # unless fewer than the second number of them would finish the phase.
 LIMITED_IN_A_ROW, FEW_STEPS = 30, 1000
-# If a step moves the state by less than so many times its error, the fastest mode is all that moves.
+# A step that moves the state by less than so many times its error moves only the fastest mode.
 # The step is then the one that damps that mode most, or the last digits would come far too late.
 ONLY_FAST = 200
 # Thermal noise gives a mode of rate r the variance T / r * (1 + (r h)**2 / 3): 2% too much at most.

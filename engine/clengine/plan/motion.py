@@ -40,9 +40,9 @@ class Part:
     def reflected(self, start: Expr, step: Expr, stretch: Expr) -> Expr:
         """Where a random step ends between walls. Clipping it would pile the units up on them.
 
-        On its way it went as far as `(step - stretch) / 2` down, or `(step + stretch) / 2` up, and a
-        wall gives back what lay beyond it. For one wall and a constant force that is exact at any
-        temperature (Lépingle, "Euler scheme for reflected stochastic differential equations").
+        On its way it went as far as `(step - stretch) / 2` down, or `(step + stretch) / 2` up, and
+        a wall gives back what lay beyond it. For one wall and a constant force that is exact at any
+        temperature. The method is Lépingle's (1995).
         """
         up = down = sympy.S.Zero
         if self.low is not None:
