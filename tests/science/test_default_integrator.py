@@ -176,3 +176,29 @@ def test_the_layer_at_a_wall_is_right_with_coarse_steps(integrator, temperature,
     dynamics = f"dynamics={{integrator: {integrator}, temperature: {temperature}, duration: 6}}"
     ends = last(run(one_unit(f"-({force}) * v", 0), *settings, dynamics), "x_v")
     assert ends.mean() == pytest.approx(-temperature / force, rel=0.03)
+
+
+@pytest.mark.parametrize("backend", ["numba", "jax"])
+def test_a_state_slides_along_a_kink(backend, caplog):
+    """The pair closes up by the time 0.4, and from there moves as one."""
+    spec = """
+groups: {a: {size: 1, initial: 1.4}, b: {size: 1, initial: 0.6}}
+energy:
+  tie: {type: pair, groups: [a, b], formula: abs(vi - vj)}
+  leak: {type: site, group: [a, b], formula: v**2 / 2}
+dynamics: {duration: 1}
+"""
+    result = run(spec, backend=backend).squeeze()
+    mean, half_gap = np.exp(-result["time"]), np.maximum(1.4 * np.exp(-result["time"]) - 1, 0)
+    np.testing.assert_allclose(result["a_v"], mean + half_gap, atol=2e-3)
+    np.testing.assert_allclose(result["b_v"], mean - half_gap, atol=2e-3)
+    assert not caplog.text
+
+
+def test_a_penalty_on_the_absolute_value_gives_the_soft_threshold():
+    spec = """
+groups: {x: {size: 4, initial: [1, -2, -1, 0]}}
+energy:
+  fit: {type: site, group: x, formula: abs(v) + (v - y)**2 / 2, parameters: {y: [0.5, 3, -0.2, -2]}}
+"""
+    np.testing.assert_allclose(last(run(spec), "x_v"), [0, 2, 0, -1], atol=4e-3)

@@ -61,9 +61,22 @@ def test_an_unstable_step_is_named():
     assert "dt = 0.1 is unstable" in message and "'well'" in message
 
 
-def test_a_fixed_step_may_chatter_at_a_kink():
+def test_a_fixed_step_may_chatter_at_a_kink(caplog):
     result = run(one_unit("abs(v)", 1.003), "dynamics.integrator={type: euler, dt: 0.01}")
     assert abs(last(result, "x_v")) < 0.01 and result["trajectory_unconverged"] == 1
+    assert not caplog.text
+
+
+def test_steps_that_crawl_along_a_kink_have_collapsed():
+    """None of them is rejected: each ends where it began, on the same side."""
+    spec = """
+groups: {a: {size: 1, initial: 1.4}, b: {size: 1, initial: 0.6}}
+energy:
+  tie: {type: pair, groups: [a, b], formula: abs(vi - vj)}
+  leak: {type: site, group: [a, b], formula: v**2 / 2}
+dynamics: {integrator: tsit5}
+"""
+    assert "collapsed" in failure(spec)[0]
 
 
 @pytest.mark.parametrize("integrator", ["tsit5", "scipy", "{type: scipy, method: LSODA}"])

@@ -5,6 +5,10 @@ reported. A report between two steps is a side step from the earlier one, which 
 
 A step is also kept short enough to damp the fastest mode. At the edge of stability that mode would
 hover at the size of the allowed error, and the phase would never settle.
+
+Where a force jumps and points at the jump from both sides, as at the kink of a ReLU, the state
+slides along it. No step is accurate there. Steps that cross back and forth still follow the sliding
+motion on average, so a stabilised integrator goes on with those, and allows them a larger error.
 """
 
 from collections.abc import Callable
@@ -19,15 +23,16 @@ from clengine.plan import chebyshev
 from clengine.plan.ir import Ref
 from clengine.plan.motion import Motion, chosen, greatest, named
 from clengine.plugin.dynamics import AdaptiveStep, State
+from clengine.system.parts import System
 
 MOST_ATTEMPTS = 2**31 - 1
 SAFETY, LEAST_GROWTH, MOST_GROWTH = 0.9, 0.2, 5
 # The estimate of the fastest rate fades by this factor in a step that does not confirm it.
 FADING = 0.9
 # Steps have collapsed after so many that are futile, with none of use between them. A futile step
-# is rejected, and is below the first share of the time that is left; or it hardly moves the state,
-# and for its cost is below the second.
-MOST_FUTILE, SHORT_IF_REJECTED, SHORT_IF_ACCEPTED = 200, 1e-5, 1e-9
+# is held back by its error, and is below the first share of the time that is left; or its error is
+# small, and for its cost it is below the second.
+MOST_FUTILE, SHORT_IF_INACCURATE, SHORT_IF_ACCURATE = 200, 1e-5, 1e-9
 # A step of use moves the state by at least so many times the error that it may have.
 OF_USE = 1000
 # After so many steps in a row that only stability limits, a stabilised integrator changes method,
@@ -36,6 +41,10 @@ LIMITED_IN_A_ROW, FEW_STEPS = 30, 1000
 # A step that moves the state by less than so many times its error moves only the fastest mode.
 # The step is then the one that damps that mode most, or the last digits would come far too late.
 ONLY_FAST = 200
+# Along a jump, the error allowed as a share of the largest state. The chatter is 15 times that.
+SLIDING_ERROR = 1e-4
+# Where the energy has kinks, these take the place of SHORT_IF_INACCURATE.
+SHORT_BEFORE_SLIDING, SHORT_IF_SLIDING = 1e-2, 1e-7
 # Thermal noise gives a mode of rate r the variance T / r * (1 + (r h)**2 / 3): 2% too much at most.
 THERMAL_RATE_TIMES_STEP = 0.25
 
@@ -51,8 +60,8 @@ class Attempt:
 
 
 class AdaptiveSteps:
-    def __init__(self, motion: Motion, integrator: AdaptiveStep, epsilon: float) -> None:
-        self.motion, self.integrator, self.epsilon = motion, integrator, epsilon
+    def __init__(self, motion: Motion, integrator: AdaptiveStep, system: System) -> None:
+        self.motion, self.integrator, self.epsilon = motion, integrator, system.epsilon
         builder = self.builder = motion.builder
         self.slope = motion.variable("slope", motion.now * 0)
         self.origin = motion.variable("origin", motion.now)
@@ -72,6 +81,10 @@ class AdaptiveSteps:
             "futile": self.futile,
             "limited": self.limited,
         }
+        self.sliding: Expr = sympy.S.Zero
+        """1 from where the steps have first collapsed, if a jump can be the cause."""
+        if integrator.stabilised and integrator.atol is None and system.has_kinks:
+            self.sliding = self.variables["sliding"] = builder.variable("sliding", 0)
 
     @property
     def collapsed(self) -> Expr:
@@ -151,14 +164,24 @@ class AdaptiveSteps:
         moved = self._in_units_of(new - motion.now, allowed)
         is_of_use = accepted * Below(OF_USE, moved)
         share = builder.copy("share", h / (end - self.reached))
+        short = SHORT_IF_INACCURATE
+        if isinstance(self.sliding, Ref):
+            short = Where(self.sliding, SHORT_IF_SLIDING, SHORT_BEFORE_SLIDING)
         cost = 1 + sympy.sqrt(h * self.stiffness)  # a Chebyshev step has that many more stages
-        is_futile = Below(share, Where(accepted, cost * SHORT_IF_ACCEPTED, SHORT_IF_REJECTED))
-        is_sound = Larger(is_of_use, AtMost(SHORT_IF_REJECTED, share))
+        is_futile = Below(share, Where(AtMost(ratio, 0.1), cost * SHORT_IF_ACCURATE, short))
+        is_sound = Larger(is_of_use, AtMost(short, share))
         futile = Where(is_sound, 0, self.futile + is_futile)
         builder.assign(self.futile, Where(counts, futile, self.futile))
         usual, best = damping_limits(self.integrator)
         damping = builder.keep("damping", Where(Below(moved, ONLY_FAST * ratio), best, usual))
         self._choose_next(attempt, h, ratio, damping, end, counts)
+        if isinstance(self.sliding, Ref):
+            begins_to_slide = builder.copy("slides", self.collapsed * (1 - self.sliding))
+            builder.assign(self.sliding, self.sliding + begins_to_slide)
+            builder.assign(self.futile, Where(begins_to_slide, 0, self.futile))
+            # A jump looks infinitely stiff, so from here on only the error limits the steps.
+            builder.assign(self.stiffness, Where(self.sliding, 0, self.stiffness))
+            builder.assign(self.limited, Where(self.sliding, 0, self.limited))
         motion.assign(motion.now, chosen(accepted, new, motion.now))
         motion.assign(
             self.slope, chosen(accepted, motion.unblocked(attempt.slope, new), self.slope)
@@ -175,10 +198,13 @@ class AdaptiveSteps:
         if integrator.atol is not None:
             relative = Larger(integrator.rtol, 4 * self.epsilon)
             return State(tuple(integrator.atol + relative * absolute(x) for x in motion.now.parts))
-        rounding = 2 * self.epsilon * motion.size(new)
+        size = motion.size(new)
+        floor = Where(
+            self.sliding, SLIDING_ERROR * Larger(size, greatest(travelled)), 2 * self.epsilon * size
+        )
         # A group that a signal is only just reaching has moved too little to be a measure.
         least = self.builder.keep("least", self.epsilon**0.5 * greatest(travelled))
-        scales = (integrator.rtol * Larger(distance, least) + rounding for distance in travelled)
+        scales = (integrator.rtol * Larger(distance, least) + floor for distance in travelled)
         return State(tuple(self.builder.keep("allowed", scale) for scale in scales))
 
     def _in_units_of(self, change: State, allowed: State) -> Expr:
@@ -188,7 +214,7 @@ class AdaptiveSteps:
     def _choose_next(
         self, attempt: Attempt, h: Expr, ratio: Expr, damping: Expr, end: Expr, counts: Expr
     ) -> None:
-        """`ratio` is the error over the one allowed, and `damping` the most rate times step."""
+        """`ratio` is the error over the one allowed. `damping` limits the rate times the step."""
         builder, is_stiff = self.builder, self.builder.keep("stiff", self._is_stiff)
         accepted = AtMost(ratio, 1)
         order = Where(is_stiff, chebyshev.ORDER, self.integrator.order)
@@ -204,7 +230,7 @@ class AdaptiveSteps:
             Where(accepted, 1, 1.5) * attempt.stiffness,
             Where(accepted, seen, self.stiffness),
         )
-        stiffness = builder.copy("stiffness", stiffness)
+        stiffness = builder.copy("stiffness", Where(self.sliding, 0, stiffness))
         longest = builder.copy("longest", damping / stiffness)
         proposal, limited = Smaller(wanted, longest), self.limited
         if self.integrator.stabilised:
@@ -228,8 +254,8 @@ class AdaptiveSteps:
 class ReportedSteps(AdaptiveSteps):
     """The same steps, and the state at any time on the way."""
 
-    def __init__(self, motion: Motion, integrator: AdaptiveStep, epsilon: float) -> None:
-        super().__init__(motion, integrator, epsilon)
+    def __init__(self, motion: Motion, integrator: AdaptiveStep, system: System) -> None:
+        super().__init__(motion, integrator, system)
         self.shown = motion.variable("shown", motion.now)
         self.behind = motion.variable("behind", motion.now)
         self.slope_behind = motion.variable("slope", motion.now * 0)
@@ -278,7 +304,7 @@ class ThermalSteps:
 
     @property
     def collapsed(self) -> Expr:
-        return Below(self.proposal, max(SHORT_IF_ACCEPTED, self.epsilon) * self.integrator.dt)
+        return Below(self.proposal, max(SHORT_IF_ACCURATE, self.epsilon) * self.integrator.dt)
 
     def interval(self, time: Expr) -> None:
         motion, builder = self.motion, self.motion.builder

@@ -84,7 +84,10 @@ class FlowRelaxation(ABC):
             speeds = [absolute(rate) for rate in velocity.parts]
             self.builder.assign(unsettled, Where(self.settling.excess(speeds, time, noise), 1, 0))
 
-    def _ending(self, velocity: State, time: Expr, unsettled: Expr, bad_steps: Expr) -> PhaseResult:
+    def _ending(
+        self, velocity: State, time: Expr, unsettled: Expr, bad_steps: Expr, chatters: Expr
+    ) -> PhaseResult:
+        """Where it `chatters` at a kink, the velocity says nothing of how far there is to go."""
         motion, states = self.motion, list(self.motion.now.parts)
         residual, size = motion.size(velocity), motion.size(motion.now)
         runaway = runs_away(self.first_size, size, residual, time)
@@ -94,7 +97,8 @@ class FlowRelaxation(ABC):
         adrift = sympy.S.Zero
         if self.settling:
             speeds = [absolute(rate) for rate in velocity.parts]
-            adrift = unsettled * self.settling.is_adrift(speeds, residual, time, sympy.S.Zero)
+            is_far = self.settling.is_adrift(speeds, residual, time, sympy.S.Zero)
+            adrift = unsettled * (1 - chatters) * is_far
         verdict = Verdict(residual, unsettled, adrift, self.builder.keep("bad", bad_steps), runaway)
         own, u = self.context.activities(states, {}), {}
         for group, state in zip(self.context.moving, states, strict=True):
@@ -135,17 +139,18 @@ class GridRelaxation(FlowRelaxation):
                 self.settling.note()
 
     def finish(self) -> PhaseResult:
-        motion, bad_steps = self.motion, self.stepper.collapsed
+        motion, bad_steps, chatters = self.motion, self.stepper.collapsed, sympy.S.Zero
         velocity = motion.velocity(motion.now)
         if self.watch:
             size = Larger(self.first_size, motion.size(motion.now))
             bad_steps = self.watch.is_unstable(velocity, size, self.steps)
+            chatters = self.watch.chatters(velocity)
         time = self.builder.keep("time", (self.steps + 1) * self.dt)
         velocity, unsettled = motion.unblocked(velocity, motion.now), sympy.S.Zero
         if self.settling:
             unsettled = self.builder.variable("unsettled", 0)
             self._judge(velocity, time, self._excess(velocity, time, 0), unsettled)
-        return self._ending(velocity, time, unsettled, bad_steps)
+        return self._ending(velocity, time, unsettled, bad_steps, chatters)
 
 
 class AdaptiveRelaxation(FlowRelaxation):
@@ -157,7 +162,7 @@ class AdaptiveRelaxation(FlowRelaxation):
         assert isinstance(integrator, AdaptiveStep)
         self.end = self.builder.copy("end", length * self.dt)
         kind = ReportedSteps if reports else AdaptiveSteps
-        self.steps = kind(self.motion, integrator, self.system.epsilon)
+        self.steps = kind(self.motion, integrator, self.system)
         self.steps.begin()
         self.unsettled = self.builder.variable("unsettled", 1)
 
@@ -199,4 +204,5 @@ class AdaptiveRelaxation(FlowRelaxation):
     def finish(self) -> PhaseResult:
         time = self.builder.keep("time", self._time)
         unsettled = self.unsettled if self.settling else sympy.S.Zero
-        return self._ending(self.steps.slope, time, unsettled, self.steps.collapsed)
+        steps = self.steps
+        return self._ending(steps.slope, time, unsettled, steps.collapsed, steps.sliding)

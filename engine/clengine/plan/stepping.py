@@ -33,7 +33,7 @@ def stepper_of(motion: Motion, system: System, is_driven: bool = False) -> Stepp
         case AdaptiveStep() as integrator if system.temperature != 0:
             return ThermalSteps(motion, integrator, system.epsilon)
         case AdaptiveStep() as integrator:
-            return AdaptiveSteps(motion, integrator, system.epsilon)
+            return AdaptiveSteps(motion, integrator, system)
         case integrator:
             assert isinstance(integrator, External)
             return ExternalSteps(motion, integrator, is_driven)

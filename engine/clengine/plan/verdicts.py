@@ -12,7 +12,6 @@ from clengine.plan.ir import Ref
 from clengine.plan.motion import Motion, named
 from clengine.plugin.dynamics import FixedStep, Integrator, State
 from clengine.system.parts import System
-from clengine.system.symbols import Component, Variable
 
 
 class Trouble(IntEnum):
@@ -116,7 +115,7 @@ class StabilityWatch:
         motion = self.motion
         before, after = self._stride(self.state, self.velocity), self._stride(motion.now, velocity)
         step, mean = motion.copy("step", motion.now - self.state), (before + after) / 2
-        has_kinks = _has_kinks(self.system)
+        has_kinks = self.system.has_kinks
         if self.system.temperature != 0:
             # Noise hides the descent. It also excites every mode, so the step sees the fastest.
             overshoots = Below(2 * motion.dot(step, step), motion.dot(step, before - after))
@@ -131,6 +130,14 @@ class StabilityWatch:
         )
         return Larger(ends_badly, Below(share * size, self._chaotic_stride(steps)))
 
+    def chatters(self, velocity: State) -> Expr:
+        """Whether the last step went far less of the way than `velocity` promises, as at a kink."""
+        if not self.system.has_kinks:
+            return sympy.S.Zero
+        motion, promised = self.motion, self._stride(self.motion.now, velocity)
+        gone = motion.dot(motion.now - self.state, promised)
+        return Below(2 * gone, motion.dot(promised, promised))
+
     def _chaotic_stride(self, steps: Expr) -> Expr:
         """The longest stride among the units that have moved chaotically, or 0."""
         most = self.motion.builder.keep("most", Larger(CHAOTIC_TOTAL, CHAOTIC_SHARE * steps))
@@ -141,12 +148,3 @@ class StabilityWatch:
     def _stride(self, state: State, velocity: State) -> State:
         """What Euler's step would do from there."""
         return self.motion.copy("stride", self.motion.bounded(state + velocity * self.dt) - state)
-
-
-def _has_kinks(system: System) -> bool:
-    """Whether a force may jump, or have an infinite slope."""
-    kinds = [fn.Below, fn.AtMost, fn.Larger, fn.Smaller, fn.AbsPower, fn.SignedPower]
-    kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
-    return any(
-        part.has(Variable, Component) for term in system.terms for part in term.energy.atoms(*kinds)
-    )

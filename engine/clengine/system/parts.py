@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from clengine.formula import functions as fn
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.system.symbols import BETA, INTEGRAL, Axis, Component, V, Variable, leg
@@ -205,6 +206,14 @@ class System:
 
     def moves(self, group: str) -> bool:
         return not (self.groups[group].is_input or self.root_of(group).is_input)
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether a force may jump, or have an infinite slope."""
+        kinds = [fn.Below, fn.AtMost, fn.Larger, fn.Smaller, fn.AbsPower, fn.SignedPower]
+        kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
+        parts = (part for term in self.terms for part in term.energy.atoms(*kinds))
+        return any(part.has(Variable, Component) for part in parts)
 
     def is_of_angles(self, group: str) -> bool:
         """Whether the free energy takes no notice of a whole turn of any of its units."""
