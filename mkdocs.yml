@@ -22,6 +22,7 @@ nav:
       - long-runs.md
   - Reference:
       - spec.md
+  - dynamics.md
       - files.md
       - reference.md
       - commands.md

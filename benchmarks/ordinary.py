@@ -64,10 +64,10 @@ def ensemble(*changes: str, cores: int = 1) -> float:
 
 
 def startup() -> None:
-    bare = seconds("-c", "import numba, xarray", cores=len(CORES))
+    bare = seconds("-c", "import xarray", cores=len(CORES))
     warm = run(SPECS / "xor.yaml", "--set=learning.epochs=1", cores=len(CORES))
     cold = run(SPECS / "oscillators.yaml", cores=len(CORES), cold=True)
-    print(f"import numba, xarray: {bare:.2f} s")
+    print(f"import xarray: {bare:.2f} s")
     print(f"warm run of one epoch of xor.yaml: {warm:.2f} s, {warm / bare:.1f} imports")
     print(f"cold run of oscillators.yaml: {cold:.2f} s, {cold / bare:.1f} imports")
 
