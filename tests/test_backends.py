@@ -6,6 +6,7 @@ import xarray as xr
 
 import clengine
 from clengine.backend import base
+from clengine.backend.compiled import machine, source
 
 RANDOM = {"init": {"type": "normal", "std": 0.3}}
 
@@ -89,6 +90,36 @@ def assert_same(result, reference, tolerance):
 @pytest.mark.parametrize("case", CASES)
 def test_numba_agrees_with_numpy(case):
     assert_same(run(case, "numba"), run(case, "numpy"), 1e-9)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The text of each kernel that is compiled."""
+    texts, compile_kernel = [], machine.compile_kernel
+    monkeypatch.setattr(
+        machine,
+        "compile_kernel",
+        lambda text, *rest: texts.append(text) or compile_kernel(text, *rest),
+    )
+    return texts
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_outlining_changes_no_result(case, kernels, monkeypatch):
+    whole = run(case, "numba")
+    assert "nest_0" not in kernels[0]
+    monkeypatch.setattr(source, "LONGEST_IN_ONE_FUNCTION", 0)
+    assert_same(run(case, "numba"), whole, 1e-12)
+    assert "nest_0" in kernels[-1]
+
+
+def test_layers_of_one_shape_share_their_compiled_functions(kernels):
+    for depth in (5, 10):
+        spec, changes = layered([6] * depth + [2], 2, **{"dynamics.integrator": "rk4"})
+        result = clengine.run(spec, set=changes)
+    assert_same(result, clengine.run(spec, set=changes, backend="numpy"), 1e-9)
+    shallow, deep = (text.count("def nest_") for text in kernels)
+    assert 0 < deep < 1.2 * shallow
 
 
 @pytest.mark.parametrize("case", ["members", "short last batch", "graph, unit by unit"])

@@ -97,6 +97,9 @@ def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) ->
     So units that move one by one under a shared weight cost O(n) in all.
     """
     body, changing = list(loop.body), writes([loop])
+    moves_one_entry = any(isinstance(s, Assign) and loop.counter in s.target.index for s in body)
+    if loop.independent or not moves_one_entry:
+        return body
     for total in loop.body:
         if not (isinstance(total, Assign) and len(total.over) == 1 and total.how == "sum"):
             continue
@@ -108,7 +111,7 @@ def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) ->
         entries = {ref.xreplace(here) for ref in refs_in(total.value) if ref.buffer in changed}
         if not isinstance(move, Assign) or move.axes or entries != {move.target}:
             continue
-        if loop.independent or loop.counter not in move.target.index:
+        if loop.counter not in move.target.index:
             continue
         running, summand = builder.declare("running", ()), total.value.xreplace(here)
         first = builder.declare("first", (), Scope.TEMPORARY)
@@ -152,7 +155,8 @@ def cse(
             known[key] = statement.target.buffer, reads([statement])
         else:
             changed = writes([statement])
-            known = {key: kept for key, kept in known.items() if changed.isdisjoint(kept[1])}
+            for stale in [key for key, kept in known.items() if not changed.isdisjoint(kept[1])]:
+                del known[stale]
         if isinstance(statement, Block):
             statement = replace(statement, body=cse(statement.body, dict(known), same))
         result.append(statement)

@@ -1,47 +1,102 @@
-"""The lines of a kernel as they are written, and the memory that they use."""
+"""The lines of a kernel as they are written, and the memory that they use.
+
+LLVM's time grows far faster than the length of one function. So a long kernel is **outlined**: each
+loop nest becomes a function of its own, whose arguments are the arrays and counters that it uses.
+Nests that differ only in those are then one function. A force is compiled once, however many stages
+and phases evaluate it, and however many layers have its shape.
+"""
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from clengine.backend.compiled.layout import ALIGNMENT, Layout
 
 LARGEST_ON_STACK = 1024
 STACK_BYTES = 200_000
+INDENT = "    "
+NAME = re.compile(r"\b(?:[a-z]+\d+|rank\b|team\b)")
+
+
+@dataclass(frozen=True)
+class Line:
+    depth: int
+    text: str
+    only_for: str | None = None
+    """The memory that must be read somewhere for the line to be needed."""
+
+
+@dataclass
+class Call:
+    """Lines that go into a function of their own."""
+
+    depth: int
+    lines: list[Line] = field(default_factory=list)
+    own_names: set[str] = field(default_factory=set)
 
 
 class Code:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.lines: list[tuple[str, str | None]] = []
-        """Each line, and the memory that must be read somewhere for the line to be needed."""
+    def __init__(self, layout: Layout, is_outlined: bool) -> None:
+        self.layout, self.is_outlined = layout, is_outlined
+        self.lines: list[Line | Call] = []
+        self.written = 0
+        """How many lines there have been."""
         self.declarations: dict[str, str] = {}
         self.loaded: set[str] = set()
-        # The start of the common memory is where the threads meet.
+        # The start of the common memory is the team's barrier.
         self.bytes = {"stack": 0, "scratch": 0, "common": 2 * ALIGNMENT}
         self._rooms: dict[str, tuple[tuple[str, int], int]] = {}
         self._vacant: dict[tuple[str, int], list[int]] = {}
+        self._kinds = {"rank": "index", "team": "index"}
+        """Of each name that may be passed to a function: an index, or what it points to."""
+        self._call: Call | None = None
         self._depth = 2
         self._serial = itertools.count(1)
 
     def fresh(self, stem: str) -> str:
-        return f"{stem}{next(self._serial)}"
+        name = f"{stem}{next(self._serial)}"
+        if self._call:
+            self._call.own_names.add(name)
+        else:
+            self._kinds[name] = "index"
+        return name
+
+    def fresh_pointer(self, stem: str, element: str) -> str:
+        name = f"{stem}{next(self._serial)}"
+        self._kinds[name] = "reals" if element == "real" else "indices"
+        return name
 
     def line(self, text: str, only_for: str | None = None) -> None:
-        self.lines.append(("    " * self._depth + text, only_for))
+        self.written += 1
+        if self._call:
+            self._call.lines.append(Line(self._depth, text, only_for))
+        else:
+            self.lines.append(Line(self._depth, text, only_for))
 
     def ends_with(self, text: str) -> bool:
-        return self.lines[-1][0] == "    " * self._depth + text
+        return self.lines[-1] == Line(self._depth, text)
 
     @contextmanager
     def indented(self, head: str) -> Iterator[None]:
         self.line(head)
         self._depth += 1
-        first = len(self.lines)
+        lines = self._call.lines if self._call else self.lines
+        first = len(lines)
         yield
-        if all(only_for for _, only_for in self.lines[first:]):
+        if not any(isinstance(line, Line) and not line.only_for for line in lines[first:]):
             self.line("pass")
         self._depth -= 1
+
+    @contextmanager
+    def function(self) -> Iterator[None]:
+        """What is written inside may use no value from outside but pointers and indices."""
+        depth, self._depth = self._depth, 1
+        self._call = Call(depth)
+        yield
+        self.lines.append(self._call)
+        self._call, self._depth = None, depth
 
     def memory(
         self, entries: int, element: str = "real", common: bool = False, lasts: bool = True
@@ -50,10 +105,14 @@ class Code:
 
         Room that `lasts` from one pass of a loop to the next is never shared with another array.
         """
-        name = self.fresh("local")
+        name = self.fresh_pointer("local", element)
         size = entries * (self.layout.dtype.itemsize if element == "real" else 4)
         small = size <= LARGEST_ON_STACK * self.layout.members and self.bytes["stack"] < STACK_BYTES
-        area = "common" if common else "stack" if small else "scratch"
+        area = "scratch"
+        if common:
+            area = "common"
+        elif small and not self.is_outlined:  # where it may stay in registers
+            area = "stack"
         # One spare line keeps arrays of a round size from meeting in the same cache sets.
         room = area, (size // ALIGNMENT + 2) * ALIGNMENT
         if not lasts and self._vacant.get(room):
@@ -75,9 +134,40 @@ class Code:
             self._vacant.setdefault(room, []).append(start)
 
     def text(self, head: str, loop: str) -> str:
-        dead = {only_for for _, only_for in self.lines if only_for} - self.loaded
+        functions: dict[str, str] = {}
+        body = []
+        for line in self.lines:
+            if isinstance(line, Call):
+                definition, arguments = self._definition(line)
+                if definition:
+                    name = functions.setdefault(definition, f"nest_{len(functions)}")
+                    body.append(f"{INDENT * line.depth}{name}({', '.join(arguments)})")
+            elif self._is_needed(line):
+                body.append(INDENT * line.depth + line.text)
+        used = set(NAME.findall("\n".join(body)))
         declared = [
-            f"    {n} = {memory}" for n, memory in self.declarations.items() if n not in dead
+            f"{INDENT}{n} = {memory}" for n, memory in self.declarations.items() if n in used
         ]
-        body = [line for line, only_for in self.lines if only_for not in dead]
-        return "\n".join([head, *declared, f"    {loop}", *body, ""])
+        defined = [f"def {name}{definition}\n" for definition, name in functions.items()]
+        return "\n".join([*defined, head, *declared, INDENT + loop, *body, ""])
+
+    def _is_needed(self, line: Line) -> bool:
+        return line.only_for is None or line.only_for in self.loaded
+
+    def _definition(self, call: Call) -> tuple[str, list[str]]:
+        """Its parameters and body, with names numbered as they appear, and what to pass to it."""
+        parameters: dict[str, str] = {}
+        variables: dict[str, str] = {}
+
+        def renamed(match: re.Match[str]) -> str:
+            name = match[0]
+            if name in call.own_names:
+                return variables.setdefault(name, f"{name.rstrip('0123456789')}{len(variables)}")
+            if name in self._kinds:
+                return parameters.setdefault(name, f"{self._kinds[name]}{len(parameters)}")
+            return name
+
+        lines = (INDENT * line.depth + line.text for line in call.lines if self._is_needed(line))
+        body = NAME.sub(renamed, "\n".join(lines))
+        arguments = [self.declarations.get(name, name) for name in parameters]
+        return body and f"({', '.join(parameters.values())}):\n{body}", arguments

@@ -159,8 +159,7 @@ def _circular(x: Vector, name: str, quarter_turns: int) -> Vector:
 
     huge, usual = abs(x).compare(">", form.largest_angle), builder.block
     with builder.if_then(huge.any(), likely=False):
-        function = _out_of_line(x, name)
-        exact = value.unless(huge, x.map(lambda part: builder.call(function, [part])))
+        exact = value.unless(huge, x.out_of_line(f"libm.{name}", lambda y: y.call(name)))
         rare = builder.block
 
     def joined(quick: ir.Value, slow: ir.Value) -> ir.Value:
@@ -170,19 +169,6 @@ def _circular(x: Vector, name: str, quarter_turns: int) -> Vector:
         return either
 
     return value.map(joined, exact)
-
-
-def _out_of_line(x: Vector, name: str) -> ir.Function:
-    """libm on every lane, in a function of its own, so that the kernel around it stays small."""
-    symbol = f"clengine.{name}.{x.type.count}x{x.bits}"
-    function = declared(x.builder.module, symbol, x.type, [x.type])
-    if not function.blocks:
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        function.attributes.add("cold")
-        builder = ir.IRBuilder(function.append_basic_block())
-        builder.ret(Vector(builder, [function.args[0]]).call(name).parts[0])
-    return function
 
 
 def from_libm(name: str, *arguments: Vector) -> Vector:

@@ -82,7 +82,7 @@ class Printer:
         if statement.adds or not value.isidentifier():
             name = self.code.fresh("x")
             self.code.line(f"{name} = {f'load({place}) + ' if statement.adds else ''}{value}")
-        self.ages[buffer] = len(self.code.lines)
+        self.ages[buffer] = self.code.written
         is_settled = buffer.scope is Scope.TEMPORARY and buffer not in self.common
         (self.held if is_settled else self.held_in_nest)[place] = name
         call = f"store({place}, {name})"

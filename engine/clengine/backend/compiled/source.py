@@ -33,6 +33,9 @@ from clengine.plan.ir import (
 )
 from clengine.plan.routines import Routine
 
+# In one function, values stay in registers, and a small network runs 10 to 45% faster. LLVM takes
+# about two seconds for so many statements, and ten times that for three times as many.
+LONGEST_IN_ONE_FUNCTION = 600
 HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, pbsv, host):"
 
 
@@ -82,11 +85,11 @@ def _last_uses(parts: list, readers: Tally[Expr]) -> dict[int, list[Buffer]]:
 
 class _Writer:
     def __init__(self, routine: Routine, layout: Layout) -> None:
-        self.routine, self.code = routine, Code(layout)
         statements = scheduled(routine.body, layout)
         flat = [each for each in walk(statements) if not isinstance(each, Block)]
         heads = [replace(each, body=[]) for each in walk(statements) if isinstance(each, Block)]
         self.readers = Tally(symbol for each in flat + heads for symbol in reads([each]))
+        self.routine, self.code = routine, Code(layout, len(flat) > LONGEST_IN_ONE_FUNCTION)
         self.body = nested(statements, layout)
         self.team = Team.plan(self.body) if layout.members == 1 else Team()
         self.printer = Printer(layout, self.code, self.team.common)
@@ -96,8 +99,9 @@ class _Writer:
     def write(self) -> Source:
         code = self.code
         for k, buffer in enumerate(self.routine.externals.values()):
-            name = self.printer.pointers[buffer] = code.fresh(buffer.scope.name.lower())
             element = "int32" if buffer.kind == "index" else "real"
+            name = code.fresh_pointer(buffer.scope.name.lower(), element)
+            self.printer.pointers[buffer] = name
             address = f"pointer(addresses, int64)[{len(self.routine.externals)} * row + {k}]"
             code.line(f"{name} = pointer({address}, {element})")
         self.block(self.body)
@@ -152,6 +156,9 @@ class _Writer:
                 stack.enter_context(self.between_barriers())
                 if not divided:
                     stack.enter_context(self.code.indented("if rank == 0:"))
+            if self.code.is_outlined:
+                stack.enter_context(self.code.function())
+                stack.callback(self.printer.held.clear)
             NestWriter(self.printer, nest, self.readers, divided).write()
 
     @contextmanager

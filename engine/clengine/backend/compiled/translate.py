@@ -1,6 +1,6 @@
 """From the text of a kernel to LLVM's intermediate representation.
 
-A kernel is one function in a small part of Python, which is never run as Python:
+A kernel is a function in a small part of Python, which is never run as Python:
 
     def kernel(address, count):
         x = pointer(address, real)
@@ -8,7 +8,8 @@ A kernel is one function in a small part of Python, which is never run as Python
             store(x, i, 8, tanh(load(x, i, 8)) / 2.0)
 
 A value is a literal, a 64-bit index, a pointer or a `Vector`. A literal or a vector of one lane is
-spread to the width that it meets. The calls are those of `memory.py` and `lanes.py`.
+spread to the width that it meets. The calls are those of `memory.py` and `lanes.py`, and of
+the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters are named by type.
 """
 
 import ast
@@ -17,7 +18,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -35,13 +36,28 @@ ARITHMETIC = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
+POLYNOMIALS = {"exp", "log", "log1p", "tanh", "sigmoid", "sin", "cos"}
+# Each of these is some 30 instructions. A function that has more of them calls them instead.
+MOST_INLINED = 200
 RELATIONS = {ast.Eq: "==", ast.LtE: "<=", ast.GtE: ">="}
 
 
 def translate(text: str, dtype: np.dtype) -> ir.Module:
-    (function,) = ast.parse(text).body
-    assert isinstance(function, ast.FunctionDef)
-    return _Translator(function, dtype).module
+    *nests, kernel = cast(list[ast.FunctionDef], ast.parse(text).body)
+    module, real = ir.Module(), real_type(8 * dtype.itemsize)
+    kinds = {"reals": real.as_pointer(), "indices": INT32.as_pointer(), "index": INT64}
+    for nest in nests:
+        types = [kinds[argument.arg.rstrip("0123456789")] for argument in nest.args.args]
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), nest.name)
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        for argument in function.args:
+            if argument.type != INT64:
+                argument.add_attribute("noalias")
+        _Translator(nest, function, dtype)
+    signature = ir.FunctionType(ir.VoidType(), [INT64] * len(kernel.args.args))
+    _Translator(kernel, ir.Function(module, signature, kernel.name), dtype)
+    return module
 
 
 class _Variable:
@@ -64,11 +80,9 @@ class _Variable:
 
 
 class _Translator:
-    def __init__(self, source: ast.FunctionDef, dtype: np.dtype) -> None:
+    def __init__(self, source: ast.FunctionDef, function: ir.Function, dtype: np.dtype) -> None:
         arguments = [argument.arg for argument in source.args.args]
-        self.module, self.real = ir.Module(), real_type(8 * dtype.itemsize)
-        signature = ir.FunctionType(ir.VoidType(), [INT64] * len(arguments))
-        function = ir.Function(self.module, signature, source.name)
+        self.module, self.real = function.module, real_type(8 * dtype.itemsize)
         function.attributes.add("nounwind")
         self.entry = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(first := function.append_basic_block())
@@ -77,6 +91,8 @@ class _Translator:
         self.names |= {"real": self.real, "int32": INT32, "int64": INT64}
         self.names |= {"inf": math.inf, "nan": math.nan}
         self.on_stack = _needing_memory(source)
+        names = (node.id for node in ast.walk(source) if isinstance(node, ast.Name))
+        self.is_crowded = sum(name in POLYNOMIALS for name in names) > MOST_INLINED
         self.exits: list[ir.Block] = []
         self.block(source.body)
         self.builder.ret_void()
@@ -203,6 +219,10 @@ class _Translator:
         return [self.intrinsics.fill(value, width, element) for value in values]
 
     def call(self, name: str, arguments: list[Any]) -> Any:
+        if name.startswith("nest_"):
+            return self.builder.call(self.module.globals[name], arguments)
+        if name in POLYNOMIALS and self.is_crowded:
+            return self.spread(arguments, self.real)[0].out_of_line(name, lanes.FUNCTIONS[name])
         if name in lanes.FUNCTIONS:
             return lanes.FUNCTIONS[name](*self.spread(arguments, self.real))
         if name in lanes.OF_MIXED_WIDTHS:
