@@ -1,0 +1,316 @@
+"""Holds a result's trajectories, metrics and updates against the reference energy."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import yaml
+from reference import Network, State, summed, value_of
+
+# Central differences with a step of 1e-6 are right to about 1e-9.
+SLOPES, VALUES = 1e-7, 1e-10
+# The stages of each fixed step, and their weights.
+TABLEAUS = {
+    "euler": ([], [1]),
+    "heun": ([1], [1 / 2, 1 / 2]),
+    "rk4": ([1 / 2, 1 / 2, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]),
+}
+
+
+def assert_near(found, expected, allowed, what):
+    error = np.abs(found - expected)
+    assert np.all(error <= allowed), f"{what}: off by {np.max(error):.3g}\n{found}\n{expected}"
+
+
+def phases_of(spec):
+    """By name: β, the nudge, and the weight in the gradient."""
+    if "learning" not in spec:
+        return {None: (spec["dynamics"]["beta"], None, 0)}
+    rule = spec["learning"]["rule"]
+    if rule["type"] in ("contrastive", "alternating", "echo"):
+        return {"free": (0, None, -1), "forced": (1, None, 1)}
+    size, variant = rule.get("beta") or rule["nudge"], rule.get("variant", "positive")
+    signs = {"positive": 1, "negative": -1}
+    signs = {variant: signs[variant]} if variant in signs else signs
+    phases = {"free": (0, None, -sum(signs.values()) / size)}
+    for name, sign in signs.items():
+        push = (sign * size, None) if "beta" in rule else (0, sign * size)
+        phases[name] = (*push, sign / size / len(signs))
+    return phases
+
+
+class Phase:
+    """One replayed phase of one pattern."""
+
+    def __init__(self, network, step, epoch, pattern, name):
+        self.network, self.spec = network, network.spec
+        self.label = f"step {step}, pattern {pattern}, phase {name}"
+        self.beta, self.nudge, self.weight = phases_of(self.spec)[name]
+        self.values = network.felt(step, epoch)
+        replay = network.result.sel(trace=step, pattern=pattern)
+        self.replay = replay.sel(phase=name) if name else replay.isel(phase=0)
+        # Phases of different lengths share one axis of time.
+        self.times = np.flatnonzero(np.isfinite(self.replay["trajectory_energy"].values))
+        self.inputs, self.targets = self._data("input"), self._data("target")
+        self.holds = {name: "hard" for name in self.targets if self.nudge}
+        self.holds |= network.clamps if self.beta else {}
+        self.free = [name for name in network.roots if name not in self.inputs]
+        self.moving = [name for name in self.free if self.holds.get(name) != "hard"]
+
+    def _data(self, role):
+        names = [name for name in self.network.groups if f"{name}_{role}" in self.replay]
+        return {n: self.replay[f"{n}_{role}"].values.reshape(self.network.shape(n)) for n in names}
+
+    def recorded(self, root, variable, time):
+        return self.replay[f"{root}_{variable}"].values[time].reshape(self.network.shape(root))
+
+    def gain(self, root):
+        return self.values[f"{root}_gain"].reshape(-1, 1)
+
+    def activity(self, root, u):
+        return self.network.activation(root).function(self.gain(root) * u)
+
+    def seen(self, time):
+        v = {root: self.recorded(root, "v", time) for root in self.free}
+        return State(self.inputs | v, self.targets, self.beta)
+
+    def seen_by_the_rule(self):
+        state = self.seen(self.times[-1])
+        for root, mode in self.holds.items():
+            if mode == "relaxing":
+                state.v[root] = self.targets[root]
+            if mode == "soft":
+                state.v[root] = self.own(root, self.state(self.times[-1])[root])[0]
+        return state
+
+    def moves_v(self, root):
+        return (
+            self.spec["dynamics"]["flow"]["type"] == "rate" and self.holds.get(root) != "relaxing"
+        )
+
+    def state(self, time):
+        """The variables that the flow moves. Those of held units are never used."""
+        state = {}
+        for root in self.moving:
+            u, v = self.recorded(root, "u", time), self.recorded(root, "v", time)
+            if self.moves_v(root):
+                u = self.activity(root, u) if root in self.holds else v
+            state[root] = np.where(self.is_held(root), 0, u)
+        return state
+
+    def is_held(self, root):
+        held = np.zeros(self.network.shape(root), bool)
+        for name in (*self.inputs, *self.holds):
+            if name != root and self.network.root(name) == root:
+                held[:, self.network.units(name)] = True
+        return held
+
+    def is_pinned(self, root):
+        pinned = self.is_held(root)
+        pinned[{"fixed": [0, -1], "fixed_start": [0]}.get(self.network.ends, [])] = True
+        return pinned
+
+    def own(self, root, moved):
+        """`v` and `u`, from the variable that the flow moves."""
+        v = moved if self.moves_v(root) else self.activity(root, moved)
+        return np.where(self.is_held(root), self.recorded(root, "v", 0), v), moved
+
+    def limits(self, root):
+        limits = self.network.limits(root)
+        return [self.activity(root, side) for side in limits] if self.moves_v(root) else limits
+
+    def bounded(self, state):
+        return {root: np.clip(x, *self.limits(root)) for root, x in state.items()}
+
+    def velocity(self, state):
+        """Of each group that moves, and the largest doubt."""
+        seen, found, doubts = self.seen(0), {}, [0]
+        for root in self.moving:
+            if self.holds.get(root) != "soft":
+                seen.v[root] = self.own(root, state[root])[0]
+        for root in self.moving:
+            (v, u), gain = self.own(root, state[root]), self.gain(root)
+            activation = self.network.activation(root)
+            if self.holds.get(root) == "relaxing":
+                rate = activation.inverse(self.targets[root]) / gain - u
+            else:
+                rest, leak, doubt = self.network.slope(root, seen, self.values, v)
+                doubts.append(doubt.max())
+                if self.moves_v(root):
+                    rate = activation.function(-rest / leak) - v
+                else:
+                    mobility = value_of(self.spec["groups"][root]["mobility"], u=u)
+                    rate = -mobility * (rest + leak * gain * u)
+            found[root] = np.where(self.is_pinned(root), 0, rate)
+        return found, max(doubts)
+
+    def fixed_step(self, state, method, dt):
+        stages, weights = TABLEAUS[method]
+        rates = [self.velocity(state)]
+        for share in stages:
+            stage = {root: x + share * dt * rates[-1][0][root] for root, x in state.items()}
+            rates.append(self.velocity(self.bounded(stage)))
+        moved = {
+            root: x + dt * sum(w * rate[root] for w, (rate, _) in zip(weights, rates, strict=True))
+            for root, x in state.items()
+        }
+        return self.bounded(moved), max(doubt for _, doubt in rates)
+
+    def unblocked(self, state):
+        """The velocity, less what only presses a unit against its bound."""
+        rates, doubt = self.velocity(state)
+        for root, x in state.items():
+            low, high = self.limits(root)
+            is_blocked = np.where(rates[root] < 0, x <= low + 1e-12, x >= high - 1e-12)
+            rates[root] = np.where(is_blocked, 0, rates[root])
+        return rates, doubt
+
+
+class Judge:
+    """`compared` counts the comparisons of each kind."""
+
+    def __init__(self, result):
+        self.spec, self.result = yaml.safe_load(result.attrs["spec"]), result
+        self.network = Network(self.spec, result)
+        self.learning = self.spec.get("learning")
+        self.rows = result.sizes["pattern"]
+        self.batch = min(self.learning["batch"], self.rows) if self.learning else 1
+        self.steps_per_epoch = math.ceil(self.rows / self.batch)
+        self.compared = Counter()
+
+    def near(self, kind, found, expected, allowed, where):
+        self.compared[kind] += 1
+        assert_near(found, expected, allowed, f"{kind} at {where}")
+
+    def phases(self, step, pattern):
+        epoch = step // self.steps_per_epoch
+        return [Phase(self.network, step, epoch, pattern, name) for name in phases_of(self.spec)]
+
+    def judge(self):
+        for phase in self.phases(0, self.rows - 1):
+            self.energies(phase)
+            self.held_values(phase)
+            if phase.moving and all(self.network.limits(root) for root in phase.moving):
+                self.motion(phase)
+        # The others update between or within their phases, which no replay shows.
+        if self.learning and self.learning["rule"]["type"] not in WITHIN_A_STEP:
+            self.updates()
+        return self.compared
+
+    def energies(self, phase):
+        for time in phase.times[[0, -1]]:
+            expected = self.network.energy(phase.seen(time), phase.values)
+            found = phase.replay["trajectory_energy"].values[time]
+            self.near("energy", found, expected, VALUES, phase.label)
+
+    def held_values(self, phase):
+        network, end = self.network, phase.seen(phase.times[-1]).v
+        held = {name: rows for name, rows in phase.inputs.items() if name not in network.roots}
+        held |= {n: phase.targets[n] for n, mode in phase.holds.items() if mode != "relaxing"}
+        for name, expected in held.items():
+            if phase.nudge and name in phase.targets:
+                free = self.phases(0, self.rows - 1)[0]
+                start = network.of(name, free.seen(free.times[-1]).v)
+                expected = start + phase.nudge * (expected - start)
+            self.near("held value", network.of(name, end), expected, VALUES, phase.label)
+
+    def motion(self, phase):
+        integrator = self.spec["dynamics"]["integrator"]
+        if integrator["type"] in TABLEAUS:
+            self.fixed_steps(phase, integrator)
+        elif integrator["type"] == "verlet":
+            self.stationary(phase, slice(1, -1), SLOPES)
+        elif "dt" in integrator:
+            rates, doubt = phase.unblocked(phase.state(phase.times[-1]))
+            expected = max(np.abs(rate).max() for rate in rates.values())
+            found = phase.replay["trajectory_residual"].values
+            self.near("residual", found, expected, SLOPES + doubt, phase.label)
+        elif phase.replay["trajectory_residual"] < 1e-8:
+            self.stationary(phase, slice(None), 10 * SLOPES)
+
+    def fixed_steps(self, phase, integrator):
+        for time in np.unique(phase.times[[0, -2]]):
+            before, after = phase.state(time), phase.state(time + 1)
+            if self.spec["dynamics"]["tolerance"] and _are_equal(before, after):
+                continue  # it may have stopped
+            expected, doubt = phase.fixed_step(before, integrator["type"], integrator["dt"])
+            for root, x in after.items():
+                x = np.where(phase.is_held(root), expected[root], x)
+                allowed = integrator["dt"] * (SLOPES + 4 * doubt)
+                self.near("step", x, expected[root], allowed, f"{phase.label}, {root}")
+
+    def stationary(self, phase, points, allowed):
+        rates, doubt = phase.unblocked(phase.state(phase.times[-1]))
+        for root, rate in rates.items():
+            self.near("rest", rate[points], 0, allowed + doubt, f"{phase.label}, {root}")
+
+    def updates(self):
+        network = self.network
+        learned = [name for name, parameter in network.parameters.items() if parameter["learn"]]
+        memory = {name: [0, 0] for name in learned}
+        for step in range(min(3, self.result.sizes["step"])):
+            first = step % self.steps_per_epoch * self.batch
+            rows = range(first, min(first + self.batch, self.rows))
+            patterns = [self.phases(step, row) for row in rows]
+            self.metrics(step, patterns)
+            ends = [(p, p.seen_by_the_rule()) for phases in patterns for p in phases if p.weight]
+            for name in learned:
+                gradient = doubt = 0
+                for phase, state in ends:
+                    signal, unsure = network.signal(name, state, phase.values)
+                    gradient += phase.weight * signal / len(rows)
+                    doubt += abs(phase.weight) * (SLOPES + unsure) / len(rows)
+                self.update(name, step, gradient, doubt, memory[name])
+
+    def update(self, name, step, gradient, doubt, memory):
+        optimizer, parameter = self.learning["optimizer"], self.network.parameters[name]
+        clock = {"step": step, "epoch": step // self.steps_per_epoch}
+        rate = parameter.get("rate", optimizer["rate"])
+        for owner in (optimizer, parameter):
+            rate = rate * value_of(owner.get("schedule", 1), **clock)
+        if optimizer["type"] == "sgd":
+            memory[0] = change = optimizer["momentum"] * memory[0] + gradient
+        else:
+            beta1, beta2, epsilon = (optimizer[key] for key in ("beta1", "beta2", "epsilon"))
+            memory[0] = beta1 * memory[0] + (1 - beta1) * gradient
+            memory[1] = beta2 * memory[1] + (1 - beta2) * gradient**2
+            size = np.sqrt(memory[1] / (1 - beta2 ** (step + 1))) + epsilon
+            change, doubt = memory[0] / (1 - beta1 ** (step + 1)) / size, doubt / size
+        expected = self.network.stored(name, step) - rate * change
+        found = self.network.stored(name, step + 1)
+        sides = parameter.get("bounds") or [None, None]
+        if any(isinstance(side, dict) for side in sides):
+            return  # a result does not have a bound that was drawn
+        bounded = np.fmin(np.fmax(expected, np.array(sides[0], float)), np.array(sides[1], float))
+        expected = np.where((found == 0) & (expected == 0), 0, bounded)  # an unused diagonal
+        self.near("update", found, expected, rate * doubt, f"step {step}, {name}")
+
+    def metrics(self, step, patterns):
+        expected = Counter()
+        for phases in patterns:
+            ends = [phase.seen(phase.times[-1]) for phase in phases]
+            energies = [self.network.energy(end, phases[0].values) for end in ends]
+            contrast = sum(p.weight * energy for p, energy in zip(phases, energies, strict=True))
+            loss = sum(self.loss(name, ends[0], phases[0].values) for name in ends[0].targets)
+            expected.update(energy=energies[0], contrast=contrast, loss=loss)
+        for name, total in expected.items():
+            found = self.result[name].values[step]
+            self.near(name, found, total / len(patterns), 10 * VALUES, f"step {step}")
+
+    def loss(self, name, state, values):
+        network = self.network
+        given = (self.learning.get("metrics") or self.spec.get("metrics") or {}).get("loss")
+        teachers = [t for t in network.terms if t.groups == [name] and "target" in t.formula]
+        kind = teachers[0].kind if teachers else None
+        if kind == "site" and not given:
+            return network.energy(State(state.v, state.targets, 1), values, teachers)
+        usual = "(1 - cos(target - v)) * 1" if kind == "cosine_teacher" else "(target - v)**2 / 2"
+        names = {"v": network.of(name, state.v), "target": state.targets[name]}
+        return summed(given or usual, names).sum(-1) @ network.weights
+
+
+WITHIN_A_STEP = ["alternating", "continual_propagation"]
+
+
+def _are_equal(one, other):
+    return all(np.array_equal(one[root], other[root]) for root in one)

@@ -1,0 +1,349 @@
+"""The energy as the manual defines it, in plain NumPy, and its slopes by finite differences.
+
+It imports nothing from clengine. It reads the spec and the drawn numbers from a result.
+
+An activity has the axes (..., point, unit, component), whether or not there is a path or a vector.
+"""
+
+import ast
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from scipy.special import erf, expit, logit, xlogy
+
+STEP = 1e-6
+
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "asin", "acos", "atan", "sinh"]},
+    **{name: getattr(np, name) for name in ["cosh", "tanh", "atanh", "exp", "log", "log1p"]},
+    **{name: getattr(np, name) for name in ["sqrt", "abs", "sign", "floor", "clip", "where", "pi"]},
+    "max": np.maximum,
+    "min": np.minimum,
+    "erf": erf,
+    "sigmoid": expit,
+    "norm": lambda x: np.sqrt((x * x).sum(-1, keepdims=True)),
+    "dot": lambda x, y: (x * y).sum(-1, keepdims=True),
+}
+
+BUILT_IN = {
+    "quadratic_coupling": "-w * vi * vj",
+    "delayed_cyclic": "-w * vi * vj",
+    "cosine_oscillator": "-w * cos(vi - vj)",
+    "resistor": "g * (vi - vj)**2 / 2",
+    "spring": "k * (norm(vi - vj) - length)**2 / 2",
+    "bias": "-b * v",
+    "integral_leak": "integral / (tau * gain)",
+    "teacher_forcing": "gamma * abs(target - v)**(alpha + 1) / (alpha + 1)",
+    "cosine_teacher": "gamma * (1 - cos(target - v))",
+}
+
+
+@dataclass
+class Activation:
+    function: object
+    inverse: object = np.asarray
+    integral: object = lambda v: v**2 / 2
+
+
+ACTIVATIONS = {
+    "identity": Activation(np.asarray),
+    "relu": Activation(lambda x: np.maximum(x, 0)),
+    "hard_sigmoid": Activation(lambda x: np.clip(x, 0, 1)),
+    "tanh": Activation(
+        np.tanh, np.atanh, lambda v: (xlogy(1 + v, 1 + v) + xlogy(1 - v, 1 - v)) / 2
+    ),
+    "sigmoid": Activation(expit, logit, lambda v: xlogy(v, v) + xlogy(1 - v, 1 - v) + np.log(2)),
+}
+
+
+@cache
+def _summands(formula):
+    def split(node, sign):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            flip = -1 if isinstance(node.op, ast.Sub) else 1
+            return split(node.left, sign) + split(node.right, sign * flip)
+        return [(sign, compile(ast.Expression(node), formula, "eval"))]
+
+    text = re.sub(r"\[(\d+)\]", r"[..., [\1]]", formula)
+    return split(ast.parse(text, mode="eval").body, 1)
+
+
+def value_of(formula, **names):
+    """Python reads the formula. Only the generator's own text ever gets here."""
+    with np.errstate(all="ignore"):  # `where` computes both sides
+        return eval(str(formula), FUNCTIONS, names)
+
+
+def summed(formula, names):
+    """Each summand that is a vector is summed over its components."""
+    with np.errstate(all="ignore"):
+        parts = [sign * eval(code, FUNCTIONS, names) for sign, code in _summands(formula)]
+    return sum(np.sum(part, axis=-1) for part in parts)
+
+
+def slopes(function, x):
+    """Central differences of a function of a batch of `x`, and how far off a kink may put them."""
+    steps = STEP * np.eye(x.size).reshape(x.size, *x.shape)
+    values = function(x + np.concatenate([steps, -steps, 0 * steps[:1]]))
+    values = np.broadcast_to(values, (2 * x.size + 1,))
+    ahead, behind, here = values[: x.size], values[x.size : -1], values[-1]
+    bend = np.abs(ahead + behind - 2 * here) / STEP
+    # Without a kink, the one-sided slopes differ only by the curvature times the step.
+    doubt = np.where(bend > 100 * STEP, bend, 0)
+    return ((ahead - behind) / (2 * STEP)).reshape(x.shape), doubt.reshape(x.shape)
+
+
+@dataclass
+class Term:
+    name: str
+    kind: str
+    groups: list
+    formula: str
+    parameters: dict
+    elements: np.ndarray = None
+    """For each pair, tuple or edge: a row of units."""
+    shares: object = 1
+    is_listed: bool = False
+
+
+@dataclass
+class State:
+    """Activities by group, for whole groups only."""
+
+    v: dict
+    targets: dict
+    beta: float
+    integrals: dict = field(default_factory=dict)
+    """Stand-ins for the integral of the inverse activation."""
+
+
+class Network:
+    def __init__(self, spec, result):
+        self.spec, self.result, self.groups = spec, result, spec["groups"]
+        self.roots = [name for name, group in self.groups.items() if "of" not in group]
+        path = spec.get("path") or {"points": 1, "dt": 1, "ends": "periodic"}
+        self.points, self.dt, self.ends = path["points"], path["dt"], path["ends"]
+        self.weights = np.full(self.points, float(self.dt))
+        if self.ends != "periodic":
+            self.weights[[0, -1]] /= 2
+        self.terms, self.clamps = [], {}
+        self.parameters = {f"{name}_gain": self.groups[name]["gain"] for name in self.roots}
+        for key, entry in spec["energy"].items():
+            for name, groups in _instances(key, entry):
+                if entry["type"] == "clamp":
+                    self.clamps[groups[0]] = entry["mode"]
+                else:
+                    self.terms.append(self._term(name, entry, groups))
+
+    # Groups
+
+    def root(self, name):
+        return self.groups[name].get("of", name)
+
+    def units(self, name):
+        group = self.groups[name]
+        if "of" not in group:
+            return np.arange(group.get("size") or np.prod(group["shape"]))
+        units = group["units"]
+        return np.arange(*map(int, units.split(":"))) if isinstance(units, str) else np.array(units)
+
+    def shape(self, name):
+        return self.points, len(self.units(name)), self.groups[self.root(name)]["components"]
+
+    def activation(self, name):
+        return ACTIVATIONS[self.groups[self.root(name)]["activation"]["type"]]
+
+    def of(self, name, by_root):
+        return by_root[self.root(name)][..., self.units(name), :]
+
+    def limits(self, root):
+        """The bounds on `u`, or None if one is random, since a result does not have them."""
+        low, high = (np.full((len(self.units(root)), 1), end) for end in (-np.inf, np.inf))
+        for name in (name for name in self.groups if self.root(name) == root):
+            sides, units = self.groups[name].get("bounds") or [None, None], self.units(name)
+            if any(isinstance(side, dict) for side in sides):
+                return None
+            low[units, 0] = np.fmax(low[units, 0], np.array(sides[0], float))
+            high[units, 0] = np.fmin(high[units, 0], np.array(sides[1], float))
+        return low, high
+
+    # Terms
+
+    def _term(self, name, entry, groups):
+        kind = entry["type"]
+        formula = BUILT_IN.get(kind) or entry.get("formula") or entry.get("lagrangian")
+        if kind == "higher_order":
+            formula = " * ".join(["-w", *(f"v{k}" for k in range(len(groups)))])
+        given = {k: v for k, v in entry.items() if isinstance(v, dict) and "init" in v}
+        given |= entry.get("parameters", {})
+        self.parameters |= {f"{name}_{key}": value for key, value in given.items()}
+        term = Term(name, kind, groups, formula, {key: f"{name}_{key}" for key in given})
+        if "edges" in entry:
+            ends = [self.result[f"{name}_{end}"].values for end in "ijklmnop"[: len(groups)]]
+            term.elements, term.is_listed = np.column_stack(ends), True
+        elif len(groups) > 1 and kind not in ("projection", "delayed_cyclic"):
+            twins = [(a, b) for a, b in _pairs(len(groups)) if groups[a] == groups[b]]
+            least = 0 if entry.get("diagonal") else 1
+            rows = itertools.product(*(range(len(self.units(group))) for group in groups))
+            rows = [row for row in rows if all(row[b] - row[a] >= least for a, b in twins)]
+            term.elements = np.array(rows)
+            if entry.get("diagonal"):
+                term.shares = np.where(term.elements[:, 0] == term.elements[:, 1], 0.5, 1)
+        return term
+
+    def energy(self, state, values, terms=None):
+        """`values` has the parameters, each with a first axis for a batch."""
+        total = 0.0
+        for term in self.terms if terms is None else terms:
+            if "target" in term.formula and not state.beta:
+                continue
+            own = {key: values[name] for key, name in term.parameters.items()}
+            if term.kind == "action":
+                total = total + self._action(term, state, own)
+            elif term.kind == "delayed_cyclic":
+                total = total + self._delayed(term, state, own)
+            else:
+                structure = self._joined if len(term.groups) > 1 else self._site
+                structure = self._projection if term.kind == "projection" else structure
+                each = summed(term.formula, structure(term, state, own, values)) * term.shares
+                factor = state.beta if "target" in term.formula else 1
+                total = total + factor * (each.sum(-1) * self.weights).sum(-1)
+        return total
+
+    def _site(self, term, state, own, values):
+        (name,), root = term.groups, self.root(term.groups[0])
+        names = {key: _by_element(value) for key, value in own.items()}
+        gain = _by_element(values[f"{root}_gain"])
+        names["gain"] = gain if gain.shape[-2] == 1 else gain[..., self.units(name), :]
+        names["v"], names["target"] = self.of(name, state.v), state.targets.get(name)
+        if root in state.integrals:
+            names["integral"] = self.of(name, state.integrals)
+        elif "integral" in term.formula:
+            names["integral"] = self.activation(name).integral(names["v"])
+        return names
+
+    def _joined(self, term, state, own, values):
+        legs = ["vi", "vj"] if len(term.groups) == 2 else [f"v{k}" for k in range(len(term.groups))]
+        names = {
+            leg: self.of(group, state.v)[..., units, :]
+            for leg, group, units in zip(legs, term.groups, term.elements.T, strict=True)
+        }
+        for key, value in own.items():
+            is_matrix = value.ndim > 1 and not term.is_listed
+            names[key] = _by_element(value[:, *term.elements.T] if is_matrix else value)
+        return names
+
+    def _projection(self, term, state, own, values):
+        source, driven = (self.of(group, state.v) for group in term.groups)
+        names = {key: _by_element(value) for key, value in own.items() if key != "w"}
+        return names | {"v": driven, "drive": (source[..., 0] @ own["w"])[..., None]}
+
+    def _action(self, term, state, own):
+        v = self.of(term.groups[0], state.v)
+        later, t = np.roll(v, -1, axis=-3), self.dt * np.arange(self.points)[:, None, None]
+        names = {key: _by_element(value) for key, value in own.items()}
+        names["v_dot"] = (later - v) / self.dt
+        links = summed(term.formula, names | {"v": v, "t": t})
+        if self.ends != "periodic":  # the trapezoid rule, and no link from the last to the first
+            links = (links + summed(term.formula, names | {"v": later, "t": t + self.dt})) / 2
+            links = links[..., :-1, :]
+        return -self.dt * links.sum((-1, -2))
+
+    def _delayed(self, term, state, own):
+        one, other = (self.of(group, state.v) for group in term.groups)
+        total = 0.0
+        for delay in range(self.points - 1):
+            w = own["w"][:, delay] if own["w"].ndim > 1 else own["w"][:, None, None]
+            earlier = np.roll(other, delay + 1, axis=-3)
+            products = (one[..., :, None, :] * earlier[..., None, :, :]).sum((-1, -4))
+            total = total - (w * products).sum((-1, -2))
+        return total / (2 if term.groups[0] == term.groups[1] else 1)
+
+    # Parameters
+
+    def stored(self, name, step):
+        if name not in self.result:  # a gain that is just 1
+            return np.array(self.parameters[name]["init"], float)
+        array = self.result[name]
+        return (array.sel(snapshot=step) if "snapshot" in array.dims else array).values
+
+    def felt(self, step, epoch):
+        values = {}
+        for name, parameter in self.parameters.items():
+            value = self.stored(name, step)
+            if quantum := parameter.get("quantum"):
+                value = quantum * np.round(value / quantum)
+            if "schedule" in parameter and not parameter["learn"]:
+                value = value * value_of(parameter["schedule"], step=step, epoch=epoch)
+            values[name] = np.asarray(value, float)[None]
+        return values
+
+    def signal(self, name, state, values):
+        """dE/dθ, and its doubt. Entries that are one number each get the slope by that number."""
+        (value,) = values[name]
+        ties = self._ties(name, value.shape)
+        terms = [t for t in self.terms if name in t.parameters.values() or name.endswith("_gain")]
+
+        def energy(batch):
+            tied = batch.reshape(len(batch), -1)[:, ties]
+            return self.energy(state, values | {name: tied}, terms)
+
+        return [each.ravel()[ties] for each in slopes(energy, value)]
+
+    def _ties(self, name, shape):
+        """For each entry, the place of the entry that stands for it."""
+        places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        term = next((term for term in self.terms if name in term.parameters.values()), None)
+        if not term or not shape or term.is_listed or max(Counter(term.groups).values()) == 1:
+            return places
+        if term.kind == "delayed_cyclic":
+            return np.minimum(places, places[::-1].swapaxes(1, 2))
+        orders = itertools.permutations(range(len(shape)))
+        alike = [order for order in orders if [term.groups[k] for k in order] == term.groups]
+        return np.min([places.transpose(order) for order in alike], axis=0)
+
+    # Forces
+
+    def slope(self, root, state, values, own):
+        """dE/dv per unit of path time, as `rest + leak * x`, and the doubt of `rest`.
+
+        Each unit feels its `own` activity and that of the others in `state`.
+        """
+        terms = [term for term in self.terms if root in map(self.root, term.groups)]
+        seen, none = state.v[root], np.zeros_like(own)
+
+        def energy(v=seen, integral=none):
+            moved = State(state.v | {root: v}, state.targets, state.beta, {root: integral})
+            return self.energy(moved, values, terms)
+
+        # The integral is not differenced, as its slope is x even where v stands still.
+        raised = np.eye(own.size).reshape(own.size, *own.shape)
+        leak = np.broadcast_to(energy(integral=raised) - energy(), own.size).reshape(own.shape)
+        if np.array_equal(own, seen):
+            rest, doubt = slopes(energy, own)
+        else:
+            rest, doubt = none.copy(), none.copy()
+            for unit in np.ndindex(own.shape[:2]):
+                v = seen.copy()
+                v[unit] = own[unit]
+                rest[unit], doubt[unit] = (each[unit] for each in slopes(energy, v))
+        return rest / self.dt, leak / self.dt, doubt / self.dt
+
+
+def _instances(key, entry):
+    if isinstance(entry.get("group"), list):
+        return [(f"{key}_{group}", [group]) for group in entry["group"]]
+    return [(key, entry.get("groups") or [entry["group"]])]
+
+
+def _pairs(count):
+    return itertools.combinations(range(count), 2)
+
+
+def _by_element(value):
+    """From (batch,) or (batch, element) to (batch, point, element, component)."""
+    return value.reshape(len(value), 1, -1, 1)
