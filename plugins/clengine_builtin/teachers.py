@@ -28,8 +28,9 @@ class TeacherForcing(SiteTerm):
 class CosineTeacher(SiteTerm):
     """Couples each oscillator to one at its target phase. The loss is `1 - cos(target - v)`."""
 
-    energy = "gamma * (1 - cos(target - v))"
-    loss = "2 * sin((target - v) / 2)**2"  # 1 - cos, without its rounding error near the target
+    # This is 1 - cos. Written so, it is exact near the target, and 0 there for a vector too.
+    loss = "2 * sin((target - v) / 2)**2"
+    energy = f"gamma * {loss}"
     score = "sin(v)"
     gamma: Parameter = Field(default=Parameter(init=1.0), description="The strength.")
 
