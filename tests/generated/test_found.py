@@ -19,3 +19,18 @@ def test_a_cosine_teacher_has_no_energy_at_its_target_with_components():
         data: {targets: {n: [[[0.5, 0.5, 1.5]]]}}
     """)
     assert result["trajectory_energy"].values.flat[0] == pytest.approx(1 - np.cos(1))
+
+
+def test_a_group_shows_its_subset_where_a_nudge_holds_it(backend):
+    result = run(
+        """
+        groups: {n: {size: 2, activation: relu}, s: {of: n, units: [0]}}
+        energy: {leak: {type: integral_leak, group: n}, bias: {type: bias, group: n}}
+        dynamics: {integrator: euler, duration: 0.1}
+        data: {targets: {s: [[1]]}}
+        learning: {rule: {type: coupled_learning, variant: negative}, optimizer: {rate: 1}}
+        """,
+        backend,
+    )
+    np.testing.assert_allclose(result["n_v"][0, 0, -1, -1], [-0.1, 0])
+    np.testing.assert_allclose(result["bias_b"][-1], [1, 0])

@@ -10,7 +10,7 @@ from clengine.formula.functions import AtMost, Below, Floor, Where, absolute, si
 from clengine.plan.ir import Buffer, Ref
 from clengine.plan.network import SATURATED, Activity, Network, View
 from clengine.plan.pattern import Pattern
-from clengine.plan.subsets import membership, with_subsets
+from clengine.plan.subsets import membership, spread, with_subsets
 from clengine.plan.verdicts import Verdict
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Group, Hold
@@ -94,9 +94,17 @@ class Setting:
         return {
             group.name: self.network.held(group, state)
             if self.moves_v(group)
-            else self.network.activated(group, self.gain(group, arrays) * state)
+            else self._activated(group, self.gain(group, arrays) * state)
             for group, state in zip(self.moving, states, strict=True)
         }
+
+    def _activated(self, group: Group, x: Expr) -> Activity:
+        """A nudge may hold a subset where its activation does not reach, as below 0 for relu."""
+        v = self.network.activated(group, x).v
+        if self.phase.nudge is not None and group.activation.limits != (None, None):
+            for subset in self.held_subsets(group.name):
+                v = spread(self.network, subset, self.held[subset.name].v, v)
+        return Activity(self.network.script.keep("v", v), x)
 
     def view(self, own: dict[str, Activity], showing: str = "") -> View:
         """Held groups show their targets, or their state if their hold has the flag `showing`."""
