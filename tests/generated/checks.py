@@ -46,10 +46,10 @@ def assert_same(found, expected, tolerance, what):
 # 1. Forces and signals against the reference energy
 
 
-def for_mathematics(seed):
+def for_mathematics(seed, without=(), always=()):
     """Without what a result does not show: draws, and the order and start of the patterns."""
     hidden = [*NOISE, "mismatch", "shuffled", "random order", "reset", "oscillating"]
-    spec = draw(seed, without=[*hidden, "float32", "fraction"])
+    spec = draw(seed, [*without, *hidden, "float32", "fraction"], always)
     spec["record"] = {"stride": 1}
     if "learning" in spec:
         spec["record"] |= {"metrics": 1, "weights": 1, "trajectories": 1, "evaluate": []}
@@ -63,8 +63,8 @@ def mathematics(spec):
 # 2. The backends against each other
 
 
-def for_backends(seed):
-    return draw(seed, without=["scipy"])  # which always runs on numpy
+def for_backends(seed, without=(), always=()):
+    return draw(seed, [*without, "scipy"], always)  # which always runs on numpy
 
 
 def numba(spec):
@@ -112,8 +112,8 @@ def variations(spec):
             yield place, ["euler", "heun"]
 
 
-def for_sweep(seed):
-    spec, random = draw(seed, without=["scipy"]), np.random.default_rng([seed, 1])
+def for_sweep(seed, without=(), always=()):
+    spec, random = draw(seed, [*without, "scipy"], always), np.random.default_rng([seed, 1])
     options = list(variations(spec))
     place, values = options[random.integers(len(options))]
     spec["sweep"] = {"swept": {"set": ".".join(place), "values": list(dict.fromkeys(values))}}
@@ -140,10 +140,10 @@ def sweep_in_lanes(spec):
 # 4. A batch of equal rows against one row
 
 
-def for_batch(seed):
-    """Each pattern of a batch has its own noise, and a continuous rule has no batch."""
-    without = [*NOISE, "fresh", "oscillating", "rows", "batch", "test"]
-    return draw(seed, without=without, always=["learning"])
+def for_batch(seed, without=(), always=()):
+    """Without what treats the rows of a batch differently, or has no batch."""
+    unequal = [*NOISE, "fresh", "oscillating", "rows", "batch", "test", "random order"]
+    return draw(seed, {*without, *unequal} - {"learning"}, [*always, "learning"])
 
 
 def batch(spec, backend="numpy"):
@@ -191,7 +191,7 @@ CHECKS = {
 }
 
 
-def check(name, seed):
+def check(name, seed, without=(), always=()):
     """Returns what was compared, and how often."""
     spec_for, judge = CHECKS[name]
-    return judge(spec_for(seed)) or Counter()
+    return judge(spec_for(seed, without, always)) or Counter()

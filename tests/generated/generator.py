@@ -588,6 +588,9 @@ class Generator:
             rule["nudge"] = self.number(0.1, 0.3)
         if self.rule in ("equilibrium_propagation", "coupled_learning"):
             rule["variant"] = self.pick(["centred", "positive", "negative", "random_sign"])
+        roots = [self.groups.get(units.root, {"activation": "sigmoid"}) for units in self.targets]
+        if "nudge" in rule and any(root["activation"] in ("tanh", "sigmoid") for root in roots):
+            rule["variant"] = "positive"  # beyond the range of these, a leak has no energy
         if self.rule == "oscillating":
             rule |= {"period": round(4 * self.dt, 6), "wave": self.pick(["square", "sine"])}
             rule |= self.some(0.3, periods_per_pattern=2)

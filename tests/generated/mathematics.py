@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import yaml
-from reference import Network, State, summed, value_of
+from reference import COSINE_LOSS, Network, State, summed, value_of
 
 # Central differences with a step of 1e-6 are right to about 1e-9.
 SLOPES, VALUES = 1e-7, 1e-10
@@ -54,6 +54,8 @@ class Phase:
         self.inputs, self.targets = self._data("input"), self._data("target")
         self.holds = {name: "hard" for name in self.targets if self.nudge}
         self.holds |= network.clamps if self.beta else {}
+        if "dt" not in self.spec["dynamics"]["integrator"]:  # a solver goes straight to the end
+            self.holds = {n: mode.replace("relaxing", "hard") for n, mode in self.holds.items()}
         self.free = [name for name in network.roots if name not in self.inputs]
         self.moving = [name for name in self.free if self.holds.get(name) != "hard"]
 
@@ -74,11 +76,15 @@ class Phase:
         v = {root: self.recorded(root, "v", time) for root in self.free}
         return State(self.inputs | v, self.targets, self.beta)
 
-    def seen_by_the_rule(self):
+    def end(self):
+        """As the metrics see it: with every clamped group at its target."""
         state = self.seen(self.times[-1])
+        state.v |= {n: self.targets[n] for n, mode in self.holds.items() if mode == "relaxing"}
+        return state
+
+    def seen_by_the_rule(self):
+        state = self.end()
         for root, mode in self.holds.items():
-            if mode == "relaxing":
-                state.v[root] = self.targets[root]
             if mode == "soft":
                 state.v[root] = self.own(root, self.state(self.times[-1])[root])[0]
         return state
@@ -288,7 +294,7 @@ class Judge:
     def metrics(self, step, patterns):
         expected = Counter()
         for phases in patterns:
-            ends = [phase.seen(phase.times[-1]) for phase in phases]
+            ends = [phase.end() for phase in phases]
             energies = [self.network.energy(end, phases[0].values) for end in ends]
             contrast = sum(p.weight * energy for p, energy in zip(phases, energies, strict=True))
             loss = sum(self.loss(name, ends[0], phases[0].values) for name in ends[0].targets)
@@ -304,7 +310,7 @@ class Judge:
         kind = teachers[0].kind if teachers else None
         if kind == "site" and not given:
             return network.energy(State(state.v, state.targets, 1), values, teachers)
-        usual = "(1 - cos(target - v)) * 1" if kind == "cosine_teacher" else "(target - v)**2 / 2"
+        usual = COSINE_LOSS if kind == "cosine_teacher" else "(target - v)**2 / 2"
         names = {"v": network.of(name, state.v), "target": state.targets[name]}
         return summed(given or usual, names).sum(-1) @ network.weights
 

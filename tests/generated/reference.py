@@ -29,6 +29,7 @@ FUNCTIONS = {
     "dot": lambda x, y: (x * y).sum(-1, keepdims=True),
 }
 
+COSINE_LOSS = "abs(1 - cos(target - v))"  # with abs, the 1 counts for each component
 BUILT_IN = {
     "quadratic_coupling": "-w * vi * vj",
     "delayed_cyclic": "-w * vi * vj",
@@ -38,7 +39,7 @@ BUILT_IN = {
     "bias": "-b * v",
     "integral_leak": "integral / (tau * gain)",
     "teacher_forcing": "gamma * abs(target - v)**(alpha + 1) / (alpha + 1)",
-    "cosine_teacher": "gamma * (1 - cos(target - v))",
+    "cosine_teacher": f"gamma * {COSINE_LOSS}",
 }
 
 
@@ -61,15 +62,13 @@ ACTIVATIONS = {
 
 
 @cache
-def _summands(formula):
-    def split(node, sign):
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-            flip = -1 if isinstance(node.op, ast.Sub) else 1
-            return split(node.left, sign) + split(node.right, sign * flip)
-        return [(sign, compile(ast.Expression(node), formula, "eval"))]
+def _parsed(formula):
+    return ast.parse(re.sub(r"\[(\d+)\]", r"[..., [\1]]", formula), mode="eval").body
 
-    text = re.sub(r"\[(\d+)\]", r"[..., [\1]]", formula)
-    return split(ast.parse(text, mode="eval").body, 1)
+
+@cache
+def _code(node):
+    return compile(ast.Expression(node), "formula", "eval")
 
 
 def value_of(formula, **names):
@@ -79,10 +78,28 @@ def value_of(formula, **names):
 
 
 def summed(formula, names):
-    """Each summand that is a vector is summed over its components."""
+    """Each summand that is a vector is summed. A number before a sum multiplies each summand."""
+
+    def value(node):
+        return np.atleast_1d(eval(_code(node), FUNCTIONS, names))
+
+    def total(node):
+        match node:
+            case ast.UnaryOp(ast.USub(), operand):
+                return -total(operand)
+            case ast.BinOp(left, ast.Add(), right):
+                return total(left) + total(right)
+            case ast.BinOp(left, ast.Sub(), right):
+                return total(left) - total(right)
+            case ast.BinOp(left, ast.Div(), right) if value(right).shape[-1] == 1:
+                return total(left) / total(right)
+            case ast.BinOp(left, ast.Mult(), right):
+                if 1 in (value(left).shape[-1], value(right).shape[-1]):
+                    return total(left) * total(right)
+        return value(node).sum(-1)
+
     with np.errstate(all="ignore"):
-        parts = [sign * eval(code, FUNCTIONS, names) for sign, code in _summands(formula)]
-    return sum(np.sum(part, axis=-1) for part in parts)
+        return total(_parsed(formula))
 
 
 def slopes(function, x):

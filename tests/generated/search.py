@@ -9,6 +9,8 @@ To see the spec of a seed, and the whole of its fault:
 """
 
 import argparse
+import faulthandler
+import gc
 import itertools
 import logging
 import sys
@@ -26,25 +28,31 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1, help="how many specs")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--without", nargs="+", default=[], help="features never to draw")
+    parser.add_argument("--always", nargs="+", default=[], help="features to draw where possible")
     parser.add_argument("--show", action="store_true", help="print each spec, and stop at a fault")
+    parser.add_argument("--limit", type=int, default=120, help="seconds until a spec has hung")
     options = parser.parse_args()
     logging.getLogger("clengine").setLevel(logging.ERROR)  # these phases are too short to settle
+    gc.set_threshold(500_000)  # as the command does: planning makes many small objects
     passed, failed, compared = Counter(), Counter(), Counter()
     seeds = range(options.first, options.first + options.count)
     for seed, name in zip(seeds, itertools.cycle(options.checks)):
         if options.show:
-            spec = CHECKS[name][0](seed)
+            spec = CHECKS[name][0](seed, options.without, options.always)
             print(yaml.safe_dump(spec, sort_keys=False, default_flow_style=None, width=200))
+        print(f"{seed} {name}", end=" ", flush=True)
+        faulthandler.dump_traceback_later(options.limit, exit=True)  # a kernel ignores signals
         start, verdict = time.process_time(), "ok"
         try:
-            compared += check(name, seed)
+            compared += check(name, seed, options.without, options.always)
             passed[name] += 1
         except Exception as error:
             if options.show:
                 raise
             failed[name] += 1
             verdict = f"FAULT {type(error).__name__}: {' '.join(str(error).split())[:200]}"
-        print(f"{seed} {name} {time.process_time() - start:.1f}s {verdict}", flush=True)
+        print(f"{time.process_time() - start:.1f}s {verdict}", flush=True)
     for name in passed | failed:
         print(f"{name}: {passed[name]} passed, {failed[name]} failed")
     if compared:
