@@ -34,3 +34,19 @@ def test_a_group_shows_its_subset_where_a_nudge_holds_it(backend):
     )
     np.testing.assert_allclose(result["n_v"][0, 0, -1, -1], [-0.1, 0])
     np.testing.assert_allclose(result["bias_b"][-1], [1, 0])
+
+
+@pytest.mark.parametrize(("activation", "low"), [("sigmoid", 0), ("tanh", -1), ("hard_sigmoid", 0)])
+def test_a_forward_pass_beyond_the_activation_starts_at_its_limit(activation, low, backend):
+    result = run(
+        """
+        groups: {x: {size: 1}, n: {size: 3, initial: forward}}
+        energy:
+          layer: {type: projection, groups: [x, n], w: [[-2, 0.5, 2]], formula: (v - drive)**2}
+        dynamics: {integrator: euler, duration: 0.1}
+        data: {inputs: {x: [[1]]}}
+        """,
+        backend,
+        **{"groups.n.activation": activation},
+    )
+    np.testing.assert_allclose(result["n_v"][0, 0, 0, 0], [low, 0.5, 1], atol=1e-8)

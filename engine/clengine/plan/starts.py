@@ -5,13 +5,14 @@ from collections.abc import Callable
 import sympy
 from sympy import Expr
 
+from clengine.formula.functions import AtMost, Where, absolute, clip, sign
 from clengine.plan.frames import frames
-from clengine.plan.network import Activity, View
+from clengine.plan.network import SATURATED, Activity, View
 from clengine.plan.placing import contract
-from clengine.plan.setting import Setting
+from clengine.plan.setting import NEARLY_SATURATED, Setting
 from clengine.plan.subsets import gathered, spread, with_subsets
 from clengine.system.parts import Group
-from clengine.system.symbols import X, leg
+from clengine.system.symbols import V, X, leg
 
 
 def first_u(setting: Setting, group: Group) -> Expr:
@@ -67,7 +68,12 @@ def _forward(setting: Setting, group: Group) -> Expr:
         )
         for order in (1, 2)
     )
-    return network.held(group, network.script.keep("forward", -pull / stiffness)).x
+    v = network.script.keep("forward", -pull / stiffness)
+    if group.activation.inverse == V:
+        return v
+    # Where the activation does not reach the prediction, the least is at its limit.
+    x = network.held(group, clip(v, *group.activation.limits)).x
+    return Where(AtMost(SATURATED / 2, absolute(x)), NEARLY_SATURATED * sign(x), x)
 
 
 def _held_u(setting: Setting, subset: Group, arrays: dict[str, Expr]) -> Expr:
