@@ -50,7 +50,10 @@ class Phase:
         replay = network.result.sel(trace=step, pattern=pattern)
         self.replay = replay.sel(phase=name) if name else replay.isel(phase=0)
         # Phases of different lengths share one axis of time.
-        self.times = np.flatnonzero(np.isfinite(self.replay["trajectory_energy"].values))
+        duration = self.spec["dynamics"]["duration"]
+        if name and (self.beta or self.nudge):
+            duration = self.spec["learning"]["rule"].get("duration", duration)
+        self.times = np.flatnonzero(self.replay["time"].values < duration + 1e-9)
         self.inputs, self.targets = self._data("input"), self._data("target")
         self.holds = {name: "hard" for name in self.targets if self.nudge}
         self.holds |= network.clamps if self.beta else {}
