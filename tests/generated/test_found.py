@@ -50,3 +50,20 @@ def test_a_forward_pass_beyond_the_activation_starts_at_its_limit(activation, lo
         **{"groups.n.activation": activation},
     )
     np.testing.assert_allclose(result["n_v"][0, 0, 0, 0], [low, 0.5, 1], atol=1e-8)
+
+
+@pytest.mark.parametrize("tolerance", [0, 1e-8])
+def test_newton_goes_on_after_a_step_that_only_switches_units_off(tolerance, backend):
+    result = run(
+        """
+        groups: {n: {size: 2, activation: relu}}
+        energy:
+          leak: {type: integral_leak, group: n}
+          bias: {type: bias, group: n, b: [0.1, -1]}
+          coupling: {type: quadratic_coupling, groups: [n, n], w: 0.5}
+        dynamics: {integrator: newton, duration: 10}
+        """,
+        backend,
+        **{"dynamics.tolerance": tolerance},
+    )
+    np.testing.assert_allclose(result["n_u"][0, 0, 0, -1], [0.1, -0.95])

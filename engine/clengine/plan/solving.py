@@ -7,7 +7,7 @@ from dataclasses import replace
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below, Larger, Smaller, absolute
+from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute
 from clengine.plan import descent, marching, newton, starts
 from clengine.plan.ir import Buffer, Ref
 from clengine.plan.motion import Part, greatest
@@ -17,7 +17,7 @@ from clengine.plan.settling import Settling
 from clengine.plan.verdicts import Verdict, runs_away
 from clengine.plugin.dynamics import Solver
 from clengine.system.parts import Group
-from clengine.system.symbols import Axis
+from clengine.system.symbols import Axis, V, X
 
 # A sweep at rest may change a unit by so many roundings of the largest state.
 ROUNDINGS = 16
@@ -151,7 +151,24 @@ class SolverRelaxation:
         step = self.newton = newton.step(self.setting, view, self.own(), earlier)
         self.script.assign(self.singular, Larger(self.singular, step.singular))
         for group in self.setting.moving:
+            self._note_switches(view, group, step.states[group.name][0])
             self._move(view, group, *step.states[group.name], {})
+
+    def _note_switches(self, view: View, group: Group, u: Expr) -> None:
+        """A step that takes a unit past a corner of its activation is not the last.
+
+        It relied on a slope that no longer holds, even if it has changed no `v`.
+        """
+        steepness = group.activation.function.diff(X)
+        if group.activation.inverse != V or steepness.is_Number:
+            return
+        old_u, gain = self.u[group.name], self.setting.gain(group)
+        before, after = (steepness.xreplace({X: gain * each}) for each in (old_u, u))
+        way = Where(after - before, absolute(gain * (u - old_u)), 0)
+        way = self.network.unless_pinned(view, group.name, way, 0)
+        self.script.assign(
+            self.change, Larger(self.script.largest((way, old_u.index)), self.change)
+        )
 
     def march(self) -> None:
         start = self.setting.start
