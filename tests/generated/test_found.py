@@ -67,3 +67,16 @@ def test_newton_goes_on_after_a_step_that_only_switches_units_off(tolerance, bac
         **{"dynamics.tolerance": tolerance},
     )
     np.testing.assert_allclose(result["n_u"][0, 0, 0, -1], [0.1, -0.95])
+
+
+def test_a_motion_from_rest_refuses_a_soft_clamp():
+    with pytest.raises(clengine.SpecError, match="cannot have a soft clamp"):
+        run("""
+            groups: {n: {size: 1}}
+            energy:
+              mass: {type: action, group: n, lagrangian: v_dot**2 / 2}
+              clamp: {type: clamp, group: n, mode: soft}
+            path: {points: 3, ends: initial}
+            dynamics: {beta: 1}
+            data: {targets: {n: [[[0], [1], [2]]]}}
+        """)

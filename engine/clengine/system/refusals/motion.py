@@ -85,6 +85,12 @@ def _path(setup: Setup) -> Iterator[Fault]:
         if not (has_inertia and group.activation.inverse == V):
             message = "a motion from rest needs the identity activation and an action with v_dot."
             yield Fault(message, ("groups", group.name))
+        if group.hold and system.keeps_state(group.hold):
+            message = (
+                "a motion from rest cannot have a soft clamp, as each point would see the next at "
+                "its target. Use a hard one, or teacher_forcing."
+            )
+            yield Fault(message, ("groups", group.name))
     if not (isinstance(integrator, Solver) and integrator.finds_saddles):
         for term in links:
             # A positive mass makes the energy fall without end as neighbouring points part.
