@@ -135,6 +135,8 @@ class Generator:
         self.has_saddle = self.from_rest or (
             bool(self.path) and self.integrator == "newton" and self.has("saddle", 0.4)
         )
+        # On a path there may be an action, with which these keep no bounds.
+        self.keeps_bounds = not (self.path and self.integrator in ("newton", "verlet"))
         # The leaky form of `oscillating` has no optimizer.
         self.drifts = self.rule == "oscillating" and self.has("tau_s", 0.5)
         self.beta = 0 if self.rule else self.pick([0, 1, 0.4, -0.1])
@@ -223,7 +225,7 @@ class Generator:
         if self.flow == "gradient" and not self.is_solved and self.has("mobility", 0.25):
             varying = [] if self.is_thermal else ["1 / (1 + u**2)", "1 + sin(u) / 2"]
             group["mobility"] = self.pick(["0.5", "1.5", *varying])
-        if not self.has_saddle and self.has("bounds", 0.25):
+        if self.keeps_bounds and self.has("bounds", 0.25):
             group["bounds"] = self.bounds(-0.5, 0.7, (units.size,))
         return group
 
@@ -239,7 +241,7 @@ class Generator:
         is_first = name.endswith("1")  # one held subset leaves some units to move
         if is_first and not (root.is_input or self.from_rest) and self.has("held subset", 0.35):
             units.is_input = True
-        elif not (root.is_input or self.has_saddle) and self.has("subset bounds", 0.3):
+        elif self.keeps_bounds and not root.is_input and self.has("subset bounds", 0.3):
             sides = self.groups[root.name].get("bounds", [])
             if not any(isinstance(side, dict) for side in sides):
                 self.groups[name]["bounds"] = self.bounds(-0.5, 0.7, (count,), may_be_random=False)
@@ -467,7 +469,7 @@ class Generator:
         term, shape = {"type": kind, "group": units.name}, (units.size,)
         if kind == "clamp":
             modes = ["hard", "relaxing", "soft"] if units in self.roots else ["hard"]
-            return term | {"mode": self.pick(modes)}
+            return term | {"mode": self.pick(modes[:2] if self.from_rest else modes)}
         if kind == "site":
             templates = formulas.TEACHER + formulas.VECTOR_TEACHER * (units.components > 1)
             return term | self.formula(templates, shape, low=0.1)
