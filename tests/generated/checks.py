@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import shlex
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -194,4 +195,11 @@ CHECKS = {
 def check(name, seed, without=(), always=()):
     """Returns what was compared, and how often."""
     spec_for, judge = CHECKS[name]
-    return judge(spec_for(seed, without, always)) or Counter()
+    try:
+        return judge(spec_for(seed, without, always)) or Counter()
+    except Exception as error:
+        command = ["python tests/generated/search.py --show --first", str(seed), "--checks", name]
+        for option, features in (("--without", without), ("--always", always)):
+            command += [option, *map(shlex.quote, features)] if features else []
+        error.add_note(f"To see it again: {' '.join(command)}")
+        raise

@@ -9,6 +9,10 @@ from reference import COSINE_LOSS, Network, State, summed, value_of
 
 # Central differences with a step of 1e-6 are right to about 1e-9.
 SLOPES, VALUES = 1e-7, 1e-10
+# An adaptive step may be off by 1e-6 of the state, and an interval has a few.
+MOTION = 1e-5
+# These rules update between or within their phases, which no replay shows.
+WITHIN_A_STEP = ["alternating", "continual_propagation"]
 # The stages of each fixed step, and their weights.
 TABLEAUS = {
     "euler": ([], [1]),
@@ -201,7 +205,6 @@ class Judge:
             self.held_values(phase)
             if phase.moving and all(self.network.limits(root) for root in phase.moving):
                 self.motion(phase)
-        # The others update between or within their phases, which no replay shows.
         if self.learning and self.learning["rule"]["type"] not in WITHIN_A_STEP:
             self.updates()
         return self.compared
@@ -230,6 +233,7 @@ class Judge:
         elif integrator["type"] == "verlet":
             self.stationary(phase, slice(1, -1), SLOPES)
         elif "dt" in integrator:
+            self.first_interval(phase, integrator["dt"])
             rates, doubt = phase.unblocked(phase.state(phase.times[-1]))
             expected = max(np.abs(rate).max() for rate in rates.values())
             found = phase.replay["trajectory_residual"].values
@@ -247,6 +251,21 @@ class Judge:
                 x = np.where(phase.is_held(root), expected[root], x)
                 allowed = integrator["dt"] * (SLOPES + 4 * doubt)
                 self.near("step", x, expected[root], allowed, f"{phase.label}, {root}")
+
+    def first_interval(self, phase, dt):
+        """Against short fixed steps, whose own error shows in halving them."""
+        start, after = phase.state(0), phase.state(1)
+        if self.spec["dynamics"]["tolerance"] > 1e-6:
+            return  # it may have stopped on the way
+        coarse, fine = start, start
+        for _ in range(4):
+            coarse, doubt = phase.fixed_step(coarse, "rk4", dt / 4)
+            for _ in range(2):
+                fine, _ = phase.fixed_step(fine, "rk4", dt / 8)
+        unsure = max(np.abs(fine[root] - coarse[root]).max() for root in fine) + dt * doubt
+        for root, x in after.items():
+            x = np.where(phase.is_held(root), fine[root], x)
+            self.near("interval", x, fine[root], MOTION + 4 * unsure, f"{phase.label}, {root}")
 
     def stationary(self, phase, points, allowed):
         rates, doubt = phase.unblocked(phase.state(phase.times[-1]))
@@ -316,9 +335,6 @@ class Judge:
         usual = COSINE_LOSS if kind == "cosine_teacher" else "(target - v)**2 / 2"
         names = {"v": network.of(name, state.v), "target": state.targets[name]}
         return summed(given or usual, names).sum(-1) @ network.weights
-
-
-WITHIN_A_STEP = ["alternating", "continual_propagation"]
 
 
 def _are_equal(one, other):
