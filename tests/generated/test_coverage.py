@@ -1,4 +1,4 @@
-"""Every key, choice and built-in type of the schema is drawn, or is left out for a stated reason."""
+"""Every key, choice and built-in type of the schema is drawn, or left out for a stated reason."""
 
 from fnmatch import fnmatch
 
