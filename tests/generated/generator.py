@@ -388,8 +388,9 @@ class Generator:
             return None
         widths = [units.components for units in legs]
         built_in = ["quadratic_coupling", "cosine_oscillator", "resistor"]
-        # On a line, the force of a spring jumps where its two ends pass each other.
-        built_in += ["spring"] * (self.is_rough or max(widths) > 1)
+        # Where the ends of a spring meet, its force jumps on a line, and has no value in a plane.
+        if all(map(self.stays_apart, legs)) if max(widths) > 1 else self.is_rough:
+            built_in.append("spring")
         kind = self.pick([*built_in, "quadratic_coupling", "pair", "pair", "pair"])
         if kind == "pair":
             is_directed = self.has("direction", 0.4)
@@ -408,6 +409,17 @@ class Generator:
         for name, (low, high) in ranges.get(kind, {"w": (-0.3, 0.3)}).items():
             keys[name] = self.parameter(low, high, shape, tie)
         return {"type": kind, **keys} | ({"diagonal": True} if diagonal else {})
+
+    def stays_apart(self, units):
+        """Whether its units start at distinct places, and nothing clips or holds two at one."""
+        aliases = [each for each in self.units if each.root == units.root]
+        root = self.groups[units.root]
+        return units.root == "x" or (
+            isinstance(root.get("initial"), dict | list)
+            and root.get("activation") not in ("relu", "hard_sigmoid")
+            and not any("bounds" in self.groups[each.name] for each in aliases)
+            and not any(each.is_input or each in self.targets for each in aliases)
+        )
 
     def higher_order(self):
         if not (legs := self.legs(self.pick([3, 3, 4]))) or math.prod(u.size for u in legs) > 100:
