@@ -218,7 +218,8 @@ class Generator:
             group["activation"] = self.pick(["identity", *ACTIVATIONS])
         if self.has("gain", 0.25):
             group["gain"] = self.parameter(0.7, 1.4, (units.size,))
-        if self.has("initial", 0.85):
+        # From 0, the chatter of a fixed step at a kink is all that moves, and counts as unstable.
+        if self.has("initial", 0.85) or self.is_rough:
             along = (self.path["points"],) if self.path and self.has("initial path", 0.5) else ()
             group["initial"] = self.value(-0.8, 0.9, along + units.shape)
             self.has_random_start |= isinstance(group["initial"], dict)
@@ -475,9 +476,9 @@ class Generator:
 
     def teacher(self, units):
         kinds = ["teacher_forcing", "teacher_forcing", "cosine_teacher", "site"]
-        kind = self.pick(
-            kinds + ["clamp"] * 3 * (self.rule in (None, "contrastive", "alternating"))
-        )
+        may_clamp = self.rule in (None, "contrastive", "alternating")
+        may_clamp &= units in self.roots or not self.from_rest
+        kind = self.pick(kinds + ["clamp"] * 3 * may_clamp)
         term, shape = {"type": kind, "group": units.name}, (units.size,)
         if kind == "clamp":
             modes = ["hard", "relaxing", "soft"] if units in self.roots else ["hard"]

@@ -80,3 +80,16 @@ def test_a_motion_from_rest_refuses_a_soft_clamp():
             dynamics: {beta: 1}
             data: {targets: {n: [[[0], [1], [2]]]}}
         """)
+
+
+def test_a_motion_from_rest_refuses_a_clamp_on_a_subset():
+    with pytest.raises(clengine.SpecError, match="nor held subsets"):
+        run("""
+            groups: {n: {size: 2}, s: {of: n, units: [0]}}
+            energy:
+              mass: {type: action, group: n, lagrangian: v_dot**2 / 2}
+              clamp: {type: clamp, group: s}
+            path: {points: 3, ends: initial}
+            dynamics: {beta: 1}
+            data: {targets: {s: [[[0], [1], [2]]]}}
+        """)

@@ -65,7 +65,7 @@ def _subsets(setup: Setup) -> Iterator[Fault]:
         if (
             system.path
             and system.path.ends == "initial"
-            and (group.component or (group.root and group.is_input))
+            and (group.component or (group.root and (group.is_input or group.hold)))
         ):
             yield Fault(
                 "a motion from rest can have neither components nor held subsets.", ("groups", name)
