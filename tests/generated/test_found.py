@@ -93,3 +93,15 @@ def test_a_motion_from_rest_refuses_a_clamp_on_a_subset():
             dynamics: {beta: 1}
             data: {targets: {s: [[[0], [1], [2]]]}}
         """)
+
+
+def test_newton_steps_straight_to_a_corner_of_the_activation():
+    # Among many units, rounding leaves some just beyond the corner, where the energy is above 0.
+    result = run("""
+        groups: {n: {size: 40, activation: relu, initial: {type: uniform, low: -1, high: -0.1}}}
+        energy:
+          leak: {type: integral_leak, group: n, tau: {type: uniform, low: 0.5, high: 1}}
+        dynamics: {integrator: newton, duration: 5}
+    """)
+    np.testing.assert_allclose(result["n_u"][0, 0, 0, -1], 0, atol=1e-12)
+    assert not result["trajectory_unconverged"].any()

@@ -216,12 +216,14 @@ class _ToMinimum(_Newton):
         """Far from balance, any shift that makes the Hessian positive will do, and costs least."""
         builder = self.builder
         builder.break_unless(1 - is_regular)
-        stiffest = self.largest(
-            {n: Where(self.free[n], d, 0) for n, d in self.hessian.diagonal.items()}
-        )
+        stiffest = self._stiffest()
         is_far = Below(0, stiffest) * Below(FAR * stiffest * size, self.largest(forces))
         builder.break_unless(shift + is_far)
         builder.assign(shift, Where(shift, 4 * shift, FIRST_SHIFT * stiffest))
+
+    def _stiffest(self) -> Expr:
+        diagonal = self.hessian.diagonal
+        return self.largest({n: Where(self.free[n], diagonal[n], 0) for n in diagonal})
 
     def _variable(self, name: str, value: Expr) -> Ref:
         return self.builder.variable("step", value, self.system.state_axes(name))
@@ -272,6 +274,9 @@ class _ToMinimum(_Newton):
         length, leap = self.largest(changes), self.largest(dict(escapes))
         # The energy cannot tell so short a step from its own rounding, and need not.
         shortest = builder.keep("shortest", self.system.epsilon ** (1 / 3) * size)
+        # Where the energy is flat, as for saturated units, the rounding of a state can raise it.
+        stiffest = self._stiffest()
+        slack = builder.keep("slack", stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2)
         share = builder.variable("share", 1)
         with builder.loop("search", MOST_HALVINGS):
             builder.break_unless(Below(shortest, share * length + share**3 * leap))
@@ -281,7 +286,7 @@ class _ToMinimum(_Newton):
                 x = self.context.gain(self.system.groups[name]) * u
                 trial[name] = Activity(v, Where(self.free[name], x, self.own[name].x))
             rise = energy_change(self.lowering, self.view, self.context.view(trial))
-            builder.break_unless(1 - AtMost(rise, 0))
+            builder.break_unless(1 - AtMost(rise, slack))
             builder.assign(share, share / 2)
         return share
 
