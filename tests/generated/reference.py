@@ -10,7 +10,7 @@ import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.special import erf, expit, logit, xlogy
@@ -333,7 +333,7 @@ class Network:
         terms = [term for term in self.terms if root in map(self.root, term.groups)]
         seen, none = state.v[root], np.zeros_like(own)
 
-        def energy(v=seen, integral=none):
+        def energy(v=seen, integral=none, terms=terms):
             moved = State(state.v | {root: v}, state.targets, state.beta, {root: integral})
             return self.energy(moved, values, terms)
 
@@ -343,11 +343,16 @@ class Network:
         if np.array_equal(own, seen):
             rest, doubt = slopes(energy, own)
         else:
-            rest, doubt = none.copy(), none.copy()
+            # A drive belongs to the units that it drives, so all of it is as they see it.
+            drives = [t for t in terms if t.kind == "projection" and self.root(t.groups[0]) == root]
+            others = [term for term in terms if not any(term is drive for drive in drives)]
+            rest, doubt = slopes(partial(energy, terms=drives), seen)
             for unit in np.ndindex(own.shape[:2]):
                 v = seen.copy()
                 v[unit] = own[unit]
-                rest[unit], doubt[unit] = (each[unit] for each in slopes(energy, v))
+                slope, unsure = slopes(partial(energy, terms=others), v)
+                rest[unit] += slope[unit]
+                doubt[unit] += unsure[unit]
         return rest / self.dt, leak / self.dt, doubt / self.dt
 
 
