@@ -1,0 +1,107 @@
+"""The faults that random specs have found, each cut down to its cause."""
+
+import numpy as np
+import pytest
+import yaml
+
+import clengine
+
+
+def run(text, backend="numpy", **settings):
+    return clengine.run(yaml.safe_load(text), set=settings, backend=backend)
+
+
+def test_a_cosine_teacher_has_no_energy_at_its_target_with_components():
+    result = run("""
+        groups: {n: {size: 1, components: 3, initial: 0.5}}
+        energy: {teacher: {type: cosine_teacher, group: n}}
+        dynamics: {integrator: euler, duration: 0.1, beta: 1}
+        data: {targets: {n: [[[0.5, 0.5, 1.5]]]}}
+    """)
+    assert result["trajectory_energy"].values.flat[0] == pytest.approx(1 - np.cos(1))
+
+
+def test_a_group_shows_its_subset_where_a_nudge_holds_it(backend):
+    result = run(
+        """
+        groups: {n: {size: 2, activation: relu}, s: {of: n, units: [0]}}
+        energy: {leak: {type: integral_leak, group: n}, bias: {type: bias, group: n}}
+        dynamics: {integrator: euler, duration: 0.1}
+        data: {targets: {s: [[1]]}}
+        learning: {rule: {type: coupled_learning, variant: negative}, optimizer: {rate: 1}}
+        """,
+        backend,
+    )
+    np.testing.assert_allclose(result["n_v"][0, 0, -1, -1], [-0.1, 0])
+    np.testing.assert_allclose(result["bias_b"][-1], [1, 0])
+
+
+@pytest.mark.parametrize(("activation", "low"), [("sigmoid", 0), ("tanh", -1), ("hard_sigmoid", 0)])
+def test_a_forward_pass_beyond_the_activation_starts_at_its_limit(activation, low, backend):
+    result = run(
+        """
+        groups: {x: {size: 1}, n: {size: 3, initial: forward}}
+        energy:
+          layer: {type: projection, groups: [x, n], w: [[-2, 0.5, 2]], formula: (v - drive)**2}
+        dynamics: {integrator: euler, duration: 0.1}
+        data: {inputs: {x: [[1]]}}
+        """,
+        backend,
+        **{"groups.n.activation": activation},
+    )
+    np.testing.assert_allclose(result["n_v"][0, 0, 0, 0], [low, 0.5, 1], atol=1e-8)
+
+
+@pytest.mark.parametrize("tolerance", [0, 1e-8])
+def test_newton_goes_on_after_a_step_that_only_switches_units_off(tolerance, backend):
+    result = run(
+        """
+        groups: {n: {size: 2, activation: relu}}
+        energy:
+          leak: {type: integral_leak, group: n}
+          bias: {type: bias, group: n, b: [0.1, -1]}
+          coupling: {type: quadratic_coupling, groups: [n, n], w: 0.5}
+        dynamics: {integrator: newton, duration: 10}
+        """,
+        backend,
+        **{"dynamics.tolerance": tolerance},
+    )
+    np.testing.assert_allclose(result["n_u"][0, 0, 0, -1], [0.1, -0.95])
+
+
+def test_a_motion_from_rest_refuses_a_soft_clamp():
+    with pytest.raises(clengine.SpecError, match="cannot have a soft clamp"):
+        run("""
+            groups: {n: {size: 1}}
+            energy:
+              mass: {type: action, group: n, lagrangian: v_dot**2 / 2}
+              clamp: {type: clamp, group: n, mode: soft}
+            path: {points: 3, ends: initial}
+            dynamics: {beta: 1}
+            data: {targets: {n: [[[0], [1], [2]]]}}
+        """)
+
+
+def test_a_motion_from_rest_refuses_a_clamp_on_a_subset():
+    with pytest.raises(clengine.SpecError, match="nor held subsets"):
+        run("""
+            groups: {n: {size: 2}, s: {of: n, units: [0]}}
+            energy:
+              mass: {type: action, group: n, lagrangian: v_dot**2 / 2}
+              clamp: {type: clamp, group: s}
+            path: {points: 3, ends: initial}
+            dynamics: {beta: 1}
+            data: {targets: {s: [[[0], [1], [2]]]}}
+        """)
+
+
+def test_newton_steps_straight_to_a_corner_of_the_activation():
+    # Among many units, rounding leaves some just beyond the corner, where the energy is above 0.
+    result = run("""
+        groups: {n: {size: 40, activation: relu, initial: {type: uniform, low: -1, high: -0.1}}}
+        energy:
+          leak: {type: integral_leak, group: n, tau: {type: uniform, low: 0.5, high: 1}}
+        dynamics: {integrator: newton, duration: 5}
+    """)
+    np.testing.assert_allclose(result["n_u"][0, 0, 0, -1], 0, atol=1e-12)
+    assert not result["trajectory_unconverged"].any()
