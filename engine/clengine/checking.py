@@ -6,17 +6,17 @@ from importlib import import_module
 from pathlib import Path
 
 from clengine.errors import SpecError
+from clengine.job.prepare import Job, prepare
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
+from clengine.restoring.inherit import Inheritance
+from clengine.restoring.member import Member
 from clengine.result.attributes import Attributes
 from clengine.result.files import read
-from clengine.result.inherit import Inheritance
 from clengine.result.layout import Layout, layout_of
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
-from clengine.result.restore import Member
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.running.job import Job, prepare
 from clengine.spec.faults import with_all_faults
 from clengine.spec.load import (
     Settings,
@@ -51,7 +51,7 @@ class Checked:
 
     @property
     def steps(self) -> int:
-        return max(cohort.timetable.steps for cohort in self.job.cohorts)
+        return max(cohort.counts.steps for cohort in self.job.cohorts)
 
     def _repr_markdown_(self) -> str:
         """A notebook shows its equations."""

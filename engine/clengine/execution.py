@@ -14,6 +14,7 @@ import numpy as np
 from clengine.backend import base as backends
 from clengine.checking import Checked, check
 from clengine.errors import Interrupted, RunError, SpecError
+from clengine.job.shards import Position
 from clengine.plugin.dynamics import External
 from clengine.result import attributes
 from clengine.result.opening import in_file, in_memory
@@ -22,8 +23,7 @@ from clengine.running import misses
 from clengine.running.dispatch import turns
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
-from clengine.running.shares import Position
-from clengine.running.workers import Workers, hire
+from clengine.running.workers import Workers, make_workers
 from clengine.spec.load import Settings, Source
 
 if TYPE_CHECKING:
@@ -78,7 +78,9 @@ def completed(
         backend = "numpy"
     of_run = attributes.of_run(job, backend, checked.of_plugins)
     with ExitStack() as held:
-        workers = held.enter_context(closing(hire(Runner(job.cohorts, backend), jobs, scheduler)))
+        workers = held.enter_context(
+            closing(make_workers(Runner(job.cohorts, backend), jobs, scheduler))
+        )
         if output is None:
             store = in_memory(checked.layout, of_run)
         else:
@@ -86,7 +88,7 @@ def completed(
             store = held.enter_context(in_file(Path(output), checked.layout, of_run, earlier))
         if job.thinned:
             log.info("To keep the result within 100 MB, record has %s.", ", ".join(job.thinned))
-        known = next((share.position for share in store.shares if share.position.cause), None)
+        known = next((shard.position for shard in store.shards if shard.position.cause), None)
         tallies = np.zeros((checked.members, 4))
         if resume and store.finished().all():
             log.info("%s is complete already.", output)
@@ -105,21 +107,21 @@ def _work(
 ) -> Position | None:
     """Returns a position that knows why a member diverged, if there is one."""
     cohorts, done, known = store.cohorts, np.zeros(store.layout.members), None
-    for share in store.shares:
-        done[share.places(cohorts)] = share.position.fraction
+    for shard in store.shards:
+        done[shard.places(cohorts)] = shard.position.fraction
     if done.any():
         log.info("Resuming at %.1f%%.", 100 * done.mean())
     try:
-        for turn in turns(
-            store.shares, workers, lambda s: is_divisible(cohorts[s.cohort], backend)
+        for outcome in turns(
+            store.shards, workers, lambda s: is_divisible(cohorts[s.cohort], backend)
         ):
-            store.take(turn)
-            position = turn.share.position
-            tallies[turn.share.places(cohorts)] = misses.tally_of(turn.share)
+            store.take(outcome)
+            position = outcome.shard.position
+            tallies[outcome.shard.places(cohorts)] = misses.tally_of(outcome.shard)
             known = known or (position if position.cause else None)
             if progress:
-                done[turn.share.places(cohorts)] = position.fraction
-                progress(float(done.mean()), turn.loss)
+                done[outcome.shard.places(cohorts)] = position.fraction
+                progress(float(done.mean()), outcome.loss)
     except BaseException:
         with suppress(RunError):  # the first fault is the one to tell of
             store.save()

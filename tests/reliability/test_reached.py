@@ -75,7 +75,7 @@ def test_a_large_file_is_not_copied_for_their_little_room(monkeypatch):
 
 def test_a_kill_while_they_are_written_leaves_those_of_the_checkpoint(weights, monkeypatch):
     stopped(0.3, ENDS, output="a.nc")
-    monkeypatch.setattr(reached, "step_pieces", lambda share: 1 / 0)
+    monkeypatch.setattr(reached, "step_records", lambda shard: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         stopped(0.6, ENDS, output="a.nc", resume=True)
     assert xr.load_dataset("a.nc")["steps_reached"].isnull()

@@ -19,7 +19,8 @@ from runs import (
 )
 
 import clengine
-from clengine.running import observers, timetable
+from clengine.job import timetable
+from clengine.running import observers
 from tiny import SPEC, command, write
 
 SIMULATED = ["learning=null", "dynamics={duration: 3, tolerance: 0.2}", "record.stride=2"]

@@ -11,13 +11,13 @@ from clengine.backend import base as backends
 from clengine.checking import Checked, check
 from clengine.errors import SpecError
 from clengine.formula.functions import Floor
+from clengine.job.cohorts import Cohort
+from clengine.job.prepare import prepare
 from clengine.plan.training import SCALE
 from clengine.plugin.dynamics import External
 from clengine.plugin.learning import ContinuousRule
-from clengine.running.cohorts import Cohort, write_keys, write_patterns
-from clengine.running.job import prepare
+from clengine.running.driver import noise_keys
 from clengine.running.observers import AT_ONCE, Observer
-from clengine.running.trainer import METRICS
 from clengine.spec.load import Settings, Source, apply_settings, validate_experiment
 from clengine.spec.tree import located
 from clengine.system.streams import generator
@@ -134,21 +134,18 @@ def _estimates(
     cohort: Cohort, backend: backends.Backend, scales: np.ndarray
 ) -> dict[str, np.ndarray]:
     """By parameter: the rule's gradient for each scale of its push."""
-    batch, names = cohort.timetable.batch, [quantity.name for quantity in cohort.system.learned]
+    batch, names = cohort.counts.batch, [quantity.name for quantity in cohort.system.learned]
     observer = Observer(cohort, backend, cohort.family.routine("estimate"), 1)
     weights = {name: np.repeat(cohort.drawn(name)[:, None], len(scales), axis=1) for name in names}
     machine = observer.loaded(weights, np.zeros(len(scales), int))
-    write_patterns(machine, cohort.setup.data.train)
-    write_keys(machine, cohort.seeds, "learning", 0, batch)
-    machine.write(f"number:{SCALE.name}", scales)
-    machine.write("rows", np.arange(batch)[None])
-    machine.write("share", np.full(batch, 1 / batch))
-    for name in METRICS:
-        machine.reserve(f"out:{name}", batch)
+    machine.bind_data(cohort.setup.data.train)
+    machine.offer(noise_keys(cohort.seeds, "learning", 0, batch))
+    machine.offer({f"number:{SCALE.name}": scales, "rows": np.arange(batch)[None]})
+    machine.offer({"share": np.full(batch, 1 / batch)})
+    for name in names:
+        machine.clear(f"gradient:{name}")
     machine.run()
-    return {
-        n: cohort.in_memory_order(n, machine.read(f"gradient:{n}")).astype(float) for n in names
-    }
+    return {name: machine.read(f"gradient:{name}").astype(float) for name in names}
 
 
 def _sample(cohort: Cohort, name: str, estimate: np.ndarray) -> np.ndarray:
@@ -169,7 +166,7 @@ class _Truth:
         pairs = AT_ONCE // sum(2 * values.size for values in self.weights.values())
         self.pairs = int(np.clip(pairs, 1, MOST_ENTRIES))
         self.observer = Observer(
-            cohort, backend, cohort.family.routine("cost", cohort.timetable.batch), 2 * self.pairs
+            cohort, backend, cohort.family.routine("cost", cohort.counts.batch), 2 * self.pairs
         )
 
     def step(self, name: str) -> float:
@@ -187,7 +184,7 @@ class _Truth:
             }
             weights[name] = (start + np.concatenate([moves, -moves]))[None]
             machine = self.observer.loaded(weights, np.zeros(2 * len(some), int))
-            found = outputs(self.observer, machine, self.cohort.timetable.batch)
+            found = outputs(self.observer, machine, self.cohort.counts.batch)
             self.settled &= bool((found["residual"] < 1e4 * TIGHT).all())
             up, down = found["cost"][0].mean(axis=1).reshape(2, -1)
             slopes.append((up - down) / (2 * step))

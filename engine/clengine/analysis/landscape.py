@@ -16,7 +16,7 @@ from clengine.analysis.stored import (
     scorer_of,
 )
 from clengine.errors import SpecError, unknown, within
-from clengine.result.restore import Member
+from clengine.restoring.member import Member
 from clengine.system.streams import generator
 
 Direction = Mapping[str, ArrayLike] | int | Literal["random"]

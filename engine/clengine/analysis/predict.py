@@ -12,15 +12,15 @@ import xarray as xr
 from clengine.analysis import stored
 from clengine.errors import SpecError, unknown
 from clengine.formula.evaluate import evaluate
+from clengine.job.accuracy import predicted_unit
+from clengine.job.cohorts import Cohort
 from clengine.plan.routines import plan
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.files import Files, numbers
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
+from clengine.restoring.member import Member
 from clengine.result.history import Weights
-from clengine.result.restore import Member
-from clengine.running.accuracy import predicted_unit
-from clengine.running.cohorts import Cohort
 from clengine.running.observers import Scorer
 from clengine.system.data import encoded
 from clengine.system.encoding import Encoding

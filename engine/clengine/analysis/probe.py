@@ -12,9 +12,9 @@ from clengine.analysis.spikes import Spike, first_spike
 from clengine.analysis.stored import Labels, Result, check_whole, member_of, repeated_pattern
 from clengine.errors import Fault, RunError, SpecError
 from clengine.execution import run
+from clengine.job.timetable import StepCounts
 from clengine.plugin.sources import Patterns
-from clengine.result.restore import Member
-from clengine.running.timetable import Timetable
+from clengine.restoring.member import Member
 from clengine.spec.tree import Section
 from clengine.system.streams import generator
 
@@ -62,7 +62,7 @@ def probe(
         found = {"spike_step": spike.after, "spike_size": spike.size}
     step, pattern = member.history.last_step if step is None else step, pattern or 0
     frozen = member.frozen_spec(member.weights(step))
-    frozen = _with_clock_stopped(frozen, step, member.network.timetable)
+    frozen = _with_clock_stopped(frozen, step, member.network.counts)
     # The first moment of the free phase shows where it usually starts, whatever decides that.
     row = _row(member, pattern)
     given: dict[str, Any] = {"inputs": row.inputs, "initial": row.initial}
@@ -120,7 +120,7 @@ def _free_phase(
     member: Member, tree: Section, data: dict[str, Any], plugins: list[object], longer: int
 ) -> xr.Dataset:
     """Its first and last moment for each row of `data`, without thermal noise."""
-    spec, table = member.spec, member.network.timetable
+    spec, table = member.spec, member.network.counts
     tolerance = TOLERANCE[spec.dtype]
     frozen = {
         "learning": None,
@@ -139,7 +139,7 @@ def _free_phase(
     return relaxed.isel(trace=0, phase=0, drop=True)
 
 
-def _with_clock_stopped(tree: Any, step: int, table: Timetable) -> Any:
+def _with_clock_stopped(tree: Any, step: int, table: StepCounts) -> Any:
     """The spec with each schedule held at its value at `step`."""
     if not isinstance(tree, Section):
         return tree

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clengine.analysis.stored import outputs, scorer_of
+from clengine.restoring.member import Member
 from clengine.result.history import Weights
-from clengine.result.restore import Member
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _WeightsByStep:
             return {name: values[None] for name, values in stored.items()}
         self.were_replayed = True
         first = {n: w.copy() for n, w in self.trainer.weights_at(int(steps[0])).items()}
-        after = self.trainer.advance(steps[-1] + 1, steps + 1, np.empty(0, int)).weights
+        after = self.trainer.advance(steps[-1] + 1, steps + 1).weights
         return {n: np.concatenate([first[n][:, None], w[:, :-1]], axis=1) for n, w in after.items()}
 
 

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from clengine.backend.base import Machine
 from clengine.errors import SpecError, within
+from clengine.job.timetable import weights_size
 from clengine.plugin.loading.registry import Registry, discover
 from clengine.plugin.sources import Patterns
+from clengine.restoring.member import Member
 from clengine.result.files import read
 from clengine.result.provenance import changed_class
-from clengine.result.restore import Member
-from clengine.running.cohorts import write_patterns
+from clengine.running.driver import Driver
 from clengine.running.observers import AT_ONCE, Observer, Scorer
-from clengine.running.timetable import weights_size
 from clengine.spec import yaml_text
 from clengine.spec.load import tree_of
 
@@ -58,17 +57,16 @@ def scorer_of(member: Member) -> Scorer:
     size = weights_size(cohort.system)
     copies = int(np.clip(AT_ONCE // size, 1, MOST_SIDE_BY_SIDE))
     return Scorer(
-        cohort, member.backend, cohort.family.routine("score", cohort.timetable.patterns), copies
+        cohort, member.backend, cohort.family.routine("score", cohort.counts.patterns), copies
     )
 
 
 def outputs(
-    observer: Observer, machine: Machine, count: int, own: np.ndarray | None = None
+    observer: Observer, driver: Driver, count: int, own: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
     """By member, step and pattern, for the first `count` training patterns or each step's `own`."""
-    write_patterns(machine, observer.cohort.setup.data.train)
-    calls = [observer.call(machine, rows, 1, own) for rows in observer.portions(count, 1)]
-    return {name: np.concatenate([found[name] for found in calls], axis=2) for name in calls[0]}
+    driver.bind_data(observer.cohort.setup.data.train)
+    return observer.each_pattern(driver, count, own)
 
 
 def repeated_pattern(member: Member, pattern: int, times: int) -> Patterns:

@@ -23,11 +23,11 @@ def unroll(result: Result, *, at: Labels = (), plugins: Iterable[object] = ()) -
         raise SpecError("only a run on a periodic path can be unrolled.")
     if not isinstance(solver, Solver) or solver.finds_saddles:
         raise SpecError(f"{solver.type} moves all points at once, so it gives no motion in time.")
-    sweeps = np.arange(cohort.timetable.longest_phase + 1)
+    sweeps = np.arange(cohort.counts.longest_phase + 1)
     has_all = "time" in member.result.coords and np.isin(sweeps, member.result["time"]).all()
     if not has_all or member.spec.record.stride not in (None, 1):
         raise SpecError("this needs every sweep. Run with record.trajectories and 'stride: 1'.")
-    times = np.arange(-path.points, cohort.timetable.longest_phase * path.points)
+    times = np.arange(-path.points, cohort.counts.longest_phase * path.points)
     periods, points = (xr.DataArray(part, dims="unrolled") for part in divmod(times, path.points))
     stored = member.result
     names = [n for n, v in stored.data_vars.items() if {"pattern", "point"} <= set(v.dims)]

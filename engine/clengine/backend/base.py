@@ -1,4 +1,7 @@
-"""What a run needs of a backend."""
+"""What the driver needs of a backend: memory for the ports of a routine, and a way to run it.
+
+A backend checks nothing. `running/driver.py` is its only caller, and has checked every array.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -17,22 +20,26 @@ MODULES = {
     "jax": "clengine.backend.xla",
 }
 KEEP_MEMBERS_APART = {"numba"}
-"""There, a member's last digits are the same whichever others share its machine."""
+"""There, a member's last digits are the same whichever others share its executable."""
 
 
-class Machine(Protocol):
-    """Holds the buffers of some members of a sweep, and runs one routine on them.
+class Executable(Protocol):
+    """Holds the ports of one routine for some members of a sweep, and runs it on them.
 
-    The array of a member's buffer has the members along a first axis.
+    The array of a port that is by member has the members along a first axis.
     """
 
     def write(self, name: str, array: np.ndarray) -> None:
-        """A buffer that the routine does not use is ignored. An array of one member serves all."""
+        """Copy the array in. An array of one member serves all."""
+
+    def attach(self, name: str, array: np.ndarray) -> None:
+        """As `write`, for a data set: it never changes, so it is converted once at most."""
 
     def reserve(self, name: str, rows: int) -> None:
-        """Make room in a buffer that a routine is to fill."""
+        """Fill a port with zeros, in so many rows if it has rows."""
 
-    def read(self, name: str) -> np.ndarray: ...
+    def read(self, name: str) -> np.ndarray:
+        """A copy, which later calls leave alone."""
 
     def run(self) -> None: ...
 
@@ -44,8 +51,8 @@ class Backend(ABC):
         self.cores = cores
 
     @abstractmethod
-    def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> Machine:
-        """Buffers of a fixed size start at 0. It is arranged for the `usual` number of members."""
+    def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> Executable:
+        """Its memory is arranged for the `usual` number of members."""
 
 
 def usable_cores() -> int:

@@ -13,11 +13,11 @@ from clengine.plan.routines import Routine
 class Backend(base.Backend):
     name = "numpy"
 
-    def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
-        return Machine(routine, np.dtype(dtype), members)
+    def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
+        return Executable(routine, np.dtype(dtype), members)
 
 
-class Machine:
+class Executable:
     def __init__(self, routine: Routine, dtype: np.dtype, members: int) -> None:
         self.dtype, self.members, self.buffers = dtype, members, routine.externals
         self.body = masked(routine.body, assignments(routine.body))
@@ -26,24 +26,27 @@ class Machine:
             self.reserve(name, 0)
 
     def write(self, name: str, array: np.ndarray) -> None:
-        if buffer := self.buffers.get(name):
-            array = np.asarray(array, np.int32 if buffer.kind == "index" else self.dtype)
-            if buffer.scope is Scope.MEMBER:
-                array = np.broadcast_to(
-                    np.moveaxis(array, 0, -1), (*array.shape[1:], self.members)
-                ).copy()
-            self.keep(name, array)
+        array = np.array(array, self.element(name))
+        if self.buffers[name].scope is Scope.MEMBER:
+            by_member = np.moveaxis(array, 0, -1)
+            array = np.broadcast_to(by_member, (*array.shape[1:], self.members)).copy()
+        self.keep(name, array)
+
+    def attach(self, name: str, array: np.ndarray) -> None:
+        self.keep(name, np.asarray(array, self.element(name)))
+
+    def element(self, name: str) -> np.dtype:
+        return np.dtype(np.int32) if self.buffers[name].kind == "index" else self.dtype
 
     def keep(self, name: str, array: np.ndarray) -> None:
         self.arrays[self.buffers[name]] = array
 
     def reserve(self, name: str, rows: int) -> None:
-        if buffer := self.buffers.get(name):
-            element = np.int32 if buffer.kind == "index" else self.dtype
-            shape = [size or rows for size in buffer.shape]
-            self.keep(
-                name, np.zeros(shape + [self.members] * (buffer.scope is Scope.MEMBER), element)
-            )
+        buffer = self.buffers[name]
+        shape = [size or rows for size in buffer.shape]
+        if buffer.scope is Scope.MEMBER:
+            shape.append(self.members)
+        self.keep(name, np.zeros(shape, self.element(name)))
 
     def read(self, name: str) -> np.ndarray:
         return np.moveaxis(self.arrays[self.buffers[name]], -1, 0).copy()

@@ -47,8 +47,8 @@ class Backend(base.Backend):
         super().__init__(cores)
         self.compiled = cache(_compiled)
 
-    def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
-        return Machine(routine, np.dtype(dtype), members, self.compiled(routine, dtype, members))
+    def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
+        return Executable(routine, np.dtype(dtype), members, self.compiled(routine, dtype, members))
 
 
 class JaxGrid(Grid):
@@ -177,7 +177,7 @@ def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[
     return jax.jit(run, static_argnums=2, donate_argnums=0)
 
 
-class Machine(reference.Machine):
+class Executable(reference.Executable):
     def __init__(
         self, routine: Routine, dtype: np.dtype, members: int, call: Callable[..., Any]
     ) -> None:
@@ -188,14 +188,18 @@ class Machine(reference.Machine):
         self.static = {buffer.name for loop in loops for buffer in loop.count.atoms(Buffer)}
         super().__init__(routine, dtype, members)
 
+    def attach(self, name: str, array: np.ndarray) -> None:
+        key = name, id(array)  # the training and test sets take turns in one buffer
+        if key not in self.on_device:
+            self.on_device[key] = array, self._sent(np.asarray(array, self.element(name)))
+        self.arrays[self.buffers[name]] = self.on_device[key][1]
+
     def keep(self, name: str, array: np.ndarray) -> None:
         buffer = self.buffers[name]
         if name in self.static:
             self.arrays[buffer] = np.array(array)
-        elif buffer.scope is Scope.SHARED and len(buffer.shape) > 1:  # a data set, sent once
-            if (name, id(array)) not in self.on_device:
-                self.on_device[name, id(array)] = array, self._sent(array)
-            self.arrays[buffer] = self.on_device[name, id(array)][1]
+        elif buffer.scope is Scope.SHARED and len(buffer.shape) > 1:  # rows of data, as they are
+            self.arrays[buffer] = self._sent(array)
         elif buffer.shape[:1] == (0,):
             self.rows[name] = len(array)
             least = max(

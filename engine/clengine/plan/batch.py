@@ -81,7 +81,7 @@ class Batch:
         system, reset = self.lowering.system, self.learning.reset
         if reset not in ("previous", "pattern"):
             return {}
-        rows = self.lowering.series("rows", Scope.MEMBER, "index")
+        rows = self.lowering.series("training rows", Scope.MEMBER, "index")
         row = rows.at(self._position(slot)) if reset == "pattern" else slot
         known = self.lowering.series("carried", Scope.MEMBER).at(row)
         found = {}

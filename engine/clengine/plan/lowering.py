@@ -66,13 +66,17 @@ class Lowering:
         """About how many a frozen routine is called for."""
         self.builder = Builder()
         self.tables: dict[str, Table] = {}
+        self.transposed: set[str] = set()
+        """The buffers whose last two axes are stored in another order than the spec's."""
         self.step: Expr = sympy.S.Zero
         """The index into everything that the run supplies for each step."""
 
     def stored(self, role: str, quantity: Quantity, *leading: Expr) -> Ref:
         """A buffer of the run that has the layout of a quantity."""
-        axes = stored_axes(self.system, quantity)
-        return external(f"{role}:{quantity.name}", Scope.MEMBER, axes, *leading)
+        name, axes = f"{role}:{quantity.name}", stored_axes(self.system, quantity)
+        if axes != quantity.axes:
+            self.transposed.add(name)
+        return external(name, Scope.MEMBER, axes, *leading)
 
     def resolve(self, formula: Expr, view: View | None = None) -> Expr:
         """`formula` with its arrays and schedules read from their buffers."""

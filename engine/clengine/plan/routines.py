@@ -7,9 +7,10 @@ from typing import Literal
 from clengine.plan import frozen
 from clengine.plan.blame import blame
 from clengine.plan.continuous import train_continuously
-from clengine.plan.ir import Buffer, Statement, buffers
+from clengine.plan.ir import Buffer, Statement
 from clengine.plan.lowering import Lowering, Table
 from clengine.plan.passes import optimise
+from clengine.plan.ports import Port, ports_of
 from clengine.plan.training import estimate, train
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import System
@@ -23,11 +24,17 @@ class Routine:
     body: list[Statement]
     tables: dict[str, Table]
     """How to fill the buffers that follow from the system and its edges."""
+    transposed: frozenset[str] = frozenset()
+    """The buffers whose last two axes are stored in another order than the spec's."""
+
+    @cached_property
+    def ports(self) -> dict[str, Port]:
+        return ports_of(self.body, self.transposed)
 
     @cached_property
     def externals(self) -> dict[str, Buffer]:
-        """The buffers that it exchanges with the run, by name."""
-        return {buffer.name: buffer for buffer in buffers(self.body) if buffer.is_external}
+        """The buffers of its ports, by name."""
+        return {name: port.buffer for name, port in self.ports.items()}
 
 
 def plan(system: System, name: Name, patterns: int = 1) -> Routine:
@@ -39,4 +46,6 @@ def plan(system: System, name: Name, patterns: int = 1) -> Routine:
         writers = {"train": train, "estimate": estimate, "blame": blame}
         writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
         writers[name](lowering)
-    return Routine(name, optimise(lowering.builder), lowering.tables)
+    return Routine(
+        name, optimise(lowering.builder), lowering.tables, frozenset(lowering.transposed)
+    )

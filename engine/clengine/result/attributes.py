@@ -5,8 +5,8 @@ import json
 from collections.abc import Container, Mapping
 from typing import Any
 
+from clengine.job.prepare import Job
 from clengine.result.layout import FORMAT_VERSION, Layout
-from clengine.running.job import Job
 from clengine.spec import yaml_text
 from clengine.system.data import Prepared
 

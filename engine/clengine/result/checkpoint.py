@@ -1,4 +1,4 @@
-"""Checkpoints: numbered `.npz` files, each with the shares that had moved since the last.
+"""Checkpoints: numbered `.npz` files, each with the shards that had moved since the last.
 
 Of a member, the latest file that has it counts. A file belongs to one result, whose records it
 relies on. Without a checkpoint a member starts again, which costs time and changes no digit.
@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import SpecError
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import STEPS_DONE, Position, Shard
 from clengine.result.attributes import Attributes
 from clengine.result.layout import FORMAT_VERSION
-from clengine.running.cohorts import Cohort
-from clengine.running.shares import STEPS_DONE, Position, Share
 
 log = logging.getLogger("clengine")
 TYING = ("spec_as_given", "file_hashes", "backend")
@@ -41,16 +41,16 @@ class Checkpoint:
     def _files(self) -> dict[int, Path]:
         return _numbered(self.folder)
 
-    def save(self, shares: list[Share]) -> None:
-        """Later shares override earlier ones."""
-        if not shares:
+    def save(self, shards: list[Shard]) -> None:
+        """Later shards override earlier ones."""
+        if not shards:
             return
         number, entries, arrays = 1 + max(self._files(), default=0), [], {}
-        for k, share in enumerate(shares):
-            place = {"cohort": share.cohort, "first": share.members.start}
-            entries.append(place | {"arrays": list(share.arrays)} | vars(share.position))
-            arrays[f"{k} members"] = share.places(self.cohorts)
-            arrays |= {f"{k} {j}": array for j, array in enumerate(share.arrays.values())}
+        for k, shard in enumerate(shards):
+            place = {"cohort": shard.cohort, "first": shard.members.start}
+            entries.append(place | {"arrays": list(shard.arrays)} | vars(shard.position))
+            arrays[f"{k} members"] = shard.places(self.cohorts)
+            arrays |= {f"{k} {j}": array for j, array in enumerate(shard.arrays.values())}
         contents = {"format_version": FORMAT_VERSION, "result": self.result, "shares": entries}
         self.folder.mkdir(exist_ok=True)
         draft = self.folder / "draft"
@@ -62,8 +62,8 @@ class Checkpoint:
             draft.replace(self.folder / f"{number}.npz")
         finally:
             draft.unlink(missing_ok=True)
-        for share in shares:
-            self._latest[share.places(self.cohorts)] = number
+        for shard in shards:
+            self._latest[shard.places(self.cohorts)] = number
 
     def tidy(self) -> None:
         """Remove the files that later ones have made needless."""
@@ -78,31 +78,31 @@ class Checkpoint:
         if self.folder.exists() and not any(self.folder.iterdir()):
             self.folder.rmdir()
 
-    def load(self) -> list[Share]:
-        """Shares that cover every member once. Those that no file has are at their start."""
-        found = [Share(k, range(len(cohort.members))) for k, cohort in enumerate(self.cohorts)]
+    def load(self) -> list[Shard]:
+        """Shards that cover every member once. Those that no file has are at their start."""
+        found = [Shard(k, range(len(cohort.members))) for k, cohort in enumerate(self.cohorts)]
         owners = np.zeros(len(self._latest), np.int64)
-        for k, share in enumerate(found):
-            owners[share.places(self.cohorts)] = k
+        for k, shard in enumerate(found):
+            owners[shard.places(self.cohorts)] = k
         for number, path in self._files().items():
-            for share in self._read(path):
-                owners[share.places(self.cohorts)] = len(found)
-                self._latest[share.places(self.cohorts)] = number
-                found.append(share)
-        shares = []
+            for shard in self._read(path):
+                owners[shard.places(self.cohorts)] = len(found)
+                self._latest[shard.places(self.cohorts)] = number
+                found.append(shard)
+        shards = []
         for cohort in self.cohorts:
             own = owners[cohort.members]
             cuts = [0, *(1 + np.diff(own).nonzero()[0]).tolist(), len(own)]
-            shares += [found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)]
-        return shares
+            shards += [found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)]
+        return shards
 
-    def _read(self, path: Path) -> list[Share]:
+    def _read(self, path: Path) -> list[Shard]:
         with _unless_damaged(path), np.load(path, allow_pickle=False) as file:
             contents = json.loads(file["contents"].item())
             if contents["format_version"] > FORMAT_VERSION:
                 raise SpecError(f"{path} was written by a later version of clengine.")
             entries = contents["shares"] if contents["result"] == self.result else []
-            shares = []
+            shards = []
             for k, entry in enumerate(entries):
                 cohort, first, places = (
                     entry.pop("cohort"),
@@ -111,12 +111,12 @@ class Checkpoint:
                 )
                 keys = {name: f"{k} {j}" for j, name in enumerate(entry.pop("arrays"))}
                 light = {name: file[key] for name, key in keys.items() if name == STEPS_DONE}
-                share = Share(cohort, range(first, first + len(places)), Position(**entry), light)
+                shard = Shard(cohort, range(first, first + len(places)), Position(**entry), light)
                 if cohort < len(self.cohorts) and np.array_equal(
-                    places, share.places(self.cohorts)
+                    places, shard.places(self.cohorts)
                 ):
-                    shares.append(replace(share, source=partial(_in_full, path, share, keys)))
-            return shares
+                    shards.append(replace(shard, source=partial(_in_full, path, shard, keys)))
+            return shards
         return []
 
 
@@ -129,7 +129,7 @@ def _numbered(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(path.stem), path) for path in numbered))
 
 
-def latest_share(folder: Path, of_run: Mapping[Any, Any], member: int) -> Share | None:
+def latest_shard(folder: Path, of_run: Mapping[Any, Any], member: int) -> Shard | None:
     """Of one member, by its place in the flattened sweep. This needs neither spec nor data."""
     for path in reversed(_numbered(folder).values()):
         with suppress(*DAMAGE), np.load(path, allow_pickle=False) as file:
@@ -141,14 +141,14 @@ def latest_share(folder: Path, of_run: Mapping[Any, Any], member: int) -> Share 
                     names = enumerate(entry.pop("arrays"))
                     arrays = {name: file[f"{k} {j}"][is_own] for j, name in names}
                     cohort, first = entry.pop("cohort"), entry.pop("first") + int(is_own.argmax())
-                    return Share(cohort, range(first, first + 1), Position(**entry), arrays)
+                    return Shard(cohort, range(first, first + 1), Position(**entry), arrays)
     return None
 
 
-def _in_full(path: Path, share: Share, keys: dict[str, str], members: range) -> Share:
+def _in_full(path: Path, shard: Shard, keys: dict[str, str], members: range) -> Shard:
     with _unless_damaged(path), np.load(path, allow_pickle=False) as file:
-        return replace(share, arrays={name: file[key] for name, key in keys.items()}).part(members)
-    return Share(share.cohort, members)
+        return replace(shard, arrays={name: file[key] for name, key in keys.items()}).part(members)
+    return Shard(shard.cohort, members)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Putting the pieces of a run in their places, in memory or in a file."""
+"""Putting the records of a run in their places, in memory or in a file."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import STATUSES, Record
 from clengine.result import attributes
 from clengine.result.labels import leads, places_of
 from clengine.result.layout import OF_TARGETS, Layout
-from clengine.running.cohorts import Cohort
-from clengine.running.shares import STATUSES, Piece
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,22 +66,24 @@ class Collector:
         self.layout, self.storage = layout, storage
         self._places: dict[tuple, np.ndarray] = {}
 
-    def put(self, cohort: Cohort, members: range, piece: Piece) -> None:
-        if piece.name in OF_TARGETS and not cohort.setup.data.train.targets:
+    def put(self, cohort: Cohort, members: range, record: Record) -> None:
+        if record.name in OF_TARGETS and not cohort.setup.data.train.targets:
             return  # the kernels report a sum of no terms
-        own = self.layout.parts[cohort].variables[piece.name].dims
-        dims = self.layout.variables[piece.name].dims
-        values = np.array(STATUSES, "S")[piece.values] if piece.name == "status" else piece.values
+        own = self.layout.parts[cohort].variables[record.name].dims
+        dims = self.layout.variables[record.name].dims
+        values = (
+            np.array(STATUSES, "S")[record.values] if record.name == "status" else record.values
+        )
         # A dimension that this cohort lacks, such as the snapshots of a frozen weight, is filled.
         values = values.transpose(0, *(1 + own.index(dim) for dim in dims if dim in own))
         values = np.expand_dims(values, tuple(k for k, dim in enumerate(dims, 1) if dim not in own))
         index = [compact(cohort.members[members.start : members.stop])]
         for dim, size in zip(dims, values.shape[1:], strict=True):
-            start = piece.starts.get(dim, 0)
+            start = record.starts.get(dim, 0)
             index.append(
                 self.places(cohort, dim, slice(start, start + size) if dim in own else None)
             )
-        self.storage.write(piece.name, index, values)
+        self.storage.write(record.name, index, values)
 
     def places(
         self, cohort: Cohort, dim: str, some: slice | np.ndarray | None = None

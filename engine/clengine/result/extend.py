@@ -1,4 +1,4 @@
-"""Carrying the records and shares of a run over to the same run with more epochs."""
+"""Carrying the records and shards of a run over to the same run with more epochs."""
 
 import logging
 import math
@@ -7,31 +7,31 @@ from dataclasses import replace
 
 import numpy as np
 
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Record, Shard
+from clengine.job.windows import FOLDS, MEANS, Windows
 from clengine.result.collect import Collector, compact
 from clengine.result.labels import Labels, places_of, share_spacing
 from clengine.result.netcdf import BLOCK
 from clengine.result.store import MOST_UNSAVED, FileStore
-from clengine.running.cohorts import Cohort
-from clengine.running.shares import Piece, Share
-from clengine.running.windows import FOLDS, MEANS, Windows
 
 log = logging.getLogger("clengine")
 GROWING = ("step", "epoch", "snapshot", "trace", "motion")
-SHARES_IN_A_FILE = 64
-"""Loading one share reads the index of its whole file."""
+SHARDS_IN_A_FILE = 64
+"""Loading one shard reads the index of its whole file."""
 Places = range | np.ndarray
 
 
 def extend(shorter: FileStore, store: FileStore) -> None:
-    batch: list[Share] = []
+    batch: list[Shard] = []
     size = lost = 0
-    for k, earlier in enumerate(shorter.shares, 1):
-        if share := _carried_over(earlier.loaded(), shorter.collector, store.collector):
-            batch.append(share)
-            size += share.nbytes
+    for k, earlier in enumerate(shorter.shards, 1):
+        if shard := _carried_over(earlier.loaded(), shorter.collector, store.collector):
+            batch.append(shard)
+            size += shard.nbytes
         else:
             lost += 1
-        if size > MOST_UNSAVED or len(batch) == SHARES_IN_A_FILE or k == len(shorter.shares):
+        if size > MOST_UNSAVED or len(batch) == SHARDS_IN_A_FILE or k == len(shorter.shards):
             store.sync_records(batch)
             store.file.sync()
             store.checkpoint.save(batch)
@@ -41,12 +41,12 @@ def extend(shorter: FileStore, store: FileStore) -> None:
     store.recover()
 
 
-def _carried_over(share: Share, old: Collector, new: Collector) -> Share | None:
+def _carried_over(shard: Shard, old: Collector, new: Collector) -> Shard | None:
     """Copy its records. None if it has to start again, as the longer run needs what it lacks."""
-    if not share.arrays or share.cohort >= len(new.layout.cohorts):
+    if not shard.arrays or shard.cohort >= len(new.layout.cohorts):
         return None
-    before, after = old.layout.cohorts[share.cohort], new.layout.cohorts[share.cohort]
-    windows, done = (before.recording.metrics, after.recording.metrics), share.position.done
+    before, after = old.layout.cohorts[shard.cohort], new.layout.cohorts[shard.cohort]
+    windows, done = (before.recording.metrics, after.recording.metrics), shard.position.done
     if windows[1] % windows[0] or not np.array_equal(before.members, after.members):
         return None
     axes, part = old.layout.parts[before].coordinates, new.layout.parts[after]
@@ -57,18 +57,18 @@ def _carried_over(share: Share, old: Collector, new: Collector) -> Share | None:
         if (places := _places(wanted, count, axes[dim])) is None:
             return None
         kept[dim] = places
-    arrays = {name: array for name, array in share.arrays.items() if not name.startswith("sum/")}
+    arrays = {name: array for name, array in shard.arrays.items() if not name.startswith("sum/")}
     for name, variable in part.variables.items():
         if variable.dims[:1] and variable.dims[0] in GROWING:
-            pieces = _pieces(old, before, share.members, name, kept)
+            records = _records(old, before, shard.members, name, kept)
             if name in FOLDS and windows[0] != windows[1]:
-                pieces = _merged(pieces, *windows, done, arrays)
-            for piece in pieces:
-                new.put(after, share.members, piece)
-    new.put(after, share.members, Piece("steps_done", share.steps_recorded))
-    position = replace(share.position, has_constants=False, calls=0, is_finished=False)
-    position.fraction = done / max(after.timetable.steps, 1)
-    return replace(share, position=position, arrays=arrays)
+                records = _merged(records, *windows, done, arrays)
+            for record in records:
+                new.put(after, shard.members, record)
+    new.put(after, shard.members, Record("steps_done", shard.steps_recorded))
+    position = replace(shard.position, has_constants=False, calls=0, is_finished=False)
+    position.fraction = done / max(after.counts.steps, 1)
+    return replace(shard, position=position, arrays=arrays)
 
 
 def _places(wanted: Labels, count: int, earlier: Labels) -> Places | None:
@@ -87,9 +87,9 @@ def _reached(cohort: Cohort, dim: str, done: int) -> int:
     return cohort.marks[dim].up_to(done)
 
 
-def _pieces(
+def _records(
     old: Collector, cohort: Cohort, members: range, name: str, kept: dict[str, Places]
-) -> Iterator[Piece]:
+) -> Iterator[Record]:
     own, dims = old.layout.parts[cohort].variables[name].dims, old.layout.variables[name].dims
     rows = compact(cohort.members[members.start : members.stop])
     stride = max(1, BLOCK // 8 // (len(members) * math.prod(old.layout.shape(name)[1:])))
@@ -104,14 +104,14 @@ def _pieces(
         values = old.storage.read(name, [rows, *index])
         values = values.squeeze(tuple(k for k, dim in enumerate(dims, 1) if dim not in own))
         order = [dim for dim in dims if dim in own]
-        yield Piece(name, values.transpose(0, *(1 + order.index(d) for d in own)), {own[0]: first})
+        yield Record(name, values.transpose(0, *(1 + order.index(d) for d in own)), {own[0]: first})
 
 
 def _merged(
-    pieces: Iterator[Piece], short: int, long: int, done: int, arrays: dict[str, np.ndarray]
-) -> Iterator[Piece]:
+    records: Iterator[Record], short: int, long: int, done: int, arrays: dict[str, np.ndarray]
+) -> Iterator[Record]:
     """Windows of metrics joined into longer ones. The last is left unfinished in `arrays`."""
-    if not (blocks := list(pieces)):
+    if not (blocks := list(records)):
         return
     name = blocks[0].name
     folded = np.hstack([block.values for block in blocks]).astype(float)
@@ -121,4 +121,4 @@ def _merged(
     merged = windows.fold(name, 0, folded)
     arrays[f"window/{name}"] = windows.unfinished[name]
     sizes = np.minimum(long, done - np.arange(0, done, long))
-    yield Piece(name, merged / sizes if name in MEANS else merged)
+    yield Record(name, merged / sizes if name in MEANS else merged)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from clengine.errors import SpecError
-from clengine.result.checkpoint import latest_share
+from clengine.result.checkpoint import latest_shard
 from clengine.result.files import checkpoint_of
 from clengine.result.reached import STEPS_REACHED, reached_name, weights_of
 from clengine.result.selection import Selection
@@ -116,10 +116,10 @@ class History:
         if not selection.path or self._snapshot(selection.steps_done):
             return None
         folder = checkpoint_of(selection.path.resolve())
-        share = latest_share(folder, selection.result.attrs, selection.place)
-        if not share or share.steps_recorded.item() > selection.steps_done:
+        shard = latest_shard(folder, selection.result.attrs, selection.place)
+        if not shard or shard.steps_recorded.item() > selection.steps_done:
             return None
-        return share.position.done, {n: w[0] for n, w in weights_of(share.arrays).items()}
+        return shard.position.done, {n: w[0] for n, w in weights_of(shard.arrays).items()}
 
 
 def _are_finite(weights: Weights) -> bool:

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from clengine.running.timetable import Marks
+from clengine.job.timetable import Marks
 from clengine.system.refusals.sizes import check_memory
 
 

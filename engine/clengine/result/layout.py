@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from clengine.errors import Place, SpecError, within
+from clengine.job.accuracy import score_names
+from clengine.job.cohorts import Cohort
+from clengine.job.prepare import Job
+from clengine.job.timetable import Marks, moment_size
 from clengine.plan.frozen import frozen_phases
 from clengine.result.labels import Labels, Ticks, counted, union
-from clengine.running.accuracy import score_names
-from clengine.running.cohorts import Cohort
-from clengine.running.job import Job
-from clengine.running.timetable import Marks, moment_size
 from clengine.spec.tree import located
 from clengine.system.refusals.sizes import check_memory
 
@@ -180,19 +180,19 @@ def _check_replay(cohort: Cohort) -> None:
 
 
 def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
-    system, table, recording = cohort.system, cohort.timetable, cohort.recording
+    system, counts, recording = cohort.system, cohort.counts, cohort.recording
     window = recording.metrics
     coordinates: dict[str, Labels] = {
-        "step": Ticks(Marks((table.steps - 1) // window * window, window)),
-        "snapshot": Ticks(Marks.of(table.steps, recording.weights)),
+        "step": Ticks(Marks((counts.steps - 1) // window * window, window)),
+        "snapshot": Ticks(Marks.of(counts.steps, recording.weights)),
         "pattern": counted(recording.patterns),
         "phase": np.array([phase.name for phase in frozen_phases(system)]),
-        "time": Ticks(cohort.moments, table.dt),
+        "time": Ticks(cohort.moments, counts.dt),
     }
     if cohort.scored_sets:
-        coordinates["epoch"] = counted(table.epochs + 1)
-    if recording.patterns and table.period_steps:
-        coordinates["motion"] = Ticks(cohort.marks["motion"], table.dt, cohort.moments)
+        coordinates["epoch"] = counted(counts.epochs + 1)
+    if recording.patterns and counts.period_steps:
+        coordinates["motion"] = Ticks(cohort.marks["motion"], counts.dt, cohort.moments)
     elif recording.patterns:
         coordinates["trace"] = Ticks(cohort.marks["trace"])
     if path := cohort.setup.spec.path:
@@ -256,7 +256,7 @@ def _variables(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
 
 
 def _trajectories(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
-    system, is_motion = cohort.system, bool(cohort.timetable.period_steps)
+    system, is_motion = cohort.system, bool(cohort.counts.period_steps)
     moment = ("motion",) if is_motion else ("trace", "pattern", "phase", "time")
     yield "trajectory_energy", Variable(moment, "energy along the motion")
     if is_motion:

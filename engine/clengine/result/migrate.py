@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from clengine.job.accuracy import Nearest, classes_of
+from clengine.job.shards import Record
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import TYING
 from clengine.result.collect import Collector
 from clengine.result.layout import FORMAT_VERSION
-from clengine.running.accuracy import Nearest, classes_of
-from clengine.running.shares import Piece
 
 
 def other_maker(of_run: Mapping[Any, Any]) -> str | None:
@@ -40,5 +40,5 @@ def drop_accuracy_of_bits(collector: Collector) -> None:
         if any(isinstance(each, Nearest) and each.labels.shape[1] > 1 for each in classes):
             unknown = np.full((1, len(cohort.marks["epoch"])), np.nan)
             for label in cohort.scored_sets:
-                piece = Piece(f"{label}_accuracy", unknown)
-                collector.put(cohort, range(len(cohort.members)), piece)
+                record = Record(f"{label}_accuracy", unknown)
+                collector.put(cohort, range(len(cohort.members)), record)

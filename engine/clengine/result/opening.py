@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import SpecError
+from clengine.job.timetable import weights_size
 from clengine.result import files, migrate
 from clengine.result.attributes import Attributes
 from clengine.result.extend import extend
@@ -17,7 +18,6 @@ from clengine.result.layout import FORMAT_VERSION, Layout
 from clengine.result.netcdf import InFile
 from clengine.result.reached import STEPS_REACHED, with_reached
 from clengine.result.store import FileStore, MemoryStore, Store, writing
-from clengine.running.timetable import weights_size
 from clengine.spec.tree import located
 from clengine.system.refusals.sizes import check_memory, check_room
 

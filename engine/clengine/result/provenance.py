@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from clengine.errors import SpecError
+from clengine.job.prepare import Job
 from clengine.plugin.loading.registry import Registry
 from clengine.result.attributes import Attributes
 from clengine.result.fingerprint import fingerprint
-from clengine.running.job import Job
 from clengine.spec import yaml_text
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

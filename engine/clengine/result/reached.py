@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import INTERRUPTED, Arrays, Record, Shard, weights_in
 from clengine.result.layout import Layout, Part, Variable, clash
-from clengine.running.cohorts import Cohort
-from clengine.running.shares import INTERRUPTED, Piece, Share
-from clengine.running.trainer import Arrays, weights_in
 
 STEPS_REACHED = "steps_reached"
 
@@ -50,26 +49,26 @@ def _reached_variable(part: Part, name: str) -> Variable:
 
 
 def weights_of(arrays: Arrays) -> Arrays:
-    """Among the arrays of a share."""
+    """Among the arrays of a shard."""
     return weights_in({name.removeprefix("state/"): array for name, array in arrays.items()})
 
 
-def weight_pieces(share: Share) -> list[Piece]:
+def weight_records(shard: Shard) -> list[Record]:
     """NaN for the members that have ended."""
-    pieces = []
-    for name, values in weights_of(share.arrays).items():
-        is_under_way = _under_way(share).reshape((-1,) + (1,) * (values.ndim - 1))
-        pieces.append(Piece(reached_name(name), np.where(is_under_way, values, np.nan)))
-    return pieces
+    records = []
+    for name, values in weights_of(shard.arrays).items():
+        is_under_way = _under_way(shard).reshape((-1,) + (1,) * (values.ndim - 1))
+        records.append(Record(reached_name(name), np.where(is_under_way, values, np.nan)))
+    return records
 
 
-def step_pieces(share: Share) -> list[Piece]:
-    return [Piece(STEPS_REACHED, np.where(_under_way(share), share.position.done, np.nan))]
+def step_records(shard: Shard) -> list[Record]:
+    return [Record(STEPS_REACHED, np.where(_under_way(shard), shard.position.done, np.nan))]
 
 
-def void_pieces(share: Share) -> list[Piece]:
-    return [Piece(STEPS_REACHED, np.full(len(share.members), np.nan))]
+def void_records(shard: Shard) -> list[Record]:
+    return [Record(STEPS_REACHED, np.full(len(shard.members), np.nan))]
 
 
-def _under_way(share: Share) -> np.ndarray:
-    return (share.arrays["/status"] == INTERRUPTED) & (not share.position.is_finished)
+def _under_way(shard: Shard) -> np.ndarray:
+    return (shard.arrays["/status"] == INTERRUPTED) & (not shard.position.is_finished)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clengine.errors import RunError
+from clengine.job.shards import STATUSES, Record, Shard, WorkResult
 from clengine.result import files, reached
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
 from clengine.result.collect import Collector, Index, InMemory, Storage
 from clengine.result.layout import FORMAT_VERSION, Layout
 from clengine.result.netcdf import InFile
-from clengine.running.shares import STATUSES, Piece, Share, Turn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,26 +37,28 @@ class Store:
     def __init__(self, layout: Layout, storage: Storage, of_run: Attributes) -> None:
         self.cohorts, self.of_run = layout.cohorts, of_run
         self.collector = Collector(layout, storage)
-        self.shares = [Share(k, range(len(c.members))) for k, c in enumerate(self.cohorts)]
+        self.shards = [Shard(k, range(len(c.members))) for k, c in enumerate(self.cohorts)]
         """Where the run begins."""
 
     @property
     def layout(self) -> Layout:
         return self.collector.layout
 
-    def take(self, turn: Turn) -> None:
-        for piece in turn.pieces:
-            self.collector.put(self.cohorts[turn.share.cohort], turn.share.members, piece)
+    def take(self, outcome: WorkResult) -> None:
+        for record in outcome.records:
+            self.collector.put(self.cohorts[outcome.shard.cohort], outcome.shard.members, record)
 
     def save(self) -> None:
         """Make all that was taken last."""
 
-    def _put_reached(self, shares: Iterable[Share], pieces: Callable[[Share], list[Piece]]) -> None:
-        for share in shares:
-            cohort = self.cohorts[share.cohort]
+    def _put_reached(
+        self, shards: Iterable[Shard], records: Callable[[Shard], list[Record]]
+    ) -> None:
+        for shard in shards:
+            cohort = self.cohorts[shard.cohort]
             if reached.STEPS_REACHED in self.layout.parts[cohort].variables:
-                for piece in pieces(share):
-                    self.collector.put(cohort, share.members, piece)
+                for record in records(shard):
+                    self.collector.put(cohort, shard.members, record)
 
     def read(self, name: str, index: Index | None = None) -> np.ndarray:
         """By member, with the sweep flattened."""
@@ -74,16 +76,16 @@ class MemoryStore(Store):
     def __init__(self, layout: Layout, of_run: Attributes) -> None:
         self.memory = InMemory(layout)
         super().__init__(layout, self.memory, of_run)
-        self._latest: dict[tuple[int, range], Share] = {}
-        """Oldest first: the parts of a share that was split override the whole."""
+        self._latest: dict[tuple[int, range], Shard] = {}
+        """Oldest first: the parts of a shard that was split override the whole."""
 
-    def take(self, turn: Turn) -> None:
-        super().take(turn)
-        share = turn.share
-        self._latest.pop((share.cohort, share.members), None)
-        if share.position.is_finished:
-            share = replace(share, arrays={"/status": share.arrays["/status"]})
-        self._latest[share.cohort, share.members] = share
+    def take(self, outcome: WorkResult) -> None:
+        super().take(outcome)
+        shard = outcome.shard
+        self._latest.pop((shard.cohort, shard.members), None)
+        if shard.position.is_finished:
+            shard = replace(shard, arrays={"/status": shard.arrays["/status"]})
+        self._latest[shard.cohort, shard.members] = shard
 
     def save(self) -> None:
         """Only a run that stops early needs room for the weights that it has reached."""
@@ -92,8 +94,8 @@ class MemoryStore(Store):
         layout = reached.with_reached(self.layout)
         self.memory.make_room(layout)
         self.collector = Collector(layout, self.memory)
-        self._put_reached(self._latest.values(), reached.weight_pieces)
-        self._put_reached(self._latest.values(), reached.step_pieces)
+        self._put_reached(self._latest.values(), reached.weight_records)
+        self._put_reached(self._latest.values(), reached.step_records)
 
 
 class FileStore(Store):
@@ -105,23 +107,23 @@ class FileStore(Store):
         super().__init__(reached.with_reached(layout) if has_reached else layout, file, of_run)
         self.final_layout, self.file, self.path, self.lease = layout, file, path, lease
         self.checkpoint = Checkpoint(files.checkpoint_of(path), self.cohorts, of_run)
-        self._unsaved: dict[tuple[int, range], Share] = {}
+        self._unsaved: dict[tuple[int, range], Shard] = {}
         self._unsaved_bytes = 0
-        self._verdicts: list[Turn] = []
+        self._verdicts: list[WorkResult] = []
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
-    def take(self, turn: Turn) -> None:
-        share = turn.share
-        # A final status, which is the last piece, waits until the records are on the disk.
-        pieces = turn.pieces[:-1] if share.position.is_finished else turn.pieces
+    def take(self, outcome: WorkResult) -> None:
+        shard = outcome.shard
+        # A final status, which is the last record, waits until the records are on the disk.
+        records = outcome.records[:-1] if shard.position.is_finished else outcome.records
         with writing(self.path, KEPT):
             self._check_claim()
-            super().take(replace(turn, pieces=pieces))
-        if share.position.is_finished:
-            self._verdicts.append(replace(turn, pieces=turn.pieces[-1:]))
-            self._unsaved_bytes += share.nbytes
-        self._unsaved.pop((share.cohort, share.members), None)
-        self._unsaved[share.cohort, share.members] = share
+            super().take(replace(outcome, records=records))
+        if shard.position.is_finished:
+            self._verdicts.append(replace(outcome, records=outcome.records[-1:]))
+            self._unsaved_bytes += shard.nbytes
+        self._unsaved.pop((shard.cohort, shard.members), None)
+        self._unsaved[shard.cohort, shard.members] = shard
         if time.monotonic() >= self._due or self._unsaved_bytes > MOST_UNSAVED:
             self.save()
 
@@ -137,9 +139,9 @@ class FileStore(Store):
                 self.checkpoint.remove()  # a simulation cannot be extended
             else:
                 for is_finished in (False, True):  # apart, as only the latter files will stay
-                    shares = self._unsaved.values()
+                    shards = self._unsaved.values()
                     self.checkpoint.save(
-                        [s for s in shares if s.position.is_finished == is_finished]
+                        [s for s in shards if s.position.is_finished == is_finished]
                     )
                 self.checkpoint.tidy()
         self._unsaved, self._unsaved_bytes, self._verdicts = {}, 0, []
@@ -148,15 +150,15 @@ class FileStore(Store):
         self._due = begun + max(CHECKPOINT_SECONDS, PATIENCE * cost)
         self.drop_reached()
 
-    def sync_records(self, shares: list[Share]) -> None:
+    def sync_records(self, shards: list[Shard]) -> None:
         """Weights have no step while they are overwritten, so a kill cannot mislabel them."""
-        self._put_reached(shares, reached.void_pieces)
+        self._put_reached(shards, reached.void_records)
         self.file.sync()
-        self._put_reached(shares, reached.weight_pieces)
+        self._put_reached(shards, reached.weight_records)
         for verdict in self._verdicts:
             super().take(verdict)
         self.file.sync()
-        self._put_reached(shares, reached.step_pieces)
+        self._put_reached(shards, reached.step_records)
 
     def drop_reached(self) -> None:
         """Replace a finished result by a copy without the weights reached, which are NaN by now."""
@@ -188,12 +190,12 @@ class FileStore(Store):
     def recover(self) -> None:
         """Begin where the checkpoints are, as far as the file has the records before them."""
         recorded, finished = self.read("steps_done"), self.finished()
-        self.shares = self.checkpoint.load()
-        for k, share in enumerate(self.shares):
-            places = share.places(self.cohorts)
-            is_ahead = share.position.is_finished and not finished[places].all()
-            if is_ahead or (recorded[places] < share.steps_recorded).any():
-                self.shares[k] = Share(share.cohort, share.members)
+        self.shards = self.checkpoint.load()
+        for k, shard in enumerate(self.shards):
+            places = shard.places(self.cohorts)
+            is_ahead = shard.position.is_finished and not finished[places].all()
+            if is_ahead or (recorded[places] < shard.steps_recorded).any():
+                self.shards[k] = Shard(shard.cohort, shard.members)
 
     def dataset(self) -> xr.Dataset:
         if sum(self.layout.sizes().values()) > files.LARGEST_LOADED:

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays
 from clengine.plan.blame import HUGE
 from clengine.plan.frozen import frozen_phases
+from clengine.plan.ports import Role
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.dynamics import External, FixedStep
-from clengine.running.cohorts import Cohort, write_patterns
 from clengine.running.observers import Observer
-from clengine.running.trainer import Arrays
 
 LARGE = 1e3
 
@@ -28,13 +29,15 @@ def explain(
 ) -> str:
     """For a cohort of one. A simulation gives a `stretch` of its motion, and the `start` of it."""
     observer = Observer(replace(cohort, usual=1), backend, cohort.family.routine("blame"), 1)
-    machine = observer.loaded({n: w[:, None] for n, w in weights.items()}, np.array([step]))
-    write_patterns(machine, cohort.setup.data.train)
+    driver = observer.loaded({n: w[:, None] for n, w in weights.items()}, np.array([step]))
+    driver.bind_data(cohort.setup.data.train)
+    for name in driver.names(Role.STATE):  # the readings, of which it keeps the last two
+        driver.clear(name, len(patterns))
     if stretch:
-        observer.go_on_from(machine, start or {}, 1)
-        machine.write("count:begun", np.array(stretch.start))
-        machine.write("count:watched", np.array(len(stretch)))
-    found = observer.call(machine, slice(0, len(patterns)), 1, patterns[None])
+        observer.go_on_from(driver, start or {}, 1)
+        driver.offer({"count:begun": np.array(stretch.start)})
+        driver.bind("count:watched", np.array(len(stretch)))
+    found = observer.call(driver, slice(0, len(patterns)), patterns[None])
 
     def readings(phase: str, row: int, age: str = "last") -> dict[str, float]:
         mine = f"{phase}/{age}/"
@@ -51,10 +54,10 @@ def explain(
     _, term, group = suspect.split("/")
     if stretch:
         at = stretch.start + int(last["time"])
-        when = f"at step {at:,} of the integrator (time {at * cohort.timetable.dt:g})"
+        when = f"at step {at:,} of the integrator (time {at * cohort.counts.dt:g})"
     else:
         when = f"at step {step:,}, in the phase {phase!r}"
-    which = f", on pattern {patterns[row]}" * (cohort.timetable.patterns > 1)
+    which = f", on pattern {patterns[row]}" if cohort.counts.patterns > 1 else ""
     if sound["state"] < LARGE and not np.isfinite(sound[suspect]):
         advice = "Its formula or its force has no finite value there."
     for name, source in cohort.setup.ledger.parameters.items():
@@ -66,7 +69,7 @@ def explain(
 
 
 def advice_for(cohort: Cohort, trouble: Trouble) -> str:
-    integrator, dt = cohort.setup.spec.dynamics.integrator, cohort.timetable.dt
+    integrator, dt = cohort.setup.spec.dynamics.integrator, cohort.counts.dt
     cure = "Use a smaller dt, or name no integrator."
     if isinstance(integrator, FixedStep) and trouble is Trouble.BAD_STEPS:
         return f"The step of dt = {dt:g} is unstable there. {cure}"

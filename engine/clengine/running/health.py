@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays
 from clengine.plan.verdicts import Trouble
-from clengine.running.cohorts import Cohort
-from clengine.running.trainer import Arrays
 
 # A miss is a pattern whose steps were unstable or collapsed. Misses are rare, and are only counted,
 # while they are at most this share of each block of about so many patterns.
@@ -40,11 +40,11 @@ class Health:
     def __init__(self, cohort: Cohort, saved: Arrays) -> None:
         self.cohort, self.arrays = cohort, dict(saved)
         """The first loss and energy, and the misses in the present block."""
-        table = cohort.timetable
-        self.block = -(-BLOCK // table.batch)
-        self.most_misses = RARE * min(self.block * table.batch, table.epochs * table.patterns)
-        if table.period_steps:
-            self.most_misses = RARE * min(self.block, table.steps)
+        counts = cohort.counts
+        self.block = -(-BLOCK // counts.batch)
+        self.most_misses = RARE * min(self.block * counts.batch, counts.epochs * counts.patterns)
+        if counts.period_steps:
+            self.most_misses = RARE * min(self.block, counts.steps)
 
     def failures(self, first: int, metrics: Arrays, running: np.ndarray) -> list[Failure]:
         """Of the `running` members, the first failure in the steps from `first` on."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Shard
 from clengine.plugin.dynamics import AdaptiveStep, Solver
-from clengine.running.cohorts import Cohort
-from clengine.running.shares import Share
 
 TALLY = "/misses"
 # The columns of a member's tally: three counts of patterns, and the worst residual of a miss.
@@ -13,8 +13,8 @@ WORTH_TELLING = 0.05
 """The share of the patterns from which they matter."""
 
 
-def tally_of(share: Share) -> np.ndarray:
-    return np.array(share.arrays.get(TALLY, np.zeros((len(share.members), 4))))
+def tally_of(shard: Shard) -> np.ndarray:
+    return np.array(shard.arrays.get(TALLY, np.zeros((len(shard.members), 4))))
 
 
 def count(

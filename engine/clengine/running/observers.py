@@ -1,4 +1,8 @@
-"""Scoring and replaying frozen weights. The weights of several steps run side by side."""
+"""Scoring and replaying frozen weights.
+
+No call changes a weight, so the weights of several steps run side by side, each in a copy of the
+cohort. Arrays come and go by member, then by step, and then by pattern.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,12 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from clengine.backend.base import Backend, Machine
+from clengine.backend.base import Backend
+from clengine.job.accuracy import Classes, classes_of, score_names
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays
 from clengine.plan.frozen import frozen_phases
+from clengine.plan.ports import Role
 from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
-from clengine.running.accuracy import Classes, classes_of, score_names
-from clengine.running.cohorts import Cohort, write_keys, write_patterns
+from clengine.running.driver import Driver, noise_keys
 from clengine.running.health import serious
 from clengine.system.symbols import Number
 
@@ -25,42 +32,34 @@ class Observer:
     def __init__(
         self, cohort: Cohort, backend: Backend, routine: Routine, usual_copies: int
     ) -> None:
-        self.cohort, self.backend, self.routine, self.usual_copies = (
-            cohort,
-            backend,
-            routine,
-            usual_copies,
-        )
-        self._last: tuple[int, Machine] | None = None
+        self.cohort, self.backend, self.routine = cohort, backend, routine
+        self.usual_copies = usual_copies
+        self._driver: Driver | None = None
         self.outputs = {
-            name: math.prod(buffer.shape[1:])
-            for name, buffer in routine.externals.items()
+            name: math.prod(port.buffer.shape[1:])
+            for name, port in routine.ports.items()
             if name.startswith("out:")
         }
+        """The numbers in one row of each."""
 
-    def loaded(self, weights: Mapping[str, np.ndarray], steps: np.ndarray) -> Machine:
-        """A machine with a copy of the cohort for each step. `weights` are by member and step."""
-        if not self._last or self._last[0] != len(steps):
-            self._last = (
-                len(steps),
-                self.cohort.machine(self.backend, self.routine, len(steps), self.usual_copies),
+    def loaded(self, weights: Mapping[str, np.ndarray], steps: np.ndarray) -> Driver:
+        """A driver with a copy of the cohort for each step. `weights` are by member and step."""
+        if self._driver is None or self._driver.copies != len(steps):
+            self._driver = Driver(
+                self.cohort, self.backend, self.routine, len(steps), self.usual_copies
             )
-        machine = self._last[1]
-        self.cohort.write_weights(
-            machine, {name: _copies(array) for name, array in weights.items()}
-        )
-        for name, values in self.cohort.schedules(steps):
-            machine.write(f"schedule:{name}", _copies(values)[:, None])
-        return machine
+        self._driver.bind_parameters({name: _copies(array) for name, array in weights.items()})
+        schedules = self.cohort.schedules(steps)
+        self._driver.offer({f"schedule:{n}": _copies(values)[:, None] for n, values in schedules})
+        return self._driver
 
-    def go_on_from(self, machine: Machine, variables: dict[str, np.ndarray], rows: int) -> None:
+    def go_on_from(self, driver: Driver, variables: Arrays, rows: int) -> None:
         """Let a simulation start where an earlier call left off, if there are `variables`."""
-        machine.write("goes on", np.array([bool(variables)]))
-        for name in self.routine.externals:
-            if name.startswith(("before:", "after:")):
-                machine.reserve(name, rows)
-        for name, values in variables.items():
-            machine.write(f"before:{name}", values)
+        driver.offer({"goes on": np.array([bool(variables)])})
+        for name in driver.names(Role.INPUT):
+            if name.startswith("before:"):
+                driver.clear(name, rows)
+        driver.offer({f"before:{name}": values for name, values in variables.items()})
 
     def portions(self, count: int, rows_each: int) -> list[slice]:
         """The first `count` patterns, divided among calls. Sums depend on the division."""
@@ -68,22 +67,22 @@ class Observer:
         stride = max(1, min(AT_ONCE // size, MOST_PATTERNS))
         return [slice(first, min(first + stride, count)) for first in range(0, count, stride)]
 
-    def call(
-        self, machine: Machine, portion: slice, rows_each: int, own: np.ndarray | None = None
-    ) -> dict[str, np.ndarray]:
+    def call(self, driver: Driver, portion: slice, own: np.ndarray | None = None) -> Arrays:
         """The outputs by member, step and row. `own` gives each step patterns of its own."""
         rows, members = np.arange(portion.start, portion.stop), len(self.cohort.members)
-        machine.write("count:patterns", np.array(len(rows)))
-        machine.write("rows", rows[None] if own is None else own[:, rows])
-        if "key0" in self.routine.externals:
-            assert self._last
-            seeds = np.tile(self.cohort.seeds, self._last[0])
-            write_keys(machine, seeds, "frozen", portion.start, len(rows))
-        for name in self.outputs:
-            machine.reserve(name, len(rows) * rows_each)
-        machine.run()
-        found = {name.removeprefix("out:"): machine.read(name) for name in self.outputs}
+        driver.bind("count:patterns", np.array(len(rows)))
+        driver.offer({"rows": rows[None] if own is None else own[:, rows]})
+        if "key0" in driver.ports:
+            seeds = np.tile(self.cohort.seeds, driver.copies)
+            driver.offer(noise_keys(seeds, "frozen", portion.start, len(rows)))
+        driver.run()
+        found = {name.removeprefix("out:"): driver.read(name) for name in self.outputs}
         return {n: a.reshape(-1, members, *a.shape[1:]).swapaxes(0, 1) for n, a in found.items()}
+
+    def each_pattern(self, driver: Driver, count: int, own: np.ndarray | None = None) -> Arrays:
+        """As `call`, for the first `count` patterns, in as many calls as that takes."""
+        calls = [self.call(driver, rows, own) for rows in self.portions(count, 1)]
+        return {name: np.concatenate([found[name] for found in calls], axis=2) for name in calls[0]}
 
 
 def _copies(array: np.ndarray) -> np.ndarray:
@@ -95,16 +94,16 @@ class Scorer(Observer):
         self, patterns: Patterns, weights: Mapping[str, np.ndarray], steps: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Means over the patterns, by member and step."""
-        machine = self.loaded(weights, steps)
-        parts = [self.sums(machine, patterns, rows)[0] for rows in self.portions(len(patterns), 1)]
+        driver = self.loaded(weights, steps)
+        parts = [self.sums(driver, patterns, rows)[0] for rows in self.portions(len(patterns), 1)]
         return {n: np.sum([part[n] for part in parts], axis=0) / len(patterns) for n in parts[0]}
 
     def sums(
-        self, machine: Machine, patterns: Patterns, rows: slice
+        self, driver: Driver, patterns: Patterns, rows: slice
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """By member and step: the scores, and the serious trouble that makes them NaN."""
-        write_patterns(machine, patterns)
-        found = self.call(machine, rows, 1)
+        driver.bind_data(patterns)
+        found = self.call(driver, rows)
         trouble = serious(found["trouble"])
         for name in ("loss", "contrast"):
             found[name][trouble > 0] = np.nan
@@ -146,21 +145,19 @@ class Scorer(Observer):
 
 class Replayer(Observer):
     def replay(
-        self, machine: Machine, rows: slice, moments: np.ndarray, begun: int = 0
+        self, driver: Driver, rows: slice, moments: np.ndarray, begun: int = 0
     ) -> dict[str, np.ndarray]:
         """Arrays by member, step, pattern, phase and perhaps time, from the moment `begun` on."""
         cohort, count = self.cohort, rows.stop - rows.start
-        table, phases = cohort.timetable, [phase.name for phase in frozen_phases(cohort.system)]
-        write_patterns(machine, cohort.setup.data.train)
-        machine.write("count:times", np.array(len(moments)))
-        for owner, length in (("dynamics", table.dynamics_steps), ("rule", table.rule_steps)):
-            machine.write(f"moments:{owner}", np.append(begun, np.minimum(moments, length)))
-        found, arrays = self.call(machine, rows, len(moments)), {}
+        counts, phases = cohort.counts, [phase.name for phase in frozen_phases(cohort.system)]
+        driver.bind_data(cohort.setup.data.train)
+        driver.bind("count:times", np.array(len(moments)))
+        for owner, length in (("dynamics", counts.dynamics_steps), ("rule", counts.rule_steps)):
+            driver.offer({f"moments:{owner}": np.append(begun, np.minimum(moments, length))})
+        found, arrays = self.call(driver, rows), {}
         for key in [name.partition(":")[2] for name in found if name.startswith(f"{phases[0]}:")]:
             parts = [found.pop(f"{phase}:{key}") for phase in phases]
-            if key in AT_THE_END:
-                parts = [part[:, :, :count] for part in parts]
-            else:
+            if key not in AT_THE_END:
                 parts = [p.reshape(*p.shape[:2], count, len(moments), *p.shape[3:]) for p in parts]
             arrays[key] = np.stack(parts, axis=3) if parts[1:] else parts[0][:, :, :, None]
         return arrays
@@ -169,6 +166,7 @@ class Replayer(Observer):
 def blank_after_divergence(found: dict[str, np.ndarray], lost: np.ndarray | bool) -> np.ndarray:
     """NaN from where a replayed energy is first not finite. Returns where that is."""
     lost = np.logical_or.accumulate(~np.isfinite(found["energy"]), axis=-1) | lost
-    for key in found.keys() - AT_THE_END if lost.any() else ():
-        found[key][lost] = np.nan
+    if lost.any():
+        for key in found.keys() - AT_THE_END:
+            found[key][lost] = np.nan
     return lost

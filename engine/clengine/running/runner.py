@@ -1,4 +1,4 @@
-"""Working on a share for a turn. This is all that a worker does, wherever it is."""
+"""Working on a shard for a turn. This is all that a worker does, wherever it is."""
 
 import importlib.metadata
 import pickle
@@ -10,9 +10,9 @@ from typing import Any
 
 from clengine.backend import base as backends
 from clengine.errors import RunError
-from clengine.running.cohorts import Cohort
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Shard, WorkResult
 from clengine.running.session import Session
-from clengine.running.shares import Share, Turn
 from clengine.running.simulation import Simulation
 from clengine.running.training import Training
 
@@ -31,9 +31,9 @@ class Runner:
         self._session: Session | None = None
         self._handover = 0.0
 
-    def turn(self, share: Share, explains: bool, cores: int | None = None) -> Turn:
+    def turn(self, shard: Shard, explains: bool, cores: int | None = None) -> WorkResult:
         with self._steady_blas():
-            return self._turn(share, explains, cores)
+            return self._turn(shard, explains, cores)
 
     @cached_property
     def is_sweep(self) -> bool:
@@ -52,34 +52,34 @@ class Runner:
 
         return ThreadpoolController().select(user_api="blas")
 
-    def _turn(self, share: Share, explains: bool, cores: int | None) -> Turn:
-        session = self._session = self._session_for(share, cores)
+    def _turn(self, shard: Shard, explains: bool, cores: int | None) -> WorkResult:
+        session = self._session = self._session_for(shard, cores)
         session.explains, session.chunk_seconds = explains, self.seconds
-        pieces, size = [], 0
+        records, size = [], 0
         end = time.perf_counter() + self.seconds * max(0.5, self._handover / CHEAP_HANDOVER)
         while not session.position.is_finished and size < TURN_BYTES and not self.is_stopped:
-            for piece in session.advance():
-                pieces.append(piece)
-                size += piece.values.nbytes
+            for record in session.advance():
+                records.append(record)
+                size += record.values.nbytes
             if time.perf_counter() >= end:
                 break
         begun = time.thread_time()
-        share = session.share()
+        shard = session.shard()
         self._handover = time.thread_time() - begun
-        return Turn(share, [*pieces, *session.standing()], session.loss)
+        return WorkResult(shard, [*records, *session.standing()], session.loss)
 
-    def _session_for(self, share: Share, cores: int | None) -> Session:
-        """The last one if it stands at this share, as its machines are ready."""
-        if (last := self._session and self._session.last_share) and (
+    def _session_for(self, shard: Shard, cores: int | None) -> Session:
+        """The last one if it stands at this shard, as its drivers are ready."""
+        if (last := self._session and self._session.last_shard) and (
             (last.cohort, last.members, last.position)
-            == (share.cohort, share.members, share.position)
+            == (shard.cohort, shard.members, shard.position)
         ):
             assert self._session
             return self._session
         self._session = None
         self._backend = self._backend or backends.load(self.backend_name, cores)
-        cohort = self.cohorts[share.cohort].part(share.members)
-        return (Training if cohort.system.learning else Simulation)(cohort, self._backend, share)
+        cohort = self.cohorts[shard.cohort].part(shard.members)
+        return (Training if cohort.system.learning else Simulation)(cohort, self._backend, shard)
 
     @cached_property
     def _packed(self) -> bytes:

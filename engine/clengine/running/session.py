@@ -1,4 +1,4 @@
-"""What training and simulating have in common: work on a share, a little at a time."""
+"""What training and simulating have in common: work on a shard, a little at a time."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from clengine.backend.base import KEEP_MEMBERS_APART, Backend
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import DONE, INTERRUPTED, Record, Shard
 from clengine.plugin.dynamics import External
 from clengine.running import misses
-from clengine.running.cohorts import Cohort
-from clengine.running.shares import DONE, INTERRUPTED, Piece, Share
 
 
 def is_divisible(cohort: Cohort, backend: str) -> bool:
@@ -25,11 +25,11 @@ def trajectory_name(key: str) -> str:
 
 
 class Session(ABC):
-    def __init__(self, cohort: Cohort, backend: Backend, share: Share) -> None:
-        self.cohort, self.backend, self.last_share = cohort, backend, share
-        self.position = replace(share.position)
+    def __init__(self, cohort: Cohort, backend: Backend, shard: Shard) -> None:
+        self.cohort, self.backend, self.last_shard = cohort, backend, shard
+        self.position = replace(shard.position)
         self.status = np.array(self.saved("").get("status", np.zeros(len(cohort.members), "int8")))
-        self.tally = misses.tally_of(share)
+        self.tally = misses.tally_of(shard)
         self.loss = math.nan
         self.explains = True
         """Whether to look for the cause of a divergence, which takes some seconds."""
@@ -40,45 +40,46 @@ class Session(ABC):
         return int(np.clip(length * self.chunk_seconds / seconds, 1, 32 * length))
 
     def saved(self, kind: str) -> dict[str, np.ndarray]:
-        """The arrays of the last share that are called `kind/name`, or have no kind."""
-        named = ((key.rpartition("/"), array) for key, array in self.last_share.arrays.items())
+        """The arrays of the last shard that are called `kind/name`, or have no kind."""
+        named = ((key.rpartition("/"), array) for key, array in self.last_shard.arrays.items())
         return {name: array for (own, _, name), array in named if own == kind}
 
-    def share(self) -> Share:
+    def shard(self) -> Shard:
         kinds = self._arrays().items()
         arrays = {f"{kind}/{name}": a for kind, named in kinds for name, a in named.items()}
         arrays |= {"/status": self.status.copy(), misses.TALLY: self.tally.copy()}
-        self.last_share = replace(self.last_share, position=replace(self.position), arrays=arrays)
-        return self.last_share
+        self.last_shard = replace(self.last_shard, position=replace(self.position), arrays=arrays)
+        return self.last_shard
 
-    def advance(self) -> Iterator[Piece]:
+    def advance(self) -> Iterator[Record]:
         if not self.position.has_constants:
             self.position.has_constants = True
             yield from self._constants()
         yield from self._advance()
 
     @abstractmethod
-    def _advance(self) -> Iterator[Piece]: ...
+    def _advance(self) -> Iterator[Record]: ...
 
     @abstractmethod
     def _arrays(self) -> dict[str, dict[str, np.ndarray]]:
         """What a later session needs, by kind and name."""
 
-    def standing(self) -> Iterator[Piece]:
-        """As of the last share, with the status last. A reader may trust all that it covers."""
+    def standing(self) -> Iterator[Record]:
+        """As of the last shard, with the status last. A reader may trust all that it covers."""
         if self.position.is_finished:
-            yield Piece("status", np.where(self.status == INTERRUPTED, DONE, self.status))
+            yield Record("status", np.where(self.status == INTERRUPTED, DONE, self.status))
 
-    def _constants(self) -> Iterator[Piece]:
+    def _constants(self) -> Iterator[Record]:
         cohort, train = self.cohort, self.cohort.setup.data.train
         for name in cohort.setup.ledger.parameters.keys() - {q.name for q in cohort.system.learned}:
-            yield Piece(name, cohort.drawn(name))
+            yield Record(name, cohort.drawn(name))
         for name, subset in cohort.system.groups.items():
             if subset.root:
-                yield Piece(f"{name}_unit", np.array([subset.units]))
+                yield Record(f"{name}_unit", np.array([subset.units]))
         for term, edges in cohort.edges.items():
             for letter, ends in zip("ijklmnop", edges.T, strict=False):
-                yield Piece(f"{term}_{letter}", ends[None])
-        for kind, groups in (("input", train.inputs), ("target", train.targets)):
-            for group, rows in groups.items() if cohort.marks["trace"] else ():
-                yield Piece(f"{group}_{kind}", rows[None, : cohort.recording.patterns])
+                yield Record(f"{term}_{letter}", ends[None])
+        if cohort.marks["trace"]:
+            for kind, groups in (("input", train.inputs), ("target", train.targets)):
+                for group, rows in groups.items():
+                    yield Record(f"{group}_{kind}", rows[None, : cohort.recording.patterns])

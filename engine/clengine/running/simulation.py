@@ -6,15 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import DIVERGED, INTERRUPTED, SINGULAR, Record, Shard
+from clengine.job.timetable import moment_size
+from clengine.plan.ports import Role
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.dynamics import External
 from clengine.running import misses
 from clengine.running.blame import advice_for, explain
-from clengine.running.cohorts import Cohort
 from clengine.running.observers import AT_ONCE, AT_THE_END, Replayer, blank_after_divergence
 from clengine.running.session import Session, trajectory_name
-from clengine.running.shares import DIVERGED, INTERRUPTED, SINGULAR, Piece, Share
-from clengine.running.timetable import moment_size
 
 # A Python integrator starts anew in each chunk, so the length of those must not follow the clock.
 PYTHON_STEPS = 1000
@@ -24,25 +25,25 @@ NONE_LOST = np.zeros(1, bool)
 
 
 class Simulation(Session):
-    def __init__(self, cohort: Cohort, backend: Backend, share: Share) -> None:
-        super().__init__(cohort, backend, share)
+    def __init__(self, cohort: Cohort, backend: Backend, shard: Shard) -> None:
+        super().__init__(cohort, backend, shard)
         count = cohort.recording.patterns
         self.variables, self.lost = self.saved("variable"), self.saved("").get("lost", NONE_LOST)
         self.length = 1
         self.portions: list[slice] = []
         if count:
             self.replayer = Replayer(cohort, backend, cohort.family.routine("replay", count), 1)
-            self.machine = self.replayer.loaded({}, np.zeros(1, int))
+            self.driver = self.replayer.loaded({}, np.zeros(1, int))
             self.portions = self.replayer.portions(count, len(cohort.moments))
-            externals = self.replayer.routine.externals
-            self.carried = [n.removeprefix("after:") for n in externals if n.startswith("after:")]
+            outputs = self.driver.names(Role.OUTPUT)
+            self.carried = [n.removeprefix("after:") for n in outputs if n.startswith("after:")]
             if self.variables.keys() != set(self.carried):  # another version kept other variables
                 self.variables, self.lost, self.position.done = {}, NONE_LOST, 0
 
     def _arrays(self) -> dict[str, dict[str, np.ndarray]]:
         return {"variable": self.variables, "": {"lost": self.lost}} if self.position.done else {}
 
-    def _advance(self) -> Iterator[Piece]:
+    def _advance(self) -> Iterator[Record]:
         position, moments = self.position, self.cohort.moments
         if self.portions:
             yield from self._chunk(self.portions[position.calls])
@@ -50,7 +51,7 @@ class Simulation(Session):
         done = position.calls + position.done / moments.last
         position.fraction = done / len(self.portions) if self.portions else 1
 
-    def _chunk(self, rows: slice) -> Iterator[Piece]:
+    def _chunk(self, rows: slice) -> Iterator[Record]:
         position, moments, begun = self.position, self.cohort.moments, time.perf_counter()
         is_python = isinstance(self.cohort.system.integrator, External)
         members = self.cohort.usual if is_python else len(self.status)
@@ -71,21 +72,21 @@ class Simulation(Session):
             found = {key: values[:, :, :, :, : len(kept)] for key, values in found.items()}
             self.lost = blank_after_divergence(found, self.lost)[..., -1:]
             for key, values in found.items():
-                yield Piece(trajectory_name(key), values, {"pattern": rows.start, "time": first})
+                yield Record(trajectory_name(key), values, {"pattern": rows.start, "time": first})
         position.done, self.variables = stop, after
         if stop == moments.last or np.all(self.lost):
             yield from self._finish_portion(rows, ends)
 
     def _call(self, rows: slice, moments: np.ndarray) -> tuple[dict, dict]:
-        self.replayer.go_on_from(self.machine, self.variables, rows.stop - rows.start)
-        found = self.replayer.replay(self.machine, rows, moments, self.position.done)
-        return found, {name: self.machine.read(f"after:{name}") for name in self.carried}
+        self.replayer.go_on_from(self.driver, self.variables, rows.stop - rows.start)
+        found = self.replayer.replay(self.driver, rows, moments, self.position.done)
+        return found, {name: self.driver.read(f"after:{name}") for name in self.carried}
 
-    def _finish_portion(self, rows: slice, ends: dict[str, np.ndarray]) -> Iterator[Piece]:
+    def _finish_portion(self, rows: slice, ends: dict[str, np.ndarray]) -> Iterator[Record]:
         lost, trouble = self.lost[:, 0, :, 0, 0], ends["trouble"]
         for key in ("residual", "unconverged"):
             values = np.where(lost, np.nan, ends[key])[:, None, :, None]
-            yield Piece(trajectory_name(key), values, {"pattern": rows.start})
+            yield Record(trajectory_name(key), values, {"pattern": rows.start})
         for status, failed in (
             (SINGULAR, trouble == Trouble.SINGULAR),
             (DIVERGED, lost | (trouble >= Trouble.BAD_STEPS)),

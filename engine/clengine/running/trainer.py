@@ -1,29 +1,30 @@
-"""Advancing a cohort by a chunk of steps."""
+"""Advancing a cohort by a chunk of steps.
 
-from collections.abc import Iterator, Mapping
+A step depends on three things only: the state that the step before has left, its rows, and its
+number. Schedules and random draws are functions of that number. So no digit depends on how steps
+are divided among calls, and one step at a time gives the numbers of a whole run.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays, state_of, weights_in
+from clengine.plan.ports import Role
+from clengine.plan.routines import Name
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.learning import ContinuousRule
-from clengine.running.cohorts import Cohort, write_keys, write_patterns
+from clengine.running.driver import Driver, noise_keys
 from clengine.system.streams import uniforms
 
 METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "trouble")
-MEMORY = ("memory ", "trace:", "state:", "carried")
 UNWATCHED_AT_ONCE = 10_000
-Arrays = dict[str, np.ndarray]
-"""Each by member first."""
-
-
-def state_of(weights: Mapping[str, np.ndarray]) -> Arrays:
-    return {f"array:{name}": values for name, values in weights.items()}
-
-
-def weights_in(state: Arrays) -> Arrays:
-    return {n.removeprefix("array:"): a for n, a in state.items() if n.startswith("array:")}
+NO_STEPS = np.empty(0, int)
+SKIP = -1
+"""In a port that guards a block of statements: do not run it."""
 
 
 @dataclass(frozen=True)
@@ -34,103 +35,152 @@ class Chunk:
     """By member and mark."""
 
 
-class Trainer:
-    def __init__(self, cohort: Cohort, backend: Backend, state: Arrays, done: int = 0) -> None:
-        """Of the `state` that `done` steps have left, whatever is not given starts at 0."""
+class Learner:
+    """A routine of a rule, with the state that it carries from step to step."""
+
+    def __init__(self, cohort: Cohort, backend: Backend, name: Name, begun: int = 0) -> None:
+        """The memory starts at 0. `begun` is the step at which it did so."""
         assert cohort.setup.spec.learning
-        self.cohort, self.done = cohort, done
-        self.learning = cohort.setup.spec.learning
-        self.routine = cohort.family.routine("train")
-        self.machine = cohort.machine(backend, self.routine, 1, 1)
-        self._order: tuple[range, np.ndarray] = range(0), np.empty(0)
-        write_patterns(self.machine, cohort.setup.data.train)
-        table, learned = cohort.timetable, {f"array:{q.name}" for q in cohort.system.learned}
-        self.memory = [name for name in self.routine.externals if name.startswith(MEMORY)]
-        """The buffers by which a step depends on more of the past than the weights."""
-        self._state = [*sorted(learned & self.routine.externals.keys()), *self.memory]
-        for name in (name for name in self.memory if name.startswith("carried")):
-            self.machine.reserve(
-                name, table.patterns if self.learning.reset == "pattern" else table.batch
-            )
-        for name in state.keys() & set(self._state):
-            self.machine.write(name, self._reordered(name, state[name]))
+        self.cohort, self.begun, self.learning = cohort, begun, cohort.setup.spec.learning
+        self.driver = Driver(cohort, backend, cohort.family.routine(name))
+        self.state_ports = self.driver.names(Role.STATE)
+        weights = state_of(dict.fromkeys(cohort.setup.ledger.parameters, np.empty(0)))
+        self.memory = [name for name in self.state_ports if name not in weights]
+        """The ports by which a step depends on more of the past than the weights."""
+        counts = cohort.counts
+        self.carried_rows = counts.patterns if self.learning.reset == "pattern" else counts.batch
+        for port in self.memory:
+            self.driver.clear(port, self.carried_rows)
+        if isinstance(self.learning.rule, ContinuousRule):
+            self.driver.offer(self._period(self.learning.rule))
 
     def state(self) -> Arrays:
-        return {name: self._reordered(name, self.machine.read(name)) for name in self._state}
+        return self.driver.read_all(self.state_ports)
 
-    def _reordered(self, name: str, array: np.ndarray) -> np.ndarray:
-        is_of_units = name.startswith(("state:", "carried"))
-        return array if is_of_units else self.cohort.in_memory_order(name.partition(":")[2], array)
+    def clock(self, steps: np.ndarray) -> Arrays:
+        """All that follows from the numbers of some consecutive steps, along the last axis."""
+        cohort, ports, first = self.cohort, self.driver.ports, int(steps[0])
+        found = {f"schedule:{name}": values for name, values in cohort.schedules(steps)}
+        if "coin" in ports:
+            drawn = uniforms(cohort.seeds, ("learning", "rule"), len(steps), first)
+            found["coin"] = np.where(drawn < 0.5, -1, 1)
+        if "key0" in ports:
+            batch = cohort.counts.batch
+            found |= noise_keys(cohort.seeds, "learning", first * batch, len(steps) * batch)
+        updates = steps + 1 - self.begun
+        if isinstance(rule := self.learning.rule, ContinuousRule):
+            updates, periods_left = np.divmod(updates, rule.periods_per_update() or 1)
+            found["first"] = _only_where(steps == self.begun)
+            found["due"] = _only_where(periods_left == 0)
+        found["count"] = updates
+        return {name: values for name, values in found.items() if name in ports}
 
-    def advance(self, stop: int, marks: np.ndarray, watched: np.ndarray) -> Chunk:
+    def bind_batches(
+        self, rows: np.ndarray, shares: np.ndarray, training_rows: np.ndarray | None = None
+    ) -> None:
+        """`rows` are by member, step and slot, and `shares` by step and slot.
+
+        If the data that is bound is not the training set, `training_rows` tells where its rows
+        stand in that.
+        """
+        training_rows = rows if training_rows is None else training_rows
+        self.driver.offer(
+            {
+                "count:steps": np.array(len(shares)),
+                "rows": rows.reshape(len(rows), -1),
+                "training rows": training_rows.reshape(len(training_rows), -1),
+                "share": shares.ravel(),
+                "present": _only_where(shares.ravel() > 0),
+            }
+        )
+
+    def bind_records(self, steps: np.ndarray, marks: np.ndarray, watched: np.ndarray) -> None:
+        """Keep the weights after each of `marks` steps, and the motion of the `watched` steps."""
+        kept = {"snapshot": _positions(steps + 1, marks)}
+        if self.cohort.counts.period_steps:
+            places = _positions(steps, watched)
+            kept["watched"] = np.where(places == SKIP, SKIP, places * len(self._moments))
+        self.driver.offer(kept)
+
+    def metrics(self, shares: np.ndarray) -> Arrays:
+        """Of the last call, by member and step. See `Chunk`."""
+        found = {n: self.driver.read(f"out:{n}").reshape(-1, *shares.shape) for n in METRICS}
+        found["adrift"] = found["trouble"] == Trouble.ADRIFT
+        found["misses"] = found["trouble"] == Trouble.BAD_STEPS
+        return {name: _over_batch(name, values, shares) for name, values in found.items()}
+
+    @property
+    def _moments(self) -> np.ndarray:
+        """The steps of the integrator within a period at which its motion is kept."""
+        return np.arange(0, self.cohort.counts.period_steps, self.cohort.recording.stride)
+
+    def _period(self, rule: ContinuousRule) -> Arrays:
+        counts = self.cohort.counts
+        ticks = np.arange(counts.period_steps)
+        found = {"steps:period": np.array(len(ticks)), "moment": _positions(ticks, self._moments)}
+        for k, time in enumerate(rule.readings()):
+            # A step belongs to the part of the wave that its middle lies in.
+            found[f"reading{k}"] = _only_where(ticks + 1 == int(time / counts.dt + 0.5))
+        return found
+
+
+class Trainer(Learner):
+    """It takes its rows from the training set, in the spec's order."""
+
+    def __init__(
+        self, cohort: Cohort, backend: Backend, state: Arrays, done: int = 0, begun: int = 0
+    ) -> None:
+        """Of the `state` that `done` steps have left, memory that is not given starts at 0."""
+        super().__init__(cohort, backend, "train", begun)
+        self.done = done
+        self._order: tuple[range, np.ndarray] = range(0), np.empty(0)
+        self.driver.bind_data(cohort.setup.data.train)
+        self.driver.offer(state)
+
+    def advance(
+        self, stop: int, marks: np.ndarray = NO_STEPS, watched: np.ndarray = NO_STEPS
+    ) -> Chunk:
         """Run until `stop` steps are done, keeping the weights after each of `marks` steps.
 
         A continuous rule also keeps the motion during the steps in `watched`.
         """
-        machine, table = self.machine, self.cohort.timetable
         steps = np.arange(self.done, stop)
         rows, shares = self.batches(steps)
-        machine.write("count:steps", np.array(len(steps)))
-        machine.write("rows", rows.reshape(len(rows), -1))
-        machine.write("share", shares.ravel())
-        machine.write("present", np.where(shares.ravel() > 0, 0, -1))
-        machine.write("snapshot", _positions(steps + 1, marks))
-        for name, values in self.cohort.schedules(steps):
-            machine.write(f"schedule:{name}", values)
-        if "coin" in self.routine.externals:
-            drawn = uniforms(self.cohort.seeds, ("learning", "rule"), len(steps), self.done)
-            machine.write("coin", np.where(drawn < 0.5, -1, 1))
-        if "key0" in self.routine.externals:
-            write_keys(machine, self.cohort.seeds, "learning", self.done * table.batch, shares.size)
-        updates = steps + 1
-        if isinstance(rule := self.learning.rule, ContinuousRule):
-            self._prepare_periods(rule, steps, watched)
-            updates = updates // (rule.periods_per_update() or 1)
-        machine.write("count", updates)
-        for name in METRICS:
-            machine.reserve(f"out:{name}", shares.size)
-        learned = [quantity.name for quantity in self.cohort.system.learned]
-        for name in learned:
-            machine.reserve(f"out:snapshot:{name}", len(marks))
-        machine.run()
+        self.bind_batches(rows, shares)
+        self.bind_records(steps, marks, watched)
+        self.driver.offer(self.clock(steps))
+        self.driver.run()
         self.done = stop
-        by_pattern = {
-            n: machine.read(f"out:{n}").reshape(-1, len(steps), table.batch) for n in METRICS
-        }
-        by_pattern["adrift"] = by_pattern["trouble"] == Trouble.ADRIFT
-        by_pattern["misses"] = by_pattern["trouble"] == Trouble.BAD_STEPS
-        return Chunk(
-            {name: _over_batch(name, values, shares) for name, values in by_pattern.items()},
-            {n: self.cohort.in_memory_order(n, machine.read(f"out:snapshot:{n}")) for n in learned},
-        )
+        learned = (quantity.name for quantity in self.cohort.system.learned)
+        weights = {name: self.driver.read(f"out:snapshot:{name}") for name in learned}
+        return Chunk(self.metrics(shares), weights)
 
     def weights_at(self, step: int) -> Arrays:
         """Run on until so many steps are done, keeping nothing on the way."""
-        none = np.empty(0, int)
         while self.done < step:
-            self.advance(min(self.done + UNWATCHED_AT_ONCE, step), none, none)
+            self.advance(min(self.done + UNWATCHED_AT_ONCE, step))
         return weights_in(self.state())
 
     def motion(self) -> Iterator[tuple[str, np.ndarray]]:
-        for name in self.routine.externals:
+        for name in self.driver.names(Role.OUTPUT):
             if name.startswith("out:motion:"):
-                yield name.removeprefix("out:motion:"), self.machine.read(name)
+                yield name.removeprefix("out:motion:"), self.driver.read(name)
 
     def batches(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of each member's steps, and the share of each row in its step."""
-        table = self.cohort.timetable
-        epochs, within = np.divmod(steps, table.steps_per_epoch)
-        if table.period_steps:
-            within //= table.steps_per_epoch // table.patterns
-        places = within[:, None] * table.batch + np.arange(table.batch)
-        present = places < table.patterns
-        places = np.minimum(places, table.patterns - 1)
+        counts = self.cohort.counts
+        epochs, within = np.divmod(steps, counts.steps_per_epoch)
+        if counts.period_steps:
+            within //= counts.steps_per_epoch // counts.patterns
+        places = within[:, None] * counts.batch + np.arange(counts.batch)
+        present = places < counts.patterns
+        places = np.minimum(places, counts.patterns - 1)
         shares = present / present.sum(axis=1, keepdims=True)
         if self.learning.order == "cyclic":
             return places[None], shares
         wanted = range(epochs[0], epochs[-1] + 1)
         if self._order[0] != wanted:
-            size = table.patterns
+            size = counts.patterns
             drawn = uniforms(
                 self.cohort.seeds, ("learning", "order"), len(wanted) * size, wanted.start * size
             )
@@ -139,28 +189,15 @@ class Trainer:
             self._order = wanted, order.astype(np.int32)
         return self._order[1][:, epochs[:, None] - wanted.start, places], shares
 
-    def _prepare_periods(
-        self, rule: ContinuousRule, steps: np.ndarray, watched: np.ndarray
-    ) -> None:
-        machine, table = self.machine, self.cohort.timetable
-        ticks = np.arange(table.period_steps)
-        moments = ticks[:: self.cohort.recording.stride]
-        machine.write("steps:period", np.array(table.period_steps))
-        machine.write("first", -np.sign(steps))
-        machine.write("due", -np.sign((steps + 1) % (rule.periods_per_update() or 1)))
-        machine.write("watched", _positions(steps, watched) * len(moments))
-        machine.write("moment", _positions(ticks, moments))
-        for k, time in enumerate(rule.readings()):
-            # A step belongs to the part of the wave that its middle lies in.
-            machine.write(f"reading{k}", -1 + (ticks + 1 == int(time / table.dt + 0.5)))
-        for name in self.routine.externals:
-            if name.startswith("out:motion:"):
-                machine.reserve(name, len(watched) * len(moments))
+
+def _only_where(condition: np.ndarray) -> np.ndarray:
+    """For a port that guards a block of statements."""
+    return np.where(condition, 0, SKIP)
 
 
 def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each of some consecutive values stands in `among`, or -1."""
-    positions = np.full(len(values), -1)
+    """Where each of some consecutive values stands in `among`, or `SKIP`."""
+    positions = np.full(len(values), SKIP)
     positions[among - values[0]] = np.arange(len(among))
     return positions
 

@@ -7,31 +7,41 @@ from dataclasses import replace
 import numpy as np
 
 from clengine.backend.base import Backend
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import (
+    DIVERGED,
+    INTERRUPTED,
+    NO_MINIMUM,
+    SINGULAR,
+    Arrays,
+    Record,
+    Shard,
+    state_of,
+    weights_in,
+)
+from clengine.job.windows import SOURCES, Windows
 from clengine.plan.verdicts import Trouble
 from clengine.running import misses
-from clengine.running.agenda import TROUBLE, Agenda
 from clengine.running.blame import advice_for, explain
-from clengine.running.cohorts import Cohort
+from clengine.running.evaluation import TROUBLE, EvaluationQueue
 from clengine.running.health import Failure, Health
 from clengine.running.observers import AT_ONCE
 from clengine.running.session import Session, trajectory_name
-from clengine.running.shares import DIVERGED, INTERRUPTED, NO_MINIMUM, SINGULAR, Piece, Share
-from clengine.running.trainer import Arrays, Trainer, state_of, weights_in
-from clengine.running.windows import SOURCES, Windows
+from clengine.running.trainer import Trainer
 
 STATUS_OF = {Trouble.SINGULAR: SINGULAR, Trouble.NO_MINIMUM: NO_MINIMUM}
 
 
 class Training(Session):
-    def __init__(self, cohort: Cohort, backend: Backend, share: Share) -> None:
-        super().__init__(cohort, backend, share)
+    def __init__(self, cohort: Cohort, backend: Backend, shard: Shard) -> None:
+        super().__init__(cohort, backend, shard)
         position, zeros = self.position, np.zeros(len(cohort.members), np.int64)
         self.steps_done = np.array(self.saved("").get("steps_done", zeros))
         self.windows = Windows(cohort.recording.metrics, self.saved("window"))
         self.health = Health(cohort, self.saved("health"))
-        self.agenda = Agenda(cohort, backend, self.saved("sum"))
+        self.queue = EvaluationQueue(cohort, backend, self.saved("sum"))
         self.state, self.pending = self.saved("state"), self.saved("pending")
-        """As of the last share; and the weights that the agenda needs, by member and step."""
+        """As of the last shard; and the weights that the queue needs, by member and step."""
         if not self.state:
             first = {q.name: cohort.drawn(q.name) for q in cohort.system.learned}
             self.state, self.pending = state_of(first), {n: w[:, None] for n, w in first.items()}
@@ -42,7 +52,7 @@ class Training(Session):
 
     def _plan_calls(self) -> None:
         at = self.position
-        self.calls = self.agenda.calls(at.recorded, at.done, at.pending, self.pending)
+        self.calls = self.queue.calls(at.recorded, at.done, at.pending, self.pending)
 
     def _arrays(self) -> dict[str, Arrays]:
         self.state = self.trainer.state() if self.trainer else self.state
@@ -51,13 +61,13 @@ class Training(Session):
             "window": dict(self.windows.unfinished),
             "health": dict(self.health.arrays),
             "pending": self.pending,
-            "sum": self.agenda.sums if self.position.calls else {},
+            "sum": self.queue.sums if self.position.calls else {},
             "": {"steps_done": self.steps_done.copy()},
         }
 
-    def standing(self) -> Iterator[Piece]:
+    def standing(self) -> Iterator[Record]:
         position = self.position
-        yield Piece("steps_done", self.last_share.steps_recorded)
+        yield Record("steps_done", self.last_shard.steps_recorded)
         if position.is_finished:  # no later step is left to notice what the last one did
             for values in weights_in(self.state).values():
                 is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
@@ -65,24 +75,24 @@ class Training(Session):
             yield from super().standing()
         else:
             is_recorded = self.steps_done <= position.recorded
-            yield Piece("status", np.where(is_recorded, self.status, INTERRUPTED))
+            yield Record("status", np.where(is_recorded, self.status, INTERRUPTED))
 
     @property
     def _running(self) -> np.ndarray:
         return self.status == INTERRUPTED
 
-    def _advance(self) -> Iterator[Piece]:
-        position, steps, begun = self.position, self.cohort.timetable.steps, time.perf_counter()
-        if position.recorded == position.done < steps and self._running.any():
+    def _advance(self) -> Iterator[Record]:
+        position, steps, begun = self.position, self.cohort.counts.steps, time.perf_counter()
+        if position.recorded == position.done and position.done < steps and self._running.any():
             yield from self._train()
-        elif position.recorded < 0 == position.calls:
+        elif position.recorded < 0 and position.calls == 0:
             yield from self._snapshots(-1)
         if position.calls < len(self.calls):
-            for piece, own in self.calls[position.calls]():
-                if piece.name == TROUBLE:
-                    self._judge_final_weights(piece.values[:, own == steps])
+            for record, own in self.calls[position.calls]():
+                if record.name == TROUBLE:
+                    self._judge_final_weights(record.values[:, own == steps])
                 else:
-                    yield replace(piece, values=self._while_sound(piece.values, own))
+                    yield replace(record, values=self._while_sound(record.values, own))
             position.calls += 1
         if position.calls == len(self.calls):
             position.recorded, position.pending, position.calls = position.done, [], 0
@@ -91,7 +101,7 @@ class Training(Session):
         position.fraction = 1 if position.is_finished else position.done / max(steps, 1)
         self.seconds += time.perf_counter() - begun
 
-    def _train(self) -> Iterator[Piece]:
+    def _train(self) -> Iterator[Record]:
         cohort, first, marks = self.cohort, self.position.done, self.cohort.marks
         self.trainer = self.trainer or Trainer(cohort, self.backend, self.state, first)
         stop = self._end_of_chunk()
@@ -105,33 +115,36 @@ class Training(Session):
         self.position.done, self.position.pending = stop, reached.tolist()
         self.pending = chunk.weights
         yield from self._snapshots(first)
-        for key, values in self.trainer.motion() if len(watched) else ():
-            each = values.shape[1] // len(watched)
-            values = self._while_sound(values, np.repeat(watched + 1, each))
-            yield Piece(trajectory_name(key), values, {"motion": periods.start * each})
+        if len(watched):
+            for key, values in self.trainer.motion():
+                each = values.shape[1] // len(watched)
+                values = self._while_sound(values, np.repeat(watched + 1, each))
+                yield Record(trajectory_name(key), values, {"motion": periods.start * each})
         self._plan_calls()
 
     def _end_of_chunk(self) -> int:
-        table, done, agenda = self.cohort.timetable, self.position.done, self.agenda
+        counts, done, queue = self.cohort.counts, self.position.done, self.queue
         length = self.next_length(self.length, self.seconds) if self.length else 1
-        stops = [done + length, table.steps]
-        stops.append(done + max(1, AT_ONCE // 4 // (len(self.status) * table.batch)))
+        stops = [done + length, counts.steps]
+        stops.append(done + max(1, AT_ONCE // 4 // (len(self.status) * counts.batch)))
         for name, marks in self.cohort.marks.items():
-            ahead = agenda.traces_at_once if name == "motion" else agenda.marks_at_once
+            ahead = queue.traces_at_once if name == "motion" else queue.marks_at_once
             if (place := marks.up_to(done) + ahead - 1) < len(marks):
                 stops.append(int(marks[np.array(place)]))
         return min(stops)
 
-    def _snapshots(self, after: int) -> Iterator[Piece]:
+    def _snapshots(self, after: int) -> Iterator[Record]:
         marks, position = self.cohort.marks["snapshot"], self.position
         first = marks.up_to(after)
         steps = marks[first : marks.up_to(position.done)]
+        if not len(steps):
+            return
         is_all = len(steps) == len(position.pending)
         own = slice(None) if is_all else np.searchsorted(position.pending, steps)
-        for name, values in self.pending.items() if len(steps) else ():
-            yield Piece(name, self._while_sound(values[:, own], steps), {"snapshot": first})
+        for name, values in self.pending.items():
+            yield Record(name, self._while_sound(values[:, own], steps), {"snapshot": first})
 
-    def _account(self, first: int, stop: int, metrics: Arrays) -> Iterator[Piece]:
+    def _account(self, first: int, stop: int, metrics: Arrays) -> Iterator[Record]:
         self.steps_done[self._running] = stop
         for failure in self.health.failures(first, metrics, self._running):
             self.status[failure.member] = STATUS_OF.get(failure.trouble, DIVERGED)
@@ -142,15 +155,15 @@ class Training(Session):
                 and not self.position.cause
             ):
                 self._find_cause(failure)
-        shown = self.cohort.timetable.shown(stop) - self.cohort.timetable.shown(first)
+        shown = self.cohort.counts.shown(stop) - self.cohort.counts.shown(first)
         misses.count(self.tally, shown, metrics["adrift"], metrics["misses"], metrics["residual"])
         metrics = {name: metrics[name] for name in SOURCES}
         metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
         if self._running.any() and self.cohort.setup.data.train.targets:
-            last_epoch = metrics["loss"][:, -self.cohort.timetable.steps_per_epoch :]
+            last_epoch = metrics["loss"][:, -self.cohort.counts.steps_per_epoch :]
             self.loss = float(last_epoch[self._running].mean())
         for name, values in self.windows.add(first, metrics).items():
-            yield Piece(name, values, {"step": first // self.windows.length})
+            yield Record(name, values, {"step": first // self.windows.length})
 
     def _judge_final_weights(self, trouble: np.ndarray) -> None:
         """No later step is left to notice if their scores or replays fail."""
@@ -162,7 +175,7 @@ class Training(Session):
                 self.position.blamed = int(self.cohort.members[member])
 
     def _find_cause(self, failure: Failure) -> None:
-        """The member alone goes again from the last share to the step that failed."""
+        """The member alone goes again from the last shard to the step that failed."""
         member, step = failure.member, failure.step
         cohort = self.cohort.part(range(member, member + 1))
         self.position.blamed = int(cohort.members[0])
@@ -170,7 +183,7 @@ class Training(Session):
         if failure.blown_up:
             advice = f"The {failure.blown_up}, so the rate may be too large."
         state = {name: values[member : member + 1] for name, values in self.state.items()}
-        trainer = Trainer(cohort, self.backend, state, self.last_share.position.done)
+        trainer = Trainer(cohort, self.backend, state, self.last_shard.position.done)
         rows, weights = trainer.batches(np.array([step]))[0].ravel(), trainer.weights_at(step)
         self.position.cause = explain(cohort, self.backend, advice, weights, step, rows)
 

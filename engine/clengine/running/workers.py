@@ -15,8 +15,8 @@ import psutil
 
 from clengine.backend.base import usable_cores
 from clengine.errors import RunError, SpecError
+from clengine.job.shards import Shard, WorkResult
 from clengine.running.runner import Runner
-from clengine.running.shares import Share, Turn
 
 log = logging.getLogger("clengine")
 MOST_JOBS = 1024
@@ -32,7 +32,7 @@ class Workers(Protocol):
     def names(self) -> list[str]:
         """Of the workers that there are now. Each takes one turn at a time."""
 
-    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]: ...
+    def submit(self, name: str, shard: Shard, explains: bool) -> Future[WorkResult]: ...
 
     def forget(self, name: str) -> None:
         """It has died. Another may take its name."""
@@ -41,7 +41,7 @@ class Workers(Protocol):
         """Without waiting for the turns that are under way."""
 
 
-def hire(runner: Runner, jobs: int | None, scheduler: str | None) -> Workers:
+def make_workers(runner: Runner, jobs: int | None, scheduler: str | None) -> Workers:
     if jobs is not None and scheduler is not None:
         raise SpecError("give either --jobs or --scheduler.")
     if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= MOST_JOBS):
@@ -62,8 +62,8 @@ class Thread:
     def names(self) -> list[str]:
         return ["thread"]
 
-    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
-        return self.executor.submit(self.runner.turn, share, explains)
+    def submit(self, name: str, shard: Shard, explains: bool) -> Future[WorkResult]:
+        return self.executor.submit(self.runner.turn, shard, explains)
 
     def forget(self, name: str) -> None:
         pass
@@ -86,14 +86,14 @@ class Processes:
     def names(self) -> list[str]:
         return [f"process {k}" for k in range(1, self.count + 1)]
 
-    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
+    def submit(self, name: str, shard: Shard, explains: bool) -> Future[WorkResult]:
         from loky import ProcessPoolExecutor  # unlike Python's own, it does not run __main__ again
 
         if name not in self.pools:
             # loky replaces a process that has grown by 300 MB, and starts the new one alike.
             start = _ReadFirst(partial(_serve, os.getpid(), self.runner))
             self.pools[name] = ProcessPoolExecutor(1, initializer=operator.call, initargs=(start,))
-        return self.pools[name].submit(_turn_in_process, share, explains, self.cores)
+        return self.pools[name].submit(_turn_in_process, shard, explains, self.cores)
 
     def forget(self, name: str) -> None:
         self.pools.pop(name).shutdown(kill_workers=True)
@@ -128,7 +128,7 @@ def _serve(parent: int, runner: Runner) -> None:
     _OF_THIS_WORKER["runner"] = runner
 
 
-def _turn_in_process(*arguments: Any) -> Turn:
+def _turn_in_process(*arguments: Any) -> WorkResult:
     return _OF_THIS_WORKER["runner"].turn(*arguments)
 
 
@@ -158,13 +158,13 @@ class Cluster:
         self.runners = {name: each for name, each in self.runners.items() if name in self.cores}
         return list(self.cores)
 
-    def submit(self, name: str, share: Share, explains: bool) -> Future[Turn]:
+    def submit(self, name: str, shard: Shard, explains: bool) -> Future[WorkResult]:
         assert self.cores
         if name not in self.runners:
             self.runners[name] = self.client.scatter(self.runner, workers=[name], hash=False)
         # A worker that retires hands its tasks on.
         executor = self.client.get_executor(workers=[name], allow_other_workers=True, pure=False)
-        return executor.submit(Runner.turn, self.runners[name], share, explains, self.cores[name])
+        return executor.submit(Runner.turn, self.runners[name], shard, explains, self.cores[name])
 
     def forget(self, name: str) -> None:
         self.runners.pop(name, None)

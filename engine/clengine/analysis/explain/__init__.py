@@ -51,7 +51,7 @@ def explain(
     after = [
         *motion.motion(notation),
         *integration.integration(notation),
-        *phases.phases(notation, first.timetable),
+        *phases.phases(notation, first.counts),
         *learning.rule(notation),
         *learning.loss(notation, is_scored=bool(first.scored_sets)),
         *extent.sizes(checked),

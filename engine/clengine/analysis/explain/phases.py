@@ -22,11 +22,11 @@ from clengine.analysis.explain.document import (
 from clengine.analysis.explain.integration import options
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank
 from clengine.analysis.explain.notation import ENERGY, TEACHING, Notation, T, V
+from clengine.job.timetable import StepCounts
 from clengine.plan.frozen import frozen_phases
 from clengine.plan.phases import length_of, turns_of
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule, Phase
-from clengine.running.timetable import Timetable
 
 ANYTHING = Letter("X", "X", Rank.STATE)
 ORDERS = {
@@ -42,7 +42,7 @@ RESETS = {
 }
 
 
-def phases(notation: Notation, timetable: Timetable) -> Iterator[Block]:
+def phases(notation: Notation, timetable: StepCounts) -> Iterator[Block]:
     learning = notation.system.learning
     yield Heading("Phases")
     if not learning:
@@ -94,7 +94,7 @@ def _at(notation: Notation, letter: Letter, phase: Phase | str) -> Letter:
     return Letter(f"{letter.name}_{mark}", rf"{letter.latex}_{{\mathrm{{{mark}}}}}", Rank.STATE)
 
 
-def _table(notation: Notation, timetable: Timetable, found: list[Phase]) -> Table:
+def _table(notation: Notation, timetable: StepCounts, found: list[Phase]) -> Table:
     system, rows = notation.system, []
     for phase in found:
         start: Any = RESETS[system.learning.reset if system.learning else "initial"]

@@ -1,10 +1,12 @@
 """The memory of the compiled backend, and the calls of its kernels."""
 
 import ctypes
+import signal
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,8 +37,8 @@ class Backend(base.Backend):
         self.kernel = cache(_kernel)
         self.threads = ThreadPoolExecutor(cores)
 
-    def machine(self, routine: Routine, dtype: str, members: int, usual: int) -> "Machine":
-        return Machine(self, routine, Layout.choose(routine, np.dtype(dtype), usual), members)
+    def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
+        return Executable(self, routine, Layout.choose(routine, np.dtype(dtype), usual), members)
 
 
 def _kernel(routine: Routine, layout: Layout) -> Kernel:
@@ -50,7 +52,7 @@ def _kernel(routine: Routine, layout: Layout) -> Kernel:
     return Kernel(compile_kernel(source.text, layout.dtype), source, library, callback)
 
 
-class Machine:
+class Executable:
     """A member's buffer is stored as (block, its own extents, lane): a block is one kernel call."""
 
     def __init__(self, backend: Backend, routine: Routine, layout: Layout, members: int) -> None:
@@ -59,6 +61,8 @@ class Machine:
         self.buffers = routine.externals
         self.kernel = backend.kernel(routine, layout)
         self.arrays: dict[str, np.ndarray] = {}
+        self.views: dict[str, np.ndarray] = {}
+        """Of the entries of an array that can be written or read in one plain copy."""
         self.addresses = np.zeros((self.blocks, len(self.buffers)), np.int64)
         self.columns = {name: k for k, name in enumerate(self.buffers)}
         self.packed: dict[tuple[str, int], tuple[np.ndarray, np.ndarray]] = {}
@@ -70,6 +74,9 @@ class Machine:
             aligned_zeros((source.common_bytes,), byte)
             for _ in range(1 if self.is_team else threads)
         ]
+        memory = self.scratch[0].ctypes.data, self.common[0].ctypes.data
+        alone = self.addresses.ctypes.data, 0, self.blocks, *memory, 0, 1, *self.kernel.library
+        self.run_alone = partial(self.kernel.call, *alone)
         for name in self.buffers:
             self.reserve(name, 0)
 
@@ -78,24 +85,35 @@ class Machine:
 
     def _keep(self, name: str, array: np.ndarray) -> None:
         self.arrays[name] = array
+        self.views.pop(name, None)
         stride = array.nbytes // self.blocks if self.buffers[name].scope is Scope.MEMBER else 0
         self.addresses[:, self.columns[name]] = array.ctypes.data + stride * np.arange(self.blocks)
 
     def reserve(self, name: str, rows: int) -> None:
-        if (buffer := self.buffers.get(name)) is None:
-            return
+        buffer = self.buffers[name]
         shape = self.layout.extents(buffer, rows)
+        entries = tuple(slice(size or None) for size in buffer.shape)
         if buffer.scope is Scope.MEMBER:
-            shape = (self.blocks, *shape, self.layout.members)
-        self._keep(name, aligned_zeros(shape, self._element(buffer)))
+            shape, entries = (self.blocks, *shape, self.layout.members), (slice(None), *entries)
+        array = aligned_zeros(shape, self._element(buffer))
+        self._keep(name, array)
+        if buffer.scope is Scope.SHARED:
+            self.views[name] = array[*entries, ...]
+        elif self.layout.members == 1:
+            self.views[name] = array[*entries, 0]
 
     def write(self, name: str, array: np.ndarray) -> None:
-        if (buffer := self.buffers.get(name)) is None:
-            return
-        if buffer.scope is Scope.SHARED:
-            self._keep(name, self._shared(buffer, np.asarray(array)))
-            return
-        self.reserve(name, array.shape[1] if array.ndim > 1 else 0)
+        view = self.views.get(name)
+        if view is None or view.shape != array.shape:
+            own = array.shape[1:] if self.buffers[name].scope is Scope.MEMBER else array.shape
+            self.reserve(name, own[0] if own else 0)
+            view = self.views.get(name)
+        if view is None:
+            self._write_lanes(name, array)
+        else:
+            view[...] = array
+
+    def _write_lanes(self, name: str, array: np.ndarray) -> None:
         # Spare lanes repeat the last member, so they never keep a loop running by themselves.
         if len(array) > 1:
             chosen = np.minimum(np.arange(self.blocks * self.layout.members), self.members - 1)
@@ -104,26 +122,38 @@ class Machine:
             array = array[None]
         self.arrays[name][(slice(None), *map(slice, array.shape[2:]))] = np.moveaxis(array, 1, -1)
 
-    def _shared(self, buffer: Buffer, array: np.ndarray) -> np.ndarray:
-        extents = self.layout.extents(buffer, len(array) if array.ndim else 0)
+    def attach(self, name: str, array: np.ndarray) -> None:
+        buffer = self.buffers[name]
+        extents = self.layout.extents(buffer, len(array))
         if extents == array.shape:
-            return np.require(array, self._element(buffer), "C")
-        key = buffer.name, id(array)  # the training and test sets take turns in one buffer
+            self._keep(name, np.require(array, self._element(buffer), "C"))
+            return
+        key = name, id(array)  # the training and test sets take turns in one buffer
         if key not in self.packed:
             self.packed[key] = array, aligned_zeros(extents, self._element(buffer))
             self.packed[key][1][tuple(map(slice, array.shape))] = array
-        return self.packed[key][1]
+        self._keep(name, self.packed[key][1])
 
     def read(self, name: str) -> np.ndarray:
+        if name in self.views:
+            return self.views[name].copy()
         sizes = [slice(size or None) for size in self.buffers[name].shape]
         blocks = np.moveaxis(self.arrays[name][(slice(None), *sizes)], -1, 1)
         lanes = blocks.copy().reshape(self.blocks * self.layout.members, *blocks.shape[2:])
         return lanes[: self.members]
 
     def run(self) -> None:
+        if len(self.scratch) > 1:
+            self._run_on_threads()
+        elif self.kernel.callback and threading.current_thread() is threading.main_thread():
+            _with_signals_deferred(self.run_alone)
+        else:
+            self.run_alone()
+
+    def _run_on_threads(self) -> None:
         threads = len(self.scratch)
         # Short turns, taken by whichever thread is free, even out members of unequal cost.
-        turn = self.blocks if threads == 1 or self.is_team else -(-self.blocks // (16 * threads))
+        turn = self.blocks if self.is_team else -(-self.blocks // (16 * threads))
         turns = iter(range(0, self.blocks, turn))
 
         def work(thread: int) -> None:
@@ -141,7 +171,21 @@ class Machine:
                     *self.kernel.library,
                 )
 
-        if threads == 1 and not self.kernel.callback:
-            work(0)
-        else:  # away from the main thread, where Ctrl-C would break into a team or a callback
-            list(self.backend.threads.map(work, range(threads)))
+        # Away from the main thread, where Ctrl-C would break into a team.
+        list(self.backend.threads.map(work, range(threads)))
+
+
+def _with_signals_deferred(call: Callable[[], None]) -> None:
+    """A callback cannot pass an error on, so Ctrl-C must not be raised until the kernel returns."""
+    arrived: list[int] = []
+    handlers = {}
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(signal.getsignal(number)):
+                handlers[number] = signal.signal(number, lambda got, _: arrived.append(got))
+        call()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    for got in arrived:
+        signal.raise_signal(got)

@@ -20,7 +20,7 @@ FEW_PATTERNS = 16
 
 
 @dataclass(frozen=True)
-class Timetable:
+class StepCounts:
     patterns: int
     batch: int
     steps_per_epoch: int
@@ -32,7 +32,7 @@ class Timetable:
     """0 unless the rule is continuous."""
 
     @classmethod
-    def of(cls, setup: Setup) -> "Timetable":
+    def of(cls, setup: Setup) -> "StepCounts":
         integrator, learning = setup.spec.dynamics.integrator, setup.spec.learning
         dt, patterns = getattr(integrator, "dt", 1), len(setup.data.train)
         rule, duration = learning and learning.rule, setup.spec.dynamics.duration
@@ -107,7 +107,7 @@ def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Re
 
     All variants get the same intervals, so that their axes line up in the result.
     """
-    tables = [Timetable.of(setup) for setup in setups]
+    tables = [StepCounts.of(setup) for setup in setups]
     steps, longest = max(t.steps for t in tables), max(t.longest_phase for t in tables)
     itemsize = max(np.dtype(setup.system.dtype).itemsize for setup in setups)
     room = {part: BUDGET * share / members / itemsize for part, share in SHARES.items()}

@@ -11,6 +11,10 @@ import numpy as np
 
 from clengine.backend.base import Backend, load
 from clengine.errors import Place, SpecError, within
+from clengine.job.cohorts import Cohort
+from clengine.job.prepare import prepare
+from clengine.job.shards import state_of
+from clengine.job.timetable import StepCounts
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.plugin.sources import Fitted, Patterns
@@ -20,10 +24,7 @@ from clengine.result.migrate import other_maker
 from clengine.result.provenance import changed_class
 from clengine.result.selection import Selection, chosen
 from clengine.result.sources import Missing, Sources, missing_in, refuse
-from clengine.running.cohorts import Cohort
-from clengine.running.job import prepare
-from clengine.running.timetable import Timetable
-from clengine.running.trainer import Trainer, state_of
+from clengine.running.trainer import Trainer
 from clengine.spec.leaves import value_at
 from clengine.spec.load import expand_model, validate_experiment
 from clengine.spec.schema import Spec
@@ -215,8 +216,8 @@ class Member:
         cohort = self._prepared(tree)
         as_many = Patterns({"": np.empty((self.selection.patterns, 0))})
         as_trained = replace(cohort.setup, data=replace(cohort.setup.data, train=as_many))
-        steps_per_epoch = Timetable.of(as_trained).steps_per_epoch
-        return replace(cohort, timetable=replace(cohort.timetable, steps_per_epoch=steps_per_epoch))
+        steps_per_epoch = StepCounts.of(as_trained).steps_per_epoch
+        return replace(cohort, counts=replace(cohort.counts, steps_per_epoch=steps_per_epoch))
 
     def _prepared(self, tree: Section) -> Cohort:
         tree, files = _with_integrator_of_its_time(tree, self.result.attrs), Files()

@@ -1,19 +1,29 @@
-"""What passes between a run and its workers: shares of the work, and pieces of the result."""
+"""What passes between a run and its workers: shards of the work, and records of the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from clengine.running.cohorts import Cohort
+from clengine.job.cohorts import Cohort
 
 STATUSES = ("interrupted", "done", "diverged", "singular", "no minimum")
 INTERRUPTED, DONE, DIVERGED, SINGULAR, NO_MINIMUM = range(5)
 STEPS_DONE = "/steps_done"
+Arrays = dict[str, np.ndarray]
+"""Each by member first."""
+
+
+def state_of(weights: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"array:{name}": values for name, values in weights.items()}
+
+
+def weights_in(state: Arrays) -> Arrays:
+    return {n.removeprefix("array:"): a for n, a in state.items() if n.startswith("array:")}
 
 
 @dataclass(frozen=True)
-class Piece:
+class Record:
     """Values of one variable, by member first, and where they start along its other dimensions."""
 
     name: str
@@ -42,7 +52,7 @@ class Position:
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class Shard:
     """Some members of a cohort, with all that they need to go on exactly as if never stopped."""
 
     cohort: int
@@ -50,10 +60,10 @@ class Share:
     position: Position = field(default_factory=Position)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """By member first."""
-    source: Callable[[range], "Share"] | None = None
-    """Gives some members' share in full, if all but its `steps_done` is still in a checkpoint."""
+    source: Callable[[range], "Shard"] | None = None
+    """Gives some members' shard in full, if all but its `steps_done` is still in a checkpoint."""
 
-    def loaded(self) -> "Share":
+    def loaded(self) -> "Shard":
         return self.source(self.members) if self.source else self
 
     @property
@@ -69,15 +79,15 @@ class Share:
         """Of its members, in the flattened sweep."""
         return cohorts[self.cohort].members[self.members.start : self.members.stop]
 
-    def part(self, members: range) -> "Share":
+    def part(self, members: range) -> "Shard":
         rows = slice(members.start - self.members.start, members.stop - self.members.start)
         return replace(self, members=members, arrays={n: a[rows] for n, a in self.arrays.items()})
 
 
 @dataclass(frozen=True)
-class Turn:
-    """The outcome of working on a share for a while."""
+class WorkResult:
+    """The outcome of working on a shard for a while."""
 
-    share: Share
-    pieces: list[Piece]
+    shard: Shard
+    records: list[Record]
     loss: float

@@ -10,12 +10,13 @@ import numpy as np
 from sympy import sympify
 
 from clengine.errors import SpecError
+from clengine.job.cohorts import Cohort, Family
+from clengine.job.timetable import Recording, StepCounts, recording
 from clengine.plugin.files import Files
-from clengine.running.cohorts import Cohort, Family
-from clengine.running.timetable import Recording, Timetable, recording
 from clengine.spec.load import Experiment
 from clengine.spec.tree import located
 from clengine.system.build import build
+from clengine.system.fold import folded
 from clengine.system.setup import Setup
 from clengine.system.symbols import Schedule
 
@@ -55,7 +56,7 @@ def prepare(experiment: Experiment, files: Files) -> Job:
     for relatives in _alike(
         setups, lambda s: (s.system, s.ledger.numbers.keys(), s.ledger.schedules.keys())
     ):
-        family = Family(relatives)
+        family = Family(folded(relatives))
         teams: dict[tuple, list[tuple[Setup, np.ndarray, np.ndarray, dict]]] = {}
         for setup in relatives:
             at = tuple(setup.variant.position.get(d.name, slice(None)) for d in dimensions)
@@ -64,13 +65,13 @@ def prepare(experiment: Experiment, files: Files) -> Job:
                 setup, seeds_of(setup.spec.seed), places[at].ravel()
             ):
                 shared = (id(setup.data), order, _readings(setup), *(id(e) for e in edges.values()))
-                key = (Timetable.of(setup), recordings[setup], shared)
+                key = (StepCounts.of(setup), recordings[setup], shared)
                 teams.setdefault(key, []).append((setup, seeds, members, edges))
-        for (timetable, kept, _), team in teams.items():
-            kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, timetable.patterns)})
+        for (counts, kept, _), team in teams.items():
+            kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, counts.patterns)})
             parts = [(setup, seeds) for setup, seeds, *_ in team]
             members = np.concatenate([members for _, _, members, _ in team])
-            cohorts += _packs(Cohort(family, parts, members, team[0][3], timetable, kept, 0))
+            cohorts += _packs(Cohort(family, parts, members, team[0][3], counts, kept, 0))
     for cohort in cohorts:
         _check_schedules(cohort)
     thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
@@ -127,7 +128,7 @@ def _packs(whole: Cohort) -> Iterator[Cohort]:
 def _check_schedules(cohort: Cohort) -> None:
     if not cohort.setup.ledger.schedules:
         return
-    last, count = max(cohort.timetable.steps - 1, 0), max(64, CHECKED_VALUES // len(cohort.members))
+    last, count = max(cohort.counts.steps - 1, 0), max(64, CHECKED_VALUES // len(cohort.members))
     steps = np.unique(np.linspace(0, last, min(last + 1, count)).astype(np.int64))
     of_rates = {s.name for q in cohort.system.learned for s in sympify(q.rate).atoms(Schedule)}
     for name, values in cohort.schedules(steps):

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import Place, SpecError, within
+from clengine.job.cohorts import Cohort
+from clengine.job.prepare import Job, prepare
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
 from clengine.plugin.tables import plain_name
-from clengine.result.restore import Member, with_init
+from clengine.restoring.member import Member, with_init
 from clengine.result.sources import missing_in, refuse
-from clengine.running.cohorts import Cohort
-from clengine.running.job import Job, prepare
 from clengine.spec.leaves import value_at
 from clengine.spec.load import Experiment, Variant, validate_experiment
 from clengine.spec.sweep import dimensions

@@ -6,8 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from clengine.backend.base import Backend, Machine
-from clengine.running.cohorts import Cohort
+from clengine.backend.base import Backend
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays, Record
+from clengine.job.timetable import moment_size, weights_size
+from clengine.running.driver import Driver
 from clengine.running.health import serious
 from clengine.running.observers import (
     AT_ONCE,
@@ -17,12 +20,9 @@ from clengine.running.observers import (
     blank_after_divergence,
 )
 from clengine.running.session import is_divisible, trajectory_name
-from clengine.running.shares import Piece
-from clengine.running.timetable import moment_size, weights_size
-from clengine.running.trainer import Arrays
 
 TROUBLE = "trouble"
-"""The name of a piece that is not stored, and tells how its patterns ended."""
+"""The name of a record that is not stored, and tells how its patterns ended."""
 USUAL_COPIES = 64
 # Up to this many numbers, an operation on arrays costs little more than on one.
 SMALL_ARRAY, LARGEST_TILE = 2**13, 16
@@ -39,11 +39,11 @@ class Batch:
     real: slice
 
 
-Call = Callable[[], Iterator[tuple[Piece, np.ndarray]]]
-"""Gives pieces, each with the steps that it is by."""
+Call = Callable[[], Iterator[tuple[Record, np.ndarray]]]
+"""Gives records, each with the steps that it is by."""
 
 
-class Agenda:
+class EvaluationQueue:
     """Nothing here depends on the length of the run, so an extended one keeps its digits."""
 
     def __init__(self, cohort: Cohort, backend: Backend, sums: Arrays) -> None:
@@ -73,7 +73,7 @@ class Agenda:
         cohort = self.cohort
         calls: list[Call] = []
 
-        def loader(observer: Observer, batch: Batch) -> Callable[[], Machine]:
+        def loader(observer: Observer, batch: Batch) -> Callable[[], Driver]:
             own = np.searchsorted(steps, batch.steps)
             return lambda: observer.loaded({n: w[:, own] for n, w in weights.items()}, batch.steps)
 
@@ -95,33 +95,36 @@ class Agenda:
             return
         is_score = dimension == "epoch"
         size = self.marks_at_once if is_score else self.traces_at_once
-        if self.is_tiled:  # each mark then has its place in a machine, wherever the chunks end
+        if self.is_tiled:  # each mark then has its place in a call, wherever the chunks end
             size = (self.scorer if is_score else self.replayer).usual_copies
-        for low in range(first - first % size * self.is_tiled, last, size):
+        lowest = first - first % size if self.is_tiled else first
+        for low in range(lowest, last, size):
             start, end = max(low, first), min(low + size, last)
             places = np.arange(low, low + size if self.is_tiled else end).clip(start, end - 1)
             yield Batch(start, marks[places], slice(start - low, end - low))
 
     def _score(
-        self, load: Callable[[], Machine], batch: Batch, label: str, rows: slice
-    ) -> Iterator[tuple[Piece, np.ndarray]]:
+        self, load: Callable[[], Driver], batch: Batch, label: str, rows: slice
+    ) -> Iterator[tuple[Record, np.ndarray]]:
         patterns = self.cohort.scored_sets[label]
         sums, trouble = self.scorer.sums(load(), patterns, rows)
-        yield Piece(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
+        yield Record(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
         with np.errstate(all="ignore"):
             self.sums = {n: self.sums[n] + sums[n] for n in sums} if rows.start else sums
-        for name, total in self.sums.items() if rows.stop == len(patterns) else ():
+        if rows.stop < len(patterns):
+            return
+        for name, total in self.sums.items():
             means = total[:, batch.real] / len(patterns)
-            yield Piece(f"{label}_{name}", means, {"epoch": batch.first}), batch.steps[batch.real]
+            yield Record(f"{label}_{name}", means, {"epoch": batch.first}), batch.steps[batch.real]
 
     def _replay(
-        self, load: Callable[[], Machine], batch: Batch, rows: slice
-    ) -> Iterator[tuple[Piece, np.ndarray]]:
+        self, load: Callable[[], Driver], batch: Batch, rows: slice
+    ) -> Iterator[tuple[Record, np.ndarray]]:
         found = self.replayer.replay(load(), rows, self.cohort.moments[:])
         blank_after_divergence(found, False)
         starts = {"trace": batch.first, "pattern": rows.start}
         trouble = serious(found.pop("trouble").max(axis=-1))
-        yield Piece(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
+        yield Record(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
         for key in found:
-            piece = Piece(trajectory_name(key), found[key][:, batch.real], starts)
-            yield piece, batch.steps[batch.real]
+            record = Record(trajectory_name(key), found[key][:, batch.real], starts)
+            yield record, batch.steps[batch.real]

@@ -1,29 +1,25 @@
-"""A cohort: members of a sweep that one machine can run side by side."""
+"""A cohort: members of a sweep that one kernel call can run side by side."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from clengine.backend.base import Backend, Machine
 from clengine.formula.evaluate import evaluate
-from clengine.plan.lowering import stored_axes
+from clengine.job.timetable import NO_MARKS, Marks, Recording, StepCounts, moment_size
 from clengine.plan.routines import Name, Routine, plan
 from clengine.plugin.sources import Patterns
-from clengine.running.timetable import NO_MARKS, Marks, Recording, Timetable, moment_size
-from clengine.system.fold import folded
 from clengine.system.parts import System
 from clengine.system.setup import EPOCH, STEP, Setup
-from clengine.system.streams import uniforms
 
 
 class Family:
     """The variants of a sweep that share a system, and with it their compiled routines."""
 
-    def __init__(self, setups: list[Setup]) -> None:
-        self.system = folded(setups)
+    def __init__(self, system: System) -> None:
+        self.system = system
         self._routines: dict[tuple[str, int], Routine] = {}
 
     def routine(self, name: Name, patterns: int = 1) -> Routine:
@@ -43,7 +39,7 @@ class Cohort:
     members: np.ndarray
     """Their places in the flattened sweep."""
     edges: dict[str, np.ndarray]
-    timetable: Timetable
+    counts: StepCounts
     recording: Recording
     usual: int
     """How many members the whole cohort has. Its parts compute in the same way as it does."""
@@ -78,19 +74,19 @@ class Cohort:
     @cached_property
     def marks(self) -> dict[str, Marks]:
         """After how many steps each thing is recorded. `motion` has the periods that are."""
-        table, kept = self.timetable, self.recording
+        counts, kept = self.counts, self.recording
         chosen = {
-            "snapshot": (self.system.learning, table.steps, kept.weights),
-            "epoch": (self.scored_sets, table.steps, table.steps_per_epoch),
-            "trace": (kept.patterns and not table.period_steps, table.steps, kept.trajectories),
-            "motion": (kept.patterns and table.period_steps, table.steps - 1, kept.trajectories),
+            "snapshot": (self.system.learning, counts.steps, kept.weights),
+            "epoch": (self.scored_sets, counts.steps, counts.steps_per_epoch),
+            "trace": (kept.patterns and not counts.period_steps, counts.steps, kept.trajectories),
+            "motion": (kept.patterns and counts.period_steps, counts.steps - 1, kept.trajectories),
         }
         return {n: Marks.of(last, k) if on else NO_MARKS for n, (on, last, k) in chosen.items()}
 
     @property
     def moments(self) -> Marks:
         """The steps of the integrator that a trajectory keeps."""
-        return Marks(self.timetable.longest_phase, self.recording.stride)
+        return Marks(self.counts.longest_phase, self.recording.stride)
 
     @property
     def trace_size(self) -> int:
@@ -108,60 +104,10 @@ class Cohort:
 
     def schedules(self, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each schedule's name, and its value for each member at these steps."""
-        clock = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // self.timetable.steps_per_epoch)}
+        clock = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // self.counts.steps_per_epoch)}
         for symbol in self.setup.ledger.schedules:
             with np.errstate(all="ignore"):
                 rows = [
                     evaluate(s.ledger.schedules[symbol], clock) + 0 * steps for s, _ in self.parts
                 ]
             yield symbol.name, self.each(rows)
-
-    def in_memory_order(self, name: str, array: np.ndarray) -> np.ndarray:
-        """Between the spec's order of a quantity's axes and the plan's, either way."""
-        quantity = self.system.quantities[name]
-        return (
-            array if stored_axes(self.system, quantity) == quantity.axes else array.swapaxes(-1, -2)
-        )
-
-    def machine(
-        self, backend: Backend, routine: Routine, copies: int, usual_copies: int
-    ) -> Machine:
-        """A machine for so many copies of the members, with all that learning leaves alone."""
-        count = len(self.members)
-        machine = backend.machine(
-            routine, self.system.dtype, copies * count, usual_copies * self.usual
-        )
-
-        def write(name: str, array: np.ndarray) -> None:
-            machine.write(name, np.concatenate([array] * copies))
-
-        for number in self.setup.ledger.numbers:
-            write(
-                f"number:{number.name}",
-                self.each([s.ledger.numbers[number] for s, _ in self.parts]),
-            )
-        for name, quantity in self.system.quantities.items():
-            if not quantity.learn:
-                write(f"array:{name}", self.in_memory_order(name, self.drawn(name)))
-        for name in routine.tables.keys() & routine.externals.keys():
-            machine.write(name, routine.tables[name](self.edges))
-        machine.write("steps:dynamics", np.array(self.timetable.dynamics_steps))
-        machine.write("steps:rule", np.array(self.timetable.rule_steps))
-        return machine
-
-    def write_weights(self, machine: Machine, weights: Mapping[str, np.ndarray]) -> None:
-        for name, array in weights.items():
-            machine.write(f"array:{name}", self.in_memory_order(name, array))
-
-
-def write_keys(machine: Machine, seeds: np.ndarray, purpose: str, first: int, count: int) -> None:
-    """The keys of the random draws in some presentations: two words of 32 bits for each."""
-    for name in ("key0", "key1"):
-        words = uniforms(seeds, (purpose, name), count, first) * 2**32
-        machine.write(name, words.astype(np.uint32).view(np.int32))
-
-
-def write_patterns(machine: Machine, patterns: Patterns) -> None:
-    for part, groups in vars(patterns).items():
-        for group, rows in groups.items():
-            machine.write(f"{part}:{group}", rows)
