@@ -16,6 +16,7 @@ nav:
       - tutorial.md
       - concepts.md
       - explain.md
+      - network.md
       - analysis.md
       - plots.md
       - plugins.md

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from clengine.authoring import schema as schema
     from clengine.checking import check as check
     from clengine.execution import run as run
+    from clengine.network import Network as Network
     from clengine.plugin.hooks import hookimpl as hookimpl
     from clengine.plugin.loading.registry import plugins as plugins
     from clengine.result.files import read as read
 
 # Imported on first use, so that `clengine --help` loads neither numba nor xarray.
 _HOMES = {
+    "Network": "network",
     "check": "checking",
     "explain": "analysis.explain",
     "gradcheck": "analysis.gradcheck",
@@ -44,7 +46,7 @@ __all__ = ["RunError", "SpecError", *_HOMES]
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'clengine' has no attribute {name!r}")
-    if _HOMES[name].startswith(("analysis", "execution", "result")):
+    if _HOMES[name].startswith(("analysis", "execution", "network", "result")):
         import_module("clengine.analysis.plots.accessor")  # gives datasets their `cl`
     return getattr(import_module(f"clengine.{_HOMES[name]}"), name)
 

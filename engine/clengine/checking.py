@@ -1,9 +1,11 @@
 """From a spec to a run that is ready to start."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from clengine.errors import SpecError
 from clengine.job.prepare import Job, prepare
@@ -12,7 +14,7 @@ from clengine.plugin.loading.registry import Registry, discover
 from clengine.restoring.inherit import Inheritance
 from clengine.restoring.member import Member
 from clengine.result.attributes import Attributes
-from clengine.result.files import read
+from clengine.result.files import is_dataset, read
 from clengine.result.layout import Layout, layout_of
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
@@ -82,6 +84,7 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
     `plugins` are modules or `.py` files, in addition to the installed ones.
     """
     registry, files = discover(plugins), Files()
+    spec, dataset = _without_dataset(spec)
     settings = set if isinstance(set, Mapping) else list(set)
     inheritance: Inheritance | None = None
 
@@ -89,8 +92,12 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
         nonlocal inheritance
         at = {name: label for name, label in start.at.items() if name != "step"}
         offered = [*layers, *(value for _, value, _ in read_settings(settings))]
-        with read(start.file) as result:
-            files.note(start.file)
+        with ExitStack() as opened:
+            if dataset is None:
+                result = opened.enter_context(read(start.file))
+                files.note(start.file)
+            else:
+                result = read(dataset)
             inheritance = Inheritance(Member(result, at, registry, offered), start.at.get("step"))
         return inheritance.tree
 
@@ -108,3 +115,14 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
         return Checked(job, layout_of(job), registry, of_plugins(registry, job), spec_files)
 
     return with_all_faults(checked, tree)
+
+
+def _without_dataset(spec: Source) -> tuple[Source, Any]:
+    """A dict may start `from` a dataset. That is no part of a spec, so a name takes its place."""
+    start = spec.get("from") if isinstance(spec, Mapping) else None
+    start = {"file": start} if is_dataset(start) else start
+    if not (isinstance(spec, Mapping) and isinstance(start, Mapping)):
+        return spec, None
+    if not is_dataset(start.get("file")):
+        return spec, None
+    return {**spec, "from": {**start, "file": "dataset.nc"}}, start["file"]

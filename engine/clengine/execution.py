@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clengine.backend import base as backends
 from clengine.checking import Checked, check
 from clengine.errors import Interrupted, RunError, SpecError
 from clengine.job.shards import Position
-from clengine.plugin.dynamics import External
 from clengine.result import attributes
 from clengine.result.opening import in_file, in_memory
 from clengine.result.store import Store
 from clengine.running import misses
 from clengine.running.dispatch import turns
+from clengine.running.driver import backend_for
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
 from clengine.running.workers import Workers, make_workers
@@ -70,12 +69,9 @@ def completed(
 ) -> Iterator[tuple[Store, str]]:
     """All of `run` but for making the dataset. The text tells of unsettled phases that matter."""
     job = checked.job
-    backends.check_name(backend)
+    backend = backend_for(backend, job.cohorts)
     if resume and output is None:
         raise SpecError("'resume' needs the 'output' of the run.")
-    if backend != "numpy" and any(isinstance(c.system.integrator, External) for c in job.cohorts):
-        log.warning("The integrator is Python code, so this runs on the numpy backend.")
-        backend = "numpy"
     of_run = attributes.of_run(job, backend, checked.of_plugins)
     with ExitStack() as held:
         workers = held.enter_context(

@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from clengine.analysis.stored import check_whole, outputs
-from clengine.backend import base as backends
-from clengine.checking import Checked, check
-from clengine.errors import SpecError
+from clengine.checking import check
+from clengine.errors import RunError, SpecError
 from clengine.formula.functions import Floor
-from clengine.job.cohorts import Cohort
-from clengine.job.prepare import prepare
-from clengine.plan.training import SCALE
-from clengine.plugin.dynamics import External
+from clengine.network import Network
+from clengine.network.arguments import check_whole
+from clengine.network.origin import Origin
 from clengine.plugin.learning import ContinuousRule
-from clengine.running.driver import noise_keys
-from clengine.running.observers import AT_ONCE, Observer
-from clengine.spec.load import Settings, Source, apply_settings, validate_experiment
+from clengine.plugin.sources import Patterns
+from clengine.running.driver import backend_for
+from clengine.running.observers import sets_at_once
+from clengine.spec.load import Settings, Source
 from clengine.spec.tree import located
 from clengine.system.streams import generator
+from clengine.system.values import Source as Values
 
 SCALES = np.array([1, 0.1, 0.01])
 MOST_ENTRIES = 24
@@ -56,30 +55,26 @@ def gradcheck(
                 "To check the same network, give it a rule such as contrastive.",
                 *("learning", "rule"),
             )
-    engine = backends.load("numpy" if isinstance(dynamics.integrator, External) else backend)
-    one_step = {
-        "learning.batch": patterns,
-        "learning.epochs": 0,  # a schedule need not suit the steps that another batch would make
-        "learning.reset": "initial",
-        "record.trajectories": "none",
-    }
-    own = _variant(checked, one_step)
+    own = Origin.of_first_member(checked).changed({"learning.reset": "initial"})
     settled = {"dtype": "float64", "dynamics.tolerance": TIGHT, "dynamics.temperature": 0}
     settled |= {"dynamics.duration": LONGER * dynamics.duration, "learning.rule.duration": None}
-    exact = _variant(checked, one_step | settled | {"learning.measurement_noise": 0})
-    if any(quantity.felt and quantity.felt.has(Floor) for quantity in exact.system.learned):
+    exact = own.changed(settled | {"learning.measurement_noise": 0})
+    if any(q.felt and q.felt.has(Floor) for q in exact.cohort.system.learned):
         raise SpecError(
             "with a 'quantum' the loss is a staircase, which has no gradient to compare."
         )
     phases = learning.rule.phases()
-    is_clamped = any(group.hold for group in own.system.groups.values())
+    is_clamped = any(group.hold for group in setup.system.groups.values())
     scales = SCALES[:1] if is_clamped else SCALES
-    estimates, ideals = (_estimates(cohort, engine, scales) for cohort in (own, exact))
-    truth = _Truth(exact, engine)
+    backend = backend_for(backend, [own.cohort])
+    network, settling = Network(own, backend=backend), Network(exact, backend=backend)
+    estimates, ideals = (_estimates(each, patterns, scales) for each in (network, settling))
+    sources = exact.cohort.setup.ledger.sources
+    truth = _Truth(settling, patterns, sets_at_once(exact.cohort.system))
     rows: dict[str, dict[str, Any]] = {}
     for name, estimate in estimates.items():
-        entries = _sample(exact, name, ideals[name][0])
-        true = truth.gradient(name, entries)
+        entries = _sample(sources[name], name, ideals[name][0])
+        true = truth.gradient(sources[name], name, entries)
         mine, ideal = (
             each.reshape(len(scales), -1)[:, entries] for each in (estimate, ideals[name])
         )
@@ -122,70 +117,49 @@ def _size(vectors: np.ndarray) -> np.ndarray:
     return np.linalg.norm(vectors, axis=-1)
 
 
-def _variant(checked: Checked, changes: dict[str, Any]) -> Cohort:
-    first = checked.job.cohorts[0]
-    tree = apply_settings(first.setup.variant.tree, changes | {"seed": int(first.seeds[0])})
-    return prepare(
-        validate_experiment(tree, checked.registry.catalogue), checked.job.files
-    ).cohorts[0]
+def _first_rows(network: Network, count: int) -> Patterns:
+    return network.data.train.taken(slice(count))
 
 
-def _estimates(
-    cohort: Cohort, backend: backends.Backend, scales: np.ndarray
-) -> dict[str, np.ndarray]:
+def _estimates(network: Network, patterns: int, scales: np.ndarray) -> dict[str, np.ndarray]:
     """By parameter: the rule's gradient for each scale of its push."""
-    batch, names = cohort.counts.batch, [quantity.name for quantity in cohort.system.learned]
-    observer = Observer(cohort, backend, cohort.family.routine("estimate"), 1)
-    weights = {name: np.repeat(cohort.drawn(name)[:, None], len(scales), axis=1) for name in names}
-    machine = observer.loaded(weights, np.zeros(len(scales), int))
-    machine.bind_data(cohort.setup.data.train)
-    machine.offer(noise_keys(cohort.seeds, "learning", 0, batch))
-    machine.offer({f"number:{SCALE.name}": scales, "rows": np.arange(batch)[None]})
-    machine.offer({"share": np.full(batch, 1 / batch)})
-    for name in names:
-        machine.clear(f"gradient:{name}")
-    machine.run()
-    return {name: machine.read(f"gradient:{name}").astype(float) for name in names}
+    found = []
+    for scale in scales:
+        try:
+            found.append(network.gradient(**vars(_first_rows(network, patterns)), scale=scale))
+        except RunError as error:  # a weaker push may still have something to tell
+            found.append({name: values * np.nan for name, values in error.result.items()})
+    return {name: np.array([each[name] for each in found], float) for name in found[0]}
 
 
-def _sample(cohort: Cohort, name: str, estimate: np.ndarray) -> np.ndarray:
+def _sample(source: Values, name: str, estimate: np.ndarray) -> np.ndarray:
     """Flat indices of distinct numbers. Of too many, those with a signal come first."""
     entries = np.arange(estimate.size)
-    if symmetry := cohort.setup.ledger.sources[name].symmetry:
-        entries = np.unique(symmetry.impose(1 + entries.reshape(estimate.shape))) - 1
+    if source.symmetry:
+        entries = np.unique(source.tied(1 + entries.reshape(estimate.shape))) - 1
     entries = generator(0, ("gradcheck", name)).permutation(entries[entries >= 0])
     return entries[np.argsort(estimate.ravel()[entries] == 0, kind="stable")][:MOST_ENTRIES]
 
 
 class _Truth:
-    def __init__(self, cohort: Cohort, backend: backends.Backend) -> None:
-        self.cohort, self.settled = cohort, True
-        self.weights = {
-            quantity.name: cohort.drawn(quantity.name) for quantity in cohort.system.learned
-        }
-        pairs = AT_ONCE // sum(2 * values.size for values in self.weights.values())
-        self.pairs = int(np.clip(pairs, 1, MOST_ENTRIES))
-        self.observer = Observer(
-            cohort, backend, cohort.family.routine("cost", cohort.counts.batch), 2 * self.pairs
-        )
+    """Central differences of the cost."""
+
+    def __init__(self, network: Network, patterns: int, sets: int) -> None:
+        self.network, self.rows = network, _first_rows(network, patterns)
+        self.pairs, self.settled = max(1, sets // 2), True
 
     def step(self, name: str) -> float:
-        return STEP * max(float(np.sqrt(np.mean(self.weights[name] ** 2))), 0.01)
+        return STEP * max(float(np.sqrt(np.mean(self.network.parameters[name] ** 2))), 0.01)
 
-    def gradient(self, name: str, entries: np.ndarray) -> np.ndarray:
-        start, source = self.weights[name], self.cohort.setup.ledger.sources[name]
-        step, slopes = self.step(name), []
+    def gradient(self, source: Values, name: str, entries: np.ndarray) -> np.ndarray:
+        start, step, slopes = self.network.parameters[name], self.step(name), []
         for first in range(0, len(entries), self.pairs):
             some = entries[first : first + self.pairs]
-            moves = (np.arange(start.size) == some[:, None]).reshape(-1, *start.shape[1:]) * step
+            moves = (np.arange(start.size) == some[:, None]).reshape(-1, *start.shape) * step
             moves = source.tied(moves)
-            weights = {
-                n: np.repeat(w, 2 * len(some), axis=0)[None] for n, w in self.weights.items()
-            }
-            weights[name] = (start + np.concatenate([moves, -moves]))[None]
-            machine = self.observer.loaded(weights, np.zeros(2 * len(some), int))
-            found = outputs(self.observer, machine, self.cohort.counts.batch)
+            moved = {name: start + np.concatenate([moves, -moves])}
+            found = self.network.cost(**vars(self.rows), parameters=moved)
             self.settled &= bool((found["residual"] < 1e4 * TIGHT).all())
-            up, down = found["cost"][0].mean(axis=1).reshape(2, -1)
+            up, down = found["cost"].reshape(2, -1)
             slopes.append((up - down) / (2 * step))
         return np.concatenate(slopes)

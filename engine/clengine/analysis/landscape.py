@@ -7,16 +7,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from clengine.analysis.stored import (
-    Labels,
-    Result,
-    check_whole,
-    member_of,
-    repeated_pattern,
-    scorer_of,
-)
+from clengine.analysis.stored import Result, network_of, training_row
 from clengine.errors import SpecError, unknown, within
+from clengine.network.arguments import check_whole
 from clengine.restoring.member import Member
+from clengine.restoring.opening import Labels, member_of
+from clengine.running.observers import sets_at_once
 from clengine.system.streams import generator
 
 Direction = Mapping[str, ArrayLike] | int | Literal["random"]
@@ -45,27 +41,28 @@ def landscape(
     """
     check_whole("seed", seed, 0, 2**63 - 1)
     member = member_of(result, at, plugins, sources)
-    if not member.network.system.learning:
+    if not member.outline.system.learning:
         raise SpecError("this run has no 'learning', and so no contrast.")
     offsets = np.linspace(-1, 1, 41) if offsets is None else np.asarray(offsets, float)
-    if offsets.ndim != 1 or not len(offsets):
+    if offsets.ndim != 1 or not len(offsets) or not np.isfinite(offsets).all():
         raise SpecError("expected a list of numbers.", "offsets")
-    train = member.cohort.setup.data.train
-    patterns = train if pattern is None else repeated_pattern(member, pattern, 1)
+    rows = {} if pattern is None else vars(training_row(member, pattern))
     step = member.history.last_step if step is None else step
-    centre, directions = member.weights(step), {}
+    network, directions = network_of(member, step), {}
+    centre = {name: network.parameters[name].copy() for name in network.parameters.learned}
     for axis, given in ({"x": x} if y is None else {"x": x, "y": y}).items():
         with within(axis):
             directions[axis] = _direction(member, given, centre, generator(seed, (axis,)))
     grid = np.stack(np.meshgrid(*[offsets] * len(directions), indexing="ij"), axis=-1)
-    places, scorer, scores = grid.reshape(-1, len(directions)), scorer_of(member), []
-    for first in range(0, len(places), scorer.usual_copies):
-        some = places[first : first + scorer.usual_copies]
+    places, scores = grid.reshape(-1, len(directions)), []
+    at_once = sets_at_once(member.outline.system)
+    for first in range(0, len(places), at_once):
+        some = places[first : first + at_once]
         weights = {
-            name: values + np.tensordot(some, [d[name] for d in directions.values()], 1)[None]
+            name: values + np.tensordot(some, [d[name] for d in directions.values()], 1)
             for name, values in centre.items()
         }
-        scores.append(scorer.score(patterns, weights, np.full(len(some), step)))
+        scores.append(network.score(**rows, parameters=weights))
     variables = {
         name: (
             tuple(directions),
@@ -82,21 +79,21 @@ def _direction(
     member: Member, given: Direction, centre: Weights, random: np.random.Generator
 ) -> Weights:
     if isinstance(given, Mapping):
-        for name in given.keys() - centre.keys():
-            raise SpecError(unknown("learned parameter", name, centre))
+        if strays := given.keys() - centre.keys():
+            raise SpecError(unknown("learned parameter", strays.pop(), centre))
         return {name: _change(member, name, given.get(name, 0)) for name in centre}
     if not isinstance(given, str):
         return {name: values - centre[name] for name, values in member.weights(given).items()}
     if given != "random":
         raise SpecError(f"expected 'random', a step or a mapping of parameters, not {given!r}.")
-    sources = member.cohort.setup.ledger.parameters
+    sources = member.outline.setup.ledger.parameters
     drawn = {name: sources[name].tied(random.normal(size=w.shape)) for name, w in centre.items()}
     length = np.sqrt(sum((values**2).sum() for values in drawn.values()))
     return {name: values / length for name, values in drawn.items()}
 
 
 def _change(member: Member, name: str, given: ArrayLike) -> np.ndarray:
-    source = member.cohort.setup.ledger.parameters[name]
+    source = member.outline.setup.ledger.parameters[name]
     change = np.asarray(given, float)
     if not change.ndim:
         return source.tied(np.full(source.shape, change))

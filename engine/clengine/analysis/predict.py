@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,13 @@ from clengine.errors import SpecError, unknown
 from clengine.formula.evaluate import evaluate
 from clengine.job.accuracy import predicted_unit
 from clengine.job.cohorts import Cohort
-from clengine.plan.routines import plan
-from clengine.plan.verdicts import Trouble
+from clengine.network import Network
 from clengine.plugin.files import Files, numbers
 from clengine.plugin.sources import Patterns
 from clengine.plugin.tables import Labels, plain_name
+from clengine.restoring import opening
 from clengine.restoring.member import Member
-from clengine.result.history import Weights
-from clengine.running.observers import Scorer
+from clengine.running.observers import MOST_PATTERNS
 from clengine.system.data import encoded
 from clengine.system.encoding import Encoding
 from clengine.system.symbols import V
@@ -33,7 +31,7 @@ def predict(
     result: stored.Result,
     data: Any,
     *,
-    at: stored.Labels = (),
+    at: opening.Labels = (),
     plugins: Iterable[object] = (),
     sources: Any = None,
 ) -> xr.Dataset:
@@ -44,11 +42,11 @@ def predict(
     The weights are the last that the result, or the selection from one, holds. `sources` has large
     arrays or files of the run that the result lacks, such as the `initial` of a group.
     """
-    member = stored.member_of(result, at, plugins, sources)
+    member = opening.member_of(result, at, plugins, sources)
     encodings = member.selection.encodings
     if not (encodings["targets"] and member.spec.learning):
         raise SpecError("this run learned no targets, so it has nothing to predict.")
-    step, weights = _last_weights(member)
+    step = _last_step(member)
     given = Patterns(inputs=encodings["inputs"], initial=encodings["initial"])
     reading = [
         n for part in vars(given).values() for n, each in part.items() if each.constant is None
@@ -62,21 +60,21 @@ def predict(
             else each.constant
         )
     )
-    cohort = member.answering(encoded(rows, encodings, member.spec))
-    answers = _answers(member, cohort, weights, step)
-    return _described(answers, cohort, encodings["targets"]).assign_attrs(step=step)
+    rows = encoded(rows, encodings, member.spec)
+    answers = _answers(stored.network_of(member, step), rows, list(encodings["targets"]))
+    return _described(answers, member.outline, encodings["targets"]).assign_attrs(step=step)
 
 
-def _last_weights(member: Member) -> tuple[int, Weights]:
+def _last_step(member: Member) -> int:
     history, status = member.history, member.selection.status
     step = history.last_step
     has_failed = status not in ("done", "interrupted") and history.goes_past_the_end
-    if has_failed or (weights := history.at(step)) is None:
+    if has_failed or history.at(step) is None:
         message = f"this run has no final weights: its status is {status!r}."
         if (earlier := history.up_to(step)) is not None:
             message += f" For earlier ones, select them, as in result.sel(snapshot={earlier})."
         raise SpecError(message)
-    return step, weights
+    return step
 
 
 def _within_limits(rows: Any, encoding: Encoding) -> Any:
@@ -133,23 +131,21 @@ def _named(frame: Any, encoding: Encoding) -> Any:
     return np.column_stack(columns)
 
 
-def _answers(member: Member, cohort: Cohort, weights: Weights, step: int) -> dict[str, np.ndarray]:
-    """Without its rule a system has only the free phase, on which no target has any effect."""
-    train = cohort.setup.data.train
-    routine = plan(replace(cohort.system, learning=None), "score", len(train))
-    scorer = Scorer(cohort, member.backend, routine, 1)
-    machine = scorer.loaded({n: w[None, None] for n, w in weights.items()}, np.array([step]))
-    found = stored.outputs(scorer, machine, len(train))
-    trouble = found["trouble"][0, 0]
-    has_failed = trouble >= Trouble.BAD_STEPS
-    if has_failed.any():
-        log.warning("%d row(s) diverged or had unstable steps: no answer.", has_failed.sum())
-    if adrift := int((trouble == Trouble.ADRIFT).sum()):
+def _answers(network: Network, rows: Patterns, groups: list[str]) -> dict[str, np.ndarray]:
+    """A portion at a time, as a state is far larger than its answer."""
+    found: dict[str, list[np.ndarray]] = {name: [] for name in groups}
+    failed = adrift = 0
+    for first in range(0, len(rows), MOST_PATTERNS):
+        some = rows.taken(slice(first, first + MOST_PATTERNS))
+        state = network.relax(some.inputs, start=some.initial, forces=False, check=False)
+        failed, adrift = failed + state.failed.sum(), adrift + state.adrift.sum()
+        for name, portions in found.items():
+            portions.append(state.v[name].copy())
+    if failed:
+        log.warning("%d row(s) diverged or had unstable steps: no answer.", failed)
+    if adrift:
         log.warning("%d row(s) were far from settled at the end of dynamics.duration.", adrift)
-    answers = {name: found[f"answer:{name}"][0, 0] for name in train.targets}
-    for values in answers.values():
-        values[has_failed] = np.nan
-    return answers
+    return {name: np.concatenate(portions) for name, portions in found.items()}
 
 
 def _described(

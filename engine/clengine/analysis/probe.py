@@ -1,22 +1,26 @@
 """The attractors of the free phase, found by relaxing from many starts."""
 
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from clengine.analysis.spikes import Spike, first_spike
-from clengine.analysis.stored import Labels, Result, check_whole, member_of, repeated_pattern
-from clengine.errors import Fault, RunError, SpecError
-from clengine.execution import run
-from clengine.job.timetable import StepCounts
+from clengine.analysis.stored import Result, network_of, training_row
+from clengine.errors import Fault, SpecError
+from clengine.job.timetable import Marks
+from clengine.network import State
+from clengine.network.arguments import check_whole
 from clengine.plugin.sources import Patterns
 from clengine.restoring.member import Member
-from clengine.spec.tree import Section
+from clengine.restoring.opening import Labels, member_of
+from clengine.result.labels import Ticks
+from clengine.result.layout import RESERVED
+from clengine.system.parts import System
 from clengine.system.streams import generator
+from clengine.system.symbols import shape_of
 
 MOST_STARTS = 1_000_000
 LONGER = 10
@@ -50,9 +54,8 @@ def probe(
     for name, value in {"spread": spread, "jump": jump, "merge": merge}.items():
         if not 0 < value < math.inf:
             raise SpecError(f"expected a number above 0, not {value!r}.", name)
-    plugins = list(plugins)
     member = member_of(result, at, plugins, sources)
-    system = member.network.system
+    system = member.outline.system
     if system.path and system.path.ends == "initial":
         raise SpecError("a motion from rest does not settle, so it has no attractors.")
     check_whole("pattern", pattern or 0, 0, member.selection.patterns - 1)
@@ -61,17 +64,20 @@ def probe(
         step, pattern = spike.before, spike.pattern
         found = {"spike_step": spike.after, "spike_size": spike.size}
     step, pattern = member.history.last_step if step is None else step, pattern or 0
-    frozen = member.frozen_spec(member.weights(step))
-    frozen = _with_clock_stopped(frozen, step, member.network.counts)
-    # The first moment of the free phase shows where it usually starts, whatever decides that.
-    row = _row(member, pattern)
-    given: dict[str, Any] = {"inputs": row.inputs, "initial": row.initial}
-    usual = _free_phase(member, frozen, given, plugins, 1).isel(time=0, pattern=0)
-    scattered = _scattered(member, row, usual, starts, spread, seed)
-    ends = _free_phase(member, frozen, scattered, plugins, LONGER).isel(time=-1, drop=True)
-    angles = {f"{name}_v" for name in system.groups if system.is_of_angles(name)}
+    spec, row = member.spec, _row(member, pattern)
+    tolerance = min(spec.tolerance or math.inf, TOLERANCE[spec.dtype])
+    cold: dict[str, Any] = {"dynamics.temperature": 0, "dynamics.tolerance": tolerance}
+    if spec.learning:  # so that no start is drawn afresh
+        cold["learning.reset"] = "initial"
+    network = network_of(member, step, cold)
+    held = {name: rows[0] for name, rows in row.inputs.items()}
+    usual = network.relax(held, start=row.initial, duration=0, check=False)
+    scattered = _scattered(system, usual, starts, spread, seed)
+    duration = LONGER * spec.dynamics.duration
+    ends = network.relax(held, start=scattered, duration=duration, forces=False, check=False)
     chosen = {"step": int(step), "pattern": int(pattern), "starts": starts, "spread": spread}
-    return _attractors(ends, merge, angles).assign_attrs(chosen | found)
+    attractors = _attractors(system, ends, merge)
+    return attractors.assign_coords(_labels(member, attractors.sizes)).assign_attrs(chosen | found)
 
 
 def _spike(member: Member, jump: float, pattern: int | None) -> Spike | None:
@@ -89,7 +95,7 @@ def _spike(member: Member, jump: float, pattern: int | None) -> Spike | None:
 
 def _row(member: Member, pattern: int) -> Patterns:
     """From the result if it has all of this pattern, and else from the training data."""
-    selection, system, inputs = member.selection, member.network.system, {}
+    selection, system, inputs = member.selection, member.outline.system, {}
     for name in selection.encodings["inputs"]:
         stored = member.result.get(f"{name}_input")
         if stored is not None and "pattern" in stored.dims and pattern in stored["pattern"]:
@@ -98,67 +104,32 @@ def _row(member: Member, pattern: int) -> Patterns:
                 inputs[name] = values[None]
     if inputs.keys() == selection.encodings["inputs"].keys() and not selection.encodings["initial"]:
         return Patterns(inputs)
-    return repeated_pattern(member, pattern, 1)
+    return training_row(member, pattern)
 
 
 def _scattered(
-    member: Member, row: Patterns, usual: xr.Dataset, starts: int, spread: float, seed: int
-) -> dict[str, Any]:
-    """One row for each start, after one for the usual initial state."""
-    system, initial = member.network.system, {}
+    system: System, usual: State, starts: int, spread: float, seed: int
+) -> dict[str, np.ndarray]:
+    """The first `u` of each start, after that of the usual initial state."""
+    initial = {}
     for group in system.free:
-        u = usual[f"{group.name}_u"].fillna(0).values  # a held unit has none
-        noise = generator(seed, ("probe", group.name)).normal(0, spread, (starts + 1, *u.shape))
+        shape = shape_of(system.state_axes(group.name))
+        u = np.nan_to_num(usual.u[group.name]).reshape(shape)  # a held unit has none
+        noise = generator(seed, ("probe", group.name)).normal(0, spread, (starts + 1, *shape))
         noise[0] = 0
-        if system.path:  # a fixed end stays where it starts
-            noise[:, {"fixed": [0, -1], "fixed_start": [0]}.get(system.path.ends, [])] = 0
+        if system.path:
+            noise[:, system.path.fixed_points] = 0
         initial[group.name] = u + noise
-    return {"inputs": row.taken([0] * (starts + 1)).inputs, "initial": initial}
+    return initial
 
 
-def _free_phase(
-    member: Member, tree: Section, data: dict[str, Any], plugins: list[object], longer: int
-) -> xr.Dataset:
-    """Its first and last moment for each row of `data`, without thermal noise."""
-    spec, table = member.spec, member.network.counts
-    tolerance = TOLERANCE[spec.dtype]
-    frozen = {
-        "learning": None,
-        "metrics": None,
-        "data": data,
-        "dynamics.beta": 0,
-        "dynamics.temperature": 0,
-        "dynamics.duration": longer * spec.dynamics.duration,
-        "dynamics.tolerance": min(spec.tolerance or tolerance, tolerance),
-        "record": {"patterns": MOST_STARTS + 1, "stride": longer * (table.dynamics_steps + 1)},
-    }
-    try:
-        relaxed = run(tree, set=frozen, plugins=plugins, backend=member.result.attrs["backend"])
-    except RunError as error:  # a start that diverges is counted, like one that does not settle
-        relaxed = error.result
-    return relaxed.isel(trace=0, phase=0, drop=True)
-
-
-def _with_clock_stopped(tree: Any, step: int, table: StepCounts) -> Any:
-    """The spec with each schedule held at its value at `step`."""
-    if not isinstance(tree, Section):
-        return tree
-    clock, stopped = {"step": step, "epoch": step // table.steps_per_epoch}, tree.copy()
-    for key, entry in tree.items():
-        if key == "schedule" and isinstance(entry, str):
-            stopped[key] = re.sub(r"\b(step|epoch)\b", lambda name: f"{clock[name[0]]}.0", entry)
-        else:
-            stopped[key] = _with_clock_stopped(entry, step, table)
-    return stopped
-
-
-def _attractors(ends: xr.Dataset, merge: float, angles: set[str]) -> xr.Dataset:
+def _attractors(system: System, ends: State, merge: float) -> xr.Dataset:
     """Row 0 of `ends` comes from the usual initial state, and has no part in the shares."""
-    names = [n for n, v in ends.data_vars.items() if str(n).endswith("_v") and "pattern" in v.dims]
-    count, energy = ends.sizes["pattern"], ends["trajectory_energy"].values
-    states = np.hstack([ends[name].values.reshape(count, -1) for name in names])
-    is_angle = np.hstack([np.full(ends[name].size // count, name in angles) for name in names])
-    waiting = np.isfinite(energy) & (ends["trajectory_unconverged"].values == 0)
+    names = list(filter(system.moves, system.groups))
+    count, energy = len(ends.energy), ends.energy
+    states = np.hstack([ends.v[name].reshape(count, -1) for name in names])
+    is_angle = np.hstack([np.full(ends.v[n][0].size, system.is_of_angles(n)) for n in names])
+    waiting = ~ends.failed & ~ends.unconverged
     waiting[0] = False
     unsettled = count - 1 - int(waiting.sum())
     leaders, sizes, usual = [], [], []
@@ -171,17 +142,26 @@ def _attractors(ends: xr.Dataset, merge: float, angles: set[str]) -> xr.Dataset:
             sizes.append((near & waiting).sum())
             usual.append(near[0])
             waiting &= ~near
-    found = ends[names].isel(pattern=leaders).drop_vars("pattern").rename(pattern="attractor")
+    found = xr.Dataset(attrs={"unsettled": unsettled})
+    for name in names:
+        dims = ("attractor", *(axis.name for axis in system.state_axes(name)))
+        found[f"{name}_v"] = dims, ends.v[name][leaders], {"long_name": f"activity of {name}"}
     columns = {
         "energy": (energy[leaders], "energy of the free phase"),
         "share": (np.array(sizes) / (count - 1), "share of the starts that end here"),
         "usual": (np.array(usual, bool), "whether the usual initial state ends here"),
     }
-    found = found.assign(
-        {
-            name: ("attractor", values, {"long_name": text})
-            for name, (values, text) in columns.items()
-        }
-    )
-    found.attrs = {"unsettled": unsettled}
+    for name, (values, long_name) in columns.items():
+        found[name] = "attractor", values, {"long_name": long_name}
     return found
+
+
+def _labels(member: Member, sizes: Mapping[Any, int]) -> dict[str, Any]:
+    """Of the dimensions of a state, as a result has them."""
+    labels = {}
+    for dim in sizes.keys() - {"attractor"}:
+        values = np.arange(sizes[dim])
+        if dim == "point" and member.spec.path:
+            values = Ticks(Marks(sizes[dim] - 1), member.spec.path.dt)[:]
+        labels[dim] = dim, values, {"long_name": RESERVED.get(dim, f"unit of {dim}")}
+    return labels

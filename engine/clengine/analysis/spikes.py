@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clengine.analysis.stored import outputs, scorer_of
 from clengine.restoring.member import Member
 from clengine.result.history import Weights
+from clengine.running.observers import Scorer, sets_at_once
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,15 @@ def _presentations(
     member: Member, weights: _WeightsByStep
 ) -> Iterator[tuple[int, int, np.ndarray]]:
     """Each step, each pattern of its batch, and the free answer before the step's update."""
-    scorer, train, done = (
-        scorer_of(member),
-        member.cohort.setup.data.train,
-        member.history.last_step,
-    )
+    cohort, done = member.cohort, member.history.last_step
+    train, routine = cohort.setup.data.train, cohort.family.routine("score", cohort.counts.patterns)
+    scorer = Scorer(cohort, member.backend, routine, sets_at_once(cohort.system))
     for first in range(0, done, scorer.usual_copies):
         steps = np.arange(first, min(first + scorer.usual_copies, done))
         rows = weights.trainer.batches(steps)[0].reshape(len(steps), -1)
-        found = outputs(scorer, scorer.loaded(weights.before(steps), steps), rows.shape[1], rows)
+        driver = scorer.loaded(weights.before(steps), steps)
+        driver.bind_data(train)
+        found = scorer.each_pattern(driver, rows.shape[1], rows)
         by_group = [found[f"answer:{name}"].reshape(*rows.shape, -1) for name in train.targets]
         answers = np.concatenate(by_group, axis=-1)
         for (k, slot), pattern in np.ndenumerate(rows):

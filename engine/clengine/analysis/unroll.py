@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from clengine.analysis.stored import Labels, Result, member_of
+from clengine.analysis.stored import Result
 from clengine.errors import SpecError
 from clengine.plugin.dynamics import Solver
+from clengine.restoring.opening import Labels, member_of
 
 
 def unroll(result: Result, *, at: Labels = (), plugins: Iterable[object] = ()) -> xr.Dataset:
@@ -17,7 +18,7 @@ def unroll(result: Result, *, at: Labels = (), plugins: Iterable[object] = ()) -
     of the motion. The period before time 0 is the history that it starts from.
     """
     member = member_of(result, at, plugins)
-    cohort, path = member.network, member.spec.path
+    cohort, path = member.outline, member.spec.path
     solver = cohort.system.integrator
     if not path or path.ends != "periodic":
         raise SpecError("only a run on a periodic path can be unrolled.")

@@ -9,7 +9,8 @@ import numpy as np
 
 from clengine.formula.evaluate import evaluate
 from clengine.job.timetable import NO_MARKS, Marks, Recording, StepCounts, moment_size
-from clengine.plan.routines import Name, Routine, plan
+from clengine.plan.live import Request
+from clengine.plan.routines import LiveName, Name, Routine, plan, plan_live
 from clengine.plugin.sources import Patterns
 from clengine.system.parts import System
 from clengine.system.setup import EPOCH, STEP, Setup
@@ -20,12 +21,28 @@ class Family:
 
     def __init__(self, system: System) -> None:
         self.system = system
-        self._routines: dict[tuple[str, int], Routine] = {}
+        self._routines: dict[tuple, Routine] = {}
+        self._by_batch: dict[int, Family] = {}
 
     def routine(self, name: Name, patterns: int = 1) -> Routine:
         if (name, patterns) not in self._routines:
             self._routines[name, patterns] = plan(self.system, name, patterns)
         return self._routines[name, patterns]
+
+    def live_routine(self, name: LiveName, request: Request, patterns: int = 1) -> Routine:
+        key = name, request, patterns
+        if key not in self._routines:
+            self._routines[key] = plan_live(self.system, name, request, patterns)
+        return self._routines[key]
+
+    def with_batch(self, batch: int) -> "Family":
+        assert self.system.learning
+        if batch == self.system.learning.batch:
+            return self
+        if batch not in self._by_batch:
+            learning = replace(self.system.learning, batch=batch)
+            self._by_batch[batch] = Family(replace(self.system, learning=learning))
+        return self._by_batch[batch]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_routines": {}}
@@ -52,6 +69,11 @@ class Cohort:
             if members.start - len(seeds) < first < members.stop
         ]
         return replace(self, parts=parts, members=self.members[members.start : members.stop])
+
+    def with_batch(self, batch: int) -> "Cohort":
+        """For steps of up to so many rows. An epoch keeps its number of steps."""
+        counts = replace(self.counts, batch=batch)
+        return replace(self, family=self.family.with_batch(batch), counts=counts)
 
     @property
     def system(self) -> System:

@@ -1,4 +1,8 @@
-"""Dividing a sweep into cohorts."""
+"""Dividing a sweep into cohorts.
+
+The members of a cohort have one system, one graph, one data set and the same step counts. They
+differ only in numbers and arrays, so one kernel call can run them side by side.
+"""
 
 import itertools
 import math
@@ -16,6 +20,7 @@ from clengine.plugin.files import Files
 from clengine.spec.load import Experiment
 from clengine.spec.tree import located
 from clengine.system.build import build
+from clengine.system.data import Prepared
 from clengine.system.fold import folded
 from clengine.system.setup import Setup
 from clengine.system.symbols import Schedule
@@ -36,7 +41,8 @@ class Job:
     files: Files
 
 
-def prepare(experiment: Experiment, files: Files) -> Job:
+def prepare(experiment: Experiment, files: Files, data: Prepared | None = None) -> Job:
+    """`data` stands in for that of the spec."""
     dimensions = experiment.dimensions
     places = np.arange(math.prod(len(d.labels) for d in dimensions)).reshape(
         [len(d.labels) for d in dimensions]
@@ -46,7 +52,7 @@ def prepare(experiment: Experiment, files: Files) -> Job:
     def seeds_of(seed: int) -> np.ndarray:
         return np.array([seed]) if swept_seeds is None else swept_seeds
 
-    setups = [build(v, files, int(seeds_of(v.spec.seed)[0])) for v in experiment.variants]
+    setups = [build(v, files, int(seeds_of(v.spec.seed)[0]), data) for v in experiment.variants]
     records = _alike(setups, lambda setup: setup.spec.record)
     chosen = [recording(alike[0].spec.record, setups, places.size) for alike in records]
     recordings = {
@@ -73,7 +79,7 @@ def prepare(experiment: Experiment, files: Files) -> Job:
             members = np.concatenate([members for _, _, members, _ in team])
             cohorts += _packs(Cohort(family, parts, members, team[0][3], counts, kept, 0))
     for cohort in cohorts:
-        _check_schedules(cohort)
+        check_schedules(cohort, _sample_of_steps(cohort))
     thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
     return Job(experiment, cohorts, thinned, files)
 
@@ -125,11 +131,14 @@ def _packs(whole: Cohort) -> Iterator[Cohort]:
         yield replace(whole.part(range(first, stop)), usual=stop - first)
 
 
-def _check_schedules(cohort: Cohort) -> None:
+def _sample_of_steps(cohort: Cohort) -> np.ndarray:
     if not cohort.setup.ledger.schedules:
-        return
+        return np.empty(0, np.int64)
     last, count = max(cohort.counts.steps - 1, 0), max(64, CHECKED_VALUES // len(cohort.members))
-    steps = np.unique(np.linspace(0, last, min(last + 1, count)).astype(np.int64))
+    return np.unique(np.linspace(0, last, min(last + 1, count)).astype(np.int64))
+
+
+def check_schedules(cohort: Cohort, steps: np.ndarray) -> None:
     of_rates = {s.name for q in cohort.system.learned for s in sympify(q.rate).atoms(Schedule)}
     for name, values in cohort.schedules(steps):
         faults = {"has no finite value": ~np.isfinite(values)}

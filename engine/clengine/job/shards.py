@@ -1,6 +1,6 @@
 """What passes between a run and its workers: shards of the work, and records of the result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -91,3 +91,20 @@ class WorkResult:
     shard: Shard
     records: list[Record]
     loss: float
+
+
+def constants(cohort: Cohort) -> Iterator[Record]:
+    """The records that no step changes."""
+    train = cohort.setup.data.train
+    for name in cohort.setup.ledger.parameters.keys() - {q.name for q in cohort.system.learned}:
+        yield Record(name, cohort.drawn(name))
+    for name, subset in cohort.system.groups.items():
+        if subset.root:
+            yield Record(f"{name}_unit", np.array([subset.units]))
+    for term, edges in cohort.edges.items():
+        for letter, ends in zip("ijklmnop", edges.T, strict=False):
+            yield Record(f"{term}_{letter}", ends[None])
+    if cohort.marks["trace"]:
+        for kind, groups in (("input", train.inputs), ("target", train.targets)):
+            for group, rows in groups.items():
+                yield Record(f"{group}_{kind}", rows[None, : cohort.recording.patterns])

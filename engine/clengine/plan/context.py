@@ -86,7 +86,14 @@ class PhaseContext:
         ]
 
     def pinned(self, root: str) -> Expr:
-        return sympy.Add(*(membership(self.lowering, each)[0] for each in self.held_subsets(root)))
+        masks = [membership(self.lowering, each)[0] for each in self.held_subsets(root)]
+        if root in self.pattern.masks:
+            masks.append(self.pattern.masks[root][0])
+        return sympy.Add(*masks)
+
+    def held_at(self, group: Group) -> Activity:
+        """Of a held subset, or of the units of a group that a mask holds."""
+        return self.held.get(group.name) or self.pattern.masks[group.name][1]
 
     def moves_v(self, group: Group) -> bool:
         hold = self.holds.get(group.name)

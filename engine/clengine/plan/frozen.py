@@ -58,7 +58,7 @@ def cost(lowering: Lowering) -> None:
             value = energy(lowering, ending.view, lambda term: term.energy.diff(BETA))
         else:
             value = loss(lowering, ending.view)
-        report(lowering, position, cost=value, residual=ending.verdict.residual)
+        report(lowering, position, cost=value, **convergence([ending]))
 
 
 def replay(lowering: Lowering) -> None:

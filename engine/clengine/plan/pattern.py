@@ -7,7 +7,7 @@ from sympy import Expr
 from clengine.formula.functions import Where
 from clengine.plan.builder import external
 from clengine.plan.ir import Ref, Scope
-from clengine.plan.lowering import Lowering
+from clengine.plan.lowering import Activity, Lowering
 from clengine.plan.noise import Noise
 from clengine.plan.subsets import spread
 from clengine.system.parts import Group
@@ -22,6 +22,8 @@ class Pattern:
     noise: Noise
     carried: dict[str, tuple[Expr, Expr]] = field(default_factory=dict)
     """Whether an earlier step has left a `u` to start from, and that `u`."""
+    masks: dict[str, tuple[Expr, Activity]] = field(default_factory=dict)
+    """For a group of which this presentation holds some units: which, and at what."""
 
     @classmethod
     def fetch(cls, lowering: Lowering, position: Expr) -> "Pattern":

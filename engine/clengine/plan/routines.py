@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from clengine.plan import frozen
+from clengine.plan import frozen, live
 from clengine.plan.blame import blame
 from clengine.plan.continuous import train_continuously
 from clengine.plan.ir import Buffer, Statement
 from clengine.plan.lowering import Lowering, Table
 from clengine.plan.passes import optimise
 from clengine.plan.ports import Port, ports_of
-from clengine.plan.training import estimate, train
+from clengine.plan.training import estimate, step_gradient, train
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import System
 
-Name = Literal["train", "score", "replay", "estimate", "cost", "blame"]
+Name = Literal["train", "gradient", "estimate", "update", "score", "replay", "cost", "blame"]
+LiveName = Literal["relax", "hessian"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,19 @@ def plan(system: System, name: Name, patterns: int = 1) -> Routine:
     else:
         writers = {"train": train, "estimate": estimate, "blame": blame}
         writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
+        writers |= {"gradient": step_gradient, "update": live.update_from_states}
         writers[name](lowering)
+    return _finished(name, lowering)
+
+
+def plan_live(system: System, name: LiveName, request: live.Request, patterns: int = 1) -> Routine:
+    """With the groups that a `request` holds, in place of the spec's inputs."""
+    lowering = Lowering(request.applied_to(system), patterns)
+    {"relax": live.relaxation, "hessian": live.second_derivatives}[name](lowering, request)
+    return _finished(name, lowering)
+
+
+def _finished(name: str, lowering: Lowering) -> Routine:
     return Routine(
         name, optimise(lowering.builder), lowering.tables, frozenset(lowering.transposed)
     )

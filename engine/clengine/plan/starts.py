@@ -5,6 +5,7 @@ from collections.abc import Callable
 import sympy
 from sympy import Expr
 
+from clengine.formula.functions import Where
 from clengine.plan.context import PhaseContext
 from clengine.plan.frames import frames
 from clengine.plan.lowering import Activity, View
@@ -31,7 +32,7 @@ def first_v(context: PhaseContext, group: Group, u: Expr) -> Expr:
     # An update may lie between the phases. Then the variable that moves is the one that goes on.
     if context.start and (context.moves_v(group) or not (gain and gain.learn)):
         v = context.start.own[group.name].v
-    return _holding(context, group, v, lambda subset: context.held[subset.name].v)
+    return _holding(context, group, v, lambda subset: context.held_at(subset).v)
 
 
 def first_state(context: PhaseContext, group: Group) -> Expr:
@@ -43,7 +44,7 @@ def first_state(context: PhaseContext, group: Group) -> Expr:
 def with_held(context: PhaseContext, group: Group, state: Expr, arrays: dict[str, Expr]) -> Expr:
     """The variable that the flow moves, with the values of this pattern in its held units."""
     if context.moves_v(group):
-        return _holding(context, group, state, lambda subset: context.held[subset.name].v)
+        return _holding(context, group, state, lambda subset: context.held_at(subset).v)
     return _holding(context, group, state, lambda subset: _held_u(context, subset, arrays))
 
 
@@ -73,7 +74,7 @@ def _forward(context: PhaseContext, group: Group) -> Expr:
 
 
 def _held_u(context: PhaseContext, subset: Group, arrays: dict[str, Expr]) -> Expr:
-    return context.held[subset.name].x / gathered(
+    return context.held_at(subset).x / gathered(
         context.lowering, subset, context.gain(subset, arrays)
     )
 
@@ -83,4 +84,6 @@ def _holding(
 ) -> Expr:
     for subset in context.held_subsets(group.name):
         value = spread(context.lowering, subset, held(subset), value)
+    if group.name in context.pattern.masks:
+        value = Where(context.pattern.masks[group.name][0], held(group), value)
     return value

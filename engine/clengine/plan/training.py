@@ -31,20 +31,31 @@ def train(lowering: Lowering) -> None:
         snapshot(lowering)
 
 
-def estimate(lowering: Lowering) -> None:
-    """The gradient of one step, with every push multiplied by `SCALE`. Nothing is learned."""
+def step_gradient(lowering: Lowering) -> None:
+    """The gradient of one step. Nothing is learned."""
     assert lowering.system.learning
+    coin = lowering.series("coin", Scope.MEMBER).at(0)
+    _step(lowering, lowering.system.learning.rule.random_phases(coin), _add_gradients)
 
-    def add(lowering: Lowering, gradient_of: Callable[[Quantity], Expr], *turn: object) -> None:
-        for quantity in lowering.system.learned:
-            total = lowering.stored("gradient", quantity)
-            lowering.builder.assign(total, total + gradient_of(quantity))
+
+def estimate(lowering: Lowering) -> None:
+    """As `step_gradient`, on average over a rule's coin, with every push multiplied by `SCALE`."""
+    assert lowering.system.learning
 
     def scaled(phase: Phase) -> Phase:
         nudge = None if phase.nudge is None else SCALE * phase.nudge
         return replace(phase, beta=SCALE * phase.beta, nudge=nudge, weight=phase.weight / SCALE)
 
-    _step(lowering, [scaled(phase) for phase in lowering.system.learning.rule.phases()], add)
+    phases = [scaled(phase) for phase in lowering.system.learning.rule.phases()]
+    _step(lowering, phases, _add_gradients)
+
+
+def _add_gradients(
+    lowering: Lowering, gradient_of: Callable[[Quantity], Expr], *turn: object
+) -> None:
+    for quantity in lowering.system.learned:
+        total = lowering.stored("gradient", quantity)
+        lowering.builder.assign(total, total + gradient_of(quantity))
 
 
 def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:

@@ -55,9 +55,9 @@ class Inheritance:
             weights = member.weights(step)
         self.tree = member.spec_with(weights)
         """What the new spec is laid over."""
-        self.network, self.sources = member.network, member.sources
+        self.outline, self.sources = member.outline, member.sources
         self.names = _names_of_data(member.selection.encodings)
-        for group in self.network.system.groups:
+        for group in self.outline.system.groups:
             stored = member.result.get(f"{group}_name")
             if stored is not None and stored.dtype.kind in "OU":  # and not a parameter `name`
                 names = stored.sortby(group).values.ravel().tolist()
@@ -109,7 +109,7 @@ class Inheritance:
         return prepare(validate_experiment(_with(tree, carried), catalogue), files)
 
     def _inherited(self, variant: Variant) -> Iterator[Inherited]:
-        parameters = self.network.setup.ledger.parameters
+        parameters = self.outline.setup.ledger.parameters
         for key, term in variant.spec.energy.items():
             for option in term.declared_parameters():
                 path = ("energy", key, *option_keys(term, option))
@@ -131,7 +131,7 @@ class Inheritance:
         return any(value_at(self.tree, p) is not value_at(variant.tree, p) for p in places)
 
     def _values(self, each: Inherited) -> np.ndarray:
-        source = self.network.setup.ledger.parameters.get(each.name)
+        source = self.outline.setup.ledger.parameters.get(each.name)
         if source is None:
             with located(self.tree):
                 message = f"the result has no term {each.term!r}. Give this anew."
@@ -145,13 +145,13 @@ class Inheritance:
             return np.asarray(source.value)
         bound = source.bounds[int(each.slot[1])]
         assert bound
-        return bound.draw(self.network.seeds)[0]
+        return bound.draw(self.outline.seeds)[0]
 
     def _stand_in(self, each: Inherited) -> np.ndarray | None:
         return np.array(self._values(each).max()) if each.slot == INIT else None
 
     def _carried(self, each: Inherited, cohort: Cohort) -> np.ndarray:
-        values, old = self._values(each), self.network
+        values, old = self._values(each), self.outline
         before, now = (_term(own.setup.system, each.term) for own in (old, cohort))
         was, is_now = (
             [own.system.root_of(group).name for group in term.groups]
@@ -172,7 +172,7 @@ class Inheritance:
 
     def _check_bounds_of_subsets(self, variant: Variant) -> None:
         for name, group in variant.spec.groups.items():
-            before = self.network.setup.spec.groups.get(name)
+            before = self.outline.setup.spec.groups.get(name)
             if not (before and group.of) or np.array_equal(before.indices(), group.indices()):
                 continue
             path = ("groups", name)

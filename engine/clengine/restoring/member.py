@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clengine.backend.base import Backend, load
 from clengine.errors import Place, SpecError, within
 from clengine.job.cohorts import Cohort
 from clengine.job.prepare import prepare
 from clengine.job.shards import state_of
-from clengine.job.timetable import StepCounts
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.plugin.sources import Fitted, Patterns
@@ -24,11 +21,13 @@ from clengine.result.migrate import other_maker
 from clengine.result.provenance import changed_class
 from clengine.result.selection import Selection, chosen
 from clengine.result.sources import Missing, Sources, missing_in, refuse
+from clengine.running.driver import Backend, load_backend
 from clengine.running.trainer import Trainer
 from clengine.spec.leaves import value_at
 from clengine.spec.load import expand_model, validate_experiment
 from clengine.spec.schema import Spec
 from clengine.spec.tree import Section, assign, from_python
+from clengine.system.data import Prepared
 from clengine.system.terms import instances, option_keys
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Member:
         self, result: xr.Dataset, at: Mapping[str, Any], registry: Registry, offered: Any = None
     ) -> None:
         """Among the files and arrays that are `offered`, those of the run are known by hash."""
-        self.catalogue = registry.catalogue
+        self.registry = registry
         self.obstacle = changed_class(result.attrs, registry)
         """Why its steps cannot be replayed."""
         with within("at"):
@@ -58,22 +57,31 @@ class Member:
         for key in given.keys() - {"data", "sweep"}:
             given[key] = self.sources.restored(given[key])
         refuse({place: each for place, each in missing_in(given).items() if each.has_changed})
-        self.tree = _with_stored_structure(expand_model(given, self.catalogue), self.selection)
+        self.tree = _with_stored_structure(expand_model(given, registry.catalogue), self.selection)
         """Its `data` is as the result has it, and other parts may be `Missing`."""
         self._standing, self._lost = _with_stand_ins(self.tree, self.selection)
-        self.network = self._with_rows(self._standing, Patterns())
-        """It has the member's system, edges and clock, but is not for running."""
-        self.history = History(self.selection, self.network.system.learned)
+        self.outline = self._prepared(_without_data(self._standing), self.selection.outline)
+        """It has the member's system, edges and step counts, but no rows."""
+        self.history = History(self.selection, self.outline.system.learned)
 
     @cached_property
     def backend(self) -> Backend:
-        return load(self.result.attrs["backend"])
+        return load_backend(self.result.attrs["backend"])
 
-    @cached_property
+    @property
     def spec(self) -> Spec:
         """Without its data."""
-        tree = assign(self._standing, ["data"], None, self.tree.origin)
-        return validate_experiment(tree, self.catalogue).variants[0].spec
+        return self.outline.setup.spec
+
+    @property
+    def stored_spec(self) -> Section:
+        """For a result of the present format. Parts of it may be `Missing`."""
+        return _with_integrator_of_its_time(self.tree, self.result.attrs)
+
+    @property
+    def has_all_values(self) -> bool:
+        """Whether `outline` has the true values of all parameters, and no stand-ins."""
+        return not self._lost
 
     @cached_property
     def cohort(self) -> Cohort:
@@ -85,9 +93,23 @@ class Member:
         refuse(missing_in(tree), GIVE_AGAIN)
         return self._prepared(tree)
 
-    def answering(self, rows: Patterns) -> Cohort:
-        """For relaxing these encoded rows with frozen weights."""
-        return self._with_rows(self._frozen(self._lost_values()), rows)
+    def data(self) -> Prepared:
+        """With its test set, if that is at hand."""
+        tree = self._with_data_found(self._with_values(self.tree, self._lost_values()))
+        return (self.cohort if missing_in(tree) else self._prepared(tree)).setup.data
+
+    def spec_without_data(self) -> Section:
+        """For relaxing. Nothing in it is `Missing`, but a parameter may have lost its bounds."""
+        # The result has each parameter, within its bounds, but not the start or bounds of a group.
+        missing = missing_in(self.tree).items()
+        refuse({p: each for p, each in missing if not _parameter_at(p, self.tree)}, GIVE_AGAIN)
+        tree = _without_data(self._with_values(self._standing, self._lost_values()))
+        return _with_integrator_of_its_time(tree, self.result.attrs)
+
+    def check_has_bounds(self) -> None:
+        """An update needs them."""
+        missing = missing_in(self.tree).items()
+        refuse({place: each for place, each in missing if "bounds" in place[2:]}, GIVE_AGAIN)
 
     def weights(self, step: int | None) -> Weights:
         """After so many steps, or where the selection ends. They are replayed if it lacks them."""
@@ -145,23 +167,12 @@ class Member:
                     tree = assign(tree, path, from_python(kept, tree.origin), tree.origin)
         return tree
 
-    def frozen_spec(self, weights: Weights) -> Section:
-        """For a simulation with these weights. It has no `data`, and nothing is `Missing`."""
-        return self._frozen(self._drawn() | self._lost_values() | weights)
-
-    def _frozen(self, values: Weights) -> Section:
-        # The result has each parameter, within its bounds, but not the start or bounds of a group.
-        missing = missing_in(self.tree).items()
-        refuse({p: each for p, each in missing if not _parameter_at(p, self.tree)}, GIVE_AGAIN)
-        tree = assign(self._with_values(self._standing, values), ["data"], None, self.tree.origin)
-        return _with_integrator_of_its_time(tree, self.result.attrs)
-
     def _trainer_before(self, step: int) -> Trainer:
         trainer = self.trainer(self.history.up_to(step) or 0)
         return self.trainer(0) if trainer.memory else trainer
 
     def _agree(self, replayed: Weights, stored: Weights) -> bool:
-        rounding = ROUNDING[self.network.system.dtype]
+        rounding = ROUNDING[self.outline.system.dtype]
         return all(
             np.abs(replayed[name] - values).max() <= rounding * np.abs(values).max()
             for name, values in stored.items()
@@ -169,9 +180,9 @@ class Member:
 
     def _drawn(self) -> Weights:
         """What was drawn belongs to the trained network, whatever seed it is given next."""
-        parameters = self.network.setup.ledger.parameters
+        parameters = self.outline.setup.ledger.parameters
         names = (n for n, source in parameters.items() if isinstance(source.value, Distribution))
-        return {name: self.network.drawn(name)[0] for name in names}
+        return {name: self.outline.drawn(name)[0] for name in names}
 
     def _lost_values(self) -> Weights:
         """From the result, for the parameters whose file or array is not at hand."""
@@ -181,22 +192,11 @@ class Member:
             stored = selection.variable(name)
             if name in learned:  # any will do, as the weights of some step take their place
                 stored = stored.isel(snapshot=[0], missing_dims="ignore").fillna(0)
-            found[name] = selection.values(stored, self.network.setup.ledger.parameters[name].axes)
+            found[name] = selection.values(stored, self.outline.setup.ledger.parameters[name].axes)
         return found
 
     def _with_values(self, tree: Section, values: Weights) -> Section:
-        spec = self.network.setup.spec
-        for key, term in spec.energy.items():
-            names, options = dict(instances(key, term)), term.declared_parameters()
-            if key not in names and any(f"{n}_{o}" in values for n in names for o in options):
-                tree = _split(tree, key, names)
-            for name in names:
-                for option in options:
-                    path = ["energy", name, *option_keys(term, option)]
-                    tree = with_init(tree, path, values.get(f"{name}_{option}"))
-        for name in spec.groups:
-            tree = with_init(tree, ["groups", name, "gain"], values.get(f"{name}_gain"))
-        return tree
+        return with_values(tree, self.spec, values)
 
     def _with_data_found(self, tree: Section) -> Section:
         tree = tree.copy()
@@ -204,24 +204,9 @@ class Member:
             tree["data"] = self.sources.restored(tree["data"])
         return tree
 
-    def _with_rows(self, tree: Section, rows: Patterns) -> Cohort:
-        """Which groups have data shapes a system, so one that lacks rows gets a constant."""
-        data = {
-            part: {name: _any_activity(self.spec, name) for name in groups} | getattr(rows, part)
-            for part, groups in self.selection.encodings.items()
-        }
-        tree = assign(tree, ["data"], from_python(data, tree.origin), tree.origin)
-        if self.spec.learning:  # or its schedules would be checked for an epoch of these rows
-            tree = assign(tree, ["learning", "epochs"], 0, tree.origin)
-        cohort = self._prepared(tree)
-        as_many = Patterns({"": np.empty((self.selection.patterns, 0))})
-        as_trained = replace(cohort.setup, data=replace(cohort.setup.data, train=as_many))
-        steps_per_epoch = StepCounts.of(as_trained).steps_per_epoch
-        return replace(cohort, counts=replace(cohort.counts, steps_per_epoch=steps_per_epoch))
-
-    def _prepared(self, tree: Section) -> Cohort:
+    def _prepared(self, tree: Section, data: Prepared | None = None) -> Cohort:
         tree, files = _with_integrator_of_its_time(tree, self.result.attrs), Files()
-        (cohort,) = prepare(validate_experiment(tree, self.catalogue), files).cohorts
+        (cohort,) = prepare(validate_experiment(tree, self.registry.catalogue), files, data).cohorts
         self.sources.check_read(files.hashes)
         return cohort
 
@@ -230,14 +215,8 @@ def _of_the_member(weights: Weights) -> Weights:
     return {name: values[0] for name, values in weights.items()}
 
 
-def _any_activity(spec: Spec, name: str) -> float:
-    """One that the group's activation can have."""
-    low, high = spec.groups[spec.groups[name].of or name].activation.limits
-    if low is not None and high is not None:
-        return (low + high) / 2
-    if low is not None:
-        return low + 0.5
-    return 0.5 if high is None else high - 0.5
+def _without_data(tree: Section) -> Section:
+    return assign(tree, ["data"], None, tree.origin)
 
 
 def _with_integrator_of_its_time(tree: Section, of_run: Mapping[Any, Any]) -> Section:
@@ -315,6 +294,21 @@ def _split(tree: Section, key: str, terms: dict[str, list[str]]) -> Section:
         for name, (group,) in terms.items():
             energy.put(name, assign(entry, ["group"], group, tree.origin), tree.origin)
     return assign(tree, ["energy"], energy, tree.origin)
+
+
+def with_values(tree: Section, spec: Spec, values: Weights) -> Section:
+    """Parameters start from these values. They are by their names in the result of `spec`."""
+    for key, term in spec.energy.items():
+        names, options = dict(instances(key, term)), term.declared_parameters()
+        if key not in names and any(f"{n}_{o}" in values for n in names for o in options):
+            tree = _split(tree, key, names)
+        for name in names:
+            for option in options:
+                path = ["energy", name, *option_keys(term, option)]
+                tree = with_init(tree, path, values.get(f"{name}_{option}"))
+    for name in spec.groups:
+        tree = with_init(tree, ["groups", name, "gain"], values.get(f"{name}_gain"))
+    return tree
 
 
 def with_init(tree: Section, path: list[str], values: np.ndarray | None) -> Section:

@@ -8,16 +8,22 @@ from typing import Any
 from clengine.job.prepare import Job
 from clengine.result.layout import FORMAT_VERSION, Layout
 from clengine.spec import yaml_text
+from clengine.spec.tree import Section
 from clengine.system.data import Prepared
 
 Attributes = dict[str, Any]
 
 
-def of_run(job: Job, backend: str, of_plugins: Attributes) -> Attributes:
+def of_run(
+    job: Job, backend: str, of_plugins: Attributes, given: Section | None = None
+) -> Attributes:
+    """`given` is the spec to store, if the job was built from one without its data."""
     experiment = job.experiment
     resolved = yaml_text.plain(experiment.variants[0].spec)
     if "evaluate" not in experiment.variants[0].spec.record.model_fields_set:
         del resolved["record"]["evaluate"]  # spelt out, it would demand a test set
+    if given is not None and given.get("data") is not None:
+        resolved.setdefault("data", given["data"])
     if experiment.dimensions:
         resolved["sweep"] = experiment.tree["sweep"]
     resolved["dynamics"]["tolerance"] = experiment.variants[0].spec.tolerance
@@ -25,7 +31,7 @@ def of_run(job: Job, backend: str, of_plugins: Attributes) -> Attributes:
         "name": experiment.name,
         "format_version": FORMAT_VERSION,
         "spec": yaml_text.write(resolved),
-        "spec_as_given": yaml_text.write(experiment.tree),
+        "spec_as_given": yaml_text.write(experiment.tree if given is None else given),
         "encodings": _encodings(job),
         "sweep_labels": json.dumps(
             {d.name: d.labels.tolist() for d in experiment.dimensions if d.paths}

@@ -100,6 +100,11 @@ def back_up(path: Path, with_checkpoint: bool) -> Path | None:
     return backup if had_result else None
 
 
+def is_dataset(given: object) -> bool:
+    """Without importing xarray, which is loaded already if it is one."""
+    return hasattr(given, "data_vars")
+
+
 def read(result: str | Path | xr.Dataset) -> xr.Dataset:
     """A result, opened lazily and without a lock, even while its run goes on.
 

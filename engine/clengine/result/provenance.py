@@ -50,7 +50,8 @@ def changed_class(of_run: Mapping[Any, Any], registry: Registry) -> str:
         kind, name = used["kind"], used["type"]
         what = f"the {kind} {name!r} of {used['from']}"
         if name not in registry.catalogue[kind]:
-            raise SpecError(f"this result was made with {what}. Install it, or give --plugin.")
+            advice = "Install it, or give --plugin, or in Python 'plugins'."
+            raise SpecError(f"this result was made with {what}. {advice}")
         advice = "Give the plugin as it was."
         has_file = used["code"] and _is_all_in_file(registry, kind, name)
         if has_file or "definition" not in used:  # format 1 has none

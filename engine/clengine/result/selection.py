@@ -16,6 +16,7 @@ from clengine.plugin.sources import Patterns
 from clengine.result.sources import stored_tree
 from clengine.spec.sweep import Dimension, dimensions
 from clengine.spec.tree import Section
+from clengine.system.data import Prepared
 from clengine.system.encoding import Encoding
 from clengine.system.symbols import Axis, shape_of
 
@@ -57,6 +58,12 @@ class Selection:
     def patterns(self) -> int:
         """How many training rows the run had."""
         return self._data["patterns"]
+
+    @property
+    def outline(self) -> Prepared:
+        """The run's data without its rows."""
+        held_out = np.array(self._data.get("held_out", []), int)
+        return Prepared.outline(self.encodings, self.patterns, held_out)
 
     @cached_property
     def encodings(self) -> dict[str, dict[str, Encoding]]:
@@ -137,9 +144,8 @@ def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> Selection:
         found = [each for each in left if each in (label, json.dumps(label, default=str))]
         if not found:
             shown = ", ".join(map(str, left[:10])) + ", ..." * (len(left) > 10)
-            raise SpecError(
-                f"choose one {name!r} of this sweep: {shown}. Write --at {name}={left[0]}.", name
-            )
+            advice = f"Write --at {name}={left[0]}, or in Python at={{{name!r}: {left[0]!r}}}."
+            raise SpecError(f"choose one {name!r} of this sweep: {shown}. {advice}", name)
         if found[0] not in labels:
             message = f"the spec has no label {found[0]!r}. Give the whole result, and 'at'."
             raise SpecError(message, name)

@@ -11,18 +11,24 @@ only if every port is bound, has its type and shape, and has the rows that the c
 Arrays come and go with their axes in the spec's order, whatever order a kernel keeps them in.
 """
 
+import logging
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from clengine.backend.base import Backend
+from clengine.backend import base as backends
+from clengine.backend.base import Backend as Backend
 from clengine.errors import unknown
 from clengine.job.cohorts import Cohort
 from clengine.job.shards import Arrays
 from clengine.plan.ports import Port, Role
 from clengine.plan.routines import Routine
+from clengine.plugin.dynamics import External
 from clengine.plugin.sources import Patterns
 from clengine.system.streams import uniforms
+
+log = logging.getLogger("clengine")
+load_backend = backends.load
 
 
 class PortError(Exception):
@@ -183,6 +189,15 @@ class Driver:
 
     def _error(self, message: str) -> PortError:
         return PortError(f"in the routine {self.routine.name!r}: {message}")
+
+
+def backend_for(name: str, cohorts: Iterable[Cohort]) -> str:
+    """The backend that is asked for, unless only numpy can run these cohorts."""
+    backends.check_name(name)
+    if name != "numpy" and any(isinstance(c.system.integrator, External) for c in cohorts):
+        log.warning("The integrator is Python code, so this runs on the numpy backend.")
+        return "numpy"
+    return name
 
 
 def by_port(patterns: Patterns) -> Arrays:

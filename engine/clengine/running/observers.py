@@ -14,18 +14,34 @@ from clengine.backend.base import Backend
 from clengine.job.accuracy import Classes, classes_of, score_names
 from clengine.job.cohorts import Cohort
 from clengine.job.shards import Arrays
+from clengine.job.timetable import weights_size
 from clengine.plan.frozen import frozen_phases
 from clengine.plan.ports import Role
 from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
 from clengine.running.driver import Driver, noise_keys
 from clengine.running.health import serious
+from clengine.system.parts import System
 from clengine.system.symbols import Number
 
 AT_THE_END = {"residual", "unconverged", "trouble"}
 MOST_PATTERNS = 1024
 AT_ONCE = 2**21
 """About how many numbers one call may write."""
+MOST_SIDE_BY_SIDE = 256
+LARGEST_TILE = 128
+
+
+def usual_patterns(count: int) -> int:
+    """What to plan a routine for, so that calls with about so many patterns share a kernel."""
+    if count < 8:
+        return 1 if count == 1 else 4
+    return min(1 << (count - 1).bit_length(), LARGEST_TILE)
+
+
+def sets_at_once(system: System) -> int:
+    """How many sets of weights an analysis lets run side by side."""
+    return int(np.clip(AT_ONCE // weights_size(system), 1, MOST_SIDE_BY_SIDE))
 
 
 class Observer:

@@ -9,7 +9,7 @@ import numpy as np
 
 from clengine.backend.base import KEEP_MEMBERS_APART, Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import DONE, INTERRUPTED, Record, Shard
+from clengine.job.shards import DONE, INTERRUPTED, Record, Shard, constants
 from clengine.plugin.dynamics import External
 from clengine.running import misses
 
@@ -54,7 +54,7 @@ class Session(ABC):
     def advance(self) -> Iterator[Record]:
         if not self.position.has_constants:
             self.position.has_constants = True
-            yield from self._constants()
+            yield from constants(self.cohort)
         yield from self._advance()
 
     @abstractmethod
@@ -68,18 +68,3 @@ class Session(ABC):
         """As of the last shard, with the status last. A reader may trust all that it covers."""
         if self.position.is_finished:
             yield Record("status", np.where(self.status == INTERRUPTED, DONE, self.status))
-
-    def _constants(self) -> Iterator[Record]:
-        cohort, train = self.cohort, self.cohort.setup.data.train
-        for name in cohort.setup.ledger.parameters.keys() - {q.name for q in cohort.system.learned}:
-            yield Record(name, cohort.drawn(name))
-        for name, subset in cohort.system.groups.items():
-            if subset.root:
-                yield Record(f"{name}_unit", np.array([subset.units]))
-        for term, edges in cohort.edges.items():
-            for letter, ends in zip("ijklmnop", edges.T, strict=False):
-                yield Record(f"{term}_{letter}", ends[None])
-        if cohort.marks["trace"]:
-            for kind, groups in (("input", train.inputs), ("target", train.targets)):
-                for group, rows in groups.items():
-                    yield Record(f"{group}_{kind}", rows[None, : cohort.recording.patterns])

@@ -42,7 +42,7 @@ class Learner:
         """The memory starts at 0. `begun` is the step at which it did so."""
         assert cohort.setup.spec.learning
         self.cohort, self.begun, self.learning = cohort, begun, cohort.setup.spec.learning
-        self.driver = Driver(cohort, backend, cohort.family.routine(name))
+        self.backend, self.driver = backend, Driver(cohort, backend, cohort.family.routine(name))
         self.state_ports = self.driver.names(Role.STATE)
         weights = state_of(dict.fromkeys(cohort.setup.ledger.parameters, np.empty(0)))
         self.memory = [name for name in self.state_ports if name not in weights]

@@ -13,7 +13,7 @@ from clengine.spec.faults import Conflict
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.spec.tree import located
-from clengine.system.data import load_data
+from clengine.system.data import Prepared, load_data
 from clengine.system.groups import group_of, subset_of, with_data, with_metrics
 from clengine.system.parts import Learning, System, TimePath
 from clengine.system.refusals import motion, networks, sizes, teaching
@@ -22,11 +22,12 @@ from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
 from clengine.system.terms import TermBuilder, instances
 
 
-def build(variant: Variant, files: Files, first_seed: int) -> Setup:
+def build(variant: Variant, files: Files, first_seed: int, data: Prepared | None = None) -> Setup:
+    """`data` stands in for that of the spec."""
     with located(variant.tree):
         networks.check_groups(variant.spec)
         sizes.check_sizes(variant.spec)
-        data = load_data(variant, files)
+        data = data or load_data(variant, files)
         ledger = Ledger(files)
         setup = Setup(variant, _system(variant.spec, data.train, ledger, first_seed), ledger, data)
         for kinds in ((networks,), (teaching, motion, sizes)):  # the first cause many of the rest

@@ -22,6 +22,18 @@ class Prepared(Data):
     held_out: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """The rows of the source that `test.fraction` chose."""
 
+    @classmethod
+    def outline(
+        cls, encodings: dict[str, dict[str, Encoding]], patterns: int, held_out: np.ndarray
+    ) -> "Prepared":
+        """Which groups have data, and how many rows. The rows themselves are empty."""
+        train = Patterns(**encodings).mapped(lambda *_: np.empty((patterns, 0)))
+        return cls(train, encodings=encodings, held_out=held_out)
+
+    @property
+    def is_outline(self) -> bool:
+        return any(not rows.size for part in vars(self.train).values() for rows in part.values())
+
 
 def load_data(variant: Variant, files: Files) -> Prepared:
     """Variants that leave `data` alone get the same object, so a sweep holds one copy."""

@@ -75,7 +75,8 @@ def subset_of(name: str, given: GroupEntry, root: Group) -> Group:
 
 def with_data(group: Group, train: Patterns) -> Group:
     rows = train.inputs.get(group.name)
-    is_wide = rows is not None and group.axis.size >= 64 and not (group.root or group.component)
+    has_rows = rows is not None and rows.size > 0
+    is_wide = has_rows and group.axis.size >= 64 and not (group.root or group.component)
     return replace(
         group,
         is_input=rows is not None,

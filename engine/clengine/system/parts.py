@@ -137,6 +137,11 @@ class TimePath:
     dt: Expr
     ends: str
 
+    @property
+    def fixed_points(self) -> list[int]:
+        """Those that stay where they start."""
+        return {"fixed": [0, -1], "fixed_start": [0]}.get(self.ends, [])
+
 
 @dataclass(frozen=True)
 class Learning:

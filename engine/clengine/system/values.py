@@ -116,10 +116,14 @@ class Source:
                 array /= math.sqrt(fan)
         else:
             array = np.broadcast_to(self.value, (1, *self.shape))
-        if any(self.bounds):
-            low, high = (bound.draw(seeds) if bound else None for bound in self.bounds)
-            array = np.clip(array, low, high)
-        return np.broadcast_to(self.tied(array), (len(seeds), *self.shape))
+        return np.broadcast_to(self.tied(self.clipped(array, seeds)), (len(seeds), *self.shape))
+
+    def clipped(self, array: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """Values by seed, within the bounds of each seed."""
+        if not any(self.bounds):
+            return array
+        low, high = (bound.draw(seeds) if bound else None for bound in self.bounds)
+        return np.clip(array, low, high)
 
     def tied(self, array: np.ndarray) -> np.ndarray:
         """An array that ends in these axes, with their symmetry imposed if they have one."""

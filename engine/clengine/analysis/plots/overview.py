@@ -16,8 +16,9 @@ from clengine.analysis.plots import angles, contents, curves, motion, parameters
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.network import graph
 from clengine.analysis.plots.sweeps import sweep
-from clengine.analysis.stored import Labels, Result, labels_of
+from clengine.analysis.stored import Result
 from clengine.errors import SpecError, unknown, within
+from clengine.restoring.opening import Labels, labels_of
 from clengine.result.attributes import main_score
 from clengine.result.files import check_writable, read
 

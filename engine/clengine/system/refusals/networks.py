@@ -37,6 +37,11 @@ def check_groups(spec: Spec) -> None:
 
 def faults(setup: Setup) -> Iterator[Fault]:
     yield from _subsets(setup)
+    yield from of_moving_groups(setup)
+
+
+def of_moving_groups(setup: Setup) -> Iterator[Fault]:
+    """Those that may appear when an input is set free."""
     yield from _terms(setup)
     yield from _starts(setup)
     yield from _noise(setup)

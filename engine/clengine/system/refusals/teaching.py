@@ -80,6 +80,7 @@ def _held_values(setup: Setup) -> Iterator[Fault]:
             rows = getattr(patterns, part).get(name)
             if (
                 rows is None
+                or not rows.size
                 or not (name in leaky or group.root)
                 or not (group.is_input or group.hold)
             ):

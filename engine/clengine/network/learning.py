@@ -1,0 +1,272 @@
+"""The steps of a live network. They run the kernel of `run`, and so give its numbers.
+
+A step takes the network's arrays and returns new ones. It changes nothing by itself, so one that
+fails, or that Ctrl-C breaks into, leaves the network as it was.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from clengine.errors import RunError, SpecError
+from clengine.job.cohorts import Cohort
+from clengine.job.prepare import check_schedules
+from clengine.job.shards import Arrays
+from clengine.network.arguments import Form, Rows, entry, is_finite
+from clengine.network.parameters import Loader
+from clengine.plan.routines import Name
+from clengine.plan.verdicts import Trouble
+from clengine.plugin.sources import Patterns
+from clengine.running.blame import advice_for
+from clengine.running.driver import Backend
+from clengine.running.health import Health, serious
+from clengine.running.observers import AT_ONCE
+from clengine.running.trainer import METRICS, NO_STEPS, Learner, Trainer
+from clengine.system.data import encoded
+from clengine.system.setup import Setup
+
+REPORTED = ("contrast", "loss", "energy", "residual", "unconverged")
+STEPS_AHEAD = 512
+"""Schedules and random keys are computed for so many steps at a time."""
+CHUNK_SECONDS = 0.5
+"""Of `train`. Ctrl-C waits for the end of a chunk."""
+FAILURES = {
+    Trouble.NO_MINIMUM: "lost its minimum: the push away from the target is stronger than what "
+    "holds the outputs. Use a smaller beta.",
+    Trouble.SINGULAR: "met a singular problem: dE/dv = 0 has no solution, or many. A force may "
+    "act on units that nothing holds.",
+}
+
+
+def failure_text(cohort: Cohort, trouble: Trouble) -> str:
+    """What follows "the relaxation" or "step 7" in a message."""
+    verb = "had unstable steps" if trouble is Trouble.BAD_STEPS else "diverged"
+    return FAILURES.get(trouble) or f"{verb}. {advice_for(cohort, trouble)}"
+
+
+class DataReader:
+    """Reads the rows of a step, which must be for the groups that the spec's data is for."""
+
+    def __init__(self, cohort: Cohort, forms: Mapping[str, Form]) -> None:
+        self.forms, self.system = forms, cohort.system
+        self.groups = {
+            part: {name: _constant_row(cohort.setup, part, name) for name in groups}
+            for part, groups in vars(cohort.setup.data.train).items()
+        }
+        """By part and group: its row, if the spec gives a single number for all rows."""
+
+    def read(self, **given: Any) -> tuple[Arrays, int]:
+        """The rows of `inputs`, `targets` and `initial` by port, and their number."""
+        rows, found = Rows(self.forms), {}
+        for part, groups in self.groups.items():
+            if not groups and given[part] is None:
+                continue
+            own = rows.by_group(part, self.by_group(part, given[part]))
+            for name in own:
+                if name not in groups:
+                    message = f"the spec's data has {part} for {list(groups)}, and not for this."
+                    raise SpecError(message, entry(part, name))
+            for name, constant in groups.items():
+                values = own.get(name, constant)
+                if values is None:
+                    raise SpecError(f"the rows of {name!r} are missing.", part)
+                is_held = part == "inputs" or (part == "targets" and self.system.groups[name].hold)
+                if is_held and self.forms[name].needs_u:
+                    self.forms[name].check_limits(values, part)
+                found[f"{part}:{name}"] = values
+        if rows.is_many:
+            found = {name: rows.filled(values) for name, values in found.items()}
+        return found, rows.count
+
+    def patterns(self, **given: Any) -> Patterns:
+        """The same rows as a data set."""
+        found, _ = self.read(**given)
+        return Patterns(
+            **{
+                part: {name: found[f"{part}:{name}"] for name in groups}
+                for part, groups in self.groups.items()
+            }
+        )
+
+    def by_group(self, part: str, given: Any) -> Any:
+        """A bare array is for the only group that takes rows."""
+        if isinstance(given, dict):
+            return given
+        if given is None:
+            return {}
+        open_groups = [name for name, constant in self.groups[part].items() if constant is None]
+        if len(open_groups) == 1 and not isinstance(given, Mapping):
+            return {open_groups[0]: given}
+        return given
+
+
+def _constant_row(setup: Setup, part: str, name: str) -> np.ndarray | None:
+    constant = setup.data.encodings[part][name].constant
+    if constant is None:
+        return None
+    one = encoded(Patterns(**{part: {name: constant}}), setup.data.encodings, setup.spec)
+    return getattr(one, part)[name]
+
+
+def batch_for(cohort: Cohort, count: int) -> int:
+    """The size of the kernel for so many rows: the spec's where it may be, or a power of two."""
+    counts = cohort.counts
+    if counts.batch // 2 < count <= counts.batch or count == counts.patterns % counts.batch:
+        return counts.batch
+    return 1 << (count - 1).bit_length()
+
+
+def make_room(arrays: Arrays, learner: Learner) -> None:
+    """Give the network the memory that a routine needs and that it does not have yet."""
+    for name in learner.memory:
+        zeros, known = learner.driver.read(name), arrays.get(name)
+        if known is None:
+            arrays[name] = zeros
+        elif known.shape != zeros.shape and known.shape[1] < zeros.shape[1]:  # a larger batch
+            arrays[name] = np.concatenate([known, zeros[:, known.shape[1] :]], axis=1)
+
+
+class Stepper(Learner):
+    """Runs one step at a time, on rows that its caller gives."""
+
+    def __init__(self, cohort: Cohort, backend: Backend, name: Name, begun: int) -> None:
+        super().__init__(cohort, backend, name, begun)
+        self.loader = Loader(self.driver)
+        self.largest = float(np.finfo(cohort.system.dtype).max)
+        self.bind_records(np.zeros(1, int), NO_STEPS, NO_STEPS)
+        self._metric_ports = [f"out:{name}" for name in METRICS]
+        self._ahead, self._clock = range(0), dict[str, np.ndarray]()
+        self._count, self._shares = 0, np.empty(0)
+
+    def run(
+        self, arrays: Arrays, step: int, data: Arrays, count: int, training_rows: Any = None
+    ) -> Arrays:
+        """The new value of each state port, after a step on `count` rows of `data`."""
+        self.loader.load(arrays)
+        self._bind_clock(step)
+        if count != self._count or training_rows is not None:
+            self._bind_rows(count, training_rows)
+        self.driver.offer(data)
+        # Until it is known what the kernel has left, none of its state counts as loaded.
+        loaded, self.loader.loaded = self.loader.loaded, {}
+        self.driver.run()
+        state = self.state()
+        loaded.update(state)
+        self.loader.loaded = loaded
+        return state
+
+    def outcome(self) -> tuple[dict[str, float], Trouble]:
+        """The metrics of the last step, and how its phases ended."""
+        if self.cohort.counts.batch == 1:
+            values = [self.driver.read(name).item() for name in self._metric_ports]
+            found = dict(zip(METRICS, values, strict=True))
+        else:
+            found = self._over_batch()
+        trouble = found.pop("trouble")
+        if trouble <= Trouble.ADRIFT and not math.isfinite(sum(found.values())):
+            trouble = Trouble.DIVERGED
+        return found, Trouble(int(trouble)) if trouble else Trouble.NONE
+
+    def check_finite(self, state: Arrays, step: int) -> None:
+        for name, values in state.items():
+            if not is_finite(values, self.largest):
+                what = name.partition(":")[2]
+                raise RunError(f"step {step:,} gives {what} no finite value, and was not taken.")
+
+    def _over_batch(self) -> dict[str, float]:
+        """As `Learner.metrics` has them, in fewer calls of NumPy."""
+        rows = np.concatenate([self.driver.read(name) for name in self._metric_ports])
+        by_name = dict(zip(METRICS, rows[:, : self._count].tolist(), strict=True))
+        with np.errstate(all="ignore"):
+            means = (rows * self._shares).sum(axis=-1, dtype=float).tolist()
+        found = dict(zip(METRICS, means, strict=True))
+        found["residual"], found["trouble"] = max(by_name["residual"]), max(by_name["trouble"])
+        found["unconverged"] = sum(by_name["unconverged"])
+        if found["trouble"] == Trouble.BAD_STEPS and Trouble.NO_MINIMUM not in by_name["trouble"]:
+            found["trouble"] = max(serious(np.array(by_name["trouble"])).item(), Trouble.ADRIFT)
+        return found
+
+    def _bind_clock(self, step: int) -> None:
+        if step not in self._ahead:
+            steps = np.arange(step, step + STEPS_AHEAD)
+            try:
+                check_schedules(self.cohort, steps)
+            except SpecError:  # only the step that is taken need be sound
+                steps = steps[:1]
+                check_schedules(self.cohort, steps)
+            self._clock = {
+                name: np.moveaxis(values.reshape(*values.shape[:-1], len(steps), -1), -2, 0)
+                for name, values in self.clock(steps).items()
+            }
+            self._ahead = range(step, step + len(steps))
+        for name, by_step in self._clock.items():
+            self.driver.bind(name, by_step[step - self._ahead.start])
+
+    def _bind_rows(self, count: int, training_rows: Any) -> None:
+        """A short batch is filled with repeats, as in a run."""
+        slots = np.arange(self.cohort.counts.batch)
+        rows, self._shares = np.minimum(slots, count - 1), (slots < count) / count
+        places = rows if training_rows is None else training_rows[rows]
+        self._count = 0
+        self.bind_batches(rows[None, None], self._shares[None], places[None, None])
+        self._count = count
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a chunk of steps has led to."""
+
+    done: int
+    state: Arrays
+    metrics: Arrays
+    """By step."""
+
+
+def train(trainer: Trainer, arrays: Arrays, stop: int) -> Iterator[Progress]:
+    """Chunk by chunk. After a failure it gives the steps before it, and then raises `RunError`."""
+    counts, length = trainer.cohort.counts, 1
+    epochs = -(-(stop - trainer.done) // counts.steps_per_epoch)
+    health = Health(replace(trainer.cohort, counts=replace(counts, epochs=epochs)), {})
+    trainer.driver.offer(arrays)
+    state = {name: arrays[name] for name in trainer.state_ports}
+    while trainer.done < stop:
+        first, begun = trainer.done, time.perf_counter()
+        last = min(stop, first + length, first + max(1, AT_ONCE // 4 // counts.batch))
+        check_schedules(trainer.cohort, np.arange(first, last))
+        metrics = trainer.advance(last).metrics
+        failures = health.failures(first, metrics, np.ones(1, bool))
+        before, state = state, trainer.state()
+        if failures or not _are_finite(state):
+            step = failures[0].step if failures else last
+            sound, state = _last_sound(trainer, before, first, step)
+            yield Progress(sound, state, {n: v[0, : sound - first] for n, v in metrics.items()})
+            if sound < step:
+                reason = "gives a parameter no finite value. The rate may be too large."
+            elif failures[0].blown_up:
+                reason = f"has blown up. The {failures[0].blown_up}, so the rate may be too large."
+            else:
+                reason = failure_text(trainer.cohort, failures[0].trouble)
+            raise RunError(f"step {sound:,} {reason} The network stands before that step.")
+        yield Progress(last, state, {name: values[0] for name, values in metrics.items()})
+        pace = CHUNK_SECONDS / (time.perf_counter() - begun)
+        length = int(np.clip((last - first) * pace, 1, 32 * length))
+
+
+def _last_sound(trainer: Trainer, state: Arrays, first: int, step: int) -> tuple[int, Arrays]:
+    """From the `state` at `first` again, to `step`, or to the one before if that has spoilt it."""
+    for stop in (step, step - 1):
+        if stop <= first:
+            break
+        again = Trainer(trainer.cohort, trainer.backend, state, first, trainer.begun)
+        again.advance(stop)
+        if _are_finite(reached := again.state()):
+            return stop, reached
+    return first, state
+
+
+def _are_finite(state: Arrays) -> bool:
+    return all(np.isfinite(values).all() for values in state.values())

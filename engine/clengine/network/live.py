@@ -1,0 +1,483 @@
+"""`Network`: the weights, the rule's memory and the step count, and what can be done with them.
+
+Those three are all its state. Kernels only hold copies, so whatever a call does, or fails to do,
+the next one starts from the arrays that are kept here.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from clengine.errors import RunError, SpecError, unknown
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays, state_of, weights_in
+from clengine.network import learning, scoring
+from clengine.network.arguments import Form, Rows, check_real, check_whole, entry
+from clengine.network.learning import REPORTED, DataReader, Stepper, failure_text
+from clengine.network.origin import Origin
+from clengine.network.parameters import Parameters
+from clengine.network.relaxing import Call, Relaxer
+from clengine.network.state import TROUBLE, State
+from clengine.plan.phases import turns_of
+from clengine.plan.routines import Name
+from clengine.plan.training import SCALE
+from clengine.plan.verdicts import Trouble
+from clengine.plugin.learning import ContinuousRule, Rule
+from clengine.plugin.sources import Data, Patterns
+from clengine.restoring.opening import Labels
+from clengine.running.driver import backend_for, load_backend
+from clengine.running.trainer import Trainer
+from clengine.spec.load import Settings
+from clengine.system.data import encoded
+from clengine.system.refusals.sizes import MOST_PRESENTATIONS
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from scipy.sparse import csr_array
+
+log = logging.getLogger("clengine")
+ByGroup = Mapping[str, Any]
+ADRIFT = (
+    "A relaxation ended far from settled, with a residual of %.2g. Raise the duration, or set "
+    "dynamics.tolerance to 0 if it is not meant to settle. This is said only once."
+)
+
+
+class Network:
+    """One network, in your own loop.
+
+        net = Network("specs/allostery.yaml")
+        free = net.relax({"ground": [0], "sources": x})
+        net.parameters["pipes_g"][3] = 0
+        net.step({"sources": x}, {"targets": y})
+
+    An array for a group is one row or many, of activities: the spec's `transform` is not applied
+    (see `encode`). Bad input raises `SpecError`, and a relaxation that fails `RunError`. Neither
+    changes the network.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        at: Labels = (),
+        set: Settings = (),
+        plugins: Iterable[object] = (),
+        backend: str | None = None,
+        sources: Any = None,
+    ) -> None:
+        """`source` is a spec or a result, as a path or an object.
+
+        Of a result, `at` names a member of its sweep and perhaps a `step`, and `sources` has files
+        and large arrays that it cannot find. The backend is by default the result's, or numba.
+        """
+        is_origin = isinstance(source, Origin)
+        origin = source if is_origin else Origin.of(source, at, set, plugins, sources)
+        cohort, member = origin.cohort, origin.member
+        backend = backend or (member.result.attrs["backend"] if member else "numba")
+        self._backend = load_backend(backend_for(backend, [cohort]))
+        self._origin, self._steps = origin, origin.steps
+        self._begun = origin.steps
+        """The step at which the memory of the rule and the optimizer was 0."""
+        self._draws = 0
+        """How many rows `relax` has had, each with a random draw of its own."""
+        self._has_warned = False
+        self._arrays: Arrays = {}
+        """By port: the learned and the edited parameters, and the memory."""
+        self._fixed: dict[str, np.ndarray] = {}
+        """The fixed parameters that have been edited."""
+        self._trainer: Trainer | None = None
+        self._reported: list[str] = []
+        """The metrics that a step has."""
+        self._forms = {name: Form(cohort.setup, name) for name in cohort.system.groups}
+        self._use(cohort)
+        learned = {
+            quantity.name: cohort.drawn(quantity.name)[0] for quantity in cohort.system.learned
+        }
+        self._set_parameters(learned | origin.weights)
+        self._parameters = Parameters(cohort, self._arrays, self._set_parameters)
+
+    @property
+    def parameters(self) -> Parameters:
+        """NumPy arrays with the names and axes of the result, which may be edited in place."""
+        return self._parameters
+
+    @property
+    def steps(self) -> int:
+        """How many steps it has learned. Schedules stand at this step."""
+        return self._steps
+
+    @property
+    def data(self) -> Data:
+        """The spec's rows as the network sees them, such as `data.train.inputs[group]`."""
+        self._load_rows()
+        return self._cohort.setup.data
+
+    def relax(
+        self,
+        held: ByGroup,
+        targets: ByGroup | None = None,
+        beta: float = 0,
+        start: State | ByGroup | None = None,
+        duration: float | None = None,
+        *,
+        forces: bool = True,
+        check: bool = True,
+    ) -> State:
+        """Hold the groups in `held` at these activities, and let all other units settle.
+
+        Of a masked array, the masked units are free. At a `beta` other than 0, the teachers of the
+        groups in `targets` act. `start` is an earlier state, or the first `u` of some groups.
+        `duration` stands in for the spec's, and at 0 nothing moves. Without `forces`, these are
+        NaN. Without `check`, a row that fails is NaN, and nothing is raised or logged.
+        """
+        self._parameters.take_edits()
+        call = self._relaxer.call_of(held, targets, beta, start, duration)
+        call.with_forces = forces
+        state = self._relaxed(call)
+        if check:
+            self._check_state(state, "the relaxation", is_meant_to_settle=duration is None)
+        return state
+
+    def state(self, v: ByGroup, targets: ByGroup | None = None, beta: float = 0) -> State:
+        """The state with these activities, such as those measured on a device. Nothing moves.
+
+        Every unit needs a value. The spec's inputs count as held.
+        """
+        self._parameters.take_edits()
+        state = self._relaxed(self._relaxer.call_of_measured(v, targets, beta))
+        if np.any(state.failed):
+            raise RunError("the energy or a force has no finite value at these activities.", state)
+        return state
+
+    def hessian(self, state: State) -> csr_array:
+        """d²E/dv² in the free units of one state: group by group, in the order of each `v`."""
+        self._parameters.take_edits()
+        return self._relaxer.hessian(state, self._arrays, self._steps)
+
+    def step(
+        self, inputs: Any = None, targets: Any = None, *, initial: Any = None, patterns: Any = None
+    ) -> dict[str, float]:
+        """One step of the spec's rule on these rows. Returns its metrics, from before the update.
+
+        The arguments are by group, as in the spec's `data`, or bare arrays where only one group
+        takes rows. Under `reset: pattern`, `patterns` tells which training rows they are.
+        """
+        stepper, state = self._stepped("train", inputs, targets, initial, patterns)
+        metrics = self._checked_metrics(stepper, None)
+        stepper.check_finite(state, self._steps)
+        self._advance(state, self._steps + 1)
+        return metrics
+
+    def gradient(
+        self,
+        inputs: Any = None,
+        targets: Any = None,
+        *,
+        initial: Any = None,
+        patterns: Any = None,
+        scale: float | None = None,
+    ) -> dict[str, np.ndarray]:
+        """What `step` would hand to the optimizer, by learned parameter. Nothing changes.
+
+        `scale` multiplies the rule's β or nudge. A random sign is then averaged over.
+        """
+        if isinstance(self._rule(), ContinuousRule):
+            raise SpecError("this rule learns during one unbroken motion, and has no gradient.")
+        if scale is not None:
+            check_real("scale", scale)
+            if scale <= 0:
+                raise SpecError(f"expected a number above 0, not {scale!r}.", "scale")
+        stepper, state = self._stepped(
+            "gradient" if scale is None else "estimate", inputs, targets, initial, patterns, scale
+        )
+        found = {name: state[f"gradient:{name}"][0, ...] for name in self._parameters.learned}
+        self._checked_metrics(stepper, found)
+        if not all(np.isfinite(values).all() for values in found.values()):
+            raise RunError("the gradient has no finite value.", found)
+        return found
+
+    def update(self, **states: State) -> None:
+        """One step from given states, by the names of the rule's phases, with no relaxation."""
+        self._parameters.take_edits()
+        rows, data = Rows(self._forms), {}
+        for name in self._checked_phases(states):
+            for group, parts in self._relaxer.parts_of(name, states[name], rows).items():
+                data[f"state {name}:{group}"] = parts
+            for group, values in states[name].targets.items():
+                data[f"targets {name}:{group}"] = values
+        stepper = self._stepper("update", rows.count)
+        for port in stepper.driver.ports.keys() - data.keys():
+            if port.startswith("targets "):
+                phase, _, group = port.removeprefix("targets ").partition(":")
+                raise SpecError(f"the rule needs this state's 'targets' for {group!r}.", phase)
+        data = {port: rows.filled(values) for port, values in data.items()}
+        state = stepper.run(self._arrays, self._steps, data, rows.count)
+        stepper.check_finite(state, self._steps)
+        self._advance(state, self._steps + 1)
+
+    def train(self, epochs: int | None = None, *, steps: int | None = None) -> Arrays:
+        """Go on with the spec's own data, by default for its `epochs`. Returns each step's metrics.
+
+        After a failure or Ctrl-C, the network has done the steps that `steps` tells of.
+        """
+        self._rule()
+        if epochs is not None and steps is not None:
+            raise SpecError("give either 'epochs' or 'steps'.")
+        counts = self._cohort.counts
+        if steps is None:
+            epochs = counts.epochs if epochs is None else epochs
+            check_whole("epochs", epochs, 0, int(MOST_PRESENTATIONS))
+            steps = epochs * counts.steps_per_epoch
+        check_whole("steps", steps, 0, int(MOST_PRESENTATIONS))
+        self._parameters.take_edits()
+        self._load_rows()
+        if self._trainer is None:
+            self._trainer = Trainer(self._cohort, self._backend, {}, begun=self._begun)
+            learning.make_room(self._arrays, self._trainer)
+        # A trainer that has failed is not used again, as NaN may be left in its padding.
+        trainer, self._trainer = self._trainer, None
+        trainer.done = self._steps
+        found: dict[str, list[np.ndarray]] = {name: [np.empty(0)] for name in self._reported}
+        for progress in learning.train(trainer, self._arrays, self._steps + int(steps)):
+            self._advance(progress.state, progress.done)
+            for name, chunks in found.items():
+                chunks.append(progress.metrics[name])
+            if progress.metrics["adrift"].any():
+                self._warn(progress.metrics["residual"].max())
+        self._trainer = trainer
+        return {name: np.concatenate(chunks) for name, chunks in found.items()}
+
+    def score(
+        self,
+        inputs: Any = None,
+        targets: Any = None,
+        *,
+        initial: Any = None,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The mean loss and contrast on these rows, or on the training set. Nothing changes.
+
+        There is an accuracy too, if the targets are classes. `parameters` has several values of
+        some learned parameters, along a first axis. Each score is then an array, with NaN where
+        the relaxations fail.
+        """
+        return self._judged(scoring.scores, inputs, targets, initial, parameters)
+
+    def cost(
+        self,
+        inputs: Any = None,
+        targets: Any = None,
+        *,
+        initial: Any = None,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """As `score`, for what a weak push descends, with the worst `residual` of the free phase.
+
+        That `cost` is the teachers' energy at the free state, or the loss if they have none.
+        """
+        return self._judged(scoring.costs, inputs, targets, initial, parameters)
+
+    def encode(self, inputs: Any = None, targets: Any = None) -> tuple[Arrays, Arrays]:
+        """Rows of data as activities, by the spec's classes and `transform`. Both are by group."""
+        encodings, given = self._cohort.setup.data.encodings, {}
+        for part, rows in (("inputs", inputs), ("targets", targets)):
+            by_group = self._reader.by_group(part, rows)
+            if not isinstance(by_group, Mapping):
+                raise SpecError(f"expected a dict for {list(encodings.get(part, ()))}.", part)
+            for name in by_group.keys() - encodings.get(part, {}).keys():
+                raise SpecError(unknown(f"group with {part}", name, encodings.get(part, ())), part)
+            given[part] = {name: np.atleast_1d(values) for name, values in by_group.items()}
+        found = encoded(Patterns(**given), encodings, self._cohort.setup.spec)
+        return found.inputs, found.targets
+
+    def result(self) -> xr.Dataset:
+        """A result with the weights reached, for `from`, `predict`, `Network` or `to_netcdf`."""
+        self._parameters.take_edits()
+        weights = weights_in(self._arrays)
+        learned = {name: weights[name][0] for name in self._parameters.learned}
+        return self._origin.result(self._fixed, learned, self._steps, self._backend.name)
+
+    def copy(self) -> Network:
+        """Another network that goes on exactly as this one would. They share their kernels."""
+        self._parameters.take_edits()
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _arrays=dict(self._arrays), _fixed=dict(self._fixed))
+        twin._use(self._cohort)
+        twin._parameters = Parameters(self._cohort, twin._arrays, twin._set_parameters)
+        return twin
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict) -> Network:
+        return self.copy()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Network holds machine code, and cannot be pickled. Keep its result().")
+
+    def __repr__(self) -> str:
+        groups = ", ".join(f"{n}: {g.axis.size}" for n, g in self._cohort.system.groups.items())
+        name = self._cohort.setup.spec.name
+        return f"<Network {name} ({groups}) after {self._steps:,} steps, on {self._backend.name}>"
+
+    def _use(self, cohort: Cohort) -> None:
+        self._cohort = cohort
+        self._relaxer = Relaxer(cohort, self._backend, self._forms)
+        self._reader = DataReader(cohort, self._forms)
+        self._steppers: dict[tuple[str, int], Stepper] = {}
+        self._trainer = None
+        has_targets = bool(cohort.setup.data.train.targets)
+        self._reported = [name for name in REPORTED if has_targets or name != "loss"]
+
+    def _set_parameters(self, values: dict[str, np.ndarray]) -> None:
+        system, sources = self._cohort.system, self._cohort.setup.ledger.parameters
+        learned = {quantity.name for quantity in system.learned}
+        fixed = {name: array for name, array in values.items() if name not in learned}
+        for name, array in fixed.items():
+            allowed = sources[name].tied(sources[name].clipped(array[None], self._cohort.seeds))
+            if not np.allclose(allowed, array, rtol=np.sqrt(system.epsilon), atol=0):
+                message = "this parameter is fixed, and must stay within its bounds."
+                raise SpecError(message, entry("parameters", name))
+        if fixed.keys() - system.quantities.keys():  # it was one number, and compiled in as such
+            self._rebuild(self._fixed | fixed)
+        self._fixed |= fixed
+        self._arrays |= state_of({n: np.array(a, system.dtype)[None] for n, a in values.items()})
+
+    def _load_rows(self) -> None:
+        """Those of a result are read only once they are needed."""
+        if self._cohort.setup.data.is_outline:
+            self._origin = self._origin.with_rows()
+            self._rebuild(self._fixed)
+
+    def _rebuild(self, fixed: dict[str, np.ndarray]) -> None:
+        (cohort,) = self._origin.job(fixed).cohorts
+        if cohort.system == self._cohort.system:
+            cohort = replace(cohort, family=self._cohort.family)  # and so its kernels
+        self._use(cohort)
+
+    def _advance(self, state: Arrays, steps: int) -> None:
+        self._arrays.update(state)
+        self._steps = steps
+        self._parameters.show_updates()
+
+    def _relaxed(self, call: Call) -> State:
+        state = self._relaxer.relax(call, self._arrays, self._steps, self._draws)
+        if call.steps:
+            self._draws += call.rows.count
+        return state
+
+    def _check_state(self, state: State, subject: str, is_meant_to_settle: bool) -> None:
+        troubles = state.summary[:, TROUBLE].tolist()
+        worst = max(troubles)
+        if worst > Trouble.ADRIFT:
+            if state.is_many:
+                others = int(state.failed.sum()) - 1
+                subject += f" of row {troubles.index(worst)}"
+                subject += f", like that of {others:,} other(s)," if others else ""
+            raise RunError(f"{subject} {failure_text(self._cohort, Trouble(int(worst)))}", state)
+        if worst == Trouble.ADRIFT and is_meant_to_settle:
+            self._warn(np.max(state.residual))
+
+    def _warn(self, residual: float) -> None:
+        if not self._has_warned:
+            log.warning(ADRIFT, residual)
+            self._has_warned = True
+
+    def _rule(self) -> Rule:
+        if not (declared := self._cohort.setup.spec.learning):
+            raise SpecError("this spec has no 'learning', and so no rule.")
+        return declared.rule
+
+    def _stepper(self, name: Name, count: int) -> Stepper:
+        key = name, learning.batch_for(self._cohort, count)
+        if key not in self._steppers:
+            if isinstance(self._rule(), ContinuousRule) and count > 1:
+                raise SpecError("a continuous rule sees one row at a time.", "inputs")
+            if self._origin.member and name in ("train", "update"):
+                self._origin.member.check_has_bounds()
+            stepper = Stepper(self._cohort.with_batch(key[1]), self._backend, name, self._begun)
+            learning.make_room(self._arrays, stepper)
+            self._steppers[key] = stepper
+        return self._steppers[key]
+
+    def _stepped(
+        self,
+        name: Name,
+        inputs: Any,
+        targets: Any,
+        initial: Any,
+        patterns: Any,
+        scale: float | None = None,
+    ) -> tuple[Stepper, Arrays]:
+        self._rule()
+        self._parameters.take_edits()
+        data, count = self._reader.read(inputs=inputs, targets=targets, initial=initial)
+        stepper = self._stepper(name, count)
+        if scale is not None:
+            data[f"number:{SCALE.name}"] = np.array([scale])
+        rows = self._training_rows(stepper, patterns, count)
+        return stepper, stepper.run(self._arrays, self._steps, data, count, rows)
+
+    def _training_rows(self, stepper: Stepper, given: Any, count: int) -> np.ndarray | None:
+        if stepper.learning.reset != "pattern":
+            if given is not None:
+                raise SpecError("this applies only under 'reset: pattern'.", "patterns")
+            return None
+        rows, known = np.ravel(given), self._cohort.counts.patterns
+        if (
+            rows.dtype.kind not in "iu"
+            or len(rows) != count
+            or not 0 <= rows.min() <= rows.max() < known
+        ):
+            raise SpecError(
+                "under 'reset: pattern' each row starts where it last ended. Say which training "
+                f"rows these {count} are, by numbers from 0 to {known - 1}.",
+                "patterns",
+            )
+        return rows
+
+    def _checked_metrics(self, stepper: Stepper, result: Any) -> dict[str, float]:
+        metrics, trouble = stepper.outcome()
+        if trouble > Trouble.ADRIFT:
+            self._steppers.clear()  # NaN may be left in its padding
+            reason = failure_text(self._cohort, trouble)
+            raise RunError(f"a phase of step {self._steps:,} {reason} Nothing was learned.", result)
+        if trouble:
+            self._warn(metrics["residual"])
+        return {name: metrics[name] for name in self._reported}
+
+    def _checked_phases(self, states: Mapping[str, State]) -> list[str]:
+        """Those whose states the rule reads."""
+        rule = self._rule()
+        phases = rule.phases()
+        if isinstance(rule, ContinuousRule) or any(phase.continual for phase in phases):
+            raise SpecError("this rule learns along a motion, and not from the ends of phases.")
+        for name in states.keys() - {phase.name for phase in phases}:
+            raise SpecError(unknown("phase", name, [phase.name for phase in phases]), name)
+        needed = [p.name for turn in turns_of(phases) for p, weight in turn.items() if weight != 0]
+        if any(name not in states for name in needed):
+            call = ", ".join(f"{name}=..." for name in needed)
+            raise SpecError(f"this rule compares several phases. Write update({call}).")
+        return needed
+
+    def _judged(
+        self, judge: Callable[..., Arrays], inputs: Any, targets: Any, initial: Any, stack: Any
+    ) -> dict[str, Any]:
+        self._rule()
+        self._parameters.take_edits()
+        if inputs is None and targets is None and initial is None:
+            patterns = self.data.train
+        else:
+            patterns = self._reader.patterns(inputs=inputs, targets=targets, initial=initial)
+        found = judge(self._cohort, self._backend, patterns, self._arrays, self._steps, stack)
+        if stack is not None:
+            return found
+        numbers = {name: float(values[0]) for name, values in found.items()}
+        if np.isnan(list(numbers.values())).any():
+            raise RunError("the relaxations of these rows fail. 'relax' tells how.", numbers)
+        return numbers

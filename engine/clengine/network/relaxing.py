@@ -1,0 +1,308 @@
+"""Relaxing a live network, and its Hessian. Nothing here changes a weight.
+
+Each way of holding groups has a kernel of its own, which is planned when it is first asked for.
+The values, the masks, β and the duration are only arguments of that kernel.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from clengine.errors import SpecError
+from clengine.job.cohorts import Cohort
+from clengine.job.shards import Arrays
+from clengine.network.arguments import Form, Rows, check_real, entry
+from clengine.network.parameters import Loader
+from clengine.network.state import ENERGY, TROUBLE, State
+from clengine.plan.live import PARTS, U_PART, V_PART, Request
+from clengine.plan.verdicts import Trouble
+from clengine.plugin.dynamics import Solver
+from clengine.running.driver import Backend, Driver, noise_keys
+from clengine.running.observers import MOST_PATTERNS, usual_patterns
+from clengine.system.parts import System
+from clengine.system.refusals import motion, networks
+from clengine.system.refusals.sizes import MOST_STEPS
+from clengine.system.symbols import BETA
+
+
+@dataclass(slots=True)
+class Call:
+    """The arguments of a relaxation, once they are checked. Arrays are by group, then by row."""
+
+    rows: Rows
+    held: Arrays
+    targets: Arrays
+    beta: float
+    steps: int
+    """Of the integrator."""
+    initial: Arrays
+    start: Arrays
+    """The parts of a state."""
+    with_forces: bool = True
+
+
+class _Kernel:
+    """A driver for one request, which remembers what it has been given."""
+
+    def __init__(self, cohort: Cohort, driver: Driver) -> None:
+        self.cohort, self.driver, self.loader = cohort, driver, Loader(driver)
+        self.has_schedules = any(name.startswith("schedule:") for name in driver.ports)
+        self._settings: tuple = ()
+        self._step: int | None = None
+
+    def load(self, arrays: Arrays, step: int) -> None:
+        self.loader.load(arrays)
+        if self.has_schedules and step != self._step:
+            schedules = self.cohort.schedules(np.array([step]))
+            self.driver.offer({f"schedule:{name}": values for name, values in schedules})
+            self._step = step
+
+    def set(self, count: int, beta: float, steps: int) -> None:
+        if self._settings != (count, beta, steps):
+            self._settings = ()
+            self.driver.offer({"count:patterns": np.array(count), "rows": np.arange(count)[None]})
+            self.driver.offer({"beta": np.array([beta]), "steps:dynamics": np.array(steps)})
+            self._settings = count, beta, steps
+
+
+class Relaxer:
+    def __init__(self, cohort: Cohort, backend: Backend, forms: Mapping[str, Form]) -> None:
+        self.cohort, self.backend, self.forms = cohort, backend, forms
+        self.system = cohort.system
+        self.roots = [name for name, form in forms.items() if form.root == name]
+        teachers = (term for term in self.system.terms if term.energy.has(BETA))
+        self.taught = {term.groups[0] for term in teachers}
+        self.taught |= {name for name, group in self.system.groups.items() if group.hold}
+        self._kernels: dict[tuple, _Kernel] = {}
+
+    def call_of(self, held: Any, targets: Any, beta: Any, start: Any, duration: Any) -> Call:
+        rows = Rows(self.forms)
+        held = rows.by_group("held", held, masks=True)
+        for name, values in held.items():
+            if self.forms[name].needs_u or name in rows.masked:
+                self.forms[name].check_limits(values, "held")
+        targets = self._targets(rows, targets, beta)
+        initial, parts = {}, {}
+        if isinstance(start, State):
+            parts = self.parts_of("start", start, rows)
+        elif start is not None:
+            initial = rows.by_group("start", start)
+        return Call(rows, held, targets, beta, self._steps(duration, beta), initial, parts)
+
+    def call_of_measured(self, v: Any, targets: Any, beta: Any) -> Call:
+        """A relaxation of no length from these activities, which holds the spec's inputs."""
+        rows = Rows(self.forms)
+        given, targets = rows.by_group("v", v), self._targets(rows, targets, beta)
+        for name, values in given.items():
+            if self.forms[name].needs_u or not self.system.groups[name].is_input:
+                self.forms[name].check_limits(values, "v")
+        whole, parts = rows.by_root("v", given), {}
+        for name in self.roots:
+            if name not in whole or np.isnan(whole[name]).any():
+                message = f"a state has a value for every unit, and some of {name!r} have none."
+                raise SpecError(message, "v")
+            parts[name] = np.full((rows.count, PARTS, *self.forms[name].shape), np.nan)
+            parts[name][:, V_PART] = whole[name]
+        held = {
+            name: whole[form.root][form.place]
+            for name, form in self.forms.items()
+            if self.system.groups[name].is_input
+        }
+        return Call(rows, held, targets, beta, 0, {}, parts)
+
+    def parts_of(self, argument: str, state: Any, rows: Rows) -> Arrays:
+        """Of a state that is given as an argument."""
+        if not isinstance(state, State):
+            message = f"expected what 'relax' or 'state' returns, not {state!r:.60}."
+            raise SpecError(message, argument)
+        if state.forms is not self.forms and _shapes(state.forms) != _shapes(self.forms):
+            raise SpecError("this is the state of a network with other groups.", argument)
+        if max(state.summary[:, TROUBLE].tolist()) > Trouble.ADRIFT:
+            raise SpecError("the relaxation that gave this state has failed.", argument)
+        if state.is_many:
+            rows.note(argument, len(state.summary))
+        return state.parts
+
+    def relax(self, call: Call, arrays: Arrays, step: int, first_draw: int) -> State:
+        """A row that fails is NaN. Each row has a random draw of its own, from `first_draw` on."""
+        rows = call.rows
+        held = rows.by_root("held", call.held)
+        kernel = self._kernel(call, held)
+        kernel.load(arrays, step)
+        targets = {name: rows.filled(values).copy() for name, values in call.targets.items()}
+        data = {}
+        for name, values in held.items():
+            port = f"inputs:{name}"
+            data[port if port in kernel.driver.ports else f"held:{name}"] = values
+        for role, given in (("targets", targets), ("initial", call.initial), ("start", call.start)):
+            for name, values in given.items():
+                data[f"{role}:{name}"] = rows.filled(values)
+        if rows.count <= MOST_PATTERNS:
+            parts, summary = self._run(kernel, call, data, rows.count, first_draw)
+        else:
+            parts, summary = self._run_in_portions(kernel, call, data, first_draw)
+        _blank_failures(parts, summary)
+        return State(self.forms, parts, summary, rows.is_many, targets, call.beta)
+
+    def hessian(self, state: Any, arrays: Arrays, step: int) -> Any:
+        from scipy import sparse
+
+        parts = self.parts_of("state", state, Rows(self.forms))
+        if len(state.summary) > 1:
+            raise SpecError("a Hessian is of one row. Choose it, as in state[0].", "state")
+        free = {name: self._is_free(name, state) for name in self.roots}
+        free = {name: is_free for name, is_free in free.items() if is_free.any()}
+        if not free:
+            return sparse.csr_array((0, 0), dtype=self.system.dtype)
+        targets = frozenset(state.targets if state.beta else ())
+        request = Request(frozenset(self.roots).difference(free), targets=targets)
+        if ("hessian", request) not in self._kernels:
+            routine = self.cohort.family.live_routine("hessian", request)
+            driver = Driver(self.cohort, self.backend, routine)
+            self._kernels["hessian", request] = _Kernel(self.cohort, driver)
+        kernel = self._kernels["hessian", request]
+        kernel.load(arrays, step)
+        kernel.set(1, state.beta, 0)
+        kernel.driver.offer({f"state:{name}": values for name, values in parts.items()})
+        kernel.driver.offer({f"targets:{name}": state.targets[name] for name in targets})
+        kernel.driver.run()
+        row, column, values = kernel.driver.read("out:entries")[0]
+        unknowns = {name: kernel.driver.read(f"out:unknowns:{name}")[0] for name in free}
+        size = sum(numbers.size for numbers in unknowns.values())
+        whole = sparse.csr_array((values, (row.astype(int), column.astype(int))), (size, size))
+        kept = np.concatenate([unknowns[name][free[name]] for name in free]).astype(int)
+        matrix = whole[kept][:, kept]
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _is_free(self, name: str, state: State) -> np.ndarray:
+        is_free = ~np.isnan(state.parts[name][0, U_PART])
+        if state.beta and name in state.targets and self.system.groups[name].hold:
+            is_free[...] = False  # under a soft or relaxing clamp it has a u, and yet is held
+        if path := self.system.path:
+            is_free[path.fixed_points] = False
+        return is_free
+
+    def _targets(self, rows: Rows, given: Any, beta: Any) -> Arrays:
+        check_real("beta", beta)
+        targets = {} if given is None else rows.by_group("targets", given)
+        if not beta:
+            return targets
+        if not targets:
+            raise SpecError("a teacher needs 'targets'.", "beta")
+        for name, values in targets.items():
+            if name not in self.taught:
+                message = f"{name!r} has no teacher in the spec's energy. To nudge it, hold it."
+                raise SpecError(message, entry("targets", name))
+            if self.system.groups[name].hold and self.forms[name].needs_u:
+                self.forms[name].check_limits(values, "targets")
+        return targets
+
+    def _steps(self, duration: Any, beta: float) -> int:
+        counts = self.cohort.counts
+        if duration is None:
+            return counts.rule_steps if beta else counts.dynamics_steps
+        check_real("duration", duration)
+        if duration and _marches(self.system):
+            raise SpecError("a motion from rest lasts as long as its path.", "duration")
+        if duration and not 0.5 < duration / counts.dt <= MOST_STEPS:
+            steps = f"{duration / counts.dt:.3g} steps of {counts.dt}"
+            raise SpecError(f"this is {steps}. It must be 0 to {MOST_STEPS:,}.", "duration")
+        return round(duration / counts.dt)
+
+    def _kernel(self, call: Call, held: Arrays) -> _Kernel:
+        targets = tuple(call.targets) if call.beta else ()
+        names = tuple(call.held), tuple(call.rows.masked), targets, tuple(call.initial)
+        usual = usual_patterns(call.rows.count)
+        key = *names, bool(call.start), call.steps > 0, call.with_forces, usual
+        if key not in self._kernels:
+            unmasked = frozenset(call.held).difference(call.rows.masked)
+            whole = unmasked.intersection(self.roots)
+            request = Request(
+                held=whole,
+                partly_held=frozenset(held) - whole,
+                targets=frozenset(targets),
+                initial=frozenset(call.initial),
+                continues=bool(call.start),
+                moves=call.steps > 0,
+                with_forces=call.with_forces,
+            )
+            self._check(request, call.held, unmasked)
+            routine = self.cohort.family.live_routine("relax", request, usual)
+            self._kernels[key] = _Kernel(self.cohort, Driver(self.cohort, self.backend, routine))
+        return self._kernels[key]
+
+    def _check(self, request: Request, held: Iterable[str], unmasked: frozenset[str]) -> None:
+        """What a spec with these inputs would be refused for, and what has no meaning."""
+        for name in request.initial:
+            if self.forms[name].root in request.held:
+                raise SpecError(f"{name!r} is held, so it has no start.", entry("start", name))
+        for target in request.targets:
+            for name in held:
+                if self.system.groups[target].hold and self._overlap(target, name):
+                    message = f"the clamp on {target!r} holds some of these units too."
+                    raise SpecError(message, entry("held", name))
+        if request.moves and request.partly_held and _marches(self.system):
+            raise SpecError("a motion from rest can hold only whole groups.", "held")
+        system = replace(request, held=unmasked).applied_to(self.system)
+        if not system.free or (request.continues and not request.moves):
+            return
+        setup = replace(self.cohort.setup, system=replace(system, terms=self.system.terms))
+        if faults := [*networks.of_moving_groups(setup), *motion.faults(setup)]:
+            free = ", ".join(repr(group.name) for group in system.free)
+            message = f"this leaves {free} free, and the spec does not allow that: {faults[0]}"
+            raise SpecError(message, "held")
+
+    def _overlap(self, one: str, other: str) -> bool:
+        first, second = self.system.groups[one], self.system.groups[other]
+        if self.forms[one].root != self.forms[other].root:
+            return False
+        return not (first.root and second.root) or not set(first.units).isdisjoint(second.units)
+
+    def _run(
+        self, kernel: _Kernel, call: Call, data: Arrays, count: int, first_draw: int
+    ) -> tuple[Arrays, np.ndarray]:
+        driver = kernel.driver
+        kernel.set(count, call.beta, call.steps)
+        driver.offer(data)
+        if "key0" in driver.ports:
+            driver.offer(noise_keys(self.cohort.seeds, "frozen", first_draw, count))
+        driver.run()
+        parts = {name: driver.read(f"out:state:{name}")[0] for name in self.roots}
+        return parts, driver.read("out:summary")[0]
+
+    def _run_in_portions(
+        self, kernel: _Kernel, call: Call, data: Arrays, first_draw: int
+    ) -> tuple[Arrays, np.ndarray]:
+        """The array backends keep all that they compute for all rows of a call."""
+        found = []
+        for first in range(0, call.rows.count, MOST_PATTERNS):
+            some = {name: rows[first : first + MOST_PATTERNS] for name, rows in data.items()}
+            count = min(MOST_PATTERNS, call.rows.count - first)
+            found.append(self._run(kernel, call, some, count, first_draw + first))
+        parts = {name: np.concatenate([each[name] for each, _ in found]) for name in self.roots}
+        return parts, np.concatenate([summary for _, summary in found])
+
+
+def _shapes(forms: Mapping[str, Form]) -> dict[str, tuple[int, ...]]:
+    return {name: form.shape for name, form in forms.items()}
+
+
+def _marches(system: System) -> bool:
+    return isinstance(system.integrator, Solver) and system.integrator.marches
+
+
+def _blank_failures(parts: Arrays, summary: np.ndarray) -> None:
+    """A state without a finite energy has failed too, however it was reached."""
+    energies, troubles = summary[:, ENERGY].tolist(), summary[:, TROUBLE].tolist()
+    if max(troubles) <= Trouble.ADRIFT and math.isfinite(sum(energies) + sum(troubles)):
+        return
+    is_known = summary[:, TROUBLE] > Trouble.ADRIFT
+    has_failed = is_known | ~np.isfinite(summary[:, [ENERGY, TROUBLE]]).all(axis=1)
+    summary[has_failed & ~is_known, TROUBLE] = Trouble.DIVERGED
+    summary[has_failed, ENERGY] = np.nan
+    for values in parts.values():
+        values[has_failed] = np.nan

@@ -1,0 +1,48 @@
+"""Opening one member of a result, as a caller names it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clengine.errors import SpecError, within
+from clengine.plugin.loading.registry import Registry, discover
+from clengine.restoring.member import Member
+from clengine.result.files import read
+from clengine.result.provenance import changed_class
+from clengine.spec import yaml_text
+from clengine.spec.load import tree_of
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Labels = Mapping[str, Any] | Iterable[str]
+
+
+def member_of(
+    result: str | Path | xr.Dataset, at: Labels, plugins: Iterable[object], sources: Any = None
+) -> Member:
+    """`at` maps each sweep dimension to a label, or lists `name=label` texts."""
+    dataset = read(result)
+    with within("at"):
+        labels = labels_of(at)
+    return Member(dataset, labels, registry_of(dataset, plugins), tree_of(sources))
+
+
+def registry_of(result: xr.Dataset, plugins: Iterable[object]) -> Registry:
+    registry = discover(plugins)
+    if change := changed_class(result.attrs, registry):
+        raise SpecError(change)
+    return registry
+
+
+def labels_of(at: Labels) -> Mapping[str, Any]:
+    return at if isinstance(at, Mapping) else dict(map(_label, at))
+
+
+def _label(text: str) -> tuple[str, Any]:
+    name, equals, label = text.partition("=")
+    if not equals:
+        raise SpecError(f"expected name=label, such as seed=3, not {text!r}.")
+    return name.strip(), yaml_text.read(label, lambda _: f"--at {text}", Path.cwd())
