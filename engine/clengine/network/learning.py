@@ -180,14 +180,15 @@ class Stepper(Learner):
     def _over_batch(self) -> dict[str, float]:
         """As `Learner.metrics` has them, in fewer calls of NumPy."""
         rows = np.concatenate([self.driver.read(name) for name in self._metric_ports])
-        by_name = dict(zip(METRICS, rows[:, : self._count].tolist(), strict=True))
+        by_name = dict(zip(METRICS, rows.tolist(), strict=True))
         with np.errstate(all="ignore"):
             means = (rows * self._shares).sum(axis=-1, dtype=float).tolist()
         found = dict(zip(METRICS, means, strict=True))
         found["residual"], found["trouble"] = max(by_name["residual"]), max(by_name["trouble"])
-        found["unconverged"] = sum(by_name["unconverged"])
+        found["unconverged"] = sum(by_name["unconverged"][: self._count])
         if found["trouble"] == Trouble.BAD_STEPS and Trouble.NO_MINIMUM not in by_name["trouble"]:
-            found["trouble"] = max(serious(np.array(by_name["trouble"])).item(), Trouble.ADRIFT)
+            is_rare = not serious(np.array(by_name["trouble"][: self._count]))
+            found["trouble"] = Trouble.ADRIFT if is_rare else Trouble.BAD_STEPS
         return found
 
     def _bind_clock(self, step: int) -> None:

@@ -16,7 +16,7 @@ from functools import partial
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Where, absolute
+from clengine.formula.functions import Below, Where, absolute
 from clengine.plan import starts
 from clengine.plan.batch import Batch
 from clengine.plan.builder import external
@@ -179,8 +179,8 @@ def _roots(system: System) -> list[Group]:
 
 
 def _is_number(value: Expr) -> Expr:
-    """0 for NaN."""
-    return AtMost(0, absolute(value))
+    """0 for NaN. XLA would take `0 <= |value|` to be always true."""
+    return Below(absolute(value), sympy.oo)
 
 
 def _part(lowering: Lowering, port: str, scope: Scope, group: str, row: Expr, part: int) -> Ref:
