@@ -1,7 +1,5 @@
 """The ports of a routine, and what the driver refuses before a kernel could read out of bounds."""
 
-import signal
-
 import numpy as np
 import pytest
 
@@ -85,27 +83,16 @@ def test_a_guarded_output_has_rows_only_where_it_is_written():
     assert snapshots.rows_needed({"snapshot": -1}) == 0
 
 
-def test_ctrl_c_during_a_callback_waits_for_the_kernel(monkeypatch):
+def test_ctrl_c_during_a_callback_is_not_lost(monkeypatch):
     """Newton's method leaves this hilltop by way of SciPy."""
     well = {"type": "site", "group": "x", "formula": "(v**2 - 1)**2"}
     spec = {"groups": {"x": {"size": 1}}, "energy": {"well": well}}
-    net, solve, solved = (
-        clengine.Network(spec, set={"dynamics.integrator": "newton"}),
-        host.Host.solve,
-        [],
-    )
+    net = clengine.Network(spec, set={"dynamics.integrator": "newton"})
 
     def interrupted(*arguments):
-        signal.raise_signal(signal.SIGINT)
-        solved.append(solve(*arguments))
-        return solved[-1]
+        raise KeyboardInterrupt
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(host.Host, "solve", interrupted)
-            net.relax({})
-        assert solved and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(host.Host, "solve", interrupted)
+        net.relax({})
     assert abs(net.relax({}).v["x"]) == pytest.approx(1)

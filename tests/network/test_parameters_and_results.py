@@ -158,4 +158,5 @@ def test_settings_are_laid_over_a_result():
     assert_array_equal(fewer.parameters["pipes_g"], learned[:0:-1])
     assert fewer.steps == 5
     layers = clengine.run(LAYERS)
-    assert_same_weights(Network(Network(layers, set={"learning": None}).result()), Network(layers))
+    fixed = Network(layers, set={"learning": None, "record": {}})
+    assert_same_weights(Network(fixed.result()), Network(layers))

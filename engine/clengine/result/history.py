@@ -76,7 +76,11 @@ class History:
         return step
 
     def _snapshot(self, step: int) -> Weights | None:
-        if step > self.selection.steps_done or step not in self.labels:
+        if step > self.selection.steps_done:
+            return None
+        if not self.learned:
+            return {}
+        if step not in self.labels:
             return None
         found = self._snapshots(int((self.labels == step).argmax()), ())
         return found if _are_finite(found) else None

@@ -1,7 +1,7 @@
 """The memory of the compiled backend, and the calls of its kernels."""
 
 import ctypes
-import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -146,7 +146,7 @@ class Executable:
         if len(self.scratch) > 1:
             self._run_on_threads()
         elif self.kernel.callback and threading.current_thread() is threading.main_thread():
-            _with_signals_deferred(self.run_alone)
+            _passing_on_interrupts(self.run_alone)
         else:
             self.run_alone()
 
@@ -175,17 +175,21 @@ class Executable:
         list(self.backend.threads.map(work, range(threads)))
 
 
-def _with_signals_deferred(call: Callable[[], None]) -> None:
-    """A callback cannot pass an error on, so Ctrl-C must not be raised until the kernel returns."""
-    arrived: list[int] = []
-    handlers = {}
+def _passing_on_interrupts(call: Callable[[], None]) -> None:
+    """ctypes prints what a callback raises, and goes on. Ctrl-C must be raised all the same."""
+    interrupts: list[BaseException] = []
+    usual = sys.unraisablehook
+
+    def note(lost: Any) -> None:
+        if isinstance(lost.exc_value, Exception):
+            usual(lost)
+        else:
+            interrupts.append(lost.exc_value)
+
+    sys.unraisablehook = note
     try:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if callable(signal.getsignal(number)):
-                handlers[number] = signal.signal(number, lambda got, _: arrived.append(got))
         call()
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    for got in arrived:
-        signal.raise_signal(got)
+        sys.unraisablehook = usual
+    if interrupts:
+        raise interrupts[0]
