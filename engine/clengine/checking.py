@@ -9,13 +9,14 @@ from typing import Any
 
 from clengine.errors import SpecError
 from clengine.job.prepare import Job, prepare
+from clengine.job.schema import layout_of
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
 from clengine.restoring.inherit import Inheritance
 from clengine.restoring.member import Member
 from clengine.result.attributes import Attributes
 from clengine.result.files import is_dataset, read
-from clengine.result.layout import Layout, layout_of
+from clengine.result.layout import Layout
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
 from clengine.result.resume import EPOCHS, earlier_epochs
@@ -112,7 +113,9 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
         else:
             job = prepare(validate_experiment(tree, registry.catalogue), files)
         check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
-        return Checked(job, layout_of(job), registry, of_plugins(registry, job), spec_files)
+        return Checked(
+            job, layout_of(job), registry, of_plugins(registry, job.experiment, files), spec_files
+        )
 
     return with_all_faults(checked, tree)
 

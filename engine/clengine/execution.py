@@ -13,9 +13,10 @@ import numpy as np
 
 from clengine.checking import Checked, check
 from clengine.errors import Interrupted, RunError, SpecError
-from clengine.job.shards import Position
-from clengine.result import attributes
+from clengine.job import attributes
+from clengine.job.cohorts import Cohort
 from clengine.result.opening import in_file, in_memory
+from clengine.result.shards import Position
 from clengine.result.store import Store
 from clengine.running import misses
 from clengine.running.dispatch import turns
@@ -90,21 +91,26 @@ def completed(
             log.info("%s is complete already.", output)
         else:
             try:
-                known = _work(store, workers, backend, progress, tallies) or known
+                known = _work(store, job.cohorts, workers, backend, progress, tallies) or known
             except KeyboardInterrupt:
                 raise Interrupted(None if output else store.dataset()) from None
         _report(store, known)
         is_done = store.read("status").astype(str) == "done"
-        yield store, misses.described(tallies, store.cohorts, is_done)
+        yield store, misses.described(tallies, job.cohorts, is_done)
 
 
 def _work(
-    store: Store, workers: Workers, backend: str, progress: Progress | None, tallies: np.ndarray
+    store: Store,
+    cohorts: list[Cohort],
+    workers: Workers,
+    backend: str,
+    progress: Progress | None,
+    tallies: np.ndarray,
 ) -> Position | None:
     """Returns a position that knows why a member diverged, if there is one."""
-    cohorts, done, known = store.cohorts, np.zeros(store.layout.members), None
+    parts, done, known = store.layout.parts, np.zeros(store.layout.members), None
     for shard in store.shards:
-        done[shard.places(cohorts)] = shard.position.fraction
+        done[shard.places(parts)] = shard.position.fraction
     if done.any():
         log.info("Resuming at %.1f%%.", 100 * done.mean())
     try:
@@ -113,10 +119,10 @@ def _work(
         ):
             store.take(outcome)
             position = outcome.shard.position
-            tallies[outcome.shard.places(cohorts)] = misses.tally_of(outcome.shard)
+            tallies[outcome.shard.places(parts)] = misses.tally_of(outcome.shard)
             known = known or (position if position.cause else None)
             if progress:
-                done[outcome.shard.places(cohorts)] = position.fraction
+                done[outcome.shard.places(parts)] = position.fraction
                 progress(float(done.mean()), outcome.loss)
     except BaseException:
         with suppress(RunError):  # the first fault is the one to tell of

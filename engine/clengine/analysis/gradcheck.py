@@ -100,14 +100,13 @@ def gradcheck(
         ),
     }
     push = max(abs(float(phase.nudge or phase.beta)) for phase in phases)
+    variables: dict[str, Any] = {
+        key: (("parameter", "push"), [row[key] for row in rows.values()])
+        for key in ("angle", "error", "loose")
+    }
+    variables["entries"] = "parameter", [row["entries"] for row in rows.values()]
     return xr.Dataset(
-        {
-            key: (
-                ("parameter", "push")[: 1 + (key != "entries")],
-                [row[key] for row in rows.values()],
-            )
-            for key in ("angle", "error", "loose", "entries")
-        },
+        variables,
         {"parameter": list(rows), "push": push * scales},
         {"remarks": "\n".join(text for text, applies in remarks.items() if applies)},
     )

@@ -50,7 +50,8 @@ def landscape(
     step = member.history.last_step if step is None else step
     network, directions = network_of(member, step), {}
     centre = {name: network.parameters[name].copy() for name in network.parameters.learned}
-    for axis, given in ({"x": x} if y is None else {"x": x, "y": y}).items():
+    axes = {"x": x} if y is None else {"x": x, "y": y}
+    for axis, given in axes.items():
         with within(axis):
             directions[axis] = _direction(member, given, centre, generator(seed, (axis,)))
     grid = np.stack(np.meshgrid(*[offsets] * len(directions), indexing="ij"), axis=-1)

@@ -10,13 +10,12 @@ import xarray as xr
 from clengine.analysis.spikes import Spike, first_spike
 from clengine.analysis.stored import Result, network_of, training_row
 from clengine.errors import Fault, SpecError
-from clengine.job.timetable import Marks
 from clengine.network import State
 from clengine.network.arguments import check_whole
 from clengine.plugin.sources import Patterns
 from clengine.restoring.member import Member
 from clengine.restoring.opening import Labels, member_of
-from clengine.result.labels import Ticks
+from clengine.result.labels import Marks, Ticks
 from clengine.result.layout import RESERVED
 from clengine.system.parts import System
 from clengine.system.streams import generator

@@ -34,7 +34,7 @@ def describe(probed: xr.Dataset) -> str:
 
 def _brief(values: np.ndarray) -> str:
     shown = " ".join(f"{value:.3f}" for value in values.ravel()[:8])
-    return f"[{shown}{' ...' * (values.size > 8)}]"
+    return f"[{shown} ...]" if values.size > 8 else f"[{shown}]"
 
 
 def describe_gradients(checked: xr.Dataset) -> str:
@@ -44,14 +44,16 @@ def describe_gradients(checked: xr.Dataset) -> str:
         for push in checked["push"].values:
             row = checked.sel(parameter=name, push=push)
             figures = f"{row['angle'].item():>8.3g}° {row['error'].item():>10.2e}"
-            mark = " *" * row["loose"].item()
+            mark = " *" if row["loose"].item() else ""
             lines.append(f"{name:<{width}} {row['entries'].item():>7} {push:>9.3g} {figures}{mark}")
     if checked["loose"].any():
         lines.append(
             "* The tolerance is too loose for this push, or the duration too short, or the dtype "
             "too coarse: fully settled phases in float64 give an estimate that differs by over 10%."
         )
-    return "\n".join(lines + [checked.attrs["remarks"]] * bool(checked.attrs["remarks"]))
+    if checked.attrs["remarks"]:
+        lines.append(checked.attrs["remarks"])
+    return "\n".join(lines)
 
 
 def as_csv(predicted: xr.Dataset) -> str:

@@ -1,4 +1,4 @@
-"""What a run will do, as plain data: its cohorts, its step counts and its shards.
+"""What a run will do, as plain data: its cohorts, its step counts, and what it will record.
 
-Nothing here executes a kernel or touches a result, so the runner and the store can both read it.
+Nothing here executes a kernel or opens a file.
 """

@@ -120,8 +120,8 @@ def _one_hot_or_bits(
     return Nearest(group.loss, labels)
 
 
-def score_names(setup: Setup) -> tuple[str, ...]:
+def score_names(setup: Setup, classes: dict[str, Classes]) -> tuple[str, ...]:
     """What the scoring of its frozen weights gives."""
     if not setup.data.train.targets:
         return ("contrast",)
-    return ("loss", "accuracy", "contrast") if classes_of(setup) else ("loss", "contrast")
+    return ("loss", "accuracy", "contrast") if classes else ("loss", "contrast")

@@ -8,6 +8,7 @@ import numpy as np
 
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule
+from clengine.result.labels import Marks
 from clengine.spec.schema import Record
 from clengine.system.parts import System
 from clengine.system.setup import Setup
@@ -75,33 +76,6 @@ class Recording:
     evaluate: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Marks:
-    """0, the multiples of `every`, and `last`. They are not listed, as there may be billions."""
-
-    last: int
-    """Negative for no marks at all."""
-    every: int = 1
-
-    @classmethod
-    def of(cls, last: int, every: int | None) -> "Marks":
-        return cls(last, every or max(last, 1))
-
-    def __len__(self) -> int:
-        return 0 if self.last < 0 else 1 + -(-self.last // self.every)
-
-    def __getitem__(self, places: slice | np.ndarray) -> np.ndarray:
-        places = np.arange(*places.indices(len(self))) if isinstance(places, slice) else places
-        return np.minimum(places * self.every, self.last)
-
-    def up_to(self, value: int) -> int:
-        """How many are no larger than this."""
-        return len(self) if value >= self.last else value // self.every + 1
-
-
-NO_MARKS = Marks(-1)
-
-
 def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Recording, list[str]]:
     """What to keep of a sweep, and the keys that were thinned to fit the budget.
 
@@ -138,7 +112,9 @@ def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Re
     if excess() > 1 and not record.patterns:
         chosen = replace(chosen, patterns=max(1, int(chosen.patterns / excess())))
     everything = Recording(1, 1, 1, available, 1, ())
-    keys = ["metrics", "weights", "trajectories"] * bool(steps) + ["patterns", "stride"]
+    keys = ["patterns", "stride"]
+    if steps:
+        keys = ["metrics", "weights", "trajectories", *keys]
     thinned = [
         f"{key}: {getattr(chosen, key) or 'ends'}"
         for key in keys

@@ -15,12 +15,12 @@ import numpy as np
 from clengine.errors import RunError, SpecError
 from clengine.job.cohorts import Cohort
 from clengine.job.prepare import check_schedules
-from clengine.job.shards import Arrays
 from clengine.network.arguments import Form, Rows, entry, is_finite
 from clengine.network.parameters import Loader
 from clengine.plan.routines import Name
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.sources import Patterns
+from clengine.result.shards import Arrays
 from clengine.running.blame import advice_for
 from clengine.running.driver import Backend
 from clengine.running.health import Health, serious
@@ -136,6 +136,8 @@ class Stepper(Learner):
     def __init__(self, cohort: Cohort, backend: Backend, name: Name, begun: int) -> None:
         super().__init__(cohort, backend, name, begun)
         self.loader = Loader(self.driver)
+        self.is_sound = True
+        """Whether its last step was. One that failed may have left NaN in the kernel's padding."""
         self.largest = float(np.finfo(cohort.system.dtype).max)
         self.bind_records(np.zeros(1, int), NO_STEPS, NO_STEPS)
         self._metric_ports = [f"out:{name}" for name in METRICS]
@@ -151,12 +153,10 @@ class Stepper(Learner):
         if count != self._count or training_rows is not None:
             self._bind_rows(count, training_rows)
         self.driver.offer(data)
-        # Until it is known what the kernel has left, none of its state counts as loaded.
-        loaded, self.loader.loaded = self.loader.loaded, {}
+        self.is_sound = False
         self.driver.run()
         state = self.state()
-        loaded.update(state)
-        self.loader.loaded = loaded
+        self.loader.loaded.update(state)
         return state
 
     def outcome(self) -> tuple[dict[str, float], Trouble]:
@@ -171,11 +171,14 @@ class Stepper(Learner):
             trouble = Trouble.DIVERGED
         return found, Trouble(int(trouble)) if trouble else Trouble.NONE
 
-    def check_finite(self, state: Arrays, step: int) -> None:
+    def accept(self, state: Arrays, step: int, result: Any = None) -> None:
+        """Raise `RunError` with this `result`, unless all that the step has left is finite."""
         for name, values in state.items():
             if not is_finite(values, self.largest):
                 what = name.partition(":")[2]
-                raise RunError(f"step {step:,} gives {what} no finite value, and was not taken.")
+                message = f"step {step:,} gives {what} no finite value. Nothing was learned."
+                raise RunError(message, result)
+        self.is_sound = True
 
     def _over_batch(self) -> dict[str, float]:
         """As `Learner.metrics` has them, in fewer calls of NumPy."""

@@ -15,7 +15,6 @@ import numpy as np
 
 from clengine.errors import RunError, SpecError, unknown
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays, state_of, weights_in
 from clengine.network import learning, scoring
 from clengine.network.arguments import Form, Rows, check_real, check_whole, entry
 from clengine.network.learning import REPORTED, DataReader, Stepper, failure_text
@@ -30,6 +29,8 @@ from clengine.plan.verdicts import Trouble
 from clengine.plugin.learning import ContinuousRule, Rule
 from clengine.plugin.sources import Data, Patterns
 from clengine.restoring.opening import Labels
+from clengine.result.shards import Arrays, state_of, weights_in
+from clengine.running import misses
 from clengine.running.driver import backend_for, load_backend
 from clengine.running.trainer import Trainer
 from clengine.spec.load import Settings
@@ -43,8 +44,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("clengine")
 ByGroup = Mapping[str, Any]
 ADRIFT = (
-    "A relaxation ended far from settled, with a residual of %.2g. Raise the duration, or set "
-    "dynamics.tolerance to 0 if it is not meant to settle. This is said only once."
+    "A relaxation ended far from settled, with a residual of {:.2g}. Raise the duration, or set "
+    "dynamics.tolerance to 0 if it is not meant to settle."
 )
 
 
@@ -116,7 +117,8 @@ class Network:
     def data(self) -> Data:
         """The spec's rows as the network sees them, such as `data.train.inputs[group]`."""
         self._load_rows()
-        return self._cohort.setup.data
+        data = self._cohort.setup.data
+        return Data(_read_only(data.train), data.test and _read_only(data.test))
 
     def relax(
         self,
@@ -170,7 +172,7 @@ class Network:
         """
         stepper, state = self._stepped("train", inputs, targets, initial, patterns)
         metrics = self._checked_metrics(stepper, None)
-        stepper.check_finite(state, self._steps)
+        stepper.accept(state, self._steps)
         self._advance(state, self._steps + 1)
         return metrics
 
@@ -198,8 +200,7 @@ class Network:
         )
         found = {name: state[f"gradient:{name}"][0, ...] for name in self._parameters.learned}
         self._checked_metrics(stepper, found)
-        if not all(np.isfinite(values).all() for values in found.values()):
-            raise RunError("the gradient has no finite value.", found)
+        stepper.accept(state, self._steps, found)
         return found
 
     def update(self, **states: State) -> None:
@@ -218,7 +219,7 @@ class Network:
                 raise SpecError(f"the rule needs this state's 'targets' for {group!r}.", phase)
         data = {port: rows.filled(values) for port, values in data.items()}
         state = stepper.run(self._arrays, self._steps, data, rows.count)
-        stepper.check_finite(state, self._steps)
+        stepper.accept(state, self._steps)
         self._advance(state, self._steps + 1)
 
     def train(self, epochs: int | None = None, *, steps: int | None = None) -> Arrays:
@@ -242,15 +243,19 @@ class Network:
             learning.make_room(self._arrays, self._trainer)
         # A trainer that has failed is not used again, as NaN may be left in its padding.
         trainer, self._trainer = self._trainer, None
-        trainer.done = self._steps
+        first = trainer.done = self._steps
+        tally = np.zeros((1, 4))
         found: dict[str, list[np.ndarray]] = {name: [np.empty(0)] for name in self._reported}
         for progress in learning.train(trainer, self._arrays, self._steps + int(steps)):
             self._advance(progress.state, progress.done)
             for name, chunks in found.items():
                 chunks.append(progress.metrics[name])
-            if progress.metrics["adrift"].any():
-                self._warn(progress.metrics["residual"].max())
+            troubles = (progress.metrics[name][None] for name in ("adrift", "misses", "residual"))
+            misses.count(tally, 0, *troubles)
         self._trainer = trainer
+        tally[:, misses.SHOWN] = counts.shown(self._steps) - counts.shown(first)
+        if note := misses.described(tally, [self._cohort], np.ones(1, bool)):
+            self._warn(note)
         return {name: np.concatenate(chunks) for name, chunks in found.items()}
 
     def score(
@@ -381,11 +386,11 @@ class Network:
                 subject += f", like that of {others:,} other(s)," if others else ""
             raise RunError(f"{subject} {failure_text(self._cohort, Trouble(int(worst)))}", state)
         if worst == Trouble.ADRIFT and is_meant_to_settle:
-            self._warn(np.max(state.residual))
+            self._warn(ADRIFT.format(np.max(state.residual)))
 
-    def _warn(self, residual: float) -> None:
+    def _warn(self, text: str) -> None:
         if not self._has_warned:
-            log.warning(ADRIFT, residual)
+            log.warning("%s This network warns only once.", text)
             self._has_warned = True
 
     def _rule(self) -> Rule:
@@ -395,7 +400,7 @@ class Network:
 
     def _stepper(self, name: Name, count: int) -> Stepper:
         key = name, learning.batch_for(self._cohort, count)
-        if key not in self._steppers:
+        if key not in self._steppers or not self._steppers[key].is_sound:
             if isinstance(self._rule(), ContinuousRule) and count > 1:
                 raise SpecError("a continuous rule sees one row at a time.", "inputs")
             if self._origin.member and name in ("train", "update"):
@@ -444,11 +449,10 @@ class Network:
     def _checked_metrics(self, stepper: Stepper, result: Any) -> dict[str, float]:
         metrics, trouble = stepper.outcome()
         if trouble > Trouble.ADRIFT:
-            self._steppers.clear()  # NaN may be left in its padding
             reason = failure_text(self._cohort, trouble)
             raise RunError(f"a phase of step {self._steps:,} {reason} Nothing was learned.", result)
         if trouble:
-            self._warn(metrics["residual"])
+            self._warn(ADRIFT.format(metrics["residual"]))
         return {name: metrics[name] for name in self._reported}
 
     def _checked_phases(self, states: Mapping[str, State]) -> list[str]:
@@ -471,7 +475,8 @@ class Network:
         self._rule()
         self._parameters.take_edits()
         if inputs is None and targets is None and initial is None:
-            patterns = self.data.train
+            self._load_rows()
+            patterns = self._cohort.setup.data.train
         else:
             patterns = self._reader.patterns(inputs=inputs, targets=targets, initial=initial)
         found = judge(self._cohort, self._backend, patterns, self._arrays, self._steps, stack)
@@ -481,3 +486,8 @@ class Network:
         if np.isnan(list(numbers.values())).any():
             raise RunError("the relaxations of these rows fail. 'relax' tells how.", numbers)
         return numbers
+
+
+def _read_only(patterns: Patterns) -> Patterns:
+    """A kernel may have a copy of a data set, which an edit would not reach."""
+    return patterns.mapped(lambda _, __, rows: np.broadcast_to(rows, rows.shape))

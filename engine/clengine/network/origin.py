@@ -16,19 +16,19 @@ import numpy as np
 
 from clengine.checking import Checked, check
 from clengine.errors import SpecError, within
+from clengine.job import attributes
 from clengine.job.cohorts import Cohort
 from clengine.job.prepare import Job, prepare
-from clengine.job.shards import DONE, Record, constants
+from clengine.job.schema import constants, layout_of
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.restoring.member import Member, with_values
 from clengine.restoring.opening import Labels, labels_of, member_of
-from clengine.result import attributes
 from clengine.result.collect import Collector, InMemory
 from clengine.result.files import is_dataset
 from clengine.result.history import Weights
-from clengine.result.layout import layout_of
 from clengine.result.provenance import of_plugins
+from clengine.result.shards import DONE, Record
 from clengine.spec.load import Settings, apply_settings, read_settings, validate_experiment
 from clengine.spec.tree import Section, assign
 from clengine.system.data import Prepared
@@ -149,9 +149,11 @@ class Origin:
         records = [Record(name, values[None, None]) for name, values in learned.items()]
         records += [Record("status", np.array([DONE])), Record("steps_done", np.array([steps]))]
         for record in (*constants(cohort), *records):
-            collector.put(cohort, range(1), record)
+            collector.put(layout.parts[0], range(1), record)
         stored = with_values(self.stored, self.cohort.setup.spec, fixed)
-        of_run = attributes.of_run(job, backend, of_plugins(self.registry, job), stored)
+        of_run = attributes.of_run(
+            job, backend, of_plugins(self.registry, job.experiment, job.files), stored
+        )
         if self.member:
             of_run["file_hashes"] = json.dumps(self.member.sources.hashes | job.files.hashes)
         result = collector.dataset(of_run | {"thinned": ""}).drop_dims("step", errors="ignore")

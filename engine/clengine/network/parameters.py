@@ -16,8 +16,8 @@ import numpy as np
 
 from clengine.errors import SpecError, unknown
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays
 from clengine.network.arguments import as_numbers, check_finite, entry
+from clengine.result.shards import Arrays
 from clengine.running.driver import Driver
 from clengine.system.values import Source, Symmetry
 

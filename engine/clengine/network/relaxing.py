@@ -13,13 +13,13 @@ import numpy as np
 
 from clengine.errors import SpecError
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays
 from clengine.network.arguments import Form, Rows, check_real, entry
 from clengine.network.parameters import Loader
 from clengine.network.state import ENERGY, TROUBLE, State
 from clengine.plan.live import PARTS, U_PART, V_PART, Request
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.dynamics import Solver
+from clengine.result.shards import Arrays
 from clengine.running.driver import Backend, Driver, noise_keys
 from clengine.running.observers import MOST_PATTERNS, usual_patterns
 from clengine.system.parts import System

@@ -8,9 +8,9 @@ import numpy as np
 
 from clengine.errors import SpecError, unknown
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays, weights_in
 from clengine.network.arguments import as_numbers, check_finite, entry
 from clengine.plugin.sources import Patterns
+from clengine.result.shards import Arrays, weights_in
 from clengine.running.driver import Backend
 from clengine.running.health import serious
 from clengine.running.observers import Observer, Scorer, sets_at_once, usual_patterns

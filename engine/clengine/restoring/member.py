@@ -1,4 +1,9 @@
-"""From a result back to a spec, with the weights of any step."""
+"""From a result back to a spec, with the weights of any step.
+
+Weights come from a snapshot where there is one, and else from a replay that starts at an earlier
+one. Only a replay needs the training data: all else is built on `outline`, which knows which groups
+had data and how many rows.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,6 @@ import numpy as np
 from clengine.errors import Place, SpecError, within
 from clengine.job.cohorts import Cohort
 from clengine.job.prepare import prepare
-from clengine.job.shards import state_of
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.plugin.sources import Fitted, Patterns
@@ -20,6 +24,7 @@ from clengine.result.history import History, Weights
 from clengine.result.migrate import other_maker
 from clengine.result.provenance import changed_class
 from clengine.result.selection import Selection, chosen
+from clengine.result.shards import state_of
 from clengine.result.sources import Missing, Sources, missing_in, refuse
 from clengine.running.driver import Backend, load_backend
 from clengine.running.trainer import Trainer

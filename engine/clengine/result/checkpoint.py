@@ -20,10 +20,9 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import SpecError
-from clengine.job.cohorts import Cohort
-from clengine.job.shards import STEPS_DONE, Position, Shard
 from clengine.result.attributes import Attributes
-from clengine.result.layout import FORMAT_VERSION
+from clengine.result.layout import FORMAT_VERSION, Part
+from clengine.result.shards import STEPS_DONE, Position, Shard
 
 log = logging.getLogger("clengine")
 TYING = ("spec_as_given", "file_hashes", "backend")
@@ -32,10 +31,10 @@ DAMAGE = (zipfile.BadZipFile, EOFError, FileNotFoundError, KeyError, ValueError)
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, cohorts: list[Cohort], of_run: Attributes) -> None:
-        self.folder, self.cohorts = folder, cohorts
+    def __init__(self, folder: Path, parts: list[Part], of_run: Attributes) -> None:
+        self.folder, self.parts = folder, parts
         self.result = _digest(of_run)
-        self._latest = np.zeros(sum(len(cohort.members) for cohort in cohorts), np.int64)
+        self._latest = np.zeros(sum(len(part.members) for part in parts), np.int64)
         """For each member, the number of its file."""
 
     def _files(self) -> dict[int, Path]:
@@ -49,7 +48,7 @@ class Checkpoint:
         for k, shard in enumerate(shards):
             place = {"cohort": shard.cohort, "first": shard.members.start}
             entries.append(place | {"arrays": list(shard.arrays)} | vars(shard.position))
-            arrays[f"{k} members"] = shard.places(self.cohorts)
+            arrays[f"{k} members"] = shard.places(self.parts)
             arrays |= {f"{k} {j}": array for j, array in enumerate(shard.arrays.values())}
         contents = {"format_version": FORMAT_VERSION, "result": self.result, "shares": entries}
         self.folder.mkdir(exist_ok=True)
@@ -63,7 +62,7 @@ class Checkpoint:
         finally:
             draft.unlink(missing_ok=True)
         for shard in shards:
-            self._latest[shard.places(self.cohorts)] = number
+            self._latest[shard.places(self.parts)] = number
 
     def tidy(self) -> None:
         """Remove the files that later ones have made needless."""
@@ -80,18 +79,18 @@ class Checkpoint:
 
     def load(self) -> list[Shard]:
         """Shards that cover every member once. Those that no file has are at their start."""
-        found = [Shard(k, range(len(cohort.members))) for k, cohort in enumerate(self.cohorts)]
+        found = [Shard(k, range(len(part.members))) for k, part in enumerate(self.parts)]
         owners = np.zeros(len(self._latest), np.int64)
         for k, shard in enumerate(found):
-            owners[shard.places(self.cohorts)] = k
+            owners[shard.places(self.parts)] = k
         for number, path in self._files().items():
             for shard in self._read(path):
-                owners[shard.places(self.cohorts)] = len(found)
-                self._latest[shard.places(self.cohorts)] = number
+                owners[shard.places(self.parts)] = len(found)
+                self._latest[shard.places(self.parts)] = number
                 found.append(shard)
         shards = []
-        for cohort in self.cohorts:
-            own = owners[cohort.members]
+        for part in self.parts:
+            own = owners[part.members]
             cuts = [0, *(1 + np.diff(own).nonzero()[0]).tolist(), len(own)]
             shards += [found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)]
         return shards
@@ -112,9 +111,7 @@ class Checkpoint:
                 keys = {name: f"{k} {j}" for j, name in enumerate(entry.pop("arrays"))}
                 light = {name: file[key] for name, key in keys.items() if name == STEPS_DONE}
                 shard = Shard(cohort, range(first, first + len(places)), Position(**entry), light)
-                if cohort < len(self.cohorts) and np.array_equal(
-                    places, shard.places(self.cohorts)
-                ):
+                if cohort < len(self.parts) and np.array_equal(places, shard.places(self.parts)):
                     shards.append(replace(shard, source=partial(_in_full, path, shard, keys)))
             return shards
         return []

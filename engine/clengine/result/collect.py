@@ -1,4 +1,8 @@
-"""Putting the records of a run in their places, in memory or in a file."""
+"""Putting the records of a run in their places, in memory or in a file.
+
+A record is by the members and labels of one part. The result's axes have the labels of all parts,
+so a part that lacks some of them leaves NaN there.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from clengine.job.cohorts import Cohort
-from clengine.job.shards import STATUSES, Record
 from clengine.result import attributes
 from clengine.result.labels import leads, places_of
-from clengine.result.layout import OF_TARGETS, Layout
+from clengine.result.layout import OF_TARGETS, Layout, Part
+from clengine.result.shards import STATUSES, Record
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,31 +69,29 @@ class Collector:
         self.layout, self.storage = layout, storage
         self._places: dict[tuple, np.ndarray] = {}
 
-    def put(self, cohort: Cohort, members: range, record: Record) -> None:
-        if record.name in OF_TARGETS and not cohort.setup.data.train.targets:
+    def put(self, part: Part, members: range, record: Record) -> None:
+        if record.name in OF_TARGETS and record.name not in part.variables:
             return  # the kernels report a sum of no terms
-        own = self.layout.parts[cohort].variables[record.name].dims
+        own = part.variables[record.name].dims
         dims = self.layout.variables[record.name].dims
         values = (
             np.array(STATUSES, "S")[record.values] if record.name == "status" else record.values
         )
-        # A dimension that this cohort lacks, such as the snapshots of a frozen weight, is filled.
+        # A dimension that this part lacks, such as the snapshots of a frozen weight, is filled.
         values = values.transpose(0, *(1 + own.index(dim) for dim in dims if dim in own))
         values = np.expand_dims(values, tuple(k for k, dim in enumerate(dims, 1) if dim not in own))
-        index = [compact(cohort.members[members.start : members.stop])]
+        index = [compact(part.members[members.start : members.stop])]
         for dim, size in zip(dims, values.shape[1:], strict=True):
             start = record.starts.get(dim, 0)
-            index.append(
-                self.places(cohort, dim, slice(start, start + size) if dim in own else None)
-            )
+            index.append(self.places(part, dim, slice(start, start + size) if dim in own else None))
         self.storage.write(record.name, index, values)
 
     def places(
-        self, cohort: Cohort, dim: str, some: slice | np.ndarray | None = None
+        self, part: Part, dim: str, some: slice | np.ndarray | None = None
     ) -> slice | np.ndarray:
-        """Where some of a cohort's labels, or all, stand among those of all members."""
+        """Where some of a part's labels, or all, stand among those of all members."""
         labels = self.layout.coordinates[dim]
-        own = self.layout.parts[cohort].coordinates.get(dim, labels)
+        own = part.coordinates.get(dim, labels)
         some = slice(0, len(own)) if some is None else some
         if own is labels or leads(own, labels):
             return some

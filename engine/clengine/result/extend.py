@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from clengine.job.cohorts import Cohort
-from clengine.job.shards import Record, Shard
-from clengine.job.windows import FOLDS, MEANS, Windows
 from clengine.result.collect import Collector, compact
 from clengine.result.labels import Labels, places_of, share_spacing
+from clengine.result.layout import Part
 from clengine.result.netcdf import BLOCK
+from clengine.result.shards import Record, Shard
 from clengine.result.store import MOST_UNSAVED, FileStore
+from clengine.result.windows import FOLDS, MEANS, Windows
 
 log = logging.getLogger("clengine")
 GROWING = ("step", "epoch", "snapshot", "trace", "motion")
@@ -43,22 +43,21 @@ def extend(shorter: FileStore, store: FileStore) -> None:
 
 def _carried_over(shard: Shard, old: Collector, new: Collector) -> Shard | None:
     """Copy its records. None if it has to start again, as the longer run needs what it lacks."""
-    if not shard.arrays or shard.cohort >= len(new.layout.cohorts):
+    if not shard.arrays or shard.cohort >= len(new.layout.parts):
         return None
-    before, after = old.layout.cohorts[shard.cohort], new.layout.cohorts[shard.cohort]
-    windows, done = (before.recording.metrics, after.recording.metrics), shard.position.done
+    before, after = old.layout.parts[shard.cohort], new.layout.parts[shard.cohort]
+    windows, done = (before.window, after.window), shard.position.done
     if windows[1] % windows[0] or not np.array_equal(before.members, after.members):
         return None
-    axes, part = old.layout.parts[before].coordinates, new.layout.parts[after]
     kept: dict[str, Places] = {"step": range(-(-done // windows[0]))}
-    for dim in {*GROWING[1:], "pattern", "time"} & part.coordinates.keys():
-        wanted = part.coordinates[dim]
+    for dim in {*GROWING[1:], "pattern", "time"} & after.coordinates.keys():
+        wanted = after.coordinates[dim]
         count = _reached(after, dim, done) if dim in GROWING else len(wanted)
-        if (places := _places(wanted, count, axes[dim])) is None:
+        if (places := _places(wanted, count, before.coordinates[dim])) is None:
             return None
         kept[dim] = places
     arrays = {name: array for name, array in shard.arrays.items() if not name.startswith("sum/")}
-    for name, variable in part.variables.items():
+    for name, variable in after.variables.items():
         if variable.dims[:1] and variable.dims[0] in GROWING:
             records = _records(old, before, shard.members, name, kept)
             if name in FOLDS and windows[0] != windows[1]:
@@ -67,7 +66,7 @@ def _carried_over(shard: Shard, old: Collector, new: Collector) -> Shard | None:
                 new.put(after, shard.members, record)
     new.put(after, shard.members, Record("steps_done", shard.steps_recorded))
     position = replace(shard.position, has_constants=False, calls=0, is_finished=False)
-    position.fraction = done / max(after.counts.steps, 1)
+    position.fraction = done / max(after.marks["snapshot"].last, 1)
     return replace(shard, position=position, arrays=arrays)
 
 
@@ -80,23 +79,23 @@ def _places(wanted: Labels, count: int, earlier: Labels) -> Places | None:
     return places_of(labels, among) if np.isin(labels, among).all() else None
 
 
-def _reached(cohort: Cohort, dim: str, done: int) -> int:
+def _reached(part: Part, dim: str, done: int) -> int:
     """How many labels of an axis these steps have filled."""
     if dim == "motion":
-        return cohort.marks[dim].up_to(done - 1) * (len(cohort.moments) - 1)
-    return cohort.marks[dim].up_to(done)
+        return part.marks[dim].up_to(done - 1) * (part.moments - 1)
+    return part.marks[dim].up_to(done)
 
 
 def _records(
-    old: Collector, cohort: Cohort, members: range, name: str, kept: dict[str, Places]
+    old: Collector, part: Part, members: range, name: str, kept: dict[str, Places]
 ) -> Iterator[Record]:
-    own, dims = old.layout.parts[cohort].variables[name].dims, old.layout.variables[name].dims
-    rows = compact(cohort.members[members.start : members.stop])
+    own, dims = part.variables[name].dims, old.layout.variables[name].dims
+    rows = compact(part.members[members.start : members.stop])
     stride = max(1, BLOCK // 8 // (len(members) * math.prod(old.layout.shape(name)[1:])))
     for first in range(0, len(kept[own[0]]), stride):
         some = kept | {own[0]: kept[own[0]][first : first + stride]}
         index = [
-            old.places(cohort, dim, compact(np.asarray(some[dim])) if dim in some else None)
+            old.places(part, dim, compact(np.asarray(some[dim])) if dim in some else None)
             if dim in own
             else slice(0, 1)
             for dim in dims

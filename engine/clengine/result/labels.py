@@ -6,8 +6,34 @@ from typing import cast
 
 import numpy as np
 
-from clengine.job.timetable import Marks
 from clengine.system.refusals.sizes import check_memory
+
+
+@dataclass(frozen=True)
+class Marks:
+    """0, the multiples of `every`, and `last`. They are not listed, as there may be billions."""
+
+    last: int
+    """Negative for no marks at all."""
+    every: int = 1
+
+    @classmethod
+    def of(cls, last: int, every: int | None) -> "Marks":
+        return cls(last, every or max(last, 1))
+
+    def __len__(self) -> int:
+        return 0 if self.last < 0 else 1 + -(-self.last // self.every)
+
+    def __getitem__(self, places: slice | np.ndarray) -> np.ndarray:
+        places = np.arange(*places.indices(len(self))) if isinstance(places, slice) else places
+        return np.minimum(places * self.every, self.last)
+
+    def up_to(self, value: int) -> int:
+        """How many are no larger than this."""
+        return len(self) if value >= self.last else value // self.every + 1
+
+
+NO_MARKS = Marks(-1)
 
 
 @dataclass(frozen=True)

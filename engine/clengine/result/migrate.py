@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from clengine.job.accuracy import Nearest, classes_of
-from clengine.job.shards import Record
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import TYING
 from clengine.result.collect import Collector
 from clengine.result.layout import FORMAT_VERSION
+from clengine.result.shards import Record
 
 
 def other_maker(of_run: Mapping[Any, Any]) -> str | None:
@@ -35,10 +34,8 @@ def migrated_attributes(earlier: Attributes, now: Attributes) -> Attributes:
 
 def drop_accuracy_of_bits(collector: Collector) -> None:
     """Format 1 scored several bits as if they were one-hot, so those records are no accuracy."""
-    for cohort in collector.layout.cohorts:
-        classes = classes_of(cohort.setup).values()
-        if any(isinstance(each, Nearest) and each.labels.shape[1] > 1 for each in classes):
-            unknown = np.full((1, len(cohort.marks["epoch"])), np.nan)
-            for label in cohort.scored_sets:
-                record = Record(f"{label}_accuracy", unknown)
-                collector.put(cohort, range(len(cohort.members)), record)
+    for part in collector.layout.parts:
+        for name in ("train_accuracy", "test_accuracy"):
+            if part.scores_bits and name in part.variables:
+                unknown = np.full((1, len(part.marks["epoch"])), np.nan)
+                collector.put(part, range(len(part.members)), Record(name, unknown))

@@ -7,10 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from clengine.errors import SpecError
-from clengine.job.timetable import weights_size
 from clengine.result import files, migrate
 from clengine.result.attributes import Attributes
 from clengine.result.extend import extend
@@ -28,19 +25,15 @@ EarlierLayout = Callable[[Attributes], Layout]
 
 def check_fits(layout: Layout, path: Path | None) -> None:
     """On the disk of `path`, with its checkpoints, or else in memory."""
-    with located(layout.cohorts[0].setup.variant.tree):
+    with located(layout.spec):
         sizes = with_reached(layout).sizes()
     largest = max(layout.variables, key=sizes.__getitem__)
     what, size = f"the result, whose largest part is {largest},", sum(sizes.values())
-    with located(layout.cohorts[0].setup.variant.tree):
+    with located(layout.spec):
         if path is None:
             check_memory(size, f"without an output file, {what}", "record")
             return
-        for cohort in layout.cohorts:
-            if learning := cohort.system.learning:
-                copies = 2 * (1 + len(learning.optimizer.memory))  # an old and a new one
-                each = weights_size(cohort.system) * np.dtype(cohort.system.dtype).itemsize
-                size += copies * each * len(cohort.members)
+        size += 2 * sum(part.state_bytes for part in layout.parts)  # an old and a new checkpoint
         free = shutil.disk_usage(files.nearest_folder(path)).free
         free += files.draft_of(path).stat().st_size if files.draft_of(path).exists() else 0
         check_room(size, free, what, f"on disk, and that of {path}", "record")

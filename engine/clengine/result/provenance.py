@@ -9,21 +9,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from clengine.errors import SpecError
-from clengine.job.prepare import Job
+from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.result.attributes import Attributes
 from clengine.result.fingerprint import fingerprint
 from clengine.spec import yaml_text
+from clengine.spec.load import Experiment
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 IRRELEVANT = (ast.Import, ast.ImportFrom, ast.Expr)
 
 
-def of_plugins(registry: Registry, job: Job) -> Attributes:
+def of_plugins(registry: Registry, experiment: Experiment, files: Files) -> Attributes:
     """It notes the files of those that the spec names, too. clengine's own are left out."""
     foreign = {key: each for key, each in registry.providers.items() if not each.is_builtin}
     # The tree of a variant has what its model brings in.
-    trees = [job.experiment.tree, job.experiment.variants[0].tree]
+    trees = [experiment.tree, experiment.variants[0].tree]
     text = yaml_text.write(trees) if foreign else ""
     classes = []
     for (kind, name), provider in foreign.items():
@@ -40,7 +41,7 @@ def of_plugins(registry: Registry, job: Job) -> Attributes:
                 }
             )
             if source := registry.sources.get((kind, name)):
-                job.files.note(source)
+                files.note(source)
     return {"plugin_versions": json.dumps(registry.versions), "plugin_classes": json.dumps(classes)}
 
 

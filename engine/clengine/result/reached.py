@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from clengine.job.cohorts import Cohort
-from clengine.job.shards import INTERRUPTED, Arrays, Record, Shard, weights_in
 from clengine.result.layout import Layout, Part, Variable, clash
+from clengine.result.shards import INTERRUPTED, Arrays, Record, Shard, weights_in
 
 STEPS_REACHED = "steps_reached"
 
@@ -21,29 +20,29 @@ def reached_name(parameter: str) -> str:
 
 def with_reached(layout: Layout) -> Layout:
     """The layout of the unfinished run. It is the same one if every step has a snapshot."""
-    parts = dict(layout.parts)
+    parts = list(layout.parts)
     added: dict[str, Variable] = {}
-    for cohort in filter(_has_gaps, layout.cohorts):
-        part = layout.parts[cohort]
+    for k, part in enumerate(layout.parts):
+        if not _has_gaps(part):
+            continue
         own = {STEPS_REACHED: Variable((), "steps done before the weights reached", "float64")}
         added |= own
-        for quantity in cohort.system.learned:
-            own[reached_name(quantity.name)] = _reached_variable(part, quantity.name)
-            added[reached_name(quantity.name)] = _reached_variable(layout, quantity.name)
-        parts[cohort] = Part(part.variables | own, part.coordinates)
+        for name in part.learned:
+            own[reached_name(name)] = _reached_variable(name, part.variables[name])
+            added[reached_name(name)] = _reached_variable(name, layout.variables[name])
+        parts[k] = replace(part, variables=part.variables | own)
     for name, variable in added.items():
         if name in layout.variables or name in layout.coordinates or name in layout.swept:
             raise clash(name, variable.place)
     return replace(layout, variables=layout.variables | added, parts=parts) if added else layout
 
 
-def _has_gaps(cohort: Cohort) -> bool:
-    snapshots = cohort.marks["snapshot"]
+def _has_gaps(part: Part) -> bool:
+    snapshots = part.marks["snapshot"]
     return snapshots.every > 1 and snapshots.last > 1
 
 
-def _reached_variable(part: Part, name: str) -> Variable:
-    variable = part.variables[name]
+def _reached_variable(name: str, variable: Variable) -> Variable:
     dims = tuple(dim for dim in variable.dims if dim != "snapshot")
     return replace(variable, dims=dims, long_name=f"{name} after {STEPS_REACHED} steps")
 

@@ -143,7 +143,7 @@ def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> Selection:
         label = at.get(name, left[0] if len(left) == 1 else None)
         found = [each for each in left if each in (label, json.dumps(label, default=str))]
         if not found:
-            shown = ", ".join(map(str, left[:10])) + ", ..." * (len(left) > 10)
+            shown = ", ".join(map(str, left if len(left) <= 10 else [*left[:10], "..."]))
             advice = f"Write --at {name}={left[0]}, or in Python at={{{name!r}: {left[0]!r}}}."
             raise SpecError(f"choose one {name!r} of this sweep: {shown}. {advice}", name)
         if found[0] not in labels:

@@ -1,4 +1,8 @@
-"""Where a run keeps its records: in memory, or in a file with checkpoints beside it."""
+"""Where a run keeps its records: in memory, or in a file with checkpoints beside it.
+
+Records reach the disk before a status or a checkpoint that relies on them. So after a kill at any
+moment the file is true as far as its `steps_done`, and the checkpoint is no further than the file.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +17,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clengine.errors import RunError
-from clengine.job.shards import STATUSES, Record, Shard, WorkResult
 from clengine.result import files, reached
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
 from clengine.result.collect import Collector, Index, InMemory, Storage
 from clengine.result.layout import FORMAT_VERSION, Layout
 from clengine.result.netcdf import InFile
+from clengine.result.shards import STATUSES, Record, Shard, WorkResult
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,9 +39,9 @@ KEPT = "The records so far are kept. Make room, and go on with --resume."
 
 class Store:
     def __init__(self, layout: Layout, storage: Storage, of_run: Attributes) -> None:
-        self.cohorts, self.of_run = layout.cohorts, of_run
+        self.of_run = of_run
         self.collector = Collector(layout, storage)
-        self.shards = [Shard(k, range(len(c.members))) for k, c in enumerate(self.cohorts)]
+        self.shards = [Shard(k, range(len(part.members))) for k, part in enumerate(layout.parts)]
         """Where the run begins."""
 
     @property
@@ -46,7 +50,9 @@ class Store:
 
     def take(self, outcome: WorkResult) -> None:
         for record in outcome.records:
-            self.collector.put(self.cohorts[outcome.shard.cohort], outcome.shard.members, record)
+            self.collector.put(
+                self.layout.parts[outcome.shard.cohort], outcome.shard.members, record
+            )
 
     def save(self) -> None:
         """Make all that was taken last."""
@@ -55,10 +61,10 @@ class Store:
         self, shards: Iterable[Shard], records: Callable[[Shard], list[Record]]
     ) -> None:
         for shard in shards:
-            cohort = self.cohorts[shard.cohort]
-            if reached.STEPS_REACHED in self.layout.parts[cohort].variables:
+            part = self.layout.parts[shard.cohort]
+            if reached.STEPS_REACHED in part.variables:
                 for record in records(shard):
-                    self.collector.put(cohort, shard.members, record)
+                    self.collector.put(part, shard.members, record)
 
     def read(self, name: str, index: Index | None = None) -> np.ndarray:
         """By member, with the sweep flattened."""
@@ -106,7 +112,7 @@ class FileStore(Store):
         has_reached = reached.STEPS_REACHED in file.slots
         super().__init__(reached.with_reached(layout) if has_reached else layout, file, of_run)
         self.final_layout, self.file, self.path, self.lease = layout, file, path, lease
-        self.checkpoint = Checkpoint(files.checkpoint_of(path), self.cohorts, of_run)
+        self.checkpoint = Checkpoint(files.checkpoint_of(path), self.layout.parts, of_run)
         self._unsaved: dict[tuple[int, range], Shard] = {}
         self._unsaved_bytes = 0
         self._verdicts: list[WorkResult] = []
@@ -135,7 +141,7 @@ class FileStore(Store):
         with writing(self.path, KEPT):
             self._check_claim()
             self.sync_records(list(self._unsaved.values()))
-            if not any(cohort.system.learning for cohort in self.cohorts) and self.finished().all():
+            if not any(part.learned for part in self.layout.parts) and self.finished().all():
                 self.checkpoint.remove()  # a simulation cannot be extended
             else:
                 for is_finished in (False, True):  # apart, as only the latter files will stay
@@ -192,7 +198,7 @@ class FileStore(Store):
         recorded, finished = self.read("steps_done"), self.finished()
         self.shards = self.checkpoint.load()
         for k, shard in enumerate(self.shards):
-            places = shard.places(self.cohorts)
+            places = shard.places(self.layout.parts)
             is_ahead = shard.position.is_finished and not finished[places].all()
             if is_ahead or (recorded[places] < shard.steps_recorded).any():
                 self.shards[k] = Shard(shard.cohort, shard.members)

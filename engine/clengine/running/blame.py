@@ -6,12 +6,12 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays
 from clengine.plan.blame import HUGE
 from clengine.plan.frozen import frozen_phases
 from clengine.plan.ports import Role
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.dynamics import External, FixedStep
+from clengine.result.shards import Arrays
 from clengine.running.observers import Observer
 
 LARGE = 1e3

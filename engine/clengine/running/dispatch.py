@@ -1,4 +1,9 @@
-"""Handing shards to workers, turn after turn, until all are finished."""
+"""Handing shards to workers, turn after turn, until all are finished.
+
+A turn is about a second of work on a shard. It gives the next shard and some records, and a worker
+keeps nothing that the shard does not hold. So a turn whose worker dies is simply taken again, and a
+shard may be split for a worker that is idle.
+"""
 
 import itertools
 import logging
@@ -8,7 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from clengine.errors import RunError
-from clengine.job.shards import Shard, WorkResult
+from clengine.result.shards import Shard, WorkResult
 from clengine.running.workers import Workers
 
 log = logging.getLogger("clengine")

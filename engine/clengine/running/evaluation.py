@@ -1,4 +1,9 @@
-"""The scores and replays of a learning run, as a list of calls that can stop after any one."""
+"""The scores and replays of a learning run, as a list of calls that can stop after any one.
+
+Which weights and patterns go into one call depends on the size of the whole cohort, never on the
+shard or on where a chunk ends. NumPy and XLA add in an order that follows the shape, so this is
+what keeps every digit the same when a run is divided, resumed or extended.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,8 +13,8 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays, Record
 from clengine.job.timetable import moment_size, weights_size
+from clengine.result.shards import Arrays, Record
 from clengine.running.driver import Driver
 from clengine.running.health import serious
 from clengine.running.observers import (

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays
 from clengine.plan.verdicts import Trouble
+from clengine.result.shards import Arrays
 
 # A miss is a pattern whose steps were unstable or collapsed. Misses are rare, and are only counted,
 # while they are at most this share of each block of about so many patterns.

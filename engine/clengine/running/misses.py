@@ -3,8 +3,8 @@
 import numpy as np
 
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Shard
 from clengine.plugin.dynamics import AdaptiveStep, Solver
+from clengine.result.shards import Shard
 
 TALLY = "/misses"
 # The columns of a member's tally: three counts of patterns, and the worst residual of a miss.

@@ -13,12 +13,12 @@ import numpy as np
 from clengine.backend.base import Backend
 from clengine.job.accuracy import Classes, classes_of, score_names
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays
 from clengine.job.timetable import weights_size
 from clengine.plan.frozen import frozen_phases
 from clengine.plan.ports import Role
 from clengine.plan.routines import Routine
 from clengine.plugin.sources import Patterns
+from clengine.result.shards import Arrays
 from clengine.running.driver import Driver, noise_keys
 from clengine.running.health import serious
 from clengine.system.parts import System
@@ -137,7 +137,7 @@ class Scorer(Observer):
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
-        return score_names(self.cohort.setup)
+        return score_names(self.cohort.setup, self._classes)
 
     @cached_property
     def _numbers(self) -> dict[Number, np.ndarray]:

@@ -11,7 +11,7 @@ from typing import Any
 from clengine.backend import base as backends
 from clengine.errors import RunError
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Shard, WorkResult
+from clengine.result.shards import Shard, WorkResult
 from clengine.running.session import Session
 from clengine.running.simulation import Simulation
 from clengine.running.training import Training

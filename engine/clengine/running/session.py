@@ -1,4 +1,8 @@
-"""What training and simulating have in common: work on a shard, a little at a time."""
+"""What training and simulating have in common: work on a shard, a little at a time.
+
+Between two calls of `advance`, `shard()` holds all that a new session needs to go on exactly as
+this one would. Everything else in a session, such as its drivers, only saves time.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,8 +13,9 @@ import numpy as np
 
 from clengine.backend.base import KEEP_MEMBERS_APART, Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import DONE, INTERRUPTED, Record, Shard, constants
+from clengine.job.schema import constants
 from clengine.plugin.dynamics import External
+from clengine.result.shards import DONE, INTERRUPTED, Record, Shard
 from clengine.running import misses
 
 

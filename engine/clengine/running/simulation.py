@@ -1,4 +1,8 @@
-"""A run without learning: one phase of each pattern, in chunks of time."""
+"""A run without learning: one phase of each pattern, in chunks of time.
+
+All variables of the integrator pass from one chunk to the next, through the ports `after:` and
+`before:`. So no digit of a compiled integrator depends on where a chunk ends.
+"""
 
 import time
 from collections.abc import Iterator
@@ -7,11 +11,11 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import DIVERGED, INTERRUPTED, SINGULAR, Record, Shard
 from clengine.job.timetable import moment_size
 from clengine.plan.ports import Role
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.dynamics import External
+from clengine.result.shards import DIVERGED, INTERRUPTED, SINGULAR, Record, Shard
 from clengine.running import misses
 from clengine.running.blame import advice_for, explain
 from clengine.running.observers import AT_ONCE, AT_THE_END, Replayer, blank_after_divergence

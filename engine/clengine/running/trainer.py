@@ -12,11 +12,11 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import Arrays, state_of, weights_in
 from clengine.plan.ports import Role
 from clengine.plan.routines import Name
 from clengine.plan.verdicts import Trouble
 from clengine.plugin.learning import ContinuousRule
+from clengine.result.shards import Arrays, state_of, weights_in
 from clengine.running.driver import Driver, noise_keys
 from clengine.system.streams import uniforms
 
@@ -207,6 +207,7 @@ def _over_batch(name: str, values: np.ndarray, shares: np.ndarray) -> np.ndarray
         return values[..., 0].astype(float)
     if name in ("residual", "trouble"):
         return values.max(axis=-1).astype(float)
-    is_count = name in ("unconverged", "adrift", "misses")
+    if name in ("unconverged", "adrift", "misses"):
+        return np.where(shares > 0, values, 0).sum(axis=-1, dtype=float)
     with np.errstate(all="ignore"):
-        return (values * (shares > 0 if is_count else shares)).sum(axis=-1, dtype=float)
+        return (values * shares).sum(axis=-1, dtype=float)

@@ -1,4 +1,8 @@
-"""A run that learns: chunks of steps, each followed by the scores and replays that it is due."""
+"""A run that learns: chunks of steps, each followed by the scores and replays that it is due.
+
+No further step is taken until those are done, so `position.recorded <= position.done` always, and
+the weights that they still need are few enough to travel with the shard.
+"""
 
 import time
 from collections.abc import Iterator
@@ -8,7 +12,8 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.job.shards import (
+from clengine.plan.verdicts import Trouble
+from clengine.result.shards import (
     DIVERGED,
     INTERRUPTED,
     NO_MINIMUM,
@@ -19,8 +24,7 @@ from clengine.job.shards import (
     state_of,
     weights_in,
 )
-from clengine.job.windows import SOURCES, Windows
-from clengine.plan.verdicts import Trouble
+from clengine.result.windows import SOURCES, Windows
 from clengine.running import misses
 from clengine.running.blame import advice_for, explain
 from clengine.running.evaluation import TROUBLE, EvaluationQueue

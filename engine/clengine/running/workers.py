@@ -15,7 +15,7 @@ import psutil
 
 from clengine.backend.base import usable_cores
 from clengine.errors import RunError, SpecError
-from clengine.job.shards import Shard, WorkResult
+from clengine.result.shards import Shard, WorkResult
 from clengine.running.runner import Runner
 
 log = logging.getLogger("clengine")

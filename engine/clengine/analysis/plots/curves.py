@@ -58,7 +58,9 @@ def learning(
         )
     _scale(ax, [(part, curve) for _, part, curve in curves])
     style.whole_ticks(ax)
-    words = [contents.caption(result, array), unfinished(result) * bool(contents.swept(result))]
+    words = [contents.caption(result, array)]
+    if contents.swept(result):
+        words.append(unfinished(result))
     if seeds:
         words.append(f"median and quartiles of {seeds}")
     elif any((curve.high > curve.low).any() for *_, curve in curves):

@@ -186,4 +186,4 @@ def _periods(ax: Axes, member: xr.Dataset) -> None:
     for place in np.flatnonzero(np.diff(steps) > 1).tolist():
         ax.axvline(place + 1, color="white", lw=3, zorder=2.4)
     ax.set_xticks(np.arange(len(steps)) + 0.5, [f"{step:,.0f}" for step in steps], size="small")
-    ax.tick_params(axis="x", labelrotation=25 * (steps[-1] >= 100_000))
+    ax.tick_params(axis="x", labelrotation=25 if steps[-1] >= 100_000 else 0)

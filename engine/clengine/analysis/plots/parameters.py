@@ -37,7 +37,8 @@ def weights(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = No
         x, rows = outline(source, "snapshot", take)
         # A symmetric matrix has each number twice, and a diagonal of zeros.
         rows = np.unique(rows.reshape(-1, len(x)), axis=0)
-        for row in rows[rows.any(1)] if rows.any() else rows:
+        distinct = rows[rows.any(1)] if rows.any() else rows
+        for row in distinct:
             style.line(ax, x, row, color=colour, lw=1, ms=2)
         if len(names) > 1:
             style.key(ax, each, color=colour)

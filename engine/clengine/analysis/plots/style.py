@@ -36,9 +36,11 @@ def text(words: object, width: int = 52) -> str:
     """Words that matplotlib shows as they are, in at most two lines."""
     whole = " ".join(str(words).split())
     lines = textwrap.wrap(whole[: 2 * width], width)
-    shown = "\n".join(lines[:2]) + "…" * (len(lines) > 2 or len(whole) > 2 * width)
+    shown = "\n".join(lines[:2]).replace("$", r"\$")
+    if len(lines) > 2 or len(whole) > 2 * width:
+        shown += "…"
     # A legend skips a label that starts with an underscore, so a space of no width goes first.
-    return "\u200b" * shown.startswith("_") + shown.replace("$", r"\$")
+    return f"\u200b{shown}" if shown.startswith("_") else shown
 
 
 def key(ax: Axes, label: str, **look: Any) -> None:

@@ -47,7 +47,7 @@ def sweep(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = None
         ax.set_aspect("auto")
         _ticks(ax.yaxis, result[dims[0]])
         _write(ax, medians, lost, values.shape[-1])
-    pooled = " and ".join(filter(None, [*dims[2:], seeds * (dims != ["seed"])]))
+    pooled = " and ".join(filter(None, [*dims[2:], "" if dims == ["seed"] else seeds]))
     words = [contents.caption(result, ends), pooled and f"median over {pooled}", unfinished(result)]
     x, y = (dims[0], label) if len(dims) == 1 else (dims[1], dims[0])
     return style.finish(ax, label.capitalize(), "; ".join(filter(None, words)), x, y)
@@ -86,8 +86,10 @@ def _points(ax: Axes, values: np.ndarray, medians: np.ndarray, lost: np.ndarray)
 
 
 def _write(ax: Axes, medians: np.ndarray, lost: np.ndarray, count: int) -> None:
+    if medians.size > MOST_WRITTEN:
+        return
     box = {"facecolor": "white", "alpha": 0.8, "lw": 0, "pad": 1}
-    for (row, column), value in np.ndenumerate(medians) if medians.size <= MOST_WRITTEN else ():
+    for (row, column), value in np.ndenumerate(medians):
         words = [f"{value:.3g}"] if np.isfinite(value) else []
         if failures := lost[row, column]:
             words.append("failed" if failures == count else f"{failures} failed")

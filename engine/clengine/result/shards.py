@@ -1,11 +1,15 @@
-"""What passes between a run and its workers: shards of the work, and records of the result."""
+"""What passes between a run and its workers: shards of the work, and records of the result.
 
-from collections.abc import Callable, Iterator, Mapping
+A shard holds all that its members need to go on, as plain arrays. So the shards are the checkpoint,
+and resuming, replacing a dead worker and dividing work are one thing: taking a turn on a shard.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from clengine.job.cohorts import Cohort
+from clengine.result.layout import Part
 
 STATUSES = ("interrupted", "done", "diverged", "singular", "no minimum")
 INTERRUPTED, DONE, DIVERGED, SINGULAR, NO_MINIMUM = range(5)
@@ -56,6 +60,7 @@ class Shard:
     """Some members of a cohort, with all that they need to go on exactly as if never stopped."""
 
     cohort: int
+    """Its number, which is also that of its part of the result."""
     members: range
     position: Position = field(default_factory=Position)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
@@ -75,9 +80,9 @@ class Shard:
         """What the result says of its members as `steps_done`."""
         return np.minimum(self.arrays.get(STEPS_DONE, 0), max(self.position.recorded, 0))
 
-    def places(self, cohorts: list[Cohort]) -> np.ndarray:
+    def places(self, parts: list[Part]) -> np.ndarray:
         """Of its members, in the flattened sweep."""
-        return cohorts[self.cohort].members[self.members.start : self.members.stop]
+        return parts[self.cohort].members[self.members.start : self.members.stop]
 
     def part(self, members: range) -> "Shard":
         rows = slice(members.start - self.members.start, members.stop - self.members.start)
@@ -91,20 +96,3 @@ class WorkResult:
     shard: Shard
     records: list[Record]
     loss: float
-
-
-def constants(cohort: Cohort) -> Iterator[Record]:
-    """The records that no step changes."""
-    train = cohort.setup.data.train
-    for name in cohort.setup.ledger.parameters.keys() - {q.name for q in cohort.system.learned}:
-        yield Record(name, cohort.drawn(name))
-    for name, subset in cohort.system.groups.items():
-        if subset.root:
-            yield Record(f"{name}_unit", np.array([subset.units]))
-    for term, edges in cohort.edges.items():
-        for letter, ends in zip("ijklmnop", edges.T, strict=False):
-            yield Record(f"{term}_{letter}", ends[None])
-    if cohort.marks["trace"]:
-        for kind, groups in (("input", train.inputs), ("target", train.targets)):
-            for group, rows in groups.items():
-                yield Record(f"{group}_{kind}", rows[None, : cohort.recording.patterns])
