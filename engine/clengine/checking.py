@@ -1,22 +1,25 @@
 """From a spec to a run that is ready to start."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from clengine.errors import SpecError
+from clengine.job.prepare import Job, prepare
+from clengine.job.schema import layout_of
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
+from clengine.restoring.inherit import Inheritance
+from clengine.restoring.member import Member
 from clengine.result.attributes import Attributes
-from clengine.result.files import read
-from clengine.result.inherit import Inheritance
-from clengine.result.layout import Layout, layout_of
+from clengine.result.files import is_dataset, read
+from clengine.result.layout import Layout
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
-from clengine.result.restore import Member
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.running.job import Job, prepare
 from clengine.spec.faults import with_all_faults
 from clengine.spec.load import (
     Settings,
@@ -51,7 +54,7 @@ class Checked:
 
     @property
     def steps(self) -> int:
-        return max(cohort.timetable.steps for cohort in self.job.cohorts)
+        return max(cohort.counts.steps for cohort in self.job.cohorts)
 
     def _repr_markdown_(self) -> str:
         """A notebook shows its equations."""
@@ -82,6 +85,7 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
     `plugins` are modules or `.py` files, in addition to the installed ones.
     """
     registry, files = discover(plugins), Files()
+    spec, dataset = _without_dataset(spec)
     settings = set if isinstance(set, Mapping) else list(set)
     inheritance: Inheritance | None = None
 
@@ -89,8 +93,12 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
         nonlocal inheritance
         at = {name: label for name, label in start.at.items() if name != "step"}
         offered = [*layers, *(value for _, value, _ in read_settings(settings))]
-        with read(start.file) as result:
-            files.note(start.file)
+        with ExitStack() as opened:
+            if dataset is None:
+                result = opened.enter_context(read(start.file))
+                files.note(start.file)
+            else:
+                result = read(dataset)
             inheritance = Inheritance(Member(result, at, registry, offered), start.at.get("step"))
         return inheritance.tree
 
@@ -105,6 +113,19 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
         else:
             job = prepare(validate_experiment(tree, registry.catalogue), files)
         check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
-        return Checked(job, layout_of(job), registry, of_plugins(registry, job), spec_files)
+        return Checked(
+            job, layout_of(job), registry, of_plugins(registry, job.experiment, files), spec_files
+        )
 
     return with_all_faults(checked, tree)
+
+
+def _without_dataset(spec: Source) -> tuple[Source, Any]:
+    """A dict may start `from` a dataset. That is no part of a spec, so a name takes its place."""
+    start = spec.get("from") if isinstance(spec, Mapping) else None
+    start = {"file": start} if is_dataset(start) else start
+    if not (isinstance(spec, Mapping) and isinstance(start, Mapping)):
+        return spec, None
+    if not is_dataset(start.get("file")):
+        return spec, None
+    return {**spec, "from": {**start, "file": "dataset.nc"}}, start["file"]

@@ -4,17 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from clengine.plan import frozen
+from clengine.plan import frozen, live
 from clengine.plan.blame import blame
 from clengine.plan.continuous import train_continuously
-from clengine.plan.ir import Buffer, Statement, buffers
+from clengine.plan.ir import Buffer, Statement
 from clengine.plan.lowering import Lowering, Table
 from clengine.plan.passes import optimise
-from clengine.plan.training import estimate, train
+from clengine.plan.ports import Port, ports_of
+from clengine.plan.training import estimate, step_gradient, train
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import System
 
-Name = Literal["train", "score", "replay", "estimate", "cost", "blame"]
+Name = Literal["train", "gradient", "estimate", "update", "score", "replay", "cost", "blame"]
+LiveName = Literal["relax", "hessian"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +25,17 @@ class Routine:
     body: list[Statement]
     tables: dict[str, Table]
     """How to fill the buffers that follow from the system and its edges."""
+    transposed: frozenset[str] = frozenset()
+    """The buffers whose last two axes are stored in another order than the spec's."""
+
+    @cached_property
+    def ports(self) -> dict[str, Port]:
+        return ports_of(self.body, self.transposed)
 
     @cached_property
     def externals(self) -> dict[str, Buffer]:
-        """The buffers that it exchanges with the run, by name."""
-        return {buffer.name: buffer for buffer in buffers(self.body) if buffer.is_external}
+        """The buffers of its ports, by name."""
+        return {name: port.buffer for name, port in self.ports.items()}
 
 
 def plan(system: System, name: Name, patterns: int = 1) -> Routine:
@@ -38,5 +46,19 @@ def plan(system: System, name: Name, patterns: int = 1) -> Routine:
     else:
         writers = {"train": train, "estimate": estimate, "blame": blame}
         writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
+        writers |= {"gradient": step_gradient, "update": live.update_from_states}
         writers[name](lowering)
-    return Routine(name, optimise(lowering.builder), lowering.tables)
+    return _finished(name, lowering)
+
+
+def plan_live(system: System, name: LiveName, request: live.Request, patterns: int = 1) -> Routine:
+    """With the groups that a `request` holds, in place of the spec's inputs."""
+    lowering = Lowering(request.applied_to(system), patterns)
+    {"relax": live.relaxation, "hessian": live.second_derivatives}[name](lowering, request)
+    return _finished(name, lowering)
+
+
+def _finished(name: str, lowering: Lowering) -> Routine:
+    return Routine(
+        name, optimise(lowering.builder), lowering.tables, frozenset(lowering.transposed)
+    )

@@ -8,6 +8,7 @@ import numpy as np
 
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule
+from clengine.result.labels import Marks
 from clengine.spec.schema import Record
 from clengine.system.parts import System
 from clengine.system.setup import Setup
@@ -20,7 +21,7 @@ FEW_PATTERNS = 16
 
 
 @dataclass(frozen=True)
-class Timetable:
+class StepCounts:
     patterns: int
     batch: int
     steps_per_epoch: int
@@ -32,7 +33,7 @@ class Timetable:
     """0 unless the rule is continuous."""
 
     @classmethod
-    def of(cls, setup: Setup) -> "Timetable":
+    def of(cls, setup: Setup) -> "StepCounts":
         integrator, learning = setup.spec.dynamics.integrator, setup.spec.learning
         dt, patterns = getattr(integrator, "dt", 1), len(setup.data.train)
         rule, duration = learning and learning.rule, setup.spec.dynamics.duration
@@ -75,39 +76,12 @@ class Recording:
     evaluate: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Marks:
-    """0, the multiples of `every`, and `last`. They are not listed, as there may be billions."""
-
-    last: int
-    """Negative for no marks at all."""
-    every: int = 1
-
-    @classmethod
-    def of(cls, last: int, every: int | None) -> "Marks":
-        return cls(last, every or max(last, 1))
-
-    def __len__(self) -> int:
-        return 0 if self.last < 0 else 1 + -(-self.last // self.every)
-
-    def __getitem__(self, places: slice | np.ndarray) -> np.ndarray:
-        places = np.arange(*places.indices(len(self))) if isinstance(places, slice) else places
-        return np.minimum(places * self.every, self.last)
-
-    def up_to(self, value: int) -> int:
-        """How many are no larger than this."""
-        return len(self) if value >= self.last else value // self.every + 1
-
-
-NO_MARKS = Marks(-1)
-
-
 def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Recording, list[str]]:
     """What to keep of a sweep, and the keys that were thinned to fit the budget.
 
     All variants get the same intervals, so that their axes line up in the result.
     """
-    tables = [Timetable.of(setup) for setup in setups]
+    tables = [StepCounts.of(setup) for setup in setups]
     steps, longest = max(t.steps for t in tables), max(t.longest_phase for t in tables)
     itemsize = max(np.dtype(setup.system.dtype).itemsize for setup in setups)
     room = {part: BUDGET * share / members / itemsize for part, share in SHARES.items()}
@@ -138,7 +112,9 @@ def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Re
     if excess() > 1 and not record.patterns:
         chosen = replace(chosen, patterns=max(1, int(chosen.patterns / excess())))
     everything = Recording(1, 1, 1, available, 1, ())
-    keys = ["metrics", "weights", "trajectories"] * bool(steps) + ["patterns", "stride"]
+    keys = ["patterns", "stride"]
+    if steps:
+        keys = ["metrics", "weights", "trajectories", *keys]
     thinned = [
         f"{key}: {getattr(chosen, key) or 'ends'}"
         for key in keys
