@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tiny import SPEC, command, write
+from tiny import SPEC, command, refusal, write
 
 BASE = SPEC.replace(
     "dynamics:",
@@ -78,6 +78,36 @@ def test_one_or_two_slips(slips):
 )  # fmt: skip
 def test_what_follows_from_a_fault_is_left_out(old, new, key):
     assert [key for _, key in report((old, new))] == [key]
+
+
+def test_each_file_that_cannot_be_read_is_reported():
+    found = report(("[[-1, 1], [1, 1]]", "{file: a.csv}"), ("[[0.9], [-0.9]]", "{file: b.csv}"))
+    assert [key for _, key in found] == ["data.inputs.input", "data.targets.output"]
+
+
+def test_rows_that_cannot_be_read_still_tell_which_sets_are_scored():
+    found = report(
+        ("[[0.9], [-0.9]]}", "{file: absent.csv}}\n  test: {fraction: 0.5}"),
+        ("order: cyclic", "order: cyclic\nrecord: {evaluate: [train, test]}"),
+    )
+    assert [key for _, key in found] == ["data.targets.output"]
+
+
+def test_a_name_is_not_called_unknown_while_its_group_is_at_fault():
+    found = report(("hidden: {size: 3", "hiden: {size: -3"), ("k*v**4", "k*u**4"))
+    assert [key for _, key in found] == ["groups.hiden.size"]
+
+
+def test_each_variant_of_a_sweep_and_each_setting_has_its_faults():
+    sweep = "sweep: {n: {set: dynamics, values: [{beta: x}, {}, {duration: y}]}}\ndata:"
+    assert [key for _, key in report(("data:", sweep))] == ["dynamics.beta", "dynamics.duration"]
+    assert refusal("energy.drvie=null", "from=other.yaml").count("--set") == 2
+
+
+def test_a_schedule_is_not_judged_at_steps_that_the_run_may_not_have():
+    schedule = ("rate: 0.1", "rate: 0.1, schedule: 1/(1 - step)**2")
+    assert [key for _, key in report(schedule)] == ["learning.optimizer.schedule"]
+    assert [key for _, key in report(schedule, ("epochs: 2", "batch: all"))] == ["learning.batch"]
 
 
 def test_refusals_of_the_whole_join_those_of_a_part():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clengine.errors import SpecError
-from clengine.job.prepare import Job, prepare
+from clengine.job.prepare import Job, job_of, prepare
 from clengine.job.schema import layout_of
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
@@ -20,7 +20,7 @@ from clengine.result.layout import Layout
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.spec.faults import with_all_faults
+from clengine.spec.findings import Findings, collecting
 from clengine.spec.load import (
     Settings,
     Source,
@@ -31,6 +31,7 @@ from clengine.spec.load import (
     validate_experiment,
 )
 from clengine.spec.tree import Section, assign, located
+from clengine.system.build import build
 from clengine.system.refusals.ignored import check_ignored
 
 
@@ -107,17 +108,23 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
     if inheritance:
         inheritance.check_at_hand(tree)
 
-    def checked(tree: Section) -> Checked:
+    with collecting() as findings:
         if inheritance:
             job = inheritance.job(tree, registry.catalogue, files)
+            setups = dict.fromkeys(setup for cohort in job.cohorts for setup, _ in cohort.parts)
+            check_ignored(list(setups), findings)
         else:
-            job = prepare(validate_experiment(tree, registry.catalogue), files)
-        check_ignored(list(dict.fromkeys(s for cohort in job.cohorts for s, _ in cohort.parts)))
-        return Checked(
-            job, layout_of(job), registry, of_plugins(registry, job.experiment, files), spec_files
-        )
+            job = _job(tree, registry, files, findings)
+        findings.require(("record",))
+        layout = layout_of(job)
+    return Checked(job, layout, registry, of_plugins(registry, job.experiment, files), spec_files)
 
-    return with_all_faults(checked, tree)
+
+def _job(tree: Section, registry: Registry, files: Files, findings: Findings) -> Job:
+    experiment = validate_experiment(tree, registry.catalogue, findings)
+    setups = build(experiment, files, findings)
+    check_ignored(setups, findings)
+    return job_of(experiment, setups, files, findings)
 
 
 def _without_dataset(spec: Source) -> tuple[Source, Any]:

@@ -17,9 +17,10 @@ from clengine.errors import SpecError
 from clengine.job.cohorts import Cohort, Family
 from clengine.job.timetable import Recording, StepCounts, recording
 from clengine.plugin.files import Files
+from clengine.spec.findings import ALL_VARIANTS, ROWS, SUITED, Findings, collecting
 from clengine.spec.load import Experiment
 from clengine.spec.tree import located
-from clengine.system.build import build
+from clengine.system.build import WHOLE, build
 from clengine.system.data import Prepared
 from clengine.system.fold import folded
 from clengine.system.setup import Setup
@@ -43,16 +44,17 @@ class Job:
 
 def prepare(experiment: Experiment, files: Files, data: Prepared | None = None) -> Job:
     """`data` stands in for that of the spec."""
+    with collecting() as findings:
+        job = job_of(experiment, build(experiment, files, findings, data), files, findings)
+    return job
+
+
+def job_of(experiment: Experiment, setups: list[Setup], files: Files, findings: Findings) -> Job:
+    findings.require(*WHOLE, SUITED, ALL_VARIANTS)
     dimensions = experiment.dimensions
     places = np.arange(math.prod(len(d.labels) for d in dimensions)).reshape(
         [len(d.labels) for d in dimensions]
     )
-    swept_seeds = next((dimension.labels for dimension in dimensions if not dimension.paths), None)
-
-    def seeds_of(seed: int) -> np.ndarray:
-        return np.array([seed]) if swept_seeds is None else swept_seeds
-
-    setups = [build(v, files, int(seeds_of(v.spec.seed)[0]), data) for v in experiment.variants]
     records = _alike(setups, lambda setup: setup.spec.record)
     chosen = [recording(alike[0].spec.record, setups, places.size) for alike in records]
     recordings = {
@@ -68,7 +70,7 @@ def prepare(experiment: Experiment, files: Files, data: Prepared | None = None) 
             at = tuple(setup.variant.position.get(d.name, slice(None)) for d in dimensions)
             order = setup.spec.learning and setup.spec.learning.order
             for seeds, members, edges in _by_edges(
-                setup, seeds_of(setup.spec.seed), places[at].ravel()
+                setup, experiment.seeds_of(setup.variant), places[at].ravel()
             ):
                 shared = (id(setup.data), order, _readings(setup), *(id(e) for e in edges.values()))
                 key = (StepCounts.of(setup), recordings[setup], shared)
@@ -78,8 +80,11 @@ def prepare(experiment: Experiment, files: Files, data: Prepared | None = None) 
             parts = [(setup, seeds) for setup, seeds, *_ in team]
             members = np.concatenate([members for _, _, members, _ in team])
             cohorts += _packs(Cohort(family, parts, members, team[0][3], counts, kept, 0))
+    are_steps_known = findings.has(ROWS, ("learning", "epochs"), ("learning", "batch"))
     for cohort in cohorts:
-        check_schedules(cohort, _sample_of_steps(cohort))
+        steps = _sample_of_steps(cohort)
+        with findings.noting():
+            check_schedules(cohort, steps if are_steps_known else steps[:1])
     thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
     return Job(experiment, cohorts, thinned, files)
 

@@ -36,12 +36,18 @@ class Patterns:
         return next((len(rows) for rows in every if not isinstance(rows, float)), 1)
 
     def mapped(self, change: Callable[[str, str, Any], Any]) -> "Patterns":
-        """With `change(part, group, rows)` for each array."""
+        """With `change(part, group, rows)` for each array. It raises the faults of all."""
         parts: dict[str, dict[str, Any]] = {part: {} for part in vars(self)}
+        faults = []
         for part, groups in vars(self).items():
             for group, rows in groups.items():
-                with within(part, group):
-                    parts[part][group] = change(part, group, rows)
+                try:
+                    with within(part, group):
+                        parts[part][group] = change(part, group, rows)
+                except SpecError as error:
+                    faults += error.faults
+        if faults:
+            raise SpecError.of(faults)
         return Patterns(**parts)
 
     def taken(self, chosen: Any) -> "Patterns":

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
-from clengine.errors import SpecError, unknown, within
+from clengine.errors import Fault, SpecError, unknown, within
 from clengine.plugin.base import Catalogue, selected
 from clengine.plugin.files import Files
 from clengine.plugin.options import LONGEST_NAME, Options, SpecPath, Text, composed
 from clengine.plugin.sources import Model
 from clengine.spec import yaml_text
+from clengine.spec.findings import ALL_VARIANTS, MOST_FAULTY_VARIANTS, Findings, collecting
 from clengine.spec.leaves import with_texts
+from clengine.spec.partial import validated
 from clengine.spec.schema import Spec
 from clengine.spec.sweep import Dimension, dimensions
 from clengine.spec.tree import Section, assign, from_python, located, merge
@@ -56,6 +59,12 @@ class Experiment:
     @property
     def name(self) -> str:
         return self.variants[0].spec.name
+
+    def seeds_of(self, variant: Variant) -> np.ndarray:
+        for dimension in self.dimensions:
+            if not dimension.paths:
+                return dimension.labels
+        return np.array([variant.spec.seed])
 
 
 Restore = Callable[[StoredStart, list[Section]], Section]
@@ -132,23 +141,35 @@ def read_settings(settings: Settings) -> Iterator[tuple[str, Any, str]]:
 def apply_settings(tree: Section, settings: Settings) -> Section:
     """`settings` maps dotted paths to values, or lists `dotted.path=value` texts."""
     changed = {}
-    for path, value, origin in read_settings(settings):
-        keys = path.split(".")
-        if keys[0] == "from":
-            raise SpecError("'from' can be given in the spec only.", origin=origin)
-        if value is None:
-            _check_removal(tree, keys, origin)
-        tree, changed[path] = assign(tree, keys, value, origin), origin
-    with located(tree):
-        swept = [dimension for dimension in dimensions(tree) if dimension.paths] if changed else []
-    for dimension in swept:
-        for path in filter(dimension.overwrites, changed):
-            raise SpecError(
-                f"the sweep {dimension.name!r} overwrites this. Change its values, or remove it "
-                f"with --set sweep.{dimension.name}=null.",
-                origin=changed[path],
-            )
+    with collecting() as findings:
+        for path, value, origin in read_settings(settings):
+            with findings.noting():
+                tree, changed[path] = _with_setting(tree, path, value, origin), origin
+        if changed:
+            findings.add(_overwritten(tree, changed))
     return tree
+
+
+def _with_setting(tree: Section, path: str, value: Any, origin: str) -> Section:
+    keys = path.split(".")
+    if keys[0] == "from":
+        raise SpecError("'from' can be given in the spec only.", origin=origin)
+    if value is None:
+        _check_removal(tree, keys, origin)
+    return assign(tree, keys, value, origin)
+
+
+def _overwritten(tree: Section, changed: dict[str, str]) -> Iterator[Fault]:
+    """`changed` has the origin of each path that was set."""
+    # The faults of the sweep itself are reported by validation, together with the others.
+    for dimension in dimensions(tree, Findings()):
+        for path, origin in changed.items():
+            if dimension.paths and dimension.overwrites(path):
+                yield Fault(
+                    f"the sweep {dimension.name!r} overwrites this. Change its values, or remove "
+                    f"it with --set sweep.{dimension.name}=null.",
+                    origin=origin,
+                )
 
 
 def _check_removal(tree: Section, keys: list[str], origin: str) -> None:
@@ -175,17 +196,33 @@ def expand_model(tree: Section, catalogue: Catalogue) -> Section:
     return expanded
 
 
-def validate_experiment(tree: Section, catalogue: Catalogue) -> Experiment:
-    with located(tree):
-        grid = dimensions(tree)
-    varied = [dimension for dimension in grid if dimension.paths]
-    variants = []
-    for indices in itertools.product(*(range(len(dimension.labels)) for dimension in varied)):
-        member = tree
-        for dimension, index in zip(varied, indices, strict=True):
-            member = dimension.apply(member, index)
-        member = expand_model(member, catalogue)
-        position = {dimension.name: index for dimension, index in zip(varied, indices, strict=True)}
-        with located(member):
-            variants.append(Variant(position, validate(Spec, member, catalogue), member))
+def validate_experiment(
+    tree: Section, catalogue: Catalogue, findings: Findings | None = None
+) -> Experiment:
+    """With `findings`, faults go there, and the variants have only what is sound."""
+    with collecting(findings) as findings:
+        grid = dimensions(tree, findings)
+        varied = [dimension for dimension in grid if dimension.paths]
+        variants: list[Variant] = []
+        for indices in itertools.product(*(range(len(each.labels)) for each in varied)):
+            if findings.faults and len(variants) >= MOST_FAULTY_VARIANTS:
+                findings.leave_out(*ALL_VARIANTS)
+                break
+            member, position = tree, {}
+            for dimension, index in zip(varied, indices, strict=True):
+                member, position[dimension.name] = dimension.apply(member, index), index
+            member = _expanded(member, catalogue, findings)
+            with findings.located(member):
+                variants.append(Variant(position, validated(member, catalogue, findings), member))
     return Experiment(tree, grid, variants)
+
+
+def _expanded(tree: Section, catalogue: Catalogue, findings: Findings) -> Section:
+    try:
+        return expand_model(tree, catalogue)
+    except SpecError as error:
+        findings.add(error.faults)
+    # The spec's own groups and terms may only be changes to those of the model.
+    findings.leave_out("groups")
+    findings.leave_out("energy")
+    return expand_model(assign(tree, ["model"], None, tree.origin), catalogue)

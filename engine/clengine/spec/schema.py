@@ -156,6 +156,14 @@ class Record(Options):
     )
 
 
+def with_integrator(given: Any) -> Any:
+    """Under `path.ends: initial`, the default integrator is the one that marches from rest."""
+    match given:
+        case {"path": {"ends": "initial"}} if isinstance(given.get("dynamics", {}), dict):
+            return given | {"dynamics": {"integrator": "verlet", **given.get("dynamics", {})}}
+    return given
+
+
 class Spec(Options):
     """One experiment, with `from`, `model` and the sweep already applied."""
 
@@ -192,10 +200,7 @@ class Spec(Options):
     @model_validator(mode="before")
     @classmethod
     def _integrator_from_rest(cls, given: Any) -> Any:
-        match given:
-            case {"path": {"ends": "initial"}} if isinstance(given.get("dynamics", {}), dict):
-                return given | {"dynamics": {"integrator": "verlet", **given.get("dynamics", {})}}
-        return given
+        return with_integrator(given)
 
     @property
     def tolerance(self) -> float:

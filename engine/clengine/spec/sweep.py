@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from clengine.errors import SpecError, within
 from clengine.plugin.options import Count, Name, Options, one_or_list
+from clengine.spec.findings import Findings, collecting
+from clengine.spec.leaves import value_at
 from clengine.spec.tree import Section, assign
 from clengine.spec.validation import validate, without_removed
 
@@ -67,35 +69,68 @@ class Dimension:
         return tree
 
 
-def dimensions(tree: Section) -> list[Dimension]:
+def dimensions(tree: Section, findings: Findings | None = None) -> list[Dimension]:
+    """With `findings`, those that are sound. What the others would have set is left out."""
     if tree.get("sweep") is None:
         return []
-    found = []
-    for name, entry in validate(SweepChoice, {"sweep": tree["sweep"]}).sweep.items():
-        with within("sweep", name):
-            origin = tree["sweep"].origins[name]
-            is_seed = name == "seed" and entry.set in ([], ["seed"])
-            if is_seed:
-                found.append(Dimension(name, _seeds(entry, tree.get("seed", 0)), [], [], origin))
-            else:
-                found.append(_dimension(name, entry, origin))
+    with collecting(findings) as findings, findings.located(tree):
+        entries = without_removed(tree["sweep"])
+        if not isinstance(entries, dict):
+            entries = {}
+            with findings.noting():
+                validate(SweepChoice, {"sweep": tree["sweep"]})
+            findings.leave_out("sweep")
+        found = []
+        for name, given in entries.items():
+            try:
+                found.append(_entry(name, given, tree))
+            except SpecError as error:
+                findings.add(error.faults)
+                findings.leave_out("sweep", name)
+        with findings.part("sweep"):
+            _check_together(found)
+        for name, given in entries.items():
+            if not findings.has(("sweep", name)):
+                for path in _paths_as_written(given):
+                    findings.leave_out(*path.split("."))
+        return [dimension for dimension in found if findings.has(("sweep", dimension.name))]
+
+
+def _entry(name: str, given: Any, tree: Section) -> Dimension:
+    entry = validate(SweepChoice, {"sweep": {name: given}}).sweep[name]
+    origin = tree["sweep"].origins[name]
+    with within("sweep", name):
+        if name == "seed" and entry.set in ([], ["seed"]):
+            return Dimension(name, _seeds(entry, tree.get("seed", 0)), [], [], origin)
+        return _dimension(name, entry, origin)
+
+
+def _paths_as_written(entry: Any) -> list[str]:
+    """What an entry that is at fault seems to set."""
+    paths = value_at(entry, ("set",))
+    if not isinstance(paths, list):
+        paths = [paths]
+    return [path for path in paths if isinstance(path, str) and path.split(".")[0] != "sweep"]
+
+
+def _check_together(found: list[Dimension]) -> None:
     if len(found) > MOST_DIMENSIONS:
-        raise SpecError(f"a sweep may have {MOST_DIMENSIONS} entries.", "sweep")
+        raise SpecError(f"a sweep may have {MOST_DIMENSIONS} entries.")
     _check_overlaps(found)
     members = math.prod(len(dimension.labels) for dimension in found)
     variants = math.prod(len(dimension.labels) for dimension in found if dimension.paths)
     if members > MOST_MEMBERS or variants > MOST_VARIANTS:
         limits = f"{MOST_MEMBERS:,} members, and {MOST_VARIANTS:,} apart from seeds"
-        raise SpecError(f"a sweep may have {limits}. This one has {members:,}.", "sweep")
-    return found
+        raise SpecError(f"a sweep may have {limits}. This one has {members:,}.")
 
 
 def _check_overlaps(found: list[Dimension]) -> None:
     """A later entry may refine an earlier one, but not undo it."""
     for earlier, later in itertools.combinations(sorted(found, key=lambda d: not d.paths), 2):
-        for path in filter(later.overwrites, earlier.paths):
-            message = f"the sweep {later.name!r} sets {path} too, so this one would do nothing."
-            raise SpecError(message, "sweep", earlier.name, "set")
+        for path in earlier.paths:
+            if later.overwrites(path):
+                message = f"the sweep {later.name!r} sets {path} too, so this one would do nothing."
+                raise SpecError(message, earlier.name, "set")
 
 
 def _seeds(entry: SweepEntry, first: Any) -> np.ndarray:

@@ -150,11 +150,14 @@ def located(tree: Section) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        error.faults = distinct(
-            replace(fault, origin=fault.origin or _origin(tree, fault.place))
-            for fault in error.faults
-        )
+        error.faults = with_origins(error.faults, tree)
         raise
+
+
+def with_origins(faults: Iterable[Fault], tree: Section) -> list[Fault]:
+    return distinct(
+        replace(fault, origin=fault.origin or _origin(tree, fault.place)) for fault in faults
+    )
 
 
 def distinct(faults: Iterable[Fault]) -> list[Fault]:

@@ -1,42 +1,181 @@
-"""From a validated spec to a system and its numbers."""
+"""From a validated spec to a system and its numbers.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Building goes on past a fault (see `spec/findings.py`). A group that is at fault takes its subsets
+and its terms with it, and data that cannot be read still tells which groups it is for. The checks
+of the whole run only on a system that lacks nothing.
+"""
+
+from dataclasses import replace
+from typing import Any
 
 from sympy import S
 
-from clengine.errors import Fault, SpecError, within
+from clengine.errors import Place, SpecError
 from clengine.plugin.files import Files
 from clengine.plugin.sources import Patterns
 from clengine.plugin.terms import GroupTerm
-from clengine.spec.faults import Conflict
-from clengine.spec.load import Variant
+from clengine.spec.findings import (
+    ALL_VARIANTS,
+    MOST_FAULTY_VARIANTS,
+    ROLES,
+    ROWS,
+    SUITED,
+    Findings,
+    collecting,
+)
+from clengine.spec.load import Experiment, Variant
+from clengine.spec.partial import ANY_ROWS, DATA_PARTS
 from clengine.spec.schema import Spec
-from clengine.spec.tree import located
-from clengine.system.data import Prepared, load_data
+from clengine.system.data import Prepared, encoded, load_data
+from clengine.system.encoding import Encoding
 from clengine.system.groups import group_of, subset_of, with_data, with_metrics
-from clengine.system.parts import Learning, System, TimePath
+from clengine.system.parts import Group, Learning, System, Term, TimePath
 from clengine.system.refusals import motion, networks, sizes, teaching
 from clengine.system.setup import Ledger, Setup
 from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
 from clengine.system.terms import TermBuilder, instances
 
+WHOLE: tuple[Place, ...] = (
+    ("groups",),
+    ("energy",),
+    ("dynamics", "flow"),
+    ("dynamics", "integrator"),
+    ("dynamics", "beta"),
+    ("learning", "rule"),
+    ROLES,
+)
+"""What the checks of the whole system read."""
 
-def build(variant: Variant, files: Files, first_seed: int, data: Prepared | None = None) -> Setup:
-    """`data` stands in for that of the spec."""
-    with located(variant.tree):
-        networks.check_groups(variant.spec)
-        sizes.check_sizes(variant.spec)
-        data = data or load_data(variant, files)
-        ledger = Ledger(files)
-        setup = Setup(variant, _system(variant.spec, data.train, ledger, first_seed), ledger, data)
-        for kinds in ((networks,), (teaching, motion, sizes)):  # the first cause many of the rest
-            if faults := [fault for kind in kinds for fault in kind.faults(setup)]:
-                raise Conflict.of(faults)
+
+def build(
+    experiment: Experiment, files: Files, findings: Findings, data: Prepared | None = None
+) -> list[Setup]:
+    """One for each variant. `data` stands in for that of the spec."""
+    findings.require(("path",))  # it shapes every group, term and row
+    setups: list[Setup] = []
+    for variant in experiment.variants:
+        if findings.faults and len(setups) >= MOST_FAULTY_VARIANTS:
+            findings.leave_out(*ALL_VARIANTS)
+            break
+        with findings.located(variant.tree):
+            setups.append(_setup(variant, files, experiment.seeds_of(variant)[0], findings, data))
+    return setups
+
+
+def _setup(
+    variant: Variant, files: Files, first_seed: int, findings: Findings, data: Prepared | None
+) -> Setup:
+    spec = _with_sound_durations(_with_sound_groups(variant.spec, findings), findings)
+    if findings.faults:  # a sound variant keeps its identity, by which it is looked up
+        variant = replace(variant, spec=spec)
+    data = data or _data(variant, files, findings)
+    ledger = Ledger(files)
+    system = _system(spec, data.train, ledger, int(first_seed), findings)
+    setup = Setup(variant, system, ledger, data)
+    if findings.has(*WHOLE, SUITED):
+        # The first kind causes many of the rest.
+        faults = list(networks.faults(setup)) or [*teaching.faults(setup), *motion.faults(setup)]
+        if faults:
+            findings.add(faults)
+            findings.leave_out(*SUITED)
+    if findings.has(ROWS, ("learning", "epochs")):
+        for fault in sizes.of_epochs(setup):
+            findings.add([fault])
+            findings.leave_out(*fault.place)
     return setup
 
 
-def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> System:
+def _with_sound_groups(spec: Spec, findings: Findings) -> Spec:
+    roots_first = sorted(spec.groups, key=lambda name: spec.groups[name].of is not None)
+    for name in roots_first:
+        root = spec.groups[name].of
+        if root is not None and not _can_judge(root, spec, findings):
+            findings.leave_out("groups", name)
+            continue
+        with findings.part("groups", name):
+            networks.check_group(name, spec)
+            sizes.check_group(name, spec)
+    groups = {name: each for name, each in spec.groups.items() if findings.has(("groups", name))}
+    return spec.model_copy(update={"groups": groups})
+
+
+def _with_sound_durations(spec: Spec, findings: Findings) -> Spec:
+    """A phase whose length is refused lasts one step, so that the result can still be laid out."""
+    if not findings.has(("dynamics", "integrator")):
+        return spec
+    faults = list(sizes.of_durations(spec))
+    findings.add(faults)
+    for fault in faults:
+        findings.leave_out(*fault.place)
+    if findings.has(("dynamics", "duration")):
+        return spec
+    one_step = {"duration": getattr(spec.dynamics.integrator, "dt", 1)}
+    return spec.model_copy(update={"dynamics": spec.dynamics.model_copy(update=one_step)})
+
+
+def _data(variant: Variant, files: Files, findings: Findings) -> Prepared:
+    if not findings.has(("data",)):
+        findings.leave_out(*ROWS)
+    if findings.is_left_out(("data",)) or not variant.spec.groups:
+        findings.leave_out(*ROLES)
+        return Prepared(Patterns())
+    try:
+        return load_data(variant, files)
+    except SpecError as error:
+        for fault in error.faults:
+            if _can_judge_rows(fault.place, variant.spec, findings):
+                findings.add([fault])
+    findings.leave_out(*ROWS)
+    return _stand_in_rows(variant.spec, findings)
+
+
+def _can_judge_rows(place: Place, spec: Spec, findings: Findings) -> bool:
+    """Whether all is there that decides if the data at `place` is right."""
+    match place:
+        case ("data", "test", part, str(group), *_):
+            return _can_judge(group, spec, findings) and findings.has(("data", part, group))
+        case ("data", "test", *_):
+            return findings.has(ROWS)
+        case ("data", "transform", group, *_):
+            return findings.has(*(("data", part, group) for part in DATA_PARTS))
+        case ("data", part, str(group), *_) if part in DATA_PARTS:
+            return _can_judge(group, spec, findings)
+    return True
+
+
+def _can_judge(group: str, spec: Spec, findings: Findings) -> bool:
+    """Whether a mention of a group can be checked. An unknown one may be any that is left out."""
+    if group in spec.groups:
+        return findings.has(("groups", group))
+    return findings.has(("groups",))
+
+
+def _stand_in_rows(spec: Spec, findings: Findings) -> Prepared:
+    """For a source that could not be read: one row for each group that it names."""
+    named: dict[str, Any] = {part: getattr(spec.data, part, None) for part in DATA_PARTS}
+    if not _are_plain_roles(named, spec):
+        findings.leave_out(*ROLES)
+        return Prepared(Patterns())
+    for key in (*DATA_PARTS, "test"):
+        findings.leave_out("data", key)
+    rows = Patterns(**named).mapped(lambda *_: ANY_ROWS)
+    encodings = vars(rows.mapped(lambda *_: Encoding([], [], [], [])))
+    train = encoded(rows, encodings, spec)
+    has_test = getattr(spec.data, "test", None) is not None
+    return Prepared(train, train if has_test else None, encodings=encodings)
+
+
+def _are_plain_roles(named: dict[str, Any], spec: Spec) -> bool:
+    """Whether a source lists its groups as `arrays` does, and each can have its role."""
+    if not all(isinstance(groups, dict) for groups in named.values()):
+        return False
+    inputs, others = named["inputs"].keys(), named["targets"].keys() | named["initial"].keys()
+    return inputs.isdisjoint(others) and inputs | others <= spec.groups.keys()
+
+
+def _system(
+    spec: Spec, train: Patterns, ledger: Ledger, first_seed: int, findings: Findings
+) -> System:
     ledger.numbers[TOLERANCE] = spec.tolerance
     ledger.numbers[SIMULATED_BETA] = spec.dynamics.beta
     temperature = ledger.number(("dynamics", "temperature"), spec.dynamics.temperature)
@@ -44,45 +183,19 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
     if spec.path:
         ledger.numbers[PATH_DT] = spec.path.dt
         path = TimePath(Axis("point", spec.path.points), PATH_DT, spec.path.ends)
-    learning = _learning(spec, len(train), ledger)
-    faults: list[Fault] = []
-    groups = {}
-    for name in (name for name, given in spec.groups.items() if not given.of):
-        with _noting(faults, "groups", name):
-            groups[name] = group_of(name, spec, path, ledger)
-    if faults:
-        raise SpecError.of(faults)
-    groups = {
-        name: with_data(
-            subset_of(name, given, groups[given.of]) if given.of else groups[name], train
-        )
-        for name, given in spec.groups.items()
-    }
-    builder = TermBuilder(spec, ledger, groups, first_seed)
-    terms, names = [], set()
-    for key, entry in spec.energy.items():
-        for name, members in instances(key, entry):
-            with _noting(faults, "energy", key):
-                if name in names:
-                    raise SpecError(f"two terms are called {name!r}.")
-                names.add(name)
-                terms.append(builder.build(key, name, entry, members))
-    if faults:
-        raise SpecError.of(faults)
-    teaching.check_teaching(spec, groups)
+    learning = _learning(spec, len(train), ledger, findings)
+    groups = _groups(spec, train, path, ledger, findings)
+    terms = _terms(TermBuilder(spec, ledger, groups, first_seed), findings)
+    if findings.has(*WHOLE) and (faults := list(teaching.of_teachers(spec, groups))):
+        findings.add(faults)
+        findings.leave_out(*SUITED)
     for name, group in groups.items():
-        if group.has_target and group.loss is None:
-            groups[name] = with_metrics(group, GroupTerm.loss, GroupTerm.score)
-        for owner, place in ((spec, ()), (spec.learning, ("learning",))):
-            if group.has_target and owner and owner.metrics:
-                with within(*place, "metrics"):
-                    groups[name] = with_metrics(
-                        groups[name], owner.metrics.loss, owner.metrics.score
-                    )
+        if group.has_target:
+            groups[name] = _with_all_metrics(group, spec, findings)
     return System(
         spec.dtype,
         groups,
-        tuple(term for term in terms if term),
+        tuple(terms),
         ledger.quantities,
         path,
         ledger.symbolic(spec.dynamics.flow, "dynamics", "flow"),
@@ -95,13 +208,64 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
     )
 
 
-def _learning(spec: Spec, patterns: int, ledger: Ledger) -> Learning | None:
+def _groups(
+    spec: Spec, train: Patterns, path: TimePath | None, ledger: Ledger, findings: Findings
+) -> dict[str, Group]:
+    roots = {}
+    for name, given in spec.groups.items():
+        if not given.of:
+            with findings.part("groups", name):
+                roots[name] = group_of(name, spec, path, ledger)
+    groups = {}
+    for name, given in spec.groups.items():
+        if name in roots:
+            groups[name] = with_data(roots[name], train)
+        elif given.of in roots:
+            groups[name] = with_data(subset_of(name, given, roots[given.of]), train)
+        else:
+            findings.leave_out("groups", name)
+    return groups
+
+
+def _terms(builder: TermBuilder, findings: Findings) -> list[Term]:
+    terms, names = [], set()
+    for key, entry in builder.spec.energy.items():
+        stands_for = list(instances(key, entry))
+        groups = [group for _, members in stands_for for group in members]
+        if not all(_can_judge(group, builder.spec, findings) for group in groups):
+            findings.leave_out("energy", key)
+            continue
+        with findings.part("energy", key), collecting() as of_entry:
+            sizes.check_term(key, builder.spec)
+            for name, members in stands_for:
+                with of_entry.noting():
+                    if name in names:
+                        raise SpecError(f"two terms are called {name!r}.")
+                    names.add(name)
+                    if term := builder.build(key, name, entry, members):
+                        terms.append(term)
+    return terms
+
+
+def _with_all_metrics(group: Group, spec: Spec, findings: Findings) -> Group:
+    """The teacher's or else the default ones, then those of `metrics` and `learning.metrics`."""
+    if group.loss is None:
+        group = with_metrics(group, GroupTerm.loss, GroupTerm.score)
+    for owner, place in ((spec, ()), (spec.learning, ("learning",))):
+        if owner and owner.metrics:
+            with findings.part(*place, "metrics"):
+                group = with_metrics(group, owner.metrics.loss, owner.metrics.score)
+    return group
+
+
+def _learning(spec: Spec, patterns: int, ledger: Ledger, findings: Findings) -> Learning | None:
     if spec.learning is None:
         return None
     place = ("learning", "optimizer")
     optimizer = ledger.symbolic(spec.learning.optimizer, *place)
-    with within(*place):
-        ledger.learning_rate = optimizer.rate * ledger.schedule(place, optimizer.schedule)
+    ledger.learning_rate = optimizer.rate
+    with findings.part(*place):
+        ledger.learning_rate *= ledger.schedule(place, optimizer.schedule)
     # Neither the text of a schedule nor the length of a phase shapes the equations.
     rule = spec.learning.rule.model_copy(update={"duration": None})
     return Learning(
@@ -112,13 +276,3 @@ def _learning(spec: Spec, patterns: int, ledger: Ledger) -> Learning | None:
         spec.learning.reset,
         ledger.number(("learning", "measurement_noise"), spec.learning.measurement_noise),
     )
-
-
-@contextmanager
-def _noting(faults: list[Fault], *place: str) -> Iterator[None]:
-    """Collect faults instead of stopping, so that they are reported together."""
-    try:
-        with within(*place):
-            yield
-    except SpecError as error:
-        faults += error.faults

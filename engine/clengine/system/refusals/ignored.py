@@ -7,35 +7,28 @@ from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule
 from clengine.plugin.options import Options
 from clengine.plugin.values import Parameter
-from clengine.spec.faults import Conflict
+from clengine.spec.findings import ALL_VARIANTS, ROLES, Findings
 from clengine.spec.schema import Spec
-from clengine.spec.tree import located
 from clengine.spec.yaml_text import plain
 from clengine.system.setup import Setup
 from clengine.system.terms import option_keys
 
 SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "components"}
+DECIDING = (ALL_VARIANTS, ("sweep",), ("groups",), ("dynamics", "integrator"), ("learning", "rule"))
+"""What decides whether a setting is used."""
 
 
-class _Ignored(Conflict):
-    rests_on = (
-        ("dynamics", "integrator"),
-        ("learning", "rule"),
-        ("data", "test"),
-        ("groups", "*", "initial"),
-    )
-
-
-def check_ignored(setups: Sequence[Setup]) -> None:
+def check_ignored(setups: Sequence[Setup], findings: Findings) -> None:
     """Settings that would have no effect. In a sweep, it is enough that one member uses them."""
+    if not findings.has(*DECIDING, ROLES):
+        return
     first, *others = (dict(_ignored(setup)) for setup in setups)
-    unused = [place for place in first if all(place in other for other in others)]
-    if unused:
-        with located(setups[0].variant.tree):
-            raise _Ignored.of(
-                Fault(f"this would be ignored, as {first[place]}. Remove it.", place)
-                for place in unused
-            )
+    with findings.located(setups[0].variant.tree):
+        findings.add(
+            Fault(f"this would be ignored, as {reason}. Remove it.", place)
+            for place, reason in first.items()
+            if all(place in other for other in others)
+        )
 
 
 def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:

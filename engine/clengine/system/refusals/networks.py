@@ -12,27 +12,24 @@ from clengine.system.symbols import Array, leg
 from clengine.system.terms import instances
 
 
-def check_groups(spec: Spec) -> None:
-    """Before anything is built on them."""
-    roots = [name for name, group in spec.groups.items() if not group.of]
-    widths = sorted({group.components for group in spec.groups.values()} - {1})
-    for name, group in spec.groups.items():
-        if group.components in widths[1:]:
+def check_group(name: str, spec: Spec) -> None:
+    """Before anything is built on it."""
+    group = spec.groups[name]
+    if group.components > 1:
+        widths = sorted({each.components for each in spec.groups.values()} - {1})
+        if group.components != widths[0]:
             message = f"vector states must all have one number of components, not {widths}."
-            raise SpecError(message, "groups", name, "components")
-        if group.of is None:
-            continue
-        if group.of not in roots:
-            message = (
-                "a subset cannot have subsets."
-                if group.of in spec.groups
-                else unknown("group", group.of, roots)
-            )
-            raise SpecError(message, "groups", name, "of")
-        size = spec.groups[group.of].count
-        if group.count > size or group.indices().max() >= size:
-            message = f"{group.of!r} has {size} units, and indices start at 0."
-            raise SpecError(message, "groups", name, "units")
+            raise SpecError(message, "components")
+    if group.of is None:
+        return
+    if group.of not in spec.groups:
+        roots = [root for root, each in spec.groups.items() if not each.of]
+        raise SpecError(unknown("group", group.of, roots), "of")
+    if spec.groups[group.of].of:
+        raise SpecError("a subset cannot have subsets.", "of")
+    size = spec.groups[group.of].count
+    if group.count > size or group.indices().max() >= size:
+        raise SpecError(f"{group.of!r} has {size} units, and indices start at 0.", "units")
 
 
 def faults(setup: Setup) -> Iterator[Fault]:

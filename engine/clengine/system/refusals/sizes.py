@@ -42,31 +42,28 @@ def check_memory(size: float, what: str, *place: str) -> None:
         check_room(size, usable_memory(), what, "of memory, and this machine", *place)
 
 
-def check_sizes(spec: Spec) -> None:
-    """Before any array is made."""
+def check_group(name: str, spec: Spec) -> None:
+    """Before any of its arrays is made."""
     points = spec.path.points if spec.path else 1
-    for name, group in spec.groups.items():
-        check_memory(64 * points * group.count, "this group", "groups", name)
-    for key, term in spec.energy.items():
-        edges = getattr(term, "edges", None)
-        if isinstance(edges, declared.Graph):
-            check_memory(64 * getattr(edges, "count", 0), "this graph", "energy", key, "edges")
-        for _, groups in instances(key, term):
-            entries = math.prod(spec.groups[g].count for g in groups if g in spec.groups)
-            entries *= points if isinstance(term, declared.DelayTerm) else 1
-            for name, parameter in term.declared_parameters().items():
-                if edges is None and not parameter.shared:
-                    what = "one value for every pair (see 'shared' and 'edges')"
-                    check_memory(16 * entries, what, "energy", key, name)
+    check_memory(64 * points * spec.groups[name].count, "this group")
 
 
-def faults(setup: Setup) -> Iterator[Fault]:
-    yield from _durations(setup)
-    yield from _epochs(setup)
+def check_term(key: str, spec: Spec) -> None:
+    """Before any of its arrays is made."""
+    term, points = spec.energy[key], spec.path.points if spec.path else 1
+    edges = getattr(term, "edges", None)
+    if isinstance(edges, declared.Graph):
+        check_memory(64 * getattr(edges, "count", 0), "this graph", "edges")
+    for _, groups in instances(key, term):
+        entries = math.prod(spec.groups[g].count for g in groups if g in spec.groups)
+        entries *= points if isinstance(term, declared.DelayTerm) else 1
+        for name, parameter in term.declared_parameters().items():
+            if edges is None and not parameter.shared:
+                what = "one value for every pair (see 'shared' and 'edges')"
+                check_memory(16 * entries, what, name)
 
 
-def _durations(setup: Setup) -> Iterator[Fault]:
-    spec = setup.spec
+def of_durations(spec: Spec) -> Iterator[Fault]:
     dt = getattr(spec.dynamics.integrator, "dt", 1)
     rule = spec.learning.rule if spec.learning else None
     for length, place in (
@@ -88,7 +85,7 @@ def _durations(setup: Setup) -> Iterator[Fault]:
                 yield Fault(message, ("learning", "rule", "period"))
 
 
-def _epochs(setup: Setup) -> Iterator[Fault]:
+def of_epochs(setup: Setup) -> Iterator[Fault]:
     if not (learning := setup.spec.learning):
         return
     presentations, rule = learning.epochs * len(setup.data.train), learning.rule

@@ -8,17 +8,10 @@ from clengine.errors import Fault
 from clengine.formula.evaluate import evaluate
 from clengine.plugin import terms as declared
 from clengine.plugin.learning import ContinuousRule
-from clengine.spec.faults import Conflict
 from clengine.spec.schema import Spec
 from clengine.system.parts import Group
 from clengine.system.setup import Setup
 from clengine.system.symbols import Array, V
-
-
-def check_teaching(spec: Spec, groups: dict[str, Group]) -> None:
-    """That the rule, the teachers and the targets belong together."""
-    if faults := list(_teaching(spec, groups)):
-        raise Conflict.of(faults)
 
 
 def faults(setup: Setup) -> Iterator[Fault]:
@@ -26,7 +19,8 @@ def faults(setup: Setup) -> Iterator[Fault]:
     yield from _held_values(setup)
 
 
-def _teaching(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
+def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
+    """Whether the rule, the teachers and the targets belong together."""
     phases = spec.learning.rule.phases() if spec.learning else []
     betas = {phase.beta for phase in phases} or {spec.dynamics.beta}
     nudges = any(phase.nudge is not None for phase in phases)
