@@ -5,8 +5,8 @@ import pytest
 import xarray as xr
 
 import clengine
-from clengine.backend import base
-from clengine.backend.compiled import machine, source
+from clengine.backend import base, tuning
+from clengine.backend.compiled import machine
 
 RANDOM = {"init": {"type": "normal", "std": 0.3}}
 
@@ -108,7 +108,7 @@ def kernels(monkeypatch):
 def test_outlining_changes_no_result(case, kernels, monkeypatch):
     whole = run(case, "numba")
     assert "nest_0" not in kernels[0]
-    monkeypatch.setattr(source, "LONGEST_IN_ONE_FUNCTION", 0)
+    monkeypatch.setattr(tuning, "LONGEST_IN_ONE_FUNCTION", 0)
     assert_same(run(case, "numba"), whole, 1e-12)
     assert "nest_0" in kernels[-1]
 

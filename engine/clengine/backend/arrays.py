@@ -17,6 +17,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from clengine.backend import tuning
 from clengine.backend.threefry import threefry, usable_bits
 from clengine.formula.evaluate import Getter, compiled
 from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, Span
@@ -24,9 +25,6 @@ from clengine.system.symbols import Axis, shape_of
 
 State = dict[Buffer | Counter, Any]
 """The array of each buffer, and the value of each counter."""
-
-# Below this many products, planning a matrix product costs more than it saves.
-FEW = 2000
 
 
 @dataclass(frozen=True)
@@ -162,7 +160,10 @@ class Grid:
             return self._by_rows(statement, statement.span)
         wide = replace(self, axes=self.axes + statement.over)
         reduced = tuple(range(1 + len(self.axes), 1 + len(wide.axes)))
-        if statement.how == "max" or math.prod(axis.size for axis in wide.axes) < FEW:
+        if (
+            statement.how == "max"
+            or math.prod(axis.size for axis in wide.axes) < tuning.LEAST_EINSUM_WORK
+        ):
             summands = wide.spread(statement.value, statement.over)
             return lambda state: self.fold(statement.how, summands(state), reduced)
         parts = [wide._contracted(p, reduced) for p in sympy.Add.make_args(statement.value)]

@@ -12,12 +12,11 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from clengine.backend import tuning
 from clengine.backend.sparse import factored, from_entries
 
 Solver = Callable[[np.ndarray], np.ndarray]
 
-# With fewer unknowns than this, or a larger share of entries filled, dense factors are quicker.
-FEW, DENSE = 150, 0.1
 MOST_REFINEMENTS, INVERSE_ITERATIONS = 20, 8
 # A force along a zero mode is real if it exceeds so many roundings of the other forces.
 ROUNDINGS = 100
@@ -55,7 +54,10 @@ def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
 
 def _matrix(entries: np.ndarray, size: int) -> Any:
-    if size >= FEW and entries.shape[1] <= DENSE * size**2:
+    if (
+        size >= tuning.LEAST_SPARSE_UNKNOWNS
+        and entries.shape[1] <= tuning.MOST_SPARSE_FILL * size**2
+    ):
         return from_entries(entries, size)
     rows, columns = entries[:2].astype(np.int64)
     return np.bincount(rows * size + columns, entries[2], size**2).reshape(size, size)

@@ -7,8 +7,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-# With more changed rows than this, new factors cost less than correcting the old ones.
-MOST_CHANGED_ROWS = 24
+from clengine.backend import tuning
 
 
 class SparseSolver:
@@ -19,7 +18,7 @@ class SparseSolver:
     """
 
     def __init__(self) -> None:
-        self._factored = lru_cache(maxsize=8)(_factored)
+        self._factored = lru_cache(maxsize=tuning.KEPT_FACTORISATIONS)(_factored)
 
     def solve(
         self, entries: np.ndarray, base: np.ndarray, sides: np.ndarray, definite: bool
@@ -35,7 +34,7 @@ class SparseSolver:
             return right.T * np.nan if factors is None else factors.solve(right).T
         difference = (from_entries(entries, size) - matrix).tocsr()
         rows = np.flatnonzero(np.diff(difference.indptr))
-        if factors is None or len(rows) > MOST_CHANGED_ROWS:
+        if factors is None or len(rows) > tuning.MOST_CHANGED_ROWS:
             return self.solve(entries, entries, sides, definite)
         # Woodbury's identity, for a change of these rows.
         units = np.zeros((size, len(rows)))

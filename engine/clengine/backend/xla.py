@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import sympy
 
-from clengine.backend import base, reference
+from clengine.backend import base, reference, tuning
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Action, Program
 from clengine.formula.evaluate import Getter
@@ -32,12 +32,7 @@ from clengine.plan.ir import (
 )
 from clengine.plan.masks import assignments, masked
 from clengine.plan.routines import Routine
-
-# A sum this short is written out, so that XLA fuses it with its neighbours.
-WRITTEN_OUT = 16
-# Buffers with a row for each step get at least this many entries, as each new size compiles anew.
-LEAST_CAPACITY = 2**17
-NARROW = 128
+from clengine.plan.verify import is_debug_mode, verify
 
 
 class Backend(base.Backend):
@@ -53,7 +48,7 @@ class Backend(base.Backend):
 
 class JaxGrid(Grid):
     def fold(self, how: str, array: Any, dimensions: tuple[int, ...]) -> Any:
-        if math.prod(array.shape[k] for k in dimensions) > WRITTEN_OUT:
+        if math.prod(array.shape[k] for k in dimensions) > tuning.LONGEST_WRITTEN_OUT_SUM:
             return super().fold(how, array, dimensions)
         for dimension in reversed(dimensions):
             array = reduce(
@@ -150,6 +145,8 @@ def _transposed(body: list[Statement], turned: dict[Buffer, Buffer]) -> list[Sta
 
 def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[str, Any]]:
     body = masked(routine.body, assignments(routine.body))
+    if is_debug_mode():
+        verify(body, f"in the routine {routine.name!r}, after masking")
     # XLA vectorises along the last axis only, so the long side of a tall matrix goes there.
     tall = {
         buffer: Buffer(
@@ -157,7 +154,7 @@ def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[
         )
         for buffer in routine.externals.values()
         if members == 1 and buffer.scope is Scope.MEMBER and len(buffer.shape) > 1
-        if buffer.shape[-1] < NARROW < buffer.shape[-2]
+        if buffer.shape[-1] < tuning.NARROW < buffer.shape[-2]
     }
     grid = JaxGrid(jnp, np.dtype(dtype), (members,) * (members > 1))
     program = JaxProgram(grid, _transposed(body, tall))
@@ -203,7 +200,9 @@ class Executable(reference.Executable):
         elif buffer.shape[:1] == (0,):
             self.rows[name] = len(array)
             least = max(
-                1, LEAST_CAPACITY // math.prod(array.shape[1:]), len(self.arrays.get(buffer, ()))
+                1,
+                tuning.LEAST_CAPACITY // math.prod(array.shape[1:]),
+                len(self.arrays.get(buffer, ())),
             )
             spare = max(least, 1 << (len(array) - 1).bit_length()) - len(array)
             self.arrays[buffer] = self._sent(

@@ -12,6 +12,7 @@ from clengine.plan.lowering import Lowering, Table
 from clengine.plan.passes import optimise
 from clengine.plan.ports import Port, ports_of
 from clengine.plan.training import estimate, step_gradient, train
+from clengine.plan.verify import is_debug_mode, verify
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import System
 
@@ -59,6 +60,9 @@ def plan_live(system: System, name: LiveName, request: live.Request, patterns: i
 
 
 def _finished(name: str, lowering: Lowering) -> Routine:
-    return Routine(
-        name, optimise(lowering.builder), lowering.tables, frozenset(lowering.transposed)
-    )
+    if is_debug_mode():
+        verify(lowering.builder.statements, f"in the routine {name!r}, before the passes")
+    body = optimise(lowering.builder)
+    if is_debug_mode():
+        verify(body, f"in the routine {name!r}, after the passes")
+    return Routine(name, body, lowering.tables, frozenset(lowering.transposed))

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import sympy
 
+from clengine.backend import tuning
 from clengine.backend.compiled.printer import Printer
+from clengine.backend.compiled.techniques import Technique
 from clengine.backend.host import Host
 from clengine.plan.ir import Assign, HostMethod, HostSolve, Ref, Solve
 from clengine.system.symbols import Axis
@@ -18,8 +20,6 @@ ROUTINES = {
     "gbsv": "scipy.linalg.cython_lapack",
     "pbsv": "scipy.linalg.cython_lapack",
 }
-# Below these, the call and its packing cost more than a plain loop.
-LEAST_SIDE, LEAST_WORK = 8, 2**19
 
 
 def address_of(module: str, routine: str) -> int:
@@ -63,22 +63,29 @@ def for_gemm(statement: Assign) -> list[MatrixProduct]:
     if len(products) < len(found) or len(statement.target.index) != 2:
         return []
     sides = [axis.size for axis in (*statement.axes, *statement.over)]
-    return products if min(sides) >= LEAST_SIDE and sympy.prod(sides) >= LEAST_WORK else []
+    if min(sides) < tuning.LEAST_GEMM_SIDE or sympy.prod(sides) < tuning.LEAST_GEMM_WORK:
+        return []
+    return products
 
 
 def write_gemm(printer: Printer, statement: Assign) -> None:
     code, (rows, columns) = printer.code, statement.axes
+    code.techniques.add(Technique.BLAS)
 
     def matrix(ref: Ref) -> str:
         return f"{printer.pointer(ref.buffer)}, {printer.layout.strides(ref.buffer)[0]}"
 
     for k, product in enumerate(for_gemm(statement)):
         # BLAS sees the transpose of each array, so it computes right times left.
-        flags = ["NT"[product.right.index[-1] != columns], "NT"[product.left.index[0] != rows]]
+        flags = [
+            "N" if product.right.index[-1] == columns else "T",
+            "N" if product.left.index[0] == rows else "T",
+        ]
         numbers = (*map(ord, flags), columns.size, rows.size, product.inner.size)
         sizes = ", ".join(map(str, numbers))
         factors = f"fill(1.0, 1, real), {matrix(product.right)}, {matrix(product.left)}"
-        result = f"fill({min(k, 1.0)}, 1, real), {matrix(statement.target)}"
+        kept = 0 if k == 0 else 1  # the first product overwrites the target, and the others add
+        result = f"fill({kept}, 1, real), {matrix(statement.target)}"
         code.line(f"call_fortran(gemm, ({sizes}, {factors}, {result}))")
 
 
@@ -95,13 +102,11 @@ def host_callback(dtype: np.dtype) -> Any:
     host, whole = Host(), ctypes.POINTER(ctypes.c_int32)
     array = [ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)), whole, whole, whole]
 
+    def as_array(start: Any, rows: Any, columns: Any, stride: Any) -> np.ndarray:
+        return np.ctypeslib.as_array(start, (rows[0], stride[0]))[:, : columns[0]]
+
     def solve(method: Any, *given: Any) -> None:
-        matrix, base, sides = (
-            np.ctypeslib.as_array(given[k], (given[k + 1][0], given[k + 3][0]))[
-                :, : given[k + 2][0]
-            ]
-            for k in (0, 4, 8)
-        )
+        matrix, base, sides = as_array(*given[:4]), as_array(*given[4:8]), as_array(*given[8:])
         right, sides[:] = sides.copy(), np.nan  # ctypes cannot pass an error on, but NaN shows it
         with np.errstate(all="ignore"):
             sides[:] = host.solve(HostMethod(method[0]), matrix, base, right)
@@ -114,13 +119,14 @@ def write_solve(printer: Printer, statement: Solve) -> None:
     band, sides = (printer.pointer(b) for b in (statement.band, statement.sides))
     band_row, side_row = (printer.layout.strides(b)[0] for b in (statement.band, statement.sides))
     size, half = statement.band.shape[0], statement.band.shape[1] // 3
-    failed = code.memory(1, "int32")
+    failed = code.memory("the status of LAPACK", 1, "int32")
     right = f"{sides}, {side_row}, {failed}"
     if statement.definite:
         lower = f"{ord('L')}, {size}, {half}, 2, offset({band}, {2 * half}), {band_row}"
         code.line(f"call_fortran(pbsv, ({lower}, {right}))")
     else:
-        whole = f"{size}, {half}, {half}, 2, {band}, {band_row}, {code.memory(size, 'int32')}"
+        pivots = code.memory("the pivots of LAPACK", size, "int32")
+        whole = f"{size}, {half}, {half}, 2, {band}, {band_row}, {pivots}"
         code.line(f"call_fortran(gbsv, ({whole}, {right}))")
     entry = code.fresh("i")
     with code.indented(f"if {failed}[0]:"), code.indented(f"for {entry} in range({2 * side_row}):"):

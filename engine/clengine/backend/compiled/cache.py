@@ -49,7 +49,7 @@ def folder() -> Path:
 @cache
 def _toolchain() -> str:
     here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parent / "threefry.py"]
+    sources = [*sorted(here.glob("*.py")), here.parent / "threefry.py", here.parent / "tuning.py"]
     versions = llvmlite.__version__, llvm.llvm_version_info, processor.description()
     return hashlib.sha256(
         b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from clengine.backend.compiled.layout import ALIGNMENT, Layout
+from clengine.backend import tuning
+from clengine.backend.compiled.layout import ALIGNMENT, REPORT_BYTES, Layout
+from clengine.backend.compiled.techniques import Technique
 
-LARGEST_ON_STACK = 1024
-STACK_BYTES = 200_000
 INDENT = "    "
 NAME = re.compile(r"\b(?:[a-z]+\d+|rank\b|team\b)")
 
@@ -37,9 +37,23 @@ class Call:
     own_names: set[str] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class Region:
+    """Some bytes of the `scratch` or the `common` memory."""
+
+    area: str
+    start: int
+    size: int
+
+
 class Code:
-    def __init__(self, layout: Layout, is_outlined: bool) -> None:
-        self.layout, self.is_outlined = layout, is_outlined
+    def __init__(self, layout: Layout, techniques: set[Technique]) -> None:
+        self.layout, self.techniques = layout, techniques
+        self.is_outlined = Technique.OUTLINED in techniques
+        self.arrays: dict[str, str] = {}
+        """What each pointer points to. A guarded kernel reports its place here, from 1."""
+        self.unset: list[Region] = []
+        """The memory that the kernel must write before it reads it."""
         self.lines: list[Line | Call] = []
         self.written = 0
         """How many lines there have been."""
@@ -47,6 +61,8 @@ class Code:
         self.loaded: set[str] = set()
         # The start of the common memory is the team's barrier.
         self.bytes = {"stack": 0, "scratch": 0, "common": 2 * ALIGNMENT}
+        if layout.is_guarded:
+            self.bytes["scratch"] = REPORT_BYTES
         self._rooms: dict[str, tuple[tuple[str, int], int]] = {}
         self._vacant: dict[tuple[str, int], list[int]] = {}
         self._kinds = {"rank": "index", "team": "index"}
@@ -63,10 +79,18 @@ class Code:
             self._kinds[name] = "index"
         return name
 
-    def fresh_pointer(self, stem: str, element: str) -> str:
+    def fresh_pointer(self, stem: str, element: str, array: str) -> str:
         name = f"{stem}{next(self._serial)}"
         self._kinds[name] = "reals" if element == "real" else "indices"
+        self.arrays[name] = array
         return name
+
+    def pointer(self, name: str, address: str, element: str, entries: int | str) -> str:
+        """The value of a pointer that `fresh_pointer` has named."""
+        plain = f"pointer({address}, {element})"
+        if not self.layout.is_guarded:
+            return plain
+        return f"guarded({plain}, {entries}, {list(self.arrays).index(name) + 1}, scratch)"
 
     def line(self, text: str, only_for: str | None = None) -> None:
         self.written += 1
@@ -99,20 +123,30 @@ class Code:
         self._call, self._depth = None, depth
 
     def memory(
-        self, entries: int, element: str = "real", common: bool = False, lasts: bool = True
+        self,
+        array: str,
+        entries: int,
+        element: str = "real",
+        common: bool = False,
+        lasts: bool = True,
+        needs_zeros: bool = False,
     ) -> str:
         """A pointer to room for so many entries. `common` room is seen by all threads of a team.
 
         Room that `lasts` from one pass of a loop to the next is never shared with another array.
+        Only room that `needs_zeros` may be read before it is written.
         """
-        name = self.fresh_pointer("local", element)
+        name = self.fresh_pointer("local", element, array)
         size = entries * (self.layout.dtype.itemsize if element == "real" else 4)
-        small = size <= LARGEST_ON_STACK * self.layout.members and self.bytes["stack"] < STACK_BYTES
+        small = (
+            size <= tuning.LARGEST_ON_STACK * self.layout.members
+            and self.bytes["stack"] < tuning.STACK_BYTES
+        )
         area = "scratch"
         if common:
             area = "common"
-        elif small and not self.is_outlined:  # where it may stay in registers
-            area = "stack"
+        elif small and not self.is_outlined and not self.layout.is_guarded:
+            area = "stack"  # where it may stay in registers
         # One spare line keeps arrays of a round size from meeting in the same cache sets.
         room = area, (size // ALIGNMENT + 2) * ALIGNMENT
         if not lasts and self._vacant.get(room):
@@ -123,8 +157,10 @@ class Code:
         if area == "stack":
             self.declarations[name] = f"stack({entries}, {element})"
         else:
-            self.declarations[name] = f"pointer({area} + {start}, {element})"
+            self.declarations[name] = self.pointer(name, f"{area} + {start}", element, entries)
             self._rooms[name] = room, start
+            if not needs_zeros:
+                self.unset.append(Region(area, start, size))
         return name
 
     def release(self, name: str) -> None:
@@ -134,6 +170,7 @@ class Code:
             self._vacant.setdefault(room, []).append(start)
 
     def text(self, head: str, loop: str) -> str:
+        """The outlined functions, and then the kernel, with all lines inside its `loop`."""
         functions: dict[str, str] = {}
         body = []
         for line in self.lines:
@@ -170,4 +207,6 @@ class Code:
         lines = (INDENT * line.depth + line.text for line in call.lines if self._is_needed(line))
         body = NAME.sub(renamed, "\n".join(lines))
         arguments = [self.declarations.get(name, name) for name in parameters]
-        return body and f"({', '.join(parameters.values())}):\n{body}", arguments
+        if not body:
+            return "", []
+        return f"({', '.join(parameters.values())}):\n{body}", arguments

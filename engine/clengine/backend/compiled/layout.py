@@ -1,19 +1,30 @@
-"""How buffers lie in memory, and so what the lanes of a vector stand for."""
+"""How buffers lie in memory, and so what the lanes of a vector stand for.
+
+The lanes are either members of a sweep or units. If they are members, every buffer of a member has
+one more axis, the last, along them. If they are units, the last axis of each buffer is padded to a
+whole number of vectors. A loop may then read and write the padding, but no sum may count it.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from clengine.backend import tuning
 from clengine.backend.compiled.processor import register_bytes
 from clengine.plan.ir import Assign, Buffer, Counter, HostSolve, Scope, Solve, buffers, walk
 from clengine.plan.routines import Routine
+from clengine.plan.verify import is_debug_mode
 
 ALIGNMENT = 64
+"""In bytes: one line of the cache."""
 SCAN = 8
 """How many entries of a sparse input are tested at once."""
-MOST_REGISTERS = 8
-"""Of one vector: enough independent sums to keep the multipliers busy."""
+POISON = 0xFF
+"""Bytes of this value are NaN as reals of any width, and -1 as indices."""
+SPARE_BYTES = 4096
+REPORT_BYTES = ALIGNMENT + SPARE_BYTES
+"""A guarded kernel's scratch memory starts with its report, and then room for a wrong access."""
 
 
 @dataclass(frozen=True)
@@ -22,34 +33,17 @@ class Layout:
 
     dtype: np.dtype
     members: int = 1
+    is_guarded: bool = False
+    """Whether every access is checked, and what may not be read is NaN. See `guards.py`."""
 
     @classmethod
     def choose(cls, routine: Routine, dtype: np.dtype, members: int) -> "Layout":
-        body = routine.body
-        largest = max(math.prod(buffer.shape) for buffer in buffers(body))
-        unit_by_unit = any(
-            s.span or any(isinstance(k, Counter) for k in s.target.index[-1:])
-            for s in walk(body)
-            if isinstance(s, Assign)
-            and not s.target.buffer.is_external
-            and s.target.buffer.scope is not Scope.BATCH
-        )
-        # Members side by side fill every lane, but multiply what has to stay in the cache.
-        fits = largest <= (50_000 if unit_by_unit else 400)
-        # Lanes that each write to a row of their own would need a scatter.
-        fits &= not any(
-            buffer.scope is Scope.MEMBER
-            for s in walk(body)
-            if isinstance(s, Assign)
-            for index in s.target.index
-            for buffer in index.atoms(Buffer)
-        )
-        native = cls(dtype).native
-        if members < 3 or not fits or any(isinstance(s, Solve | HostSolve) for s in walk(body)):
-            return cls(dtype)
-        return cls(
-            dtype, native * (1 if members < 4 * native else 2 if members < 64 * native else 4)
-        )
+        lanes = 1
+        if members >= tuning.LEAST_MEMBERS_IN_LANES and _suits_members_in_lanes(routine):
+            native = cls(dtype).native
+            widths = tuning.REGISTERS_OF_MEMBERS
+            lanes = native * next(width for least, width in widths if members >= least * native)
+        return cls(dtype, lanes, is_debug_mode())
 
     @property
     def native(self) -> int:
@@ -62,10 +56,9 @@ class Layout:
         if size <= self.native:
             return 1 << (size - 1).bit_length()
         registers = math.ceil(size / self.native)
-        while registers > MOST_REGISTERS and all(
-            registers % k for k in range(4, MOST_REGISTERS + 1)
-        ):
-            registers += 1
+        if registers > tuning.MOST_REGISTERS:
+            while _largest_divisor(registers, tuning.MOST_REGISTERS) < tuning.LEAST_REGISTERS:
+                registers += 1
         return registers * self.native
 
     def width(self, size: int, most_registers: int) -> int:
@@ -73,17 +66,21 @@ class Layout:
         registers = self.padded(size) // self.native
         if registers == 0:
             return self.padded(size)
-        return self.native * max(k for k in range(1, most_registers + 1) if registers % k == 0)
+        return self.native * _largest_divisor(registers, most_registers)
 
     def lanes(self, buffer: Buffer) -> int:
         return 1 if buffer.scope is Scope.SHARED else self.members
 
     def extents(self, buffer: Buffer, rows: int = 0) -> tuple[int, ...]:
-        shape = [self.padded(size) for size in buffer.shape[-1:]]
+        """In memory, with `rows` for a first extent that the run chooses."""
+        if not buffer.shape:
+            return ()
+        last = self.padded(buffer.shape[-1])
         is_matrix = len(buffer.shape) > 1 and buffer.scope is not Scope.SHARED
-        if is_matrix and self.members == 1 and shape[0] * self.dtype.itemsize % 1024 == 0:
-            shape[0] += ALIGNMENT // self.dtype.itemsize  # or all rows would share a few cache sets
-        return tuple(size or rows for size in (*buffer.shape[:-1], *shape))
+        shares_cache_sets = last * self.dtype.itemsize % tuning.CACHE_SET_BYTES == 0
+        if is_matrix and self.members == 1 and shares_cache_sets:
+            last += ALIGNMENT // self.dtype.itemsize
+        return tuple(size or rows for size in (*buffer.shape[:-1], last))
 
     def strides(self, buffer: Buffer) -> list[int]:
         extents = self.extents(buffer)
@@ -91,6 +88,38 @@ class Layout:
 
     def entries(self, buffer: Buffer) -> int:
         return self.lanes(buffer) * math.prod(self.extents(buffer))
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return max(k for k in range(1, most + 1) if number % k == 0)
+
+
+def _suits_members_in_lanes(routine: Routine) -> bool:
+    statements = list(walk(routine.body))
+    if any(isinstance(statement, Solve | HostSolve) for statement in statements):
+        return False
+    assignments = [statement for statement in statements if isinstance(statement, Assign)]
+    if any(map(_writes_a_row_by_member, assignments)):  # the lanes would need a scatter
+        return False
+    largest = max(math.prod(buffer.shape) for buffer in buffers(routine.body))
+    if any(map(_goes_unit_by_unit, assignments)):
+        return largest <= tuning.LARGEST_BUFFER_IN_LANES_UNIT_BY_UNIT
+    return largest <= tuning.LARGEST_BUFFER_IN_LANES
+
+
+def _writes_a_row_by_member(statement: Assign) -> bool:
+    tables = (buffer for index in statement.target.index for buffer in index.atoms(Buffer))
+    return any(table.scope is Scope.MEMBER for table in tables)
+
+
+def _goes_unit_by_unit(statement: Assign) -> bool:
+    """Whether it sums along edges, or sets the one unit that a loop has come to."""
+    target = statement.target
+    if not target.buffer.is_local:
+        return False
+    if statement.span:
+        return True
+    return bool(target.index) and isinstance(target.index[-1], Counter)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

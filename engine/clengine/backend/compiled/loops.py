@@ -1,13 +1,20 @@
-"""Writing one nest of loops."""
+"""Writing one nest of loops.
 
+The nest's last axis goes in vectors if it can, and its other axes one index at a time. A sum has an
+inner loop of its own. A vector may run over into the padding of its axis, so where the summed axis
+fills the lanes, the last vector is masked.
+"""
+
+import math
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import sympy
 from sympy import Expr
 
-from clengine.backend.compiled.layout import MOST_REGISTERS, SCAN
+from clengine.backend import tuning
+from clengine.backend.compiled.layout import SCAN
 from clengine.backend.compiled.nests import (
     Nest,
     inner_vector,
@@ -16,61 +23,46 @@ from clengine.backend.compiled.nests import (
     streams,
 )
 from clengine.backend.compiled.printer import Printer
+from clengine.backend.compiled.techniques import Technique
 from clengine.plan.ir import Assign, Ref, Scope, Span, reads
+from clengine.plan.listing import quoted
 from clengine.system.symbols import Axis
 
-# A polynomial keeps several values alive for each register of its argument.
-REGISTERS_WITH_FUNCTIONS = 4
-ROWS_AT_ONCE = 4
 Listed = tuple[str, str]
 """A list of indices, and its length."""
 
 
 class NestWriter:
     def __init__(self, printer: Printer, nest: Nest, readers: Tally[Expr], divided: bool) -> None:
+        """`readers` counts the statements of the whole kernel that read each buffer."""
         self.printer, self.code, self.layout = printer, printer.code, printer.layout
         self.nest, self.divided = nest, divided
         self.places: dict[Span, str] = {}
         inside = Tally(symbol for statement in nest.all for symbol in reads([statement]))
-        self.passing = {
+        self.internal = {
             buffer
             for buffer in (statement.target.buffer for statement in nest.statements)
             if buffer.scope is Scope.TEMPORARY and inside[buffer] == readers[buffer]
         }
+        """The temporaries that only this nest reads."""
 
     def write(self) -> None:
         nest = self.nest
-        vector = nest.vector
         if streams(nest.statements[0], self.layout):
             self._stream()
             return
         sums = [self._start_reduction(reduction) for reduction in nest.fused_reductions]
+        outer_axes = nest.axes if nest.vector is None else nest.axes[:-1]
         with ExitStack() as loops:
-            for axis in nest.axes[: len(nest.axes) - (vector is not None)]:
+            for axis in outer_axes:
                 loops.enter_context(self.along(axis, only=self._rows_that_change(axis)))
                 self._follow_stored_order(axis)
-            lists = {}
-            for statement in nest.statements if vector is not None else ():
-                if len(statement.over) == 1 and (
-                    ref := sparse_factor(statement, statement.over[0], vector)
-                ):
-                    lists[statement] = self._nonzero(ref, statement.over[0])
-                    if is_idle_without(nest, ref, self.passing):
-                        loops.enter_context(self.code.indented(f"if {lists[statement][1]}:"))
-            if vector is not None:
-                loops.enter_context(self.along(vector, self._width(vector, nest.statements)))
-            waiting = list(nest.statements)
-            while waiting:
-                alike = self._sharing_a_loop(waiting, lists)
-                del waiting[: len(alike)]
-                first = alike[0]
-                values = (
-                    self._reduce(alike, lists.get(first))
-                    if first.over
-                    else [self.printer.lanes(first.value)]
-                )
-                for statement, value in zip(alike, values, strict=True):
-                    self.printer.assign(statement, value)
+            lists: dict[Assign, Listed] = {}
+            if nest.vector is not None:
+                lists = self._list_nonzero_summands(loops)
+                width = self._width(nest.vector, nest.statements)
+                loops.enter_context(self.along(nest.vector, width))
+            self._assign_all(lists)
             for reduction, place in zip(nest.fused_reductions, sums, strict=True):
                 self._accumulate(reduction, place)
         for reduction, place in zip(nest.fused_reductions, sums, strict=True):
@@ -78,22 +70,45 @@ class NestWriter:
                 self.printer.assign(reduction, f"{_fold(reduction)}_of_lanes(load({place()}))")
         self.printer.end_nest()
 
+    def _list_nonzero_summands(self, loops: ExitStack) -> dict[Assign, Listed]:
+        """For each sum with a sparse factor. Where an empty list leaves nothing to do, it skips."""
+        lists = {}
+        for statement in self.nest.statements:
+            if len(statement.over) != 1:
+                continue
+            if ref := sparse_factor(statement, statement.over[0], self.nest.vector):
+                _, count = lists[statement] = self._nonzero(ref, statement.over[0])
+                if is_idle_without(self.nest, ref, self.internal):
+                    loops.enter_context(self.code.indented(f"if {count}:"))
+        return lists
+
+    def _assign_all(self, lists: dict[Assign, Listed]) -> None:
+        waiting = list(self.nest.statements)
+        while waiting:
+            if waiting[0].over:
+                alike = self._sharing_a_loop(waiting, lists)
+                values = self._reduce(alike, lists.get(alike[0]))
+            else:
+                alike, values = waiting[:1], [self.printer.lanes(waiting[0].value)]
+            del waiting[: len(alike)]
+            for statement, value in zip(alike, values, strict=True):
+                self.printer.assign(statement, value)
+
     def _stream(self) -> None:
         """Add a few rows at a time to the targets, which stay in the nearest cache."""
         printer, code, statements = self.printer, self.code, self.nest.statements
         (column,), (row,) = self.nest.axes, statements[0].over
-        width = self.layout.width(column.size, 2)
+        code.techniques.add(Technique.STREAMED_ROWS)
+        width = self.layout.width(column.size, tuning.REGISTERS_OF_A_ROW)
         sparse = {sparse_factor(statement, row, column) for statement in statements}
-        found, count = (
-            self._nonzero(ref, row)
-            if len(sparse) == 1 and (ref := sparse.pop())
-            else ("", str(row.size))
-        )
+        found, count = "", str(row.size)
+        if len(sparse) == 1 and (ref := sparse.pop()):
+            found, count = self._nonzero(ref, row)
         with self.along(column, width):
             for statement in statements:
                 code.line(f"store({printer.place(statement.target)}, 0.0)")
-        whole = f"{count} - {count} % {ROWS_AT_ONCE}"
-        for limits, together in ((f"0, {whole}", ROWS_AT_ONCE), (f"{whole}, {count}", 1)):
+        whole = f"{count} - {count} % {tuning.ROWS_AT_ONCE}"
+        for limits, together in ((f"0, {whole}", tuning.ROWS_AT_ONCE), (f"{whole}, {count}", 1)):
             first, rows = code.fresh("first"), [code.fresh("row") for _ in range(together)]
             with code.indented(f"for {first} in range({limits}, {together}):"):
                 for k, name in enumerate(rows):
@@ -116,18 +131,17 @@ class NestWriter:
         printer, code = self.printer, self.code
         before = printer.vector, printer.width
         divided = self.divided and axis == self.nest.axes[0]
-        name = printer.indices[axis] = (
-            "0" if axis.size <= width and not divided else code.fresh("i")
-        )
+        is_one_pass = axis.size <= width and not divided
+        name = printer.indices[axis] = "0" if is_one_pass else code.fresh("i")
         with ExitStack() as stack:
             if only:
                 stack.enter_context(code.indented(f"for {name}_at in range({only[1]}):"))
                 code.line(f"{name} = {only[0]}[{name}_at]")
             elif divided:
                 stack.enter_context(
-                    code.indented(f"for {name} in {own_share(str(axis.size), width)}:")
+                    code.indented(f"for {name} in {own_range(str(axis.size), width)}:")
                 )
-            elif name != "0":
+            elif not is_one_pass:
                 limits = f"0, {axis.size}, {width}" if width > 1 else axis.size
                 stack.enter_context(code.indented(f"for {name} in range({limits}):"))
             if width > 1:
@@ -143,32 +157,48 @@ class NestWriter:
             yield
 
     def _width(self, axis: Axis, statements: list[Assign]) -> int:
-        heavy = any(statement.value.has(sympy.Function) for statement in statements)
-        most = REGISTERS_WITH_FUNCTIONS if heavy or self.nest.fused_reductions else MOST_REGISTERS
-        sums = max(1, sum(bool(statement.over) for statement in statements))
-        return self.layout.width(axis.size, min(most, max(2, 12 // sums)))
+        """Of the vectors along an axis: as wide as leaves the statements' values in registers."""
+        most = tuning.MOST_REGISTERS
+        has_functions = any(statement.value.has(sympy.Function) for statement in statements)
+        if has_functions or self.nest.fused_reductions:
+            most = tuning.REGISTERS_WITH_FUNCTIONS
+        if sums := [statement for statement in statements if statement.over]:
+            for_each = tuning.REGISTERS_FOR_SUMS // len(sums)
+            most = min(most, max(tuning.LEAST_REGISTERS_OF_A_SUM, for_each))
+        return self.layout.width(axis.size, most)
 
     def _rows_that_change(self, axis: Axis) -> Listed | None:
+        """The indices along an outer axis at which a sparse factor is not 0, if no others count."""
         if self.nest.vector is None or self.divided:
             return None
         for statement in self.nest.statements:
-            ref = None if statement.over else sparse_factor(statement, axis, self.nest.vector)
-            if ref and ref.index[-1] == axis and is_idle_without(self.nest, ref, self.passing):
+            if statement.over:
+                continue
+            ref = sparse_factor(statement, axis, self.nest.vector)
+            if ref and ref.index[-1] == axis and is_idle_without(self.nest, ref, self.internal):
                 return self._nonzero(ref, axis)
         return None
 
     def _follow_stored_order(self, axis: Axis) -> None:
-        """Let the loop just opened count the places of an edge list's rows, not the rows."""
+        """Walk the rows of an edge list in the order in which it stores them.
+
+        The counter of the loop just opened becomes the place in that order, and `axis` its row.
+        """
         printer = self.printer
-        for span in [s.span for s in self.nest.statements if s.span and s.span.row == axis][:1]:
-            row = self.code.fresh("unit")
-            self.code.line(f"{row} = {printer.index(span.rows.at(axis))}")
-            self.places[span] = printer.indices[axis]
-            printer.indices[axis] = row
+        span = next((s.span for s in self.nest.statements if s.span and s.span.row == axis), None)
+        if span is None:
+            return
+        row = self.code.fresh("unit")
+        self.code.line(f"{row} = {printer.index(span.rows.at(axis))}")
+        self.places[span] = printer.indices[axis]
+        printer.indices[axis] = row
 
     def _nonzero(self, ref: Ref, axis: Axis) -> Listed:
+        """List the indices along `axis` at which `ref` is not 0."""
         code = self.code
-        found, count = code.memory(axis.size + SCAN, "int32"), code.fresh("count")
+        code.techniques.add(Technique.SKIPPED_ZEROS)
+        listed = f"the list of the nonzero entries of {quoted(ref.buffer.name)}"
+        found, count = code.memory(listed, axis.size + SCAN, "int32"), code.fresh("count")
         code.line(f"{count} = 0")
         at_once = ref.index[-1] == axis and self.layout.padded(axis.size) % SCAN == 0
         with self.along(axis, SCAN if at_once else 1):
@@ -181,7 +211,7 @@ class NestWriter:
         return found, count
 
     def _sharing_a_loop(self, statements: list[Assign], lists: dict) -> list[Assign]:
-        """The first statement, and the reductions after it that can run in its inner loop."""
+        """The first of these reductions, and those after it that can run in its inner loop."""
 
         def loop_of(statement: Assign) -> tuple:
             return (
@@ -192,74 +222,83 @@ class NestWriter:
             )
 
         alike = statements[:1]
-        for statement in statements[1:] if alike[0].over else ():
-            if loop_of(statement) != loop_of(alike[0]) or statement.value.has(
-                *(s.target.buffer for s in alike)
-            ):
+        for statement in statements[1:]:
+            reads_earlier_sum = statement.value.has(*(s.target.buffer for s in alike))
+            if reads_earlier_sum or loop_of(statement) != loop_of(alike[0]):
                 break
             alike.append(statement)
         return alike
 
     def _reduce(self, statements: list[Assign], only: Listed | None) -> list[str]:
+        """Write the inner loop that some reductions share. Returns the value of each."""
         printer, code, first = self.printer, self.code, statements[0]
         inner = inner_vector(first, self.layout) if printer.vector is None else None
-        width = (
-            max(printer.width, self.layout.members)
-            if inner is None
-            else self._width(inner, statements)
-        )
+        if inner is None:
+            width = max(printer.width, self.layout.members)
+        else:
+            width = self._width(inner, statements)
         totals = [code.fresh("total") for _ in statements]
         for total, statement in zip(totals, statements, strict=True):
-            code.line(
-                f"{total} = fill({'-0.0' if statement.how == 'sum' else '0.0'}, {width}, real)"
-            )
+            neutral = "-0.0" if statement.how == "sum" else "0.0"
+            code.line(f"{total} = fill({neutral}, {width}, real)")
 
         def accumulate(valid: str = "") -> None:
             for total, statement in zip(totals, statements, strict=True):
                 value = printer.real(statement.value)
-                value = f"where({valid}, {value}, 0.0)" if valid else value
-                code.line(
-                    f"{total} = {total} + {value}"
-                    if statement.how == "sum"
-                    else f"{total} = peak({total}, {value})"
-                )
+                if valid:
+                    value = f"where({valid}, {value}, 0.0)"
+                if statement.how == "sum":
+                    code.line(f"{total} = {total} + {value}")
+                else:
+                    code.line(f"{total} = peak({total}, {value})")
 
         with ExitStack() as loops:
             for axis in first.over:
                 if first.span:
-                    span = first.span
-                    place = self.places.get(span) or printer.index(span.places.at(span.row))
-                    offsets = printer.pointer(span.offsets)
-                    name = printer.indices[axis] = code.fresh("entry")
-                    entries = f"range({offsets}[{place}], {offsets}[{place} + 1])"
-                    loops.enter_context(code.indented(f"for {name} in {entries}:"))
+                    loops.enter_context(self._along_row(first.span, axis))
                 elif axis != inner:
                     loops.enter_context(self.along(axis, only=only))
             if inner is None:
                 accumulate()
                 return totals
-            whole, rest = divmod(inner.size, width)
-            printer.vector, printer.width = inner, width
-            if whole:
-                name = printer.indices[inner] = code.fresh("i") if whole > 1 else "0"
-                with (
-                    code.indented(f"for {name} in range(0, {whole * width}, {width}):")
-                    if whole > 1
-                    else ExitStack()
-                ):
-                    accumulate()
-            if rest:  # the padding holds no units
-                printer.indices[inner] = str(whole * width)
-                accumulate(f"below(ramp({width}, real), {rest})")
-            printer.vector, printer.width = None, 1
+            self._in_masked_vectors(inner, width, accumulate)
         return [
             f"{_fold(s)}_of_lanes({total})" for s, total in zip(statements, totals, strict=True)
         ]
 
+    def _along_row(self, span: Span, axis: Axis) -> AbstractContextManager[None]:
+        """A loop over the entries in one row of an edge list."""
+        printer = self.printer
+        place = self.places.get(span) or printer.index(span.places.at(span.row))
+        offsets = printer.pointer(span.offsets)
+        name = printer.indices[axis] = self.code.fresh("entry")
+        entries = f"range({offsets}[{place}], {offsets}[{place} + 1])"
+        return self.code.indented(f"for {name} in {entries}:")
+
+    def _in_masked_vectors(self, axis: Axis, width: int, accumulate: Callable[[str], None]) -> None:
+        """Walk a summed axis. `accumulate` is given the lanes that count, unless all do."""
+        printer = self.printer
+        whole, rest = divmod(axis.size, width)
+        printer.vector, printer.width = axis, width
+        if whole == 1:
+            printer.indices[axis] = "0"
+            accumulate("")
+        elif whole > 1:
+            name = printer.indices[axis] = self.code.fresh("i")
+            with self.code.indented(f"for {name} in range(0, {whole * width}, {width}):"):
+                accumulate("")
+        if rest:
+            printer.indices[axis] = str(whole * width)
+            accumulate(f"below(ramp({width}, real), {rest})")
+        printer.vector, printer.width = None, 1
+
     def _start_reduction(self, reduction: Assign) -> Callable[[], str]:
         """Clear a register of partial results for each entry. Returns where the present one is."""
         native = self.layout.native
-        memory = self.code.memory(native * sympy.prod(axis.size for axis in reduction.axes))
+        self.code.techniques.add(Technique.FUSED_REDUCTIONS)
+        entries = native * math.prod(axis.size for axis in reduction.axes)
+        name = quoted(reduction.target.buffer.name)
+        memory = self.code.memory(f"the partial results of {name}", entries)
 
         def place() -> str:
             row = self.printer.index(reduction.axes[0]) if reduction.axes else 0
@@ -270,6 +309,7 @@ class NestWriter:
         return place
 
     def _accumulate(self, reduction: Assign, place: Callable[[], str]) -> None:
+        """Fold the vector at hand into the partial results of a fused reduction."""
         printer, code, (axis,) = self.printer, self.code, reduction.over
 
         def accumulate(valid: str = "") -> None:
@@ -295,7 +335,7 @@ def _fold(statement: Assign) -> str:
     return "sum" if statement.how == "sum" else "peak"
 
 
-def own_share(size: str, step: int = 1) -> str:
+def own_range(size: str, step: int = 1) -> str:
     """The part of `range(0, size, step)` that falls to the thread `rank` of `team`."""
     count = size if step == 1 else str(-(-int(size) // step))
     first, last = (f"{count} * {rank} // team * {step}" for rank in ("rank", "(rank + 1)"))

@@ -1,4 +1,8 @@
-"""The memory of the compiled backend, and the calls of its kernels."""
+"""The memory of the compiled backend, and the calls of its kernels.
+
+Members are stored in blocks, each as many as a vector has lanes for. A kernel computes each block
+by itself. So threads can take whole blocks, or if there are too few, work on each as a team.
+"""
 
 import ctypes
 import sys
@@ -11,13 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from clengine.backend import base
+from clengine.backend import base, tuning
 from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
 from clengine.backend.compiled.cache import compile_kernel
-from clengine.backend.compiled.layout import Layout, aligned_zeros
-from clengine.backend.compiled.source import Source, generate
+from clengine.backend.compiled.layout import POISON, Layout, aligned_zeros
+from clengine.backend.compiled.source import Source, generate, table_columns
 from clengine.plan.ir import Buffer, Scope
 from clengine.plan.routines import Routine
+
+
+class BoundsError(Exception):
+    """A guarded kernel has left an array. That is a mistake in clengine, not in a spec."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +46,15 @@ class Backend(base.Backend):
         self.threads = ThreadPoolExecutor(cores)
 
     def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
-        return Executable(self, routine, Layout.choose(routine, np.dtype(dtype), usual), members)
+        layout = Layout.choose(routine, np.dtype(dtype), usual)
+        if layout.is_guarded:
+            return GuardedExecutable(self, routine, layout, members)
+        return Executable(self, routine, layout, members)
 
 
 def _kernel(routine: Routine, layout: Layout) -> Kernel:
-    source, letter = generate(routine, layout), "sd"[layout.dtype.itemsize // 8]
+    source = generate(routine, layout)
+    letter = "d" if layout.dtype == np.float64 else "s"
     library = [
         address_of(module, letter + name) if f"({name}, " in source.text else 0
         for name, module in ROUTINES.items()
@@ -63,17 +75,15 @@ class Executable:
         self.arrays: dict[str, np.ndarray] = {}
         self.views: dict[str, np.ndarray] = {}
         """Of the entries of an array that can be written or read in one plain copy."""
-        self.addresses = np.zeros((self.blocks, len(self.buffers)), np.int64)
+        self.addresses = np.zeros((self.blocks, len(self.buffers), table_columns(layout)), np.int64)
         self.columns = {name: k for k, name in enumerate(self.buffers)}
         self.packed: dict[tuple[str, int], tuple[np.ndarray, np.ndarray]] = {}
         source, byte = self.kernel.source, np.dtype(np.uint8)
         self.is_team = source.divides and self.blocks < backend.cores
         threads = backend.cores if self.is_team else min(self.blocks, backend.cores)
         self.scratch = [aligned_zeros((source.scratch_bytes,), byte) for _ in range(threads)]
-        self.common = [
-            aligned_zeros((source.common_bytes,), byte)
-            for _ in range(1 if self.is_team else threads)
-        ]
+        teams = 1 if self.is_team else threads
+        self.common = [aligned_zeros((source.common_bytes,), byte) for _ in range(teams)]
         memory = self.scratch[0].ctypes.data, self.common[0].ctypes.data
         alone = self.addresses.ctypes.data, 0, self.blocks, *memory, 0, 1, *self.kernel.library
         self.run_alone = partial(self.kernel.call, *alone)
@@ -83,11 +93,19 @@ class Executable:
     def _element(self, buffer: Buffer) -> np.dtype:
         return np.dtype(np.int32) if buffer.kind == "index" else self.layout.dtype
 
+    def _allocate(
+        self, buffer: Buffer, shape: tuple[int, ...], entries: tuple[slice, ...]
+    ) -> np.ndarray:
+        """An array with zeros in its `entries`. The rest is padding."""
+        return aligned_zeros(shape, self._element(buffer))
+
     def _keep(self, name: str, array: np.ndarray) -> None:
         self.arrays[name] = array
         self.views.pop(name, None)
         stride = array.nbytes // self.blocks if self.buffers[name].scope is Scope.MEMBER else 0
-        self.addresses[:, self.columns[name]] = array.ctypes.data + stride * np.arange(self.blocks)
+        self.addresses[:, self.columns[name], 0] = array.ctypes.data + stride * np.arange(
+            self.blocks
+        )
 
     def reserve(self, name: str, rows: int) -> None:
         buffer = self.buffers[name]
@@ -95,7 +113,7 @@ class Executable:
         entries = tuple(slice(size or None) for size in buffer.shape)
         if buffer.scope is Scope.MEMBER:
             shape, entries = (self.blocks, *shape, self.layout.members), (slice(None), *entries)
-        array = aligned_zeros(shape, self._element(buffer))
+        array = self._allocate(buffer, shape, entries)
         self._keep(name, array)
         if buffer.scope is Scope.SHARED:
             self.views[name] = array[*entries, ...]
@@ -130,8 +148,9 @@ class Executable:
             return
         key = name, id(array)  # the training and test sets take turns in one buffer
         if key not in self.packed:
-            self.packed[key] = array, aligned_zeros(extents, self._element(buffer))
-            self.packed[key][1][tuple(map(slice, array.shape))] = array
+            entries = tuple(map(slice, array.shape))
+            self.packed[key] = array, self._allocate(buffer, extents, entries)
+            self.packed[key][1][entries] = array
         self._keep(name, self.packed[key][1])
 
     def read(self, name: str) -> np.ndarray:
@@ -152,27 +171,62 @@ class Executable:
 
     def _run_on_threads(self) -> None:
         threads = len(self.scratch)
-        # Short turns, taken by whichever thread is free, even out members of unequal cost.
-        turn = self.blocks if self.is_team else -(-self.blocks // (16 * threads))
-        turns = iter(range(0, self.blocks, turn))
+        table, library = self.addresses.ctypes.data, self.kernel.library
+        blocks_per_task = -(-self.blocks // (tuning.TASKS_PER_THREAD * threads))
+        tasks = iter(range(0, self.blocks, blocks_per_task))
 
-        def work(thread: int) -> None:
-            rank, team = (thread, threads) if self.is_team else (0, 1)
-            memory = self.scratch[thread].ctypes.data, self.common[thread - rank].ctypes.data
-            for first in [0] if self.is_team else turns:
-                last = min(first + turn, self.blocks)
-                self.kernel.call(
-                    self.addresses.ctypes.data,
-                    first,
-                    last,
-                    *memory,
-                    rank,
-                    team,
-                    *self.kernel.library,
-                )
+        def in_team(rank: int) -> None:
+            memory = self.scratch[rank].ctypes.data, self.common[0].ctypes.data
+            self.kernel.call(table, 0, self.blocks, *memory, rank, threads, *library)
+
+        def alone(thread: int) -> None:
+            memory = self.scratch[thread].ctypes.data, self.common[thread].ctypes.data
+            for first in tasks:
+                last = min(first + blocks_per_task, self.blocks)
+                self.kernel.call(table, first, last, *memory, 0, 1, *library)
 
         # Away from the main thread, where Ctrl-C would break into a team.
-        list(self.backend.threads.map(work, range(threads)))
+        list(self.backend.threads.map(in_team if self.is_team else alone, range(threads)))
+
+
+class GuardedExecutable(Executable):
+    """For debug mode: padding and unwritten memory are NaN, and a wrong access is an error."""
+
+    def __init__(self, backend: Backend, routine: Routine, layout: Layout, members: int) -> None:
+        super().__init__(backend, routine, layout, members)
+        self.name = routine.name
+
+    def _allocate(
+        self, buffer: Buffer, shape: tuple[int, ...], entries: tuple[slice, ...]
+    ) -> np.ndarray:
+        array = super()._allocate(buffer, shape, entries)
+        if buffer.kind == "real":
+            array[...] = np.nan
+            array[entries] = 0
+        return array
+
+    def _keep(self, name: str, array: np.ndarray) -> None:
+        super()._keep(name, array)
+        entries = array.size
+        if self.buffers[name].scope is Scope.MEMBER:
+            entries //= self.blocks
+        self.addresses[:, self.columns[name], 1] = entries
+
+    def run(self) -> None:
+        source, areas = self.kernel.source, {"scratch": self.scratch, "common": self.common}
+        for region in source.unset:
+            for memory in areas[region.area]:
+                memory[region.start : region.start + region.size] = POISON
+        reports = [memory[:8].view(np.int64) for memory in self.scratch]
+        for report in reports:
+            report[0] = 0
+        super().run()
+        for (number,) in reports:
+            if number:
+                array = list(source.arrays.values())[number - 1]
+                raise BoundsError(
+                    f"in the routine {self.name!r}: {array} is accessed out of bounds."
+                )
 
 
 def _passing_on_interrupts(call: Callable[[], None]) -> None:

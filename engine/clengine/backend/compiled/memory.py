@@ -6,12 +6,11 @@ from typing import Any
 
 from llvmlite import ir
 
+from clengine.backend import tuning
 from clengine.backend.compiled.layout import ALIGNMENT, SCAN
 from clengine.backend.compiled.vector import INT32, INT64, Vector, declared
 
 YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
-# After so many looks at a barrier, the thread that is late may be waiting for this core.
-PATIENT_LOOKS = 20_000
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,16 @@ class Intrinsics:
             return pointer
         return self.builder.gep(pointer, [index(entries)])
 
+    def reach(self, array: Any, offset: Any, entries: int) -> Any:
+        """The pointer through which so many entries are read or written. Every access asks here."""
+        return self.offset(array, offset)
+
     def stack(self, size: int, element: Any) -> Any:
         """Zeros on the stack, which LLVM keeps in registers when it can."""
         memory = self.entry.alloca(ir.ArrayType(element, size))
         memory.align = ALIGNMENT
         first = self.entry.gep(memory, [INT32(0), INT32(0)])
-        byte = ir.IntType(8)
-        memset = self.entry.module.declare_intrinsic("llvm.memset", [byte.as_pointer(), INT64])
-        length = INT64(size * (8 if element == ir.DoubleType() else 4))
-        start = self.entry.bitcast(first, byte.as_pointer())
-        self.entry.call(memset, [start, byte(0), length, ir.IntType(1)(0)])
+        self._set_bytes(self.entry, first, 0, INT64(size * bytes_of(element)))
         return first
 
     def fill(self, value: Any, width: int, element: Any) -> Vector:
@@ -69,32 +68,35 @@ class Intrinsics:
         return Vector(self.builder, [register([element(k) for k in row]) for row in rows])
 
     def load(self, source: Any, offset: Any, width: int) -> Vector:
-        places = self._registers(source, offset, width)
+        places = self._registers(self.reach(source, offset, width), width)
         return Vector(self.builder, [self.builder.load(place, align=4) for place in places])
 
     def store(self, target: Any, offset: Any, width: int, value: Any) -> None:
-        parts = self.fill(value, width, target.type.pointee).parts
-        for part, place in zip(parts, self._registers(target, offset, width), strict=True):
+        first = self.reach(target, offset, width)
+        parts = self.fill(value, width, first.type.pointee).parts
+        for part, place in zip(parts, self._registers(first, width), strict=True):
             self.builder.store(part, place, align=4)
 
     def load_apart(self, source: Any, offset: Any, width: int, stride: int) -> Vector:
-        first = self.offset(source, offset)
+        """`source[offset + stride * lane]` in each lane."""
+        first = self.reach(source, offset, (width - 1) * stride + 1)
         return self._loaded([self.offset(first, lane * stride) for lane in range(width)])
 
     def store_apart(self, target: Any, offset: Any, width: int, value: Any, stride: int) -> None:
-        first = self.offset(target, offset)
-        for lane, number in enumerate(self.fill(value, width, target.type.pointee).lanes()):
+        first = self.reach(target, offset, (width - 1) * stride + 1)
+        for lane, number in enumerate(self.fill(value, width, first.type.pointee).lanes()):
             self.builder.store(number, self.offset(first, lane * stride))
 
     def gather(
         self, source: Any, offset: Any, width: int, rows: Any, first: Any, stride: int
     ) -> Vector:
         """`source[offset + stride * rows[first + lane]]` in each lane."""
-        builder, base, rows = self.builder, self.offset(source, offset), self.offset(rows, first)
+        builder, rows = self.builder, self.reach(rows, first, width)
         places = []
         for lane in range(width):
             row = builder.sext(builder.load(self.offset(rows, lane)), INT64)
-            places.append(self.offset(base, builder.mul(row, INT64(stride))))
+            entry = builder.add(index(offset), builder.mul(row, INT64(stride)))
+            places.append(self.reach(source, entry, 1))
         return self._loaded(places)
 
     def any_lane(self, lanes: Vector) -> Any:
@@ -115,7 +117,7 @@ class Intrinsics:
         table = builder.bitcast(self._set_bits(), narrow.as_pointer())
         row = builder.zext(builder.load(self.offset(table, mask), align=1), wide)
         start = Vector.of(builder, [builder.trunc(index(first), INT32)], 1).picked([0] * SCAN)
-        end = builder.bitcast(self.offset(found, count), wide.as_pointer())
+        end = builder.bitcast(self.reach(found, count, SCAN), wide.as_pointer())
         builder.store(builder.add(row, start.parts[0]), end, align=4)
         return builder.add(count, builder.ctpop(mask))
 
@@ -148,17 +150,23 @@ class Intrinsics:
             builder.position_at_end(wait)
             builder.store(builder.add(builder.load(looks), INT64(1)), looks)
             with builder.if_then(
-                builder.icmp_signed(">", builder.load(looks), INT64(PATIENT_LOOKS))
+                builder.icmp_signed(">", builder.load(looks), INT64(tuning.PATIENT_LOOKS))
             ):
                 builder.call(declared(builder.module, YIELD, INT32, []), [])
             builder.branch(look)
             builder.position_at_end(done)
 
-    def _registers(self, pointer: Any, offset: Any, width: int) -> list[Any]:
+    def _registers(self, pointer: Any, width: int) -> list[Any]:
         count = min(width, self.register)
         register = ir.VectorType(pointer.type.pointee, count)
-        first = self.builder.bitcast(self.offset(pointer, offset), register.as_pointer())
+        first = self.builder.bitcast(pointer, register.as_pointer())
         return [self.offset(first, k) for k in range(width // count)]
+
+    def _set_bytes(self, builder: Any, pointer: Any, value: int, length: Any) -> None:
+        byte = ir.IntType(8)
+        memset = builder.module.declare_intrinsic("llvm.memset", [byte.as_pointer(), INT64])
+        start = builder.bitcast(pointer, byte.as_pointer())
+        builder.call(memset, [start, byte(value), length, ir.IntType(1)(0)])
 
     def _loaded(self, places: list[Any]) -> Vector:
         numbers = [self.builder.load(place) for place in places]
@@ -180,6 +188,10 @@ class Intrinsics:
             table.linkage, table.global_constant = "internal", True
             table.initializer = array(content)
         return module.globals["set_bits"]
+
+
+def bytes_of(element: Any) -> int:
+    return 8 if element == ir.DoubleType() else 4
 
 
 def index(value: Any) -> Any:

@@ -1,4 +1,12 @@
-"""Which assignments share a loop nest, and which of its axes fills the lanes."""
+"""Which assignments share a loop nest, and which of its axes fills the lanes.
+
+Assignments over the same axes run in one nest if each reads, of what the nest writes, only the
+entry at hand. Entry by entry then gives the same as one assignment after the other, and the values
+pass between them in registers:
+
+    a[i] = tanh(u[i])                for i:
+    b[i] = a[i] * w[i]       ->          x = tanh(u[i]);  b[i] = x * w[i]
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,17 +14,11 @@ from dataclasses import dataclass, field, replace
 import sympy
 from sympy import Expr
 
+from clengine.backend import tuning
 from clengine.backend.compiled.blas import for_gemm
-from clengine.backend.compiled.layout import MOST_REGISTERS, Layout
+from clengine.backend.compiled.layout import Layout
 from clengine.plan.ir import Assign, Block, Ref, Statement, reads, refs_in, writes
 from clengine.system.symbols import Axis
-
-LOOK_BACK = 6
-# So many sums can be gathered on the way through a nest, with their rows still in the cache.
-MOST_RIDING_SUMS = 24
-# From this many units on, the rows of a nest are worth sharing between threads.
-MANY_UNITS = 8192
-LONG_ROW_BYTES, CACHE_BYTES = 1024, 2**19
 
 
 @dataclass(eq=False)
@@ -46,18 +48,19 @@ class Nest:
             return False
         if (statement.axes, outer_vector(statement, layout)) == (self.axes, self.vector):
             self.statements.append(statement)
-        elif self._can_carry(statement, layout):
+        elif self._can_fuse(statement, layout):
             self.fused_reductions.append(statement)
         else:
             return False
         return True
 
-    def _can_carry(self, statement: Assign, layout: Layout) -> bool:
+    def _can_fuse(self, statement: Assign, layout: Layout) -> bool:
+        """Whether it reduces over the nest's one axis, into few enough sums."""
         return (
             self.vector is not None
             and self.axes == statement.over == (inner_vector(statement, layout),)
-            and MOST_REGISTERS * layout.native < self.vector.size < MANY_UNITS
-            and math.prod(axis.size for axis in statement.axes) <= MOST_RIDING_SUMS
+            and tuning.MOST_REGISTERS * layout.native < self.vector.size < tuning.MANY_UNITS
+            and math.prod(axis.size for axis in statement.axes) <= tuning.MOST_FUSED_SUMS
             and len(statement.axes) < 2
         )
 
@@ -80,10 +83,15 @@ def nested(statements: list[Statement], layout: Layout) -> list:
 
 
 def _joins_a_nest(statement: Assign, earlier: list[tuple], layout: Layout) -> bool:
-    """It may pass over what it has nothing to do with. To share a pass over memory, it goes far."""
+    """Add the statement to the latest earlier nest that takes it, if it can be moved up so far.
+
+    It moves past other nests whose buffers it does not depend on. One that streams a matrix moves
+    past any number of them, and past blocks too, as sharing that pass over memory saves the most.
+    """
     read, written = reads([statement]), statement.target.buffer
-    goes_far = streams(statement, layout)
-    for part, contents in reversed(earlier[0 if goes_far else -LOOK_BACK :]):
+    goes_far = bool(streams(statement, layout))
+    candidates = earlier if goes_far else earlier[-tuning.LOOK_BACK :]
+    for part, contents in reversed(candidates):
         if isinstance(part, Nest) and part.take(statement, layout):
             contents.append(statement)
             return True
@@ -101,13 +109,16 @@ def streams(statement: Assign, layout: Layout) -> tuple[Axis, ...]:
     """
     if len(statement.axes) == len(statement.over) == 1 and outer_vector(statement, layout):
         row = statement.axes[0].size * layout.dtype.itemsize
-        is_large = row >= LONG_ROW_BYTES and row * statement.over[0].size >= CACHE_BYTES
+        is_large = (
+            row >= tuning.LONG_ROW_BYTES and row * statement.over[0].size >= tuning.CACHE_BYTES
+        )
         if is_large and statement.how == "sum":
             return statement.over
     return ()
 
 
 def outer_vector(statement: Assign, layout: Layout) -> Axis | None:
+    """The axis of the target that fills the lanes, if one can."""
     if not statement.axes or statement.adds or statement.span:
         return None
     last = statement.axes[-1]
@@ -123,6 +134,7 @@ def inner_vector(statement: Assign, layout: Layout) -> Axis | None:
 
 
 def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
+    """Whether every entry that depends on the axis has it as its last index, and only there."""
     refs = [ref for value in values for ref in refs_in(value) if ref.has(axis)]
     return (
         layout.members == 1
@@ -135,7 +147,7 @@ def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
 
 
 def sparse_factor(statement: Assign, axis: Axis, vector: Axis | None) -> Ref | None:
-    """An entry along `axis` that is mostly 0, and where it is, the statement adds nothing."""
+    """A factor along `axis` that is mostly 0, such that the statement can skip its zeros."""
     for ref in sorted(refs_in(statement.value), key=str):
         usable = ref.buffer.kind == "sparse" and axis in ref.index and vector not in ref.index
         if usable and statement.value.xreplace({ref: sympy.S.Zero}) in (0, statement.target):
@@ -143,12 +155,16 @@ def sparse_factor(statement: Assign, axis: Axis, vector: Axis | None) -> Ref | N
     return None
 
 
-def is_idle_without(nest: Nest, ref: Ref, passing: set) -> bool:
-    """Whether the nest changes nothing where `ref` is 0. `passing` buffers never leave it."""
+def is_idle_without(nest: Nest, ref: Ref, internal: set) -> bool:
+    """Whether the nest can be skipped where `ref` is 0.
+
+    That is so if each statement then leaves its target as it is, apart from those that write the
+    `internal` buffers, which nothing outside the nest reads.
+    """
     known: dict[Expr, Expr] = {ref: sympy.S.Zero}
     for statement in nest.statements:
         value = statement.value.xreplace(known)
-        if statement.target.buffer in passing and (value == 0 or not statement.over):
+        if statement.target.buffer in internal and (value == 0 or not statement.over):
             known[statement.target] = value
         elif value != statement.target:
             return False

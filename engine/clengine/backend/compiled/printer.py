@@ -1,25 +1,33 @@
-"""Expressions of a plan as Python text. No name from a spec reaches it."""
+"""Expressions of a plan as the text of a kernel.
 
+Every name in that text is made up here, so none from a spec reaches it. An entry of a buffer is a
+`load`, unless a variable still holds what was stored there.
+"""
+
+import itertools
 import math
 from dataclasses import dataclass, field
 
 import sympy
 from sympy import Expr
 
+from clengine.backend import tuning
 from clengine.backend.compiled.code import Code
 from clengine.backend.compiled.layout import Layout
+from clengine.backend.compiled.techniques import Technique
 from clengine.formula import functions as fn
 from clengine.formula.evaluate import evaluate
 from clengine.formula.table import function_of
 from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, refs_in, symbols_in
+from clengine.plan.listing import quoted
 from clengine.system.symbols import Axis
-
-# From this many units on, a lookup at a random one misses the nearest cache.
-SCATTERED = 2048
 
 
 def is_fleeting(buffer: Buffer) -> bool:
-    """Assigned afresh before each use. A sparse buffer is not: its padding must stay 0."""
+    """Whether its memory can serve another buffer after its last use.
+
+    That of a sparse temporary cannot, as its padding must stay 0.
+    """
     return buffer.scope is Scope.TEMPORARY and buffer.kind == "real"
 
 
@@ -37,54 +45,75 @@ class Printer:
     held: dict[str, str] = field(default_factory=dict)
     """The variables that hold what was stored at some places."""
     held_in_nest: dict[str, str] = field(default_factory=dict)
+    """The same for places that a later nest or another thread may overwrite."""
     ages: dict[Buffer, int] = field(default_factory=dict)
     """Higher for what was assigned later."""
     vector: Axis | None = None
+    """The axis that fills the lanes, in vectors of `width`."""
     width: int = 1
 
     def pointer(self, buffer: Buffer, reading: bool = True) -> str:
+        """A buffer gets its memory on first use. Stores to one that is never read are dropped."""
         if buffer not in self.pointers:
             together = self.interleaved.get(buffer, [buffer])
-            entries = len(together) * self.layout.entries(buffer)
             memory = self.code.memory(
-                entries, common=buffer in self.common, lasts=not is_fleeting(buffer)
+                " and ".join(quoted(each.name) for each in together),
+                len(together) * self.layout.entries(buffer),
+                common=buffer in self.common,
+                lasts=not is_fleeting(buffer),
+                needs_zeros=buffer.kind == "sparse",
             )
             self.pointers |= dict.fromkeys(together, memory)
         if reading:
             self.code.loaded.add(self.pointers[buffer])
         return self.pointers[buffer]
 
-    def release(self, buffer: Buffer) -> None:
+    def release(self, buffer: Buffer) -> str | None:
+        """Nothing reads the buffer any more. Returns its pointer, if that frees the memory."""
         self.released.add(buffer)
-        if buffer in self.pointers and self.released.issuperset(self.interleaved.get(buffer, ())):
-            self.code.release(self.pointers[buffer])
+        is_free = self.released.issuperset(self.interleaved.get(buffer, ()))
+        if buffer not in self.pointers or not is_free:
+            return None
+        self.code.release(self.pointers[buffer])
+        return self.pointers[buffer]
 
     def interleave(self, statements: list[Assign]) -> None:
         """Temporaries that are looked up at the same scattered units share their cache lines."""
-        scattered: dict[tuple, list[Buffer]] = {}
-        for k, statement in enumerate(statements):
-            if not statement.span or (k and statements[k - 1].span is None):
-                run = k
-            for ref in sorted(refs_in(statement.value), key=str) if statement.span else ():
-                is_temporary = ref.buffer.scope is Scope.TEMPORARY
-                if is_temporary and len(ref.index) == 1 and isinstance(ref.index[0], Ref):
-                    scattered.setdefault((run, ref.index, ref.buffer in self.common), []).append(
-                        ref.buffer
-                    )
-        for found in scattered.values() if self.layout.members == 1 else ():
+        if self.layout.members > 1:
+            return
+        for has_span, neighbours in itertools.groupby(statements, lambda s: s.span is not None):
+            if has_span:
+                self._interleave_lookups(list(neighbours))
+
+    def _interleave_lookups(self, sums_along_edges: list[Assign]) -> None:
+        by_index: dict[tuple, list[Buffer]] = {}
+        for statement in sums_along_edges:
+            for ref in sorted(refs_in(statement.value), key=str):
+                is_lookup = len(ref.index) == 1 and isinstance(ref.index[0], Ref)
+                if is_lookup and ref.buffer.scope is Scope.TEMPORARY:
+                    key = ref.index, ref.buffer in self.common
+                    by_index.setdefault(key, []).append(ref.buffer)
+        for found in by_index.values():
             together = [b for b in dict.fromkeys(found) if b not in self.interleaved]
-            if len(together) > 1 and together[0].shape[0] >= SCATTERED:
+            if len(together) > 1 and together[0].shape[0] >= tuning.SCATTERED:
+                self.code.techniques.add(Technique.INTERLEAVED_ARRAYS)
                 self.interleaved |= dict.fromkeys(together, together)
 
     def assign(self, statement: Assign, value: str) -> None:
-        target, buffer, name = statement.target, statement.target.buffer, value
-        place = self.place(target, reading=statement.adds)
-        if statement.adds or not value.isidentifier():
+        """Store a value, and keep it in a variable for the statements that follow."""
+        buffer = statement.target.buffer
+        place = self.place(statement.target, reading=statement.adds)
+        if statement.adds:
+            value = f"load({place}) + {value}"
+        name = value
+        if not value.isidentifier():
             name = self.code.fresh("x")
-            self.code.line(f"{name} = {f'load({place}) + ' if statement.adds else ''}{value}")
+            self.code.line(f"{name} = {value}")
         self.ages[buffer] = self.code.written
-        is_settled = buffer.scope is Scope.TEMPORARY and buffer not in self.common
-        (self.held if is_settled else self.held_in_nest)[place] = name
+        if buffer.scope is Scope.TEMPORARY and buffer not in self.common:
+            self.held[place] = name
+        else:
+            self.held_in_nest[place] = name
         call = f"store({place}, {name})"
         if buffer in self.interleaved:
             call = f"store_apart({place}, {name}, {len(self.interleaved[buffer])})"
@@ -99,6 +128,7 @@ class Printer:
         return text if symbols_in(value) else f"fill({text}, 1, real)"
 
     def index(self, value: Expr) -> str:
+        """An expression as a whole number, which is the same in all lanes."""
         if value in self.indices:
             return self.indices[value]
         if value.is_Integer:
@@ -114,12 +144,20 @@ class Printer:
         return f"({mark.join(map(self.index, value.args))})"
 
     def offset(self, ref: Ref, skip: int = 0) -> str:
+        """Of an entry from the start of its memory, without its first `skip` indices."""
         together = self.interleaved.get(ref.buffer, [ref.buffer])
-        spacing, first = len(together), together.index(ref.buffer)
-        strides = [stride * spacing for stride in self.layout.strides(ref.buffer)]
-        texts = zip(map(self.index, ref.index[skip:]), strides[skip:], strict=True)
-        terms = [text if step == 1 else f"{step} * {text}" for text, step in texts if text != "0"]
-        return " + ".join(terms + [str(first)] * bool(first)) or "0"
+        dimensions = zip(ref.index, ref.buffer.shape, self.layout.strides(ref.buffer), strict=True)
+        terms = []
+        for index, extent, stride in list(dimensions)[skip:]:
+            text, step = self.index(index), stride * len(together)
+            if text == "0":
+                continue
+            if self.layout.is_guarded and extent:
+                text = f"within({text}, {extent})"
+            terms.append(text if step == 1 else f"{step} * {text}")
+        if first := together.index(ref.buffer):
+            terms.append(str(first))
+        return " + ".join(terms) or "0"
 
     def place(self, ref: Ref, reading: bool = True) -> str:
         """The arguments of `load` and `store` for an entry."""
@@ -128,6 +166,7 @@ class Printer:
         return f"{self.pointer(ref.buffer, reading)}, {self.offset(ref)}, {width}"
 
     def real(self, value: Expr) -> str:
+        """An expression as a vector of reals, or as a plain number if it is constant."""
         if not symbols_in(value):
             return _number(float(evaluate(value, {})))
         if isinstance(value, Axis | Counter) or (
@@ -204,7 +243,7 @@ class Printer:
 
     def _power(self, base: str, exponent: Expr) -> str:
         halves = float(2 * exponent) if exponent.is_Number else math.nan
-        if not (halves.is_integer() and 0 <= halves <= 32):
+        if not (halves.is_integer() and 0 <= halves <= 2 * tuning.LARGEST_MULTIPLIED_POWER):
             return f"power({base}, {self.real(exponent)})"
         if halves < 3:
             return ["1.0", f"sqrt({base})", base][int(halves)]

@@ -1,4 +1,9 @@
-"""Rearrangements of a routine's loops that suit the processor."""
+"""Rearrangements of a routine's loops that suit the processor.
+
+Each lets things share a loop that the plan runs one after the other: members in the lanes of a
+vector, the phases of a tiny network, or the patterns of a large one. The statements are masked
+first (`plan/masks.py`), so each still stops at its own time, with the values that it had alone.
+"""
 
 import itertools
 import math
@@ -8,8 +13,10 @@ from dataclasses import replace
 import sympy
 from sympy import Expr
 
+from clengine.backend import tuning
 from clengine.backend.compiled.blas import matrix_product
 from clengine.backend.compiled.layout import Layout
+from clengine.backend.compiled.techniques import Technique
 from clengine.formula.functions import Floor, Smaller
 from clengine.plan.ir import (
     Assign,
@@ -31,24 +38,21 @@ from clengine.plan.ir import (
 from clengine.plan.masks import assignments, masked
 from clengine.system.symbols import Axis
 
-# Up to this many entries in its arrays, a loop waits on its own results rather than on arithmetic.
-LATENCY_BOUND = 16
-# A matrix with this many entries, and no side shorter than this, is best used for many patterns
-# while it passes through the cache once.
-LARGE_MATRIX, SHORTEST_SIDE = 2**14, 32
-PATTERNS_AT_ONCE = 128
 
-
-def scheduled(body: list[Statement], layout: Layout) -> list[Statement]:
+def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> list[Statement]:
+    """The techniques that it applies are added to `used`."""
     everywhere = assignments(body)
     if layout.members > 1:
+        used.add(Technique.MEMBERS_IN_LANES)
         return masked(body, everywhere)
 
     def visit(statements: list[Statement]) -> Iterator[Statement]:
         for statement in statements:
             if isinstance(statement, Together) and _gains_by_interleaving(statement.body):
+                used.add(Technique.INTERLEAVED_PHASES)
                 yield from _interleaved(masked(statement.body, everywhere))
             elif isinstance(statement, Loop) and _gains_by_lockstep(statement):
+                used.add(Technique.LOCKSTEP)
                 yield from _in_lockstep(replace(statement, body=masked(statement.body, everywhere)))
             elif isinstance(statement, Block):
                 yield replace(statement, body=list(visit(statement.body)))
@@ -64,7 +68,7 @@ def _gains_by_interleaving(loops: list) -> bool:
         len(loops) > 1
         and len({loop.count for loop in loops}) == 1
         and all(isinstance(statement, Assign | BreakUnless) for statement in inside)
-        and all(math.prod(buffer.shape) <= LATENCY_BOUND for buffer in assignments(inside))
+        and all(math.prod(buffer.shape) <= tuning.LATENCY_BOUND for buffer in assignments(inside))
     )
 
 
@@ -86,15 +90,15 @@ def _interleaved(statements: list[Statement]) -> list[Statement]:
 
 
 def _gains_by_lockstep(loop: Loop) -> bool:
-    if loop.usual < 8:
+    if loop.usual < tuning.LEAST_PATTERNS_IN_LOCKSTEP:
         return False
     inside = list(walk(loop.body))
     if any(isinstance(s, Solve | HostSolve) or (isinstance(s, Assign) and s.span) for s in inside):
         return False
     products = (matrix_product(s) for s in inside if isinstance(s, Assign))
     return any(
-        product.columns.size * product.inner.size >= LARGE_MATRIX
-        and min(product.columns.size, product.inner.size) >= SHORTEST_SIDE
+        product.columns.size * product.inner.size >= tuning.LARGE_MATRIX
+        and min(product.columns.size, product.inner.size) >= tuning.SHORTEST_SIDE
         and product.left.buffer.kind != "sparse"
         for product in products
         if product
@@ -104,13 +108,14 @@ def _gains_by_lockstep(loop: Loop) -> bool:
 def _in_lockstep(loop: Loop) -> list[Statement]:
     """Patterns become an axis of each statement, so products with vectors become ones for BLAS."""
     is_batch = loop.count.is_Integer
-    axis = Axis(
-        ".pattern",
-        loop.usual if is_batch else min(1 << (loop.usual - 1).bit_length(), PATTERNS_AT_ONCE),
-    )
     tile = Counter(f"tile:{loop.counter.name}")
-    # The last tile repeats the last pattern, which writes the same values again.
-    pattern = axis if is_batch else Smaller(tile * axis.size + axis, loop.count - 1)
+    if is_batch:
+        pattern = axis = Axis(".pattern", loop.usual)
+    else:
+        power_of_two = 1 << (loop.usual - 1).bit_length()
+        axis = Axis(".pattern", min(power_of_two, tuning.MOST_PATTERNS_IN_LOCKSTEP))
+        # The last tile repeats the last pattern, which writes the same values again.
+        pattern = Smaller(tile * axis.size + axis, loop.count - 1)
     widened = {
         buffer: Buffer(buffer.name, (axis.size, *buffer.shape), buffer.scope, buffer.kind)
         for buffer in assignments(loop.body)
@@ -138,8 +143,6 @@ def _in_lockstep(loop: Loop) -> list[Statement]:
                     yield replace(statement, body=list(visit(statement.body)))
 
     body = list(visit(loop.body))
-    return (
-        body
-        if is_batch
-        else [Loop(tile, Floor((loop.count + axis.size - 1) / axis.size), body=body)]
-    )
+    if is_batch:
+        return body
+    return [Loop(tile, Floor((loop.count + axis.size - 1) / axis.size), body=body)]

@@ -1,4 +1,9 @@
-"""A routine as the source of one kernel."""
+"""A routine as the source of one kernel.
+
+Its loops are scheduled (`schedule.py`), its assignments gathered into nests (`nests.py`), and the
+large ones divided between threads (`team.py`). Then each part is written in order. The text depends
+only on the routine and the layout, so it is also the key of the compile cache.
+"""
 
 from collections import Counter as Tally
 from collections.abc import Iterator
@@ -8,14 +13,16 @@ from typing import cast
 
 from sympy import Expr
 
+from clengine.backend import tuning
 from clengine.backend.compiled import blas
-from clengine.backend.compiled.code import Code
+from clengine.backend.compiled.code import Code, Region
 from clengine.backend.compiled.layout import Layout
-from clengine.backend.compiled.loops import NestWriter, own_share
+from clengine.backend.compiled.loops import NestWriter, own_range
 from clengine.backend.compiled.nests import Nest, nested
 from clengine.backend.compiled.printer import Printer, is_fleeting
 from clengine.backend.compiled.schedule import scheduled
 from clengine.backend.compiled.team import Team
+from clengine.backend.compiled.techniques import Technique
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -31,11 +38,10 @@ from clengine.plan.ir import (
     walk,
     writes,
 )
+from clengine.plan.listing import quoted
 from clengine.plan.routines import Routine
+from clengine.plan.verify import verify
 
-# In one function, values stay in registers, and a small network runs 10 to 45% faster. LLVM takes
-# about two seconds for so many statements, and ten times that for three times as many.
-LONGEST_IN_ONE_FUNCTION = 600
 HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, pbsv, host):"
 
 
@@ -43,7 +49,8 @@ HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gb
 class Source:
     """`kernel` runs rows `first` to `last` of `addresses`, which point to the external buffers.
 
-    It is the thread `rank` of a `team`, with `scratch` memory of its own and `common` memory.
+    It is the thread `rank` of a `team`, with `scratch` memory of its own and `common` memory. For
+    a guarded kernel, each address is followed by the number of entries there.
     """
 
     text: str
@@ -51,6 +58,16 @@ class Source:
     common_bytes: int
     divides: bool
     """Whether a team of more than one thread gains anything."""
+    techniques: frozenset[Technique]
+    arrays: dict[str, str]
+    """What each pointer of the text points to."""
+    unset: tuple[Region, ...]
+    """The memory that it must write before it reads it."""
+
+
+def table_columns(layout: Layout) -> int:
+    """How many numbers `addresses` has for each buffer."""
+    return 2 if layout.is_guarded else 1
 
 
 def generate(routine: Routine, layout: Layout) -> Source:
@@ -58,6 +75,7 @@ def generate(routine: Routine, layout: Layout) -> Source:
 
 
 def _statements(part: object) -> list[Statement]:
+    """All in a nest or block. A block itself is listed without its body."""
     if isinstance(part, Block):
         inside = [statement for inner in part.body for statement in _statements(inner)]
         return [replace(part, body=[]), *inside]
@@ -65,7 +83,7 @@ def _statements(part: object) -> list[Statement]:
 
 
 def _last_uses(parts: list, readers: Tally[Expr]) -> dict[int, list[Buffer]]:
-    """After each part: the temporaries of this block that nothing reads any more."""
+    """By the position of a part: the temporaries of this block that it is the last to read."""
     unread: dict[Buffer, int] = {}
     found: dict[int, list[Buffer]] = {}
     for k, part in enumerate(parts):
@@ -85,28 +103,46 @@ def _last_uses(parts: list, readers: Tally[Expr]) -> dict[int, list[Buffer]]:
 
 class _Writer:
     def __init__(self, routine: Routine, layout: Layout) -> None:
-        statements = scheduled(routine.body, layout)
+        techniques: set[Technique] = set()
+        statements = scheduled(routine.body, layout, techniques)
+        if layout.is_guarded:
+            verify(statements, f"in the routine {routine.name!r}, after scheduling")
         flat = [each for each in walk(statements) if not isinstance(each, Block)]
         heads = [replace(each, body=[]) for each in walk(statements) if isinstance(each, Block)]
         self.readers = Tally(symbol for each in flat + heads for symbol in reads([each]))
-        self.routine, self.code = routine, Code(layout, len(flat) > LONGEST_IN_ONE_FUNCTION)
+        if len(flat) > tuning.LONGEST_IN_ONE_FUNCTION:
+            techniques.add(Technique.OUTLINED)
+        self.routine, self.layout, self.code = routine, layout, Code(layout, techniques)
         self.body = nested(statements, layout)
         self.team = Team.plan(self.body) if layout.members == 1 else Team()
         self.printer = Printer(layout, self.code, self.team.common)
         self.printer.interleave([each for each in flat if isinstance(each, Assign)])
         self.alone = not self.team.divided
+        """Whether no other thread touches what is written here, so that it needs no barrier."""
 
     def write(self) -> Source:
         code = self.code
+        per_buffer = table_columns(self.layout)
+        per_row = per_buffer * len(self.routine.externals)
         for k, buffer in enumerate(self.routine.externals.values()):
             element = "int32" if buffer.kind == "index" else "real"
-            name = code.fresh_pointer(buffer.scope.name.lower(), element)
+            name = code.fresh_pointer(buffer.scope.name.lower(), element, quoted(buffer.name))
             self.printer.pointers[buffer] = name
-            address = f"pointer(addresses, int64)[{len(self.routine.externals)} * row + {k}]"
-            code.line(f"{name} = pointer({address}, {element})")
+            address, entries = (
+                f"pointer(addresses, int64)[{per_row} * row + {column}]"
+                for column in (per_buffer * k, per_buffer * k + 1)
+            )
+            code.line(f"{name} = {code.pointer(name, address, element, entries)}")
         self.block(self.body)
-        text = code.text(HEAD, "for row in range(first, last):")
-        return Source(text, code.bytes["scratch"], code.bytes["common"], bool(self.team.divided))
+        return Source(
+            code.text(HEAD, "for row in range(first, last):"),
+            code.bytes["scratch"],
+            code.bytes["common"],
+            bool(self.team.divided),
+            frozenset(code.techniques),
+            code.arrays,
+            tuple(code.unset),
+        )
 
     def block(self, parts: list) -> None:
         printer, code = self.printer, self.code
@@ -135,7 +171,18 @@ class _Writer:
                 case Block():
                     self.block(part.body)
             for buffer in last_uses.get(k, ()):
-                printer.release(buffer)
+                self.release(buffer)
+
+    def release(self, buffer: Buffer) -> None:
+        """In a guarded kernel, whatever gets its memory next finds NaN there."""
+        pointer = self.printer.release(buffer)
+        if pointer is None or not self.layout.is_guarded:
+            return
+        if buffer not in self.team.common:
+            self.code.line(f"poison({pointer})", only_for=pointer)
+        elif not self.alone:
+            with self.between_barriers(), self.code.indented("if rank == 0:"):
+                self.code.line(f"poison({pointer})", only_for=pointer)
 
     def loop(self, loop: Loop) -> None:
         name = self.printer.indices[loop.counter] = self.code.fresh(
@@ -144,13 +191,16 @@ class _Writer:
         count, divided = self.printer.index(loop.count), id(loop) in self.team.divided
         with ExitStack() as stack:
             if divided:
+                self.code.techniques.add(Technique.DIVIDED_PATTERNS)
                 stack.enter_context(self.between_barriers())
-            passes = own_share(count) if divided else f"range({count})"
+            passes = own_range(count) if divided else f"range({count})"
             stack.enter_context(self.code.indented(f"for {name} in {passes}:"))
             self.block(loop.body)
 
     def nest(self, nest: Nest) -> None:
         divided = id(nest) in self.team.divided
+        if divided:
+            self.code.techniques.add(Technique.DIVIDED_UNITS)
         with ExitStack() as stack:
             if not self.alone and writes(nest.all) & self.team.common:
                 stack.enter_context(self.between_barriers())

@@ -1,6 +1,6 @@
 """How the threads of a team share the work of one member.
 
-Every thread runs the whole kernel. Loops that pay are divided, and the threads meet before and
+Every thread runs the whole kernel. Loops that pay are divided, with a barrier before and
 after each. Everything small is computed by each thread for itself. No sum is ever divided, so
 results do not depend on the number of threads.
 """
@@ -9,11 +9,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from clengine.backend.compiled.nests import MANY_UNITS, Nest
+from clengine.backend import tuning
+from clengine.backend.compiled.nests import Nest
 from clengine.plan.ir import Assign, Block, Buffer, HostSolve, Loop, Scope, Solve, walk, writes
-
-# Meeting costs about as much as some thousands of multiplications.
-MUCH_WORK = 2**17
 
 
 @dataclass
@@ -51,7 +49,9 @@ class Team:
         """Choose what to divide, and yield the nests that are not inside a divided loop."""
         for part in body:
             if isinstance(part, Nest):
-                if _is_long(part) or (len(part.axes) > 1 and _work(part) >= 4 * MUCH_WORK):
+                if _is_long(part) or (
+                    len(part.axes) > 1 and _work(part) >= tuning.MUCH_WORK_ON_A_MATRIX
+                ):
                     self.divided.add(id(part))
                 yield part
             elif isinstance(part, Loop) and _has_many_patterns(part):
@@ -65,7 +65,13 @@ def _written(part: object) -> set[Buffer]:
 
 
 def _work(nest: Nest) -> int:
-    return sum(math.prod(a.size for a in (s.over if s.span else s.axes + s.over)) for s in nest.all)
+    """About how many multiplications it makes."""
+    total = 0
+    for statement in nest.all:
+        # The rows of a span share its entries between them.
+        axes = statement.over if statement.span else statement.axes + statement.over
+        total += math.prod(axis.size for axis in axes)
+    return total
 
 
 def _is_long(nest: Nest) -> bool:
@@ -75,8 +81,10 @@ def _is_long(nest: Nest) -> bool:
     is_dense = any(
         s.over and not any(b.kind == "sparse" for b in s.value.atoms(Buffer)) for s in nest.all
     )
-    return nest.axes[0].size >= MANY_UNITS or (
-        is_dense and nest.axes[0].size >= 256 and _work(nest) >= MUCH_WORK
+    return nest.axes[0].size >= tuning.MANY_UNITS or (
+        is_dense
+        and nest.axes[0].size >= tuning.MANY_UNITS_WITH_SUMS
+        and _work(nest) >= tuning.MUCH_WORK
     )
 
 
@@ -85,5 +93,5 @@ def _has_many_patterns(loop: Loop) -> bool:
     if loop.usual < 2:
         return False
     if not loop.count.is_Integer:  # a whole set of patterns
-        return loop.usual >= 8 or not any(map(_is_long, nests))
-    return loop.count * sum(map(_work, nests)) >= MUCH_WORK
+        return loop.usual >= tuning.MANY_PATTERNS or not any(map(_is_long, nests))
+    return loop.count * sum(map(_work, nests)) >= tuning.MUCH_WORK

@@ -8,8 +8,9 @@ A kernel is a function in a small part of Python, which is never run as Python:
             store(x, i, 8, tanh(load(x, i, 8)) / 2.0)
 
 A value is a literal, a 64-bit index, a pointer or a `Vector`. A literal or a vector of one lane is
-spread to the width that it meets. The calls are those of `memory.py` and `lanes.py`, and of
-the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters are named by type.
+spread to the width that it meets. The calls are those of `memory.py`, `lanes.py` and
+`guards.py`, and of the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters
+are named by type.
 """
 
 import ast
@@ -23,7 +24,9 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 
+from clengine.backend import tuning
 from clengine.backend.compiled import lanes
+from clengine.backend.compiled.guards import GuardedIntrinsics, guarded_type
 from clengine.backend.compiled.memory import Intrinsics, index
 from clengine.backend.compiled.processor import register_bytes
 from clengine.backend.compiled.vector import INT32, INT64, Vector, real_type
@@ -37,26 +40,27 @@ ARITHMETIC = {
     ast.Mod: operator.mod,
 }
 POLYNOMIALS = {"exp", "log", "log1p", "tanh", "sigmoid", "sin", "cos"}
-# Each of these is some 30 instructions. A function that has more of them calls them instead.
-MOST_INLINED = 200
 RELATIONS = {ast.Eq: "==", ast.LtE: "<=", ast.GtE: ">="}
 
 
 def translate(text: str, dtype: np.dtype) -> ir.Module:
     *nests, kernel = cast(list[ast.FunctionDef], ast.parse(text).body)
     module, real = ir.Module(), real_type(8 * dtype.itemsize)
-    kinds = {"reals": real.as_pointer(), "indices": INT32.as_pointer(), "index": INT64}
+    is_guarded = "guarded(" in text
+    pointer_to = guarded_type if is_guarded else operator.methodcaller("as_pointer")
+    intrinsics = GuardedIntrinsics if is_guarded else Intrinsics
+    kinds = {"reals": pointer_to(real), "indices": pointer_to(INT32), "index": INT64}
     for nest in nests:
         types = [kinds[argument.arg.rstrip("0123456789")] for argument in nest.args.args]
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), nest.name)
         function.linkage = "internal"
         function.attributes.add("noinline")
         for argument in function.args:
-            if argument.type != INT64:
+            if isinstance(argument.type, ir.PointerType):
                 argument.add_attribute("noalias")
-        _Translator(nest, function, dtype)
+        _Translator(nest, function, dtype, intrinsics)
     signature = ir.FunctionType(ir.VoidType(), [INT64] * len(kernel.args.args))
-    _Translator(kernel, ir.Function(module, signature, kernel.name), dtype)
+    _Translator(kernel, ir.Function(module, signature, kernel.name), dtype, intrinsics)
     return module
 
 
@@ -80,19 +84,25 @@ class _Variable:
 
 
 class _Translator:
-    def __init__(self, source: ast.FunctionDef, function: ir.Function, dtype: np.dtype) -> None:
+    def __init__(
+        self,
+        source: ast.FunctionDef,
+        function: ir.Function,
+        dtype: np.dtype,
+        intrinsics: type[Intrinsics],
+    ) -> None:
         arguments = [argument.arg for argument in source.args.args]
         self.module, self.real = function.module, real_type(8 * dtype.itemsize)
         function.attributes.add("nounwind")
         self.entry = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(first := function.append_basic_block())
-        self.intrinsics = Intrinsics(self.builder, self.entry, register_bytes() // dtype.itemsize)
+        self.intrinsics = intrinsics(self.builder, self.entry, register_bytes() // dtype.itemsize)
         self.names: dict[str, Any] = dict(zip(arguments, function.args, strict=True))
         self.names |= {"real": self.real, "int32": INT32, "int64": INT64}
         self.names |= {"inf": math.inf, "nan": math.nan}
         self.on_stack = _needing_memory(source)
         names = (node.id for node in ast.walk(source) if isinstance(node, ast.Name))
-        self.is_crowded = sum(name in POLYNOMIALS for name in names) > MOST_INLINED
+        self.is_crowded = len([name for name in names if name in POLYNOMIALS]) > tuning.MOST_INLINED
         self.exits: list[ir.Block] = []
         self.block(source.body)
         self.builder.ret_void()
@@ -130,7 +140,11 @@ class _Translator:
     @contextmanager
     def loop(self, *limits: Any) -> Iterator[Any]:
         """Over `range(*limits)`, with a step above 0."""
-        start, stop, step = map(index, (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3])
+        if len(limits) == 1:
+            limits = (0, *limits)
+        if len(limits) == 2:
+            limits = (*limits, 1)
+        start, stop, step = map(index, limits)
         builder, before = self.builder, self.builder.block
         head, body, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(head)
@@ -159,7 +173,7 @@ class _Translator:
                 self.block(statement.orelse)
 
     def place(self, entry: ast.Subscript) -> Any:
-        return self.builder.gep(self.value(entry.value), [index(self.value(entry.slice))])
+        return self.intrinsics.reach(self.value(entry.value), self.value(entry.slice), 1)
 
     def value(self, node: ast.expr) -> Any:
         builder = self.builder

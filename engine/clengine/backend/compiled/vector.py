@@ -60,7 +60,6 @@ class Vector:
         function = declared(self.builder.module, full_name, self.type, arguments)
         return self.map(lambda *row: self.builder.call(function, row), *others)
 
-    # Products may fuse with sums, but nothing is reordered, so NaN and infinity are kept.
     def out_of_line(self, name: str, apply: Callable[["Vector"], "Vector"]) -> "Vector":
         """`apply(self)`, by calls of one function, so that the code around them stays small."""
         symbol = f"clengine.{name}.{self.type.count}x{self.bits}"
@@ -72,6 +71,7 @@ class Vector:
             builder.ret(apply(Vector(builder, [function.args[0]])).parts[0])
         return self.map(lambda part: self.builder.call(function, [part]))
 
+    # Products may fuse with sums, but nothing is reordered, so NaN and infinity are kept.
     def __add__(self, other: Any) -> "Vector":
         if self.is_integer:
             return self.integer("add", other)
