@@ -31,6 +31,7 @@ from clengine.plan.ir import (
     HostSolve,
     If,
     Loop,
+    Ref,
     Solve,
     Statement,
     When,
@@ -63,6 +64,9 @@ class Source:
     """What each pointer of the text points to."""
     unset: tuple[Region, ...]
     """The memory that it must write before it reads it."""
+    zero_padded: frozenset[Buffer]
+    """The buffers whose padding must be 0. It is copied with them into a sparse buffer, and the
+    search for that one's nonzero entries goes in whole vectors."""
 
 
 def table_columns(layout: Layout) -> int:
@@ -72,6 +76,15 @@ def table_columns(layout: Layout) -> int:
 
 def generate(routine: Routine, layout: Layout) -> Source:
     return _Writer(routine, layout).write()
+
+
+def _copied_into_sparse(routine: Routine) -> frozenset[Buffer]:
+    return frozenset(
+        statement.value.buffer
+        for statement in walk(routine.body)
+        if isinstance(statement, Assign) and isinstance(statement.value, Ref)
+        if statement.target.buffer.kind == "sparse"
+    )
 
 
 def _statements(part: object) -> list[Statement]:
@@ -142,6 +155,7 @@ class _Writer:
             frozenset(code.techniques),
             code.arrays,
             tuple(code.unset),
+            _copied_into_sparse(self.routine),
         )
 
     def block(self, parts: list) -> None:
