@@ -1,4 +1,4 @@
-"""An example plugin: a term, a model, an integrator and a learning rule."""
+"""An example plugin: a term, a structure, a model, an integrator and a learning rule."""
 
 from itertools import combinations
 from typing import Any
@@ -6,8 +6,11 @@ from typing import Any
 from pydantic import Field
 
 from clengine.plugin import (
+    Axis,
     Count,
+    Definition,
     FixedStep,
+    IndexedTerm,
     Model,
     Normal,
     PairTerm,
@@ -16,8 +19,10 @@ from clengine.plugin import (
     Positive,
     Rule,
     State,
+    Units,
     Velocity,
     hookimpl,
+    wrap,
 )
 
 
@@ -30,6 +35,22 @@ class SaturatingCoupling(PairTerm):
     energy = "-limit * tanh(w / limit) * vi * vj"
     w: Parameter = Parameter(init=Normal(std=0.5), learn=True)
     limit: Positive = Field(1.0, description="The greatest strength.")
+
+
+class RingCoupling(IndexedTerm):
+    """Couples each unit to the next `reach` units of a ring, by one weight for each distance."""
+
+    energy = "-w * vi * vj"
+    reach: Count = Field(2, description="How many neighbours lie ahead of each unit.")
+    w: Parameter = Parameter(init=Normal(std=0.1), learn=True)
+
+    def definition(self, groups: list[Units]) -> Definition:
+        first, second = groups
+        i, distance = first.axis, Axis("distance", self.reach)
+        return Definition(
+            activities={"vi": first.at(i), "vj": second.at(wrap(i + distance + 1, second.size))},
+            parameters={"w": [distance]},
+        )
 
 
 class Shortcuts(Model):
@@ -92,7 +113,7 @@ class ThreePoint(Rule):
 
 @hookimpl
 def clengine_terms() -> dict[str, type]:
-    return {"saturating_coupling": SaturatingCoupling}
+    return {"saturating_coupling": SaturatingCoupling, "ring_coupling": RingCoupling}
 
 
 @hookimpl

@@ -19,6 +19,7 @@ from sympy import Expr
 
 from clengine.backend.threefry import threefry, usable_bits
 from clengine.formula.evaluate import Getter, compiled
+from clengine.formula.functions import FloorDivide, Remainder
 from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, Span
 from clengine.system.symbols import Axis, shape_of
 
@@ -27,6 +28,7 @@ State = dict[Buffer | Counter, Any]
 
 # Below this many products, planning a matrix product costs more than it saves.
 FEW = 2000
+OF_WHOLE_NUMBERS = {Remainder: operator.mod, FloorDivide: operator.floordiv}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,13 @@ class Grid:
         )
 
     def index(self, formula: Expr) -> Getter:
-        return compiled(formula, self._leaf, self.xp)
+        def leaf(part: Expr) -> Getter | None:
+            if part.func not in OF_WHOLE_NUMBERS:
+                return self._leaf(part)
+            divide, (get, divisor) = OF_WHOLE_NUMBERS[part.func], map(self.index, part.args)
+            return lambda state: divide(get(state), divisor(state))
+
+        return compiled(formula, leaf, self.xp)
 
     def real(self, formula: Expr) -> Getter:
         def leaf(part: Expr) -> Getter | None:

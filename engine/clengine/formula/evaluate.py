@@ -47,7 +47,6 @@ ARITHMETIC: dict[type, Any] = {
     sympy.Add: lambda xp, *terms: reduce(operator.add, terms),
     sympy.Mul: lambda xp, *factors: reduce(operator.mul, factors),
     sympy.Pow: lambda xp, base, exponent: xp.asarray(base * 1.0) ** exponent,
-    sympy.Mod: lambda xp, a, b: a % b,  # of indices
     fn.AbsPower: lambda xp, x, p: xp.abs(x * 1.0) ** p,
     fn.SignedPower: lambda xp, x, p: xp.sign(x) * xp.abs(x * 1.0) ** p,
 }

@@ -151,9 +151,13 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
     for term in system.terms:
         if term.name in cohort.edges:
             axes.append((term.axes[0], ("energy", term.name), f"edge of {term.name}"))
-        elif len(term.axes) > 1:
-            legs = zip(term.axes[-len(term.groups) :], term.groups, strict=True)
-            axes += [(a, ("groups", g), f"unit of {g}") for a, g in legs]
+            continue
+        for axis, owner in zip(term.axes, term.owners, strict=True):
+            if owner:
+                axes.append((axis, ("groups", owner), f"unit of {owner}"))
+            elif axis.name != "delay":
+                label = axis.name.removeprefix(f"{term.name}_")
+                axes.append((axis, ("energy", term.name), f"{label} of {term.name}"))
     for axis, place, long_name in axes:
         if axis.name in KEPT_FOR_THE_RESULT or owners.setdefault(axis.name, place) != place:
             raise clash(axis.name, owners.get(axis.name, place))

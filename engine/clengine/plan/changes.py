@@ -25,8 +25,8 @@ from clengine.plan.placing import (
     weighted,
     with_features,
 )
+from clengine.system.definition import Term
 from clengine.system.derive import products
-from clengine.system.parts import Structure, Term
 from clengine.system.symbols import INTEGRAL, Array, Component, V, Variable, X, leg
 
 HIGHEST_POWER = 4
@@ -89,7 +89,7 @@ def contract_change(
     has_moved = any(change.differences[name].v != 0 for name in term.groups)
     if not has_moved and change.before.arrays == change.after.arrays:
         return []
-    if term.structure is Structure.PROJECTION:  # its energies are errors, and so are small
+    if term.summed:  # its energies are errors, and so are small
         earlier = contract(lowering, change.before, term, frame, formula)
         return [*contract(lowering, change.after, term, frame, formula), *(-s for s in earlier)]
     formula = without_overflow(masked(_with_integrals(lowering, term, formula)))

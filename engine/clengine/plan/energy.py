@@ -14,8 +14,9 @@ from clengine.plan.frames import Frame, elements, frames, multiplicity
 from clengine.plan.lowering import Activity, Lowering, View, stored_axes
 from clengine.plan.placing import contract, placed
 from clengine.plan.subsets import activity_of, membership, spread
+from clengine.system.definition import Term
 from clengine.system.derive import is_separable
-from clengine.system.parts import Quantity, Structure, Term
+from clengine.system.parts import Quantity
 from clengine.system.symbols import BETA, INTEGRAL, TARGET, Array, Axis, Component, V, Variable, leg
 
 Operator = Callable[[Expr, Variable], Expr]
@@ -141,11 +142,7 @@ def _total(
         if formula == 0:
             continue
         # Seen from the side of a free group, the sums are the fields that its motion has needed.
-        group = (
-            term.groups[1]
-            if term.structure is Structure.PROJECTION
-            else max(term.groups, key=order.index)
-        )
+        group = max((term.groups[k] for k in term.outer_legs), key=order.index)
         for frame in frames(
             lowering, term, formula, group, system.groups[group].axis, system.point
         ):
@@ -198,11 +195,15 @@ def gradient(
     axes = stored_axes(lowering.system, quantity)
     total = sympy.S.Zero
     for term in (term for term in lowering.system.terms if term.energy.has(symbol)):
-        frame = elements(lowering, term)
+        frame = elements(lowering, term, is_inner=term.is_summed(symbol))
+        # An entry serves all points of a path, and all values of the axes that it lacks.
+        shared = tuple(axis for axis in frame.over if axis not in axes)
+        if lowering.system.path:
+            shared = (lowering.system.path.axis, *shared)
         summands = []
         for weight, view in weighted:
             signal = term.energy.xreplace({BETA: view.beta}).diff(symbol)
-            if term.structure is Structure.DENSE and len(axes) == 2:
+            if len(axes) == 2 and not term.summed:
                 # Left as formulas, functions of a held input are seen to be alike in all phases.
                 view = replace(
                     view, seen={n: replace(a, changing=True) for n, a in view.seen.items()}
@@ -210,7 +211,7 @@ def gradient(
             summands += [
                 weight * product for product in placed(lowering, view, term, frame, signal)
             ]
-        signal = _outer_products(lowering, summands, axes, batch + frame.over)
+        signal = _outer_products(lowering, summands, axes, batch + shared)
         total += Where(multiplicity(term), multiplicity(term) * signal, 0)
     return total
 

@@ -23,7 +23,7 @@ from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.placing import placed, standing
 from clengine.plan.subsets import gathered, unit_of
 from clengine.system import derive
-from clengine.system.parts import Group, Structure
+from clengine.system.parts import Group
 from clengine.system.symbols import Axis, Component, X, leg
 
 Entries = tuple[Expr, Expr, Expr]
@@ -118,14 +118,17 @@ class Hessian:
     def half_width(self) -> int:
         """Of the band that holds all entries."""
         system, size = self.system, self.size
-        structures = {term.structure for term in system.terms}
-        if not system.path or Structure.DELAY in structures:
+        lags = {access.lag for term in system.terms for access in term.legs}
+        if not system.path or not lags <= {0, -1}:
             return size - 1
-        if Structure.LINK not in structures:
+        if lags == {0}:
             return self.at_a_point - 1
         neighbours = 2 if system.path.ends == "periodic" else 1
-        components = max(group.width for group in system.groups.values())
-        return min(size - 1, neighbours * self.at_a_point + components - 1)
+        # An action joins only the components of one unit. Any other term may join all.
+        reach = max(group.width for group in system.groups.values())
+        if any(access.lag != 0 for t in system.terms if not t.is_action for access in t.legs):
+            reach = self.at_a_point
+        return min(size - 1, neighbours * self.at_a_point + reach - 1)
 
     def banded(self, entries: list[Entries]) -> Ref:
         """In LAPACK's band storage, with room for the factors."""

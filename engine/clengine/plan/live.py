@@ -16,6 +16,7 @@ from functools import partial
 import sympy
 from sympy import Expr
 
+from clengine.errors import SpecError
 from clengine.formula.functions import Below, Where, absolute
 from clengine.plan import starts
 from clengine.plan.batch import Batch
@@ -36,7 +37,8 @@ from clengine.plan.update import update
 from clengine.plan.verdicts import Verdict
 from clengine.plugin.learning import Phase
 from clengine.system import derive
-from clengine.system.parts import Group, Structure, System, Term
+from clengine.system.definition import Term
+from clengine.system.parts import Group, System
 from clengine.system.symbols import BETA, Axis, V, X, twin
 
 PARTS = 3
@@ -150,7 +152,9 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
         unknowns = external(f"out:unknowns:{name}", Scope.MEMBER, system.state_axes(name))
         builder.assign(unknowns, hessian.rows[name])
     for term in system.terms:
-        if term.structure is Structure.PROJECTION and system.moves(term.groups[0]):
+        if any(system.moves(term.groups[k]) for k in term.inner_legs):
+            if not term.is_projection:
+                raise SpecError(f"the Hessian of {term.name!r} needs the units in its drive held.")
             entries.append(_between_sources(hessian, term))
     listed = hessian.listed(entries).buffer
     axes = tuple(map(Axis, (".part", ".entry"), listed.shape))

@@ -10,7 +10,7 @@ from sympy import Expr
 from clengine.formula.functions import Where, clip
 from clengine.plan.builder import Builder, external
 from clengine.plan.ir import Buffer, Ref, Scope, symbols_in
-from clengine.system.parts import Bounds, Group, Quantity, Structure, System
+from clengine.system.parts import Bounds, Group, Quantity, System
 from clengine.system.symbols import Array, Axis, Schedule, V, X
 
 Edges = Mapping[str, np.ndarray]
@@ -45,11 +45,7 @@ class View:
 
 def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
     """The axes in memory order. The last is the longest along which forces are wanted."""
-    if len(quantity.axes) < 2 or not any(
-        term.structure in (Structure.DENSE, Structure.DELAY, Structure.PROJECTION)
-        and term.axes == quantity.axes
-        for term in system.terms
-    ):
+    if len(quantity.axes) < 2 or all(term.axes != quantity.axes for term in system.terms):
         return quantity.axes
     inputs = [group.axis for group in system.groups.values() if group.is_input]
     *rest, a, b = quantity.axes

@@ -12,8 +12,9 @@ from clengine.plan.ir import Ref
 from clengine.plan.lowering import Lowering, View
 from clengine.plan.placing import contract
 from clengine.plan.subsets import spread
+from clengine.system.definition import Term
 from clengine.system.derive import slope
-from clengine.system.parts import Group, Structure, Term
+from clengine.system.parts import Group
 from clengine.system.symbols import V, leg
 
 MOST_ITERATIONS = 30
@@ -69,7 +70,7 @@ def _links(lowering: Lowering, view: View, name: str, point: Expr) -> Iterator[L
     for alias in lowering.system.aliases(name):
         at = {lowering.system.path.axis: point}
         for term, frame, formula in surroundings(lowering, view, alias.name, at):
-            if term.structure is Structure.LINK:
+            if term.is_action:
                 yield alias, term, frame, formula
 
 

@@ -20,7 +20,7 @@ from clengine.plan.hessian import Entries, Hessian
 from clengine.plan.ir import Buffer, HostMethod, HostSolve, Ref, Solve, axes_of
 from clengine.plan.lowering import Activity, View
 from clengine.plan.motion import greatest
-from clengine.system.parts import Structure, System
+from clengine.system.parts import System
 from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable, X, leg
 
 # A matrix worse than this leaves fewer than about three digits of a solution.
@@ -65,8 +65,8 @@ class _Newton:
         self.system, self.builder = lowering.system, lowering.builder
         self.hessian = Hessian(lowering, view, own)
         self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
-        on_edges = any(term.structure is Structure.EDGES for term in self.system.terms)
-        self.is_sparse = on_edges and self.hessian.size >= LEAST_SPARSE
+        has_sparse_terms = not all(term.is_dense for term in self.system.terms)
+        self.is_sparse = has_sparse_terms and self.hessian.size >= LEAST_SPARSE
         # How much a solve magnifies an arbitrary vector estimates the condition number.
         size = self.hessian.size
         arbitrary = np.random.default_rng(0).uniform(-1, 1, size)

@@ -5,12 +5,12 @@ from sympy import Expr
 
 from clengine.formula.functions import Where
 from clengine.formula.guards import masked, without_overflow
-from clengine.plan.frames import Frame
+from clengine.plan.frames import Frame, elements
 from clengine.plan.ir import Ref, symbols_in
 from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.subsets import unit_of
+from clengine.system.definition import Term
 from clengine.system.derive import Drive, products
-from clengine.system.parts import Structure, Term
 from clengine.system.symbols import INTEGRAL, TARGET, TIME, Array, Component, V, Variable, X, leg
 
 
@@ -45,8 +45,8 @@ def placed(
     activities[frame.own] = own or activities[frame.own]
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = meanings_in(lowering, view, term, frame, formula, activities)
-    if term.structure is Structure.PROJECTION:
-        summands = _projected(lowering, view, term, formula, meanings, where[1])
+    if term.summed:
+        summands = _projected(lowering, view, term, frame, formula, meanings)
     elif is_of_units(term, formula) and frame.component is None:
         summands = [
             with_features(lowering, product, dict(enumerate(activities)), where)
@@ -59,11 +59,9 @@ def placed(
 
 def is_of_units(term: Term, formula: Expr) -> bool:
     """Whether to multiply it out into functions of single legs, which many elements share."""
-    if term.structure is Structure.EDGES and formula.is_polynomial(
-        *map(leg, range(len(term.groups)))
-    ):
+    if term.is_listed and formula.is_polynomial(*map(leg, range(len(term.groups)))):
         return False  # it would save nothing, and `g * vi - g * vj` loses digits where g is large
-    return term.structure not in (Structure.SITE, Structure.LINK) and not formula.has(Component)
+    return not term.is_per_unit and not formula.has(Component)
 
 
 def weighted(lowering: Lowering, frame: Frame, summands: list[Expr]) -> list[Expr]:
@@ -83,10 +81,10 @@ def meanings_in(
     system = lowering.system
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
-    entry = dict(zip(term.axes, frame.entry, strict=True))
+    entry = dict(frame.values)
     if system.path:
         meanings[TIME] = frame.points[0] * system.path.dt
-    if term.structure is Structure.SITE:
+    if term.is_per_unit:
         group = system.groups[term.groups[0]]
         # The gain of a subset is an array over its root.
         entry[system.root_of(group.name).axis] = unit_of(lowering, group, frame.units[0])
@@ -144,18 +142,19 @@ def with_features(
 
 
 def _projected(
-    lowering: Lowering, view: View, term: Term, formula: Expr, meanings: dict, where: dict
+    lowering: Lowering, view: View, term: Term, frame: Frame, formula: Expr, meanings: dict
 ) -> list[Expr]:
     """The drive is summed first. What then depends on the driven unit alone is computed once."""
-    builder, source = lowering.builder, term.axes[0]
-    drives = {}
+    builder, drives = lowering.builder, {}
     for drive in formula.atoms(Drive):
-        summand = lowering.resolve(drive.args[0], view).xreplace({V: view.seen[term.groups[0]].v})
-        drives[drive] = builder.total(summand, (source,)).xreplace(where)
+        each, seen = elements(lowering, term, is_inner=True), [view.seen[g] for g in term.groups]
+        summand = drive.args[0].xreplace(meanings_in(lowering, view, term, each, drive, seen))
+        summand = Where(each.mask, lowering.resolve(summand), 0)
+        drives[drive] = builder.total(summand, term.summed).xreplace(frame.values)
     bound = lowering.resolve(formula.xreplace(drives).xreplace(meanings))
     by_source: dict[Expr, Expr] = {}
     for summand in sympy.Add.make_args(bound):
-        driven, rest = summand.as_independent(source, as_Add=False)
+        driven, rest = summand.as_independent(*term.summed, as_Add=False)
         by_source[rest] = by_source.get(rest, 0) + driven
     return [
         rest * (driven if rest == 1 else builder.keep("error", driven))

@@ -12,7 +12,8 @@ from clengine.plan.ir import Scope, When
 from clengine.plan.lowering import Lowering, stored_axes
 from clengine.plan.noise import Noise
 from clengine.plugin.learning import Entry
-from clengine.system.parts import Quantity, Term
+from clengine.system.definition import Term
+from clengine.system.parts import Quantity
 from clengine.system.symbols import Array, Axis
 
 

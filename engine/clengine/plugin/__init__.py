@@ -2,6 +2,7 @@
 
 from clengine.errors import SpecError, within
 from clengine.formula.functions import AtMost, Below, Where, absolute, clip
+from clengine.formula.indices import Axis, lookup, wrap
 from clengine.plugin.dynamics import (
     Activation,
     AdaptiveStep,
@@ -22,31 +23,38 @@ from clengine.plugin.options import Count, Formula, Name, Options, Positive, Spe
 from clengine.plugin.sources import OR_HELD_OUT, About, Data, DataSource, HeldOut, Model, Patterns
 from clengine.plugin.tables import Labels
 from clengine.plugin.terms import (
+    Access,
     ActionTerm,
+    Definition,
     DelayTerm,
     Graph,
     Hold,
     HoldTerm,
+    IndexedTerm,
     PairTerm,
     ProjectionTerm,
     SiteTerm,
     Term,
     TupleTerm,
+    Units,
 )
 from clengine.plugin.values import File, Normal, Parameter, Uniform, Value, as_value
 
 __all__ = [
     "OR_HELD_OUT",
     "About",
+    "Access",
     "ActionTerm",
     "Activation",
     "AdaptiveStep",
     "AtMost",
+    "Axis",
     "Below",
     "ContinuousRule",
     "Count",
     "Data",
     "DataSource",
+    "Definition",
     "DelayTerm",
     "Entry",
     "External",
@@ -59,6 +67,7 @@ __all__ = [
     "HeldOut",
     "Hold",
     "HoldTerm",
+    "IndexedTerm",
     "Integrator",
     "Labels",
     "Landscape",
@@ -83,6 +92,7 @@ __all__ = [
     "TupleTerm",
     "Uniform",
     "Unit",
+    "Units",
     "Value",
     "Velocity",
     "Where",
@@ -91,5 +101,7 @@ __all__ = [
     "as_value",
     "clip",
     "hookimpl",
+    "lookup",
     "within",
+    "wrap",
 ]

@@ -1,12 +1,15 @@
 """Terms: a structure, which the base class chooses, and the energy of one of its elements."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import sympy
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+from sympy import Expr
 
+from clengine.formula.indices import Axis
 from clengine.plugin.base import Plugin, select
 from clengine.plugin.numeric import numbers
 from clengine.plugin.options import Whole, written_as
@@ -164,3 +167,61 @@ class DelayTerm(Term):
     """A sum over pairs of units, points and delays `d`: `vi` at `k` and `vj` at `k - d - 1`."""
 
     groups: list[str] = Field(min_length=2, max_length=2, description="Two groups, or one twice.")
+
+
+@dataclass(frozen=True)
+class Access:
+    """The unit that an element of a term reads."""
+
+    group: str
+    indices: tuple[Expr, ...]
+    shape: tuple[int, ...]
+    """What each index runs over. The units are numbered row by row."""
+    lag: Expr = sympy.S.Zero
+    """On a path: how many points before the element's own."""
+
+
+@dataclass(frozen=True)
+class Units:
+    """One of a term's groups, as its definition sees it."""
+
+    name: str
+    axis: Axis
+    """It runs over the units. A group that is named twice has two axes."""
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return self.axis.size
+
+    def at(self, *indices: Expr | int, lag: Expr | int = 0) -> Access:
+        """By one index, or by one for each extent of `shape`. A `lag` needs a periodic path."""
+        shape = (self.size,) if len(indices) == 1 else self.shape
+        if len(indices) != len(shape):
+            raise ValueError(f"{self.name!r} has the shape {list(shape)}, not {len(indices)} axes.")
+        return Access(self.name, tuple(map(sympy.sympify, indices)), shape, sympy.sympify(lag))
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The energy is the sum of the formula over all axes that are named here.
+
+    An element that would read a unit beyond its group does not count.
+    """
+
+    activities: dict[str, Access]
+    """The unit behind each variable of the formula."""
+    parameters: dict[str, list[Axis]] = field(default_factory=dict)
+    """The axes of each `Parameter`. One that is left out has an entry for each element."""
+    drive: str | None = None
+    """A formula, of which the variable `drive` is the sum over the axes `summed`."""
+    summed: list[Axis] = field(default_factory=list)
+
+
+class IndexedTerm(Term):
+    """A structure of your own, given by the indices of the units that each element joins."""
+
+    groups: list[str] = Field(min_length=1, max_length=8, description="The groups that it reads.")
+
+    @abstractmethod
+    def definition(self, groups: list[Units]) -> Definition: ...

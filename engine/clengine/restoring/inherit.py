@@ -23,8 +23,9 @@ from clengine.spec.leaves import value_at
 from clengine.spec.load import Experiment, Variant, validate_experiment
 from clengine.spec.sweep import dimensions
 from clengine.spec.tree import Section, assign, located
+from clengine.system.definition import Term
 from clengine.system.encoding import Encoding
-from clengine.system.parts import System, Term
+from clengine.system.parts import System
 from clengine.system.setup import Setup
 from clengine.system.terms import instances, option_keys
 
@@ -164,7 +165,7 @@ class Inheritance:
         elif each.term in old.edges:
             raise SpecError(f"the result has this only for its edges, not for all pairs. {ANEW}")
         else:
-            found = _by_unit(values, before, old.system, now, cohort.system)
+            found = _by_unit(values, each, old, cohort)
         if each.slot == MISMATCH and not np.array_equal(found.ravel(), np.arange(found.size)):
             message = "its factors are drawn by position, so they cannot follow this order."
             raise SpecError(f"{message} Give it again to draw them anew.", "mismatch")
@@ -247,11 +248,15 @@ def _places(wanted: np.ndarray, among: np.ndarray, kind: str) -> np.ndarray:
     return places
 
 
-def _by_unit(values: np.ndarray, before: Term, old: System, now: Term, new: System) -> np.ndarray:
-    """The last axes of a parameter are those of the last groups of its term."""
-    for axis in range(-min(values.ndim, len(now.groups)), 0):
-        places = _places(_units(new, now.groups[axis]), _units(old, before.groups[axis]), "unit")
-        values = values.take(places, axis)
+def _by_unit(values: np.ndarray, each: Inherited, old: Cohort, new: Cohort) -> np.ndarray:
+    """Along each axis that runs over the units of a group."""
+    before, now = (_term(own.system, each.term) for own in (old, new))
+    axes = new.setup.ledger.parameters[each.name].axes
+    for position, axis in enumerate(axes, -len(axes)):
+        place = now.axes.index(axis)
+        if (group := now.owners[place]) and (earlier := before.owners[place]):
+            places = _places(_units(new.system, group), _units(old.system, earlier), "unit")
+            values = values.take(places, position)
     return values
 
 

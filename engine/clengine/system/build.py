@@ -58,7 +58,7 @@ def _system(spec: Spec, train: Patterns, ledger: Ledger, first_seed: int) -> Sys
         )
         for name, given in spec.groups.items()
     }
-    builder = TermBuilder(spec, ledger, groups, first_seed)
+    builder = TermBuilder(spec, ledger, groups, path, first_seed)
     terms, names = [], set()
     for key, entry in spec.energy.items():
         for name, members in instances(key, entry):

@@ -3,19 +3,19 @@
 Members of a sweep whose systems are equal share one compilation.
 """
 
-import math
-from collections import Counter
+import itertools
 from dataclasses import dataclass
-from enum import Enum
 
 import numpy as np
 import sympy
 from sympy import Expr
 
 from clengine.formula import functions as fn
+from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.symbols import BETA, INTEGRAL, Axis, Component, V, Variable, leg
+from clengine.system.definition import Term
+from clengine.system.symbols import BETA, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
 
@@ -25,17 +25,6 @@ def is_periodic(formula: Expr, activity: Variable) -> bool:
     present = [s for s in formula.atoms(Variable, Component) if s.name == activity.name]
     turned = (formula.xreplace({symbol: symbol + 2 * sympy.pi}) for symbol in present)
     return bool(present) and all(each == formula for each in turned)
-
-
-class Structure(Enum):
-    """Which units each element of a term joins."""
-
-    SITE = "one unit"
-    DENSE = "every set of distinct units, one from each group"
-    EDGES = "the listed sets of units"
-    DELAY = "every pair of units, at every two points of a periodic path"
-    PROJECTION = "one unit, and a weighted sum over another group"
-    LINK = "one unit at two neighbouring points of a path"
 
 
 @dataclass(frozen=True)
@@ -106,33 +95,6 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Term:
-    name: str
-    structure: Structure
-    groups: tuple[str, ...]
-    """One for each leg of `energy`."""
-    axes: tuple[Axis, ...]
-    """The axes of its parameters."""
-    energy: Expr
-    diagonal: bool = False
-    symmetric: bool = False
-    """Whether legs on one group can be swapped."""
-    momentum_at_rest: Expr | None = None
-    """Of an action: the slope of its Lagrangian in `v_dot`, where that is 0."""
-
-    @property
-    def is_leak(self) -> bool:
-        return any(s.name == INTEGRAL.name for s in self.energy.atoms(Variable, Component))
-
-    @property
-    def repeats(self) -> int:
-        """How many times a sum over all the axes meets each element."""
-        if self.structure not in (Structure.DENSE, Structure.DELAY):
-            return 1
-        return math.prod(math.factorial(count) for count in Counter(self.groups).values())
-
-
-@dataclass(frozen=True)
 class TimePath:
     axis: Axis
     dt: Expr
@@ -177,7 +139,7 @@ class System:
 
     @property
     def has_action(self) -> bool:
-        return any(term.structure is Structure.LINK for term in self.terms)
+        return any(term.is_action for term in self.terms)
 
     @property
     def point(self) -> Axis | None:
@@ -205,9 +167,7 @@ class System:
         return [group for group in self.groups.values() if not (group.root or group.is_input)]
 
     def projections_into(self, group: str) -> list[Term]:
-        return [
-            t for t in self.terms if t.structure is Structure.PROJECTION and t.groups[1] == group
-        ]
+        return [t for t in self.terms if t.is_projection and t.groups[1] == group]
 
     def moves(self, group: str) -> bool:
         return not (self.groups[group].is_input or self.root_of(group).is_input)
@@ -238,11 +198,14 @@ class System:
 
     def is_coupled_within(self, group: str) -> bool:
         """Whether its units act on one another at one time, and so must descend one by one."""
-        return any(
-            term.structure in (Structure.DENSE, Structure.EDGES)
-            and sum(self.root_of(name).name == group for name in term.groups) > 1
-            for term in self.terms
-        )
+        for term in self.terms:
+            legs = (term.legs[k] for k in term.outer_legs)
+            lags = [access.lag for access in legs if self.root_of(access.group).name == group]
+            # Two lags are never equal if they differ by an index that is never 0.
+            gaps = (extent(one - other) for one, other in itertools.combinations(lags, 2))
+            if any(low <= 0 <= high for low, high in gaps):
+                return True
+        return False
 
     @property
     def learned(self) -> list[Quantity]:

@@ -1,9 +1,10 @@
 """The symbols of a system. Each kind has its own class, so no name in a spec can collide."""
 
 from collections.abc import Iterable
-from typing import Any, Self
 
 from sympy import Symbol
+
+from clengine.formula.indices import Axis, Tagged
 
 
 class Variable(Symbol):
@@ -20,40 +21,6 @@ class Array(Symbol):
 
 class Schedule(Symbol):
     """The present value of the schedule at this place."""
-
-
-class Tagged(Symbol):
-    """A symbol that carries data. The data is part of its identity."""
-
-    tag: tuple[Any, ...]
-
-    def __new__(cls, name: str, *tag: Any) -> Self:
-        symbol = Symbol.__xnew__(cls, name)
-        symbol.tag = tag
-        symbol._identity = (name, repr(tag))
-        symbol._hash = hash((cls.__name__, symbol._identity))
-        return symbol
-
-    # Planning compares these very often, and sympy's general comparison is slow.
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (self.name, *self.tag), {}
-
-    def _hashable_content(self) -> tuple[str, str]:
-        return self._identity
-
-
-class Axis(Tagged):
-    """`Axis(name, size)`: an index that runs from 0 to `size`."""
-
-    @property
-    def size(self) -> int:
-        return self.tag[0]
 
 
 class Component(Tagged):
@@ -88,6 +55,7 @@ BETA = Variable("beta")
 NORMAL_DRAW = Variable("normal draw")
 UNIFORM_DRAW = Variable("uniform draw")
 TIME = Variable("t")
+POINT_WEIGHT = Variable("point weight")  # in an integral over the path
 PATH_DT = Number("path.dt")
 TOLERANCE = Number("dynamics.tolerance")
 SIMULATED_BETA = Number("dynamics.beta")

@@ -16,11 +16,13 @@ from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
 from clengine.system import symbols, symmetry
 from clengine.system.binding import bind, formula_in, in_components
+from clengine.system.definition import Term
 from clengine.system.derive import Drive
 from clengine.system.edges import Ends, generated_edges, listed_edges
 from clengine.system.groups import with_metrics
-from clengine.system.parts import Group, Hold, Structure, Term
+from clengine.system.parts import Group, Hold, TimePath
 from clengine.system.setup import Ledger
+from clengine.system.structures import V_DOT, Structure, on_edges, structure_of
 from clengine.system.symbols import (
     BETA,
     INTEGRAL,
@@ -30,11 +32,9 @@ from clengine.system.symbols import (
     Axis,
     V,
     leg,
-    twin,
 )
 from clengine.system.values import Symmetry
 
-V_DOT = symbols.Variable("v_dot")
 MOST_ORDERS = 24
 """Of the units of one element, over which a formula is averaged."""
 
@@ -61,6 +61,7 @@ class TermBuilder:
     spec: Spec
     ledger: Ledger
     groups: dict[str, Group]
+    path: TimePath | None
     first_seed: int
 
     def build(self, key: str, name: str, term: declared.Term, groups: list[str]) -> Term | None:
@@ -70,38 +71,45 @@ class TermBuilder:
         if isinstance(term, declared.HoldTerm):
             self._teach(term, groups[0], _hold(term.hold()))
             return None
-        shell, names = self._structure(name, term, groups)
+        members = [self.groups[group] for group in groups]
+        shapes = [tuple(self.spec.groups[g.name].shape or [g.axis.size]) for g in members]
+        structure = structure_of(name, term, members, shapes, self.path)
+        shell, names = structure.term, dict(structure.variables)
         # Its parameters are plain symbols here, as their shapes depend on what is proved of it.
         with within(*self._formula_key(term)):
             bare = self._bare_formula(shell, term, names)
-        if shell.structure is Structure.EDGES:
+        if isinstance(term, declared.PairTerm | declared.TupleTerm) and term.edges is not None:
             with within("edges"):
-                shell = replace(shell, axes=(self._edge_axis(key, shell, term, bare),))
-        own = self._own_names(shell, term, bare)
+                shell = on_edges(shell, self._edge_axis(key, shell, term, bare))
+        own = self._own_names(replace(structure, term=shell), term, bare)
         if taken := sorted(own.keys() & (names.keys() - {"gain", "integral"} | {"pi"})):
             raise SpecError(f"{taken[0]!r} is a variable here, so it cannot name a parameter.")
         names |= own
-        if isinstance(term, declared.ProjectionTerm):
-            names["drive"] = Drive(names.pop("w") * V)
+        summand = parse_with_vectors(structure.drive or "0", names)
+        inner = {symbol.name for symbol in summand.free_symbols}
+        if structure.drive:
+            drive = Drive(bind(summand, names))
+            outside = names.keys() - inner | float_options(term).keys()
+            names = {key: names[key] for key in names if key in outside} | {"drive": drive}
         with within(*self._formula_key(term)):
             written = parse_with_vectors(term.energy_formula(), names)
         used = {symbol.name for symbol in written.free_symbols}
-        for unused in (
-            term.declared_parameters().keys() - used - ({"w"} if "drive" in used else set())
-        ):
+        if "drive" in used:
+            used |= inner
+        for unused in term.declared_parameters().keys() - used:
             raise SpecError(f"the parameter {unused!r} is not in the formula.")
         if type(term).energy_formula is declared.Term.energy_formula:  # nothing else can read one
             for unused in float_options(term).keys() - used:
                 raise SpecError(f"the option {unused!r} is not in the formula of {term.type!r}.")
         energy = bind(written, names)
-        if not energy.has(*(leg(k) for k in range(len(groups))), INTEGRAL, V_DOT):
+        if not energy.has(*(leg(k) for k in range(len(shell.legs))), INTEGRAL, V_DOT):
             raise SpecError("the formula depends on no unit's activity.")
         is_teacher = isinstance(term, declared.SiteTerm) and energy.has(TARGET)
-        if shell.structure is Structure.LINK:
+        if shell.is_action:
             momentum = None
             if not self.groups[groups[0]].component:
                 momentum = -written_out(energy).diff(V_DOT).xreplace({V_DOT: sympy.S.Zero})
-            shell = replace(shell, groups=(groups[0],) * 2, momentum_at_rest=momentum)
+            shell = replace(shell, momentum_at_rest=momentum)
             energy = self._on_link(energy)
         with within(*self._formula_key(term)):
             energy = in_components(energy, [self.groups[name] for name in shell.groups])
@@ -111,6 +119,8 @@ class TermBuilder:
             if term.loss_is_energy and (is_first or self.groups[groups[0]].loss_terms):
                 self.groups[groups[0]] = _with_loss_term(self.groups[groups[0]], name, energy)
             energy = BETA * energy
+        if isinstance(term, declared.IndexedTerm):
+            return replace(shell, energy=energy)
         if bare is None or symmetry.has_symmetric_slopes(bare, shell.groups):
             return replace(shell, energy=energy, symmetric=True)
         if shell.repeats == 1:
@@ -125,48 +135,15 @@ class TermBuilder:
         # The two units of a pair have no order, so at a tie, as in max(vi, vj), they share a force.
         return replace(shell, energy=symmetry.symmetrised(energy, shell.groups), symmetric=True)
 
-    def _structure(
-        self, name: str, term: declared.Term, groups: list[str]
-    ) -> tuple[Term, dict[str, Expr]]:
-        """The term without its energy, and the variables that its formula may use."""
-        copies = [groups[:k].count(group) for k, group in enumerate(groups)]
-        axes = tuple(twin(self.groups[g].axis, n) for g, n in zip(groups, copies, strict=True))
-        shell = Term(name, Structure.SITE, tuple(groups), axes, sympy.S.Zero)
-        path = self.spec.path
-        if isinstance(term, declared.SiteTerm):
-            gain = self.groups[groups[0]].gain
-            return shell, {"v": V, "target": TARGET, "gain": gain, "integral": INTEGRAL}
-        if isinstance(term, declared.ActionTerm):
-            if not path:
-                raise SpecError("this term needs a 'path'.", "type")
-            return replace(shell, structure=Structure.LINK), {"v": V, "v_dot": V_DOT, "t": TIME}
-        if isinstance(term, declared.DelayTerm):
-            if not path or path.ends != "periodic":
-                raise SpecError("this term needs a periodic 'path'.", "type")
-            axes = (Axis("delay", path.points - 1), *axes)
-            return replace(shell, structure=Structure.DELAY, axes=axes), {"vi": V, "vj": leg(1)}
-        if isinstance(term, declared.ProjectionTerm):
-            if term.w.shared:
-                raise SpecError("a projection has a weight for each pair.", "w", "shared")
-            return replace(shell, structure=Structure.PROJECTION), {"v": leg(1), "drive": V}
-        if not isinstance(term, declared.PairTerm | declared.TupleTerm):
-            raise SpecError("a term must subclass one of the structures, such as SiteTerm.", "type")
-        is_pair = isinstance(term, declared.PairTerm)
-        legs = ["vi", "vj"] if is_pair else [f"v{k}" for k in range(len(groups))]
-        names: dict[str, Expr] = {variable: leg(k) for k, variable in enumerate(legs)}
-        diagonal = isinstance(term, declared.PairTerm) and term.has_diagonal()
-        if diagonal and (groups[0] != groups[1] or term.edges is not None):
-            raise SpecError("only a term within one group, without edges, has one.", "diagonal")
-        if term.edges is None:
-            return replace(shell, structure=Structure.DENSE, diagonal=diagonal), names
-        return replace(shell, structure=Structure.EDGES), names
-
     def _bare_formula(
         self, shell: Term, term: declared.Term, names: dict[str, Expr]
     ) -> Expr | None:
-        """The formula in the components of its legs, if it has two legs on one group."""
+        """The formula in the components of its legs, if two of them on one group may be swapped."""
         has_twins = len(set(shell.groups)) < len(shell.groups)
-        if not has_twins or shell.structure is Structure.PROJECTION:
+        if not (
+            has_twins
+            and isinstance(term, declared.PairTerm | declared.TupleTerm | declared.DelayTerm)
+        ):
             return None
         formula = bind(parse_with_vectors(term.energy_formula()), names)
         return in_components(formula, [self.groups[name] for name in shell.groups])
@@ -202,7 +179,10 @@ class TermBuilder:
                     "node names."
                 )
 
-    def _own_names(self, shell: Term, term: declared.Term, bare: Expr | None) -> dict[str, Expr]:
+    def _own_names(
+        self, structure: Structure, term: declared.Term, bare: Expr | None
+    ) -> dict[str, Expr]:
+        shell = structure.term
         names: dict[str, Expr] = {
             option: self.ledger.number(("energy", shell.name, option), value)
             for option, value in float_options(term).items()
@@ -210,8 +190,7 @@ class TermBuilder:
         for option, parameter in term.declared_parameters().items():
             with within(*option_keys(term, option)):
                 place = ("energy", shell.name, option)
-                per_unit = shell.structure is Structure.PROJECTION and option != "w"
-                axes = shell.axes[1:] if per_unit else shell.axes
+                axes = structure.parameter_axes.get(option, shell.axes)
                 tie = self._tie(shell, term, bare, option)
                 names[option] = self.ledger.parameter(
                     f"{shell.name}_{option}", place, parameter, axes, tie

@@ -1,8 +1,6 @@
 """The arrays behind a system: given, read from files, or drawn from a seed."""
 
-import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +9,7 @@ import numpy as np
 
 from clengine.errors import Place, SpecError
 from clengine.plugin.values import Distribution
-from clengine.system.parts import Structure, Term
+from clengine.system.definition import Mirror, Term
 from clengine.system.streams import uniforms
 from clengine.system.symbols import Axis, shape_of
 
@@ -37,37 +35,35 @@ class Symmetry:
     """Whether `diagonal: true` would give such an entry a meaning."""
 
     @cached_property
-    def _mirrors(self) -> list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]:
-        """Each way to swap entries, with a mask of the entries that stand for both."""
-        shape = shape_of(self.term.axes)
-        index = np.indices(shape, sparse=True)
-        if self.term.structure is Structure.DELAY:
-            late = 2 * index[0] - (shape[0] - 1)
-            keep = (late < 0) | ((late == 0) & (index[1] <= index[2]))
-            return [(lambda w: np.flip(w, -3).swapaxes(-1, -2), keep)]
-        return [
-            (lambda w, a=a, b=b: w.swapaxes(a - len(shape), b - len(shape)), index[a] <= index[b])  # type: ignore[misc]
-            for a, b in self._twins
-        ]
+    def _mirrors(self) -> list[tuple[Mirror, np.ndarray]]:
+        """Each with a mask of the entries that stand for their images too."""
+        index, found = np.indices(shape_of(self.term.axes), sparse=True), []
+        for mirror in self.term.mirrors:
+            keep = index[mirror.swapped[0]] <= index[mirror.swapped[1]]
+            if mirror.reversed is not None:
+                late = 2 * index[mirror.reversed] - (self.term.axes[mirror.reversed].size - 1)
+                keep = (late < 0) | ((late == 0) & keep)
+            found.append((mirror, keep))
+        return found
 
-    @property
-    def _twins(self) -> list[tuple[int, int]]:
-        # In this order the swaps form a sorting network, so one pass settles every entry.
-        pairs = itertools.combinations(enumerate(self.term.groups), 2)
-        return [(a, b) for (a, first), (b, second) in pairs if first == second][::-1]
+    def _image(self, mirror: Mirror, array: np.ndarray) -> np.ndarray:
+        rank = len(self.term.axes)
+        if mirror.reversed is not None:
+            array = np.flip(array, mirror.reversed - rank)
+        return array.swapaxes(mirror.swapped[0] - rank, mirror.swapped[1] - rank)
 
     @cached_property
     def _distinct(self) -> Any:
         index = np.indices(shape_of(self.term.axes), sparse=True)
         distinct: Any = True
-        if self.term.structure is Structure.DENSE and not self.term.diagonal:
-            for a, b in self._twins:
+        if not self.term.diagonal:
+            for a, b in self.term.distinct:
                 distinct = distinct & (index[a] != index[b])
         return distinct
 
     def impose(self, array: np.ndarray) -> np.ndarray:
         for mirror, keep in self._mirrors:
-            array = np.where(keep, array, mirror(array))
+            array = np.where(keep, array, self._image(mirror, array))
         return np.where(self._distinct, array, 0)
 
     def check(self, array: np.ndarray) -> None:
@@ -83,8 +79,8 @@ class Symmetry:
         """Whatever stands on the diagonal."""
         array = np.where(self._distinct, array, 0)
         for mirror, _ in self._mirrors:
-            if len(unequal := np.argwhere(differ(array, mirror(array)))):
-                is_delay = self.term.structure is Structure.DELAY
+            if len(unequal := np.argwhere(differ(array, self._image(mirror, array)))):
+                is_delay = mirror.reversed is not None
                 rule = "w[d, i, j] = w[points - 2 - d, j, i]" if is_delay else "symmetric"
                 raise SpecError(
                     f"within one group this must be {rule}, but entry {unequal[0].tolist()} "

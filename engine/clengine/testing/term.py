@@ -12,6 +12,7 @@ from clengine import plugin as api
 from clengine.checking import check
 from clengine.errors import RunError, SpecError
 from clengine.execution import run
+from clengine.plugin.terms import GroupTerm
 from clengine.spec.tree import assign
 from clengine.system.setup import Setup
 from clengine.system.symbols import BETA, shape_of
@@ -88,7 +89,7 @@ class _Alone:
         self.setup, self.name, self.random = setup, name, np.random.default_rng(0)
         system, tree, term = setup.system, setup.variant.tree, setup.spec.energy[key]
         self.entry = assign(tree["energy"][key], ["type"], TESTED, "")
-        if len(groups) == 1:
+        if isinstance(term, GroupTerm):
             self.entry = assign(self.entry, ["group"], groups[0], "")
         self.keys = {f"{name}_{p}": option_keys(term, p) for p in term.declared_parameters()}
         self.values = {parameter: self._generic(parameter) for parameter in self.keys}
@@ -104,11 +105,8 @@ class _Alone:
         for group in shapes:
             root = tree["groups"][system.root_of(group).name]
             kept = {key: root[key] for key in ("activation", "components") if key in root}
-            self.spec["groups"][group] = {
-                "size": system.groups[group].axis.size,
-                "gain": 1.25,
-                **kept,
-            }
+            shape = setup.spec.groups[group].shape or [system.groups[group].axis.size]
+            self.spec["groups"][group] = {"shape": shape, "gain": 1.25, **kept}
         if path := setup.spec.path:
             self.spec["path"] = {"points": path.points, "dt": path.dt}
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clengine_example import Legendre, SaturatingCoupling
+from clengine_example import Legendre, RingCoupling, SaturatingCoupling
 
 import clengine
 from clengine.testing import check_backends, check_order, check_term
@@ -12,6 +12,19 @@ SPEC = Path(__file__).parents[1] / "saturating_xor.yaml"
 
 def test_the_derivatives_of_the_term():
     check_term(SaturatingCoupling, limit=0.6)
+
+
+def test_the_structure():
+    check_term(RingCoupling, groups=["b", "b"], reach=2)
+    check_backends(RingCoupling, groups=["b", "b"], reach=2)
+
+
+def test_the_structure_explains_itself():
+    spec = {
+        "groups": {"ring": {"size": 8}},
+        "energy": {"near": {"type": "ring_coupling", "groups": ["ring", "ring"]}},
+    }
+    assert "Σ_{0≤j<2} w_j v_{R: mod(i − j − 1, 8)}" in str(clengine.explain(spec))
 
 
 def test_the_order_of_the_integrator():

@@ -19,7 +19,7 @@ from clengine.analysis.explain.document import (
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank, listed, phrase, pulled_apart
 from clengine.analysis.explain.notation import TEACHING, Notation, derivative
 from clengine.plugin.learning import ContinuousRule, Entry
-from clengine.system.parts import Structure, Term
+from clengine.system.definition import Term
 from clengine.system.symbols import Array
 
 
@@ -37,8 +37,9 @@ def rule(notation: Notation) -> Iterator[Block]:
     for _, entry, signal, ranges in signals:
         yield Equation.of(derivative(entry), signal, listed(ranges) if ranges else None)
     if any(
-        term.structure is Structure.DELAY and term.repeats > 1 and term.axes[0].size % 2
+        mirror.reversed is not None and term.axes[mirror.reversed].size % 2
         for term in notation.system.terms
+        for mirror in term.mirrors
     ):
         yield say("An entry that is its own mirror image has half of this.")
     if noise := notation.value(learning.measurement_noise):
@@ -118,7 +119,7 @@ def loss(notation: Notation, is_scored: bool) -> Iterator[Block]:
     if not groups or not notation.system.learning:
         return
     yield Heading("Loss")
-    terms = [Term(g.name, Structure.SITE, (g.name,), (g.axis,), g.loss) for g in groups]
+    terms = [Term.on_units(g.name, g.name, g.axis, g.loss) for g in groups]
     yield say("What the result calls the loss is measured in the free phase:")
     rows = [(sums.total(notation, term, term.energy), Name(term.name)) for term in terms]
     yield Equation(Letter("L", "L"), rows)

@@ -58,15 +58,17 @@ class Stem:
 
     def __call__(
         self,
-        indices: str = "",
+        indices: str | Letter = "",
         argument: Letter | None = None,
         component: int | str | None = None,
         rank: Rank | None = None,
     ) -> Letter:
         text, latex, mark = self.text, self.latex, self.mark
-        if indices:
-            text += f"_{indices}"
-            below = indices if component is None else f"{indices},{component}"
+        if indices != "":
+            is_plain = isinstance(indices, str)
+            text += f"_{indices}" if is_plain else f"_{{{indices}}}"
+            below = indices if isinstance(indices, str) else indices.latex
+            below += "" if component is None else f",{component}"
             latex += f"_{{{below}}}" + (rf"^{{(\mathrm{{{mark}}})}}" if mark else "")
         elif mark:
             latex += rf"_{{\mathrm{{{mark}}}}}"
@@ -74,7 +76,7 @@ class Stem:
             text += f"[{component}]"
         if argument is not None:
             text, latex = f"{text}({argument.name})", f"{latex}({argument.latex})"
-        usual = Rank.ARRAY if indices else Rank.NUMBER
+        usual = Rank.ARRAY if indices != "" else Rank.NUMBER
         return Letter(text, latex, usual if rank is None else rank)
 
 

@@ -127,7 +127,7 @@ class _Slope(NamedTuple):
     """1 for the units that it applies to."""
 
     def shown(self, formula: Expr) -> Expr:
-        return self.within * summed(self.ranges, self.element(formula))
+        return self.within * summed(self.ranges, self.element.condition * self.element(formula))
 
 
 def _slopes(

@@ -22,7 +22,7 @@ from clengine.analysis.explain.document import (
     joined,
     say,
 )
-from clengine.analysis.explain.letters import Letter, Rank, summed
+from clengine.analysis.explain.letters import Letter, Rank, listed, summed
 from clengine.analysis.explain.notation import (
     DELAY,
     ENERGY,
@@ -32,14 +32,14 @@ from clengine.analysis.explain.notation import (
     T,
     U,
     V,
-    member,
 )
 from clengine.analysis.explain.printer import TEXT, as_letter
 from clengine.formula.functions import exact
 from clengine.plugin.values import Normal, Uniform
 from clengine.system import symbols
+from clengine.system.definition import Term
 from clengine.system.derive import Drive
-from clengine.system.parts import Group, Structure, Term
+from clengine.system.parts import Group
 from clengine.system.symbols import PATH_DT, Array, Number, Schedule, X
 from clengine.system.terms import instances
 from clengine.system.values import Source
@@ -96,14 +96,13 @@ def _path(notation: Notation) -> Line:
         line = say("{} The path is periodic: the last time is followed by the first.", line)
     else:
         line = say("{} An integral over {} is the trapezoid rule on each interval.", line, TIME)
-    structures = {term.structure for term in notation.system.terms}
-    if Structure.LINK in structures:
+    if notation.system.has_action:
         line = say(
             "{} {} is the difference quotient on the interval after {}, and {} the central second "
             "difference.",
             *(line, sums.SPEED("i", TIME), TIME, sums.ACCELERATION("i", TIME)),
         )
-    if Structure.DELAY in structures:
+    if any(axis.name == "delay" for term in notation.system.terms for axis in term.axes):
         line = say("{} The delay {} runs from 0 to {}.", line, DELAY, path.axis.size - 2)
     return line
 
@@ -115,9 +114,8 @@ def energy(notation: Notation) -> Iterator[Block]:
     for term in terms:
         element = sums.Element.of(notation, term)
         for drive in term.energy.atoms(Drive):
-            source, driven = (notation.sets[name] for name in term.groups)
-            total = summed([member("i", source)], element(drive.args[0]))
-            yield Equation.of(element.drive, total, member("j", driven))
+            total = summed(element.ranges(term.summed), element.summand_of_drive(drive))
+            yield Equation.of(element.drive, total, listed(element.ranges()))
     for key, entry in notation.setup.spec.energy.items():
         for name, groups in instances(key, entry):
             if all(term.name != name for term in terms):
@@ -149,7 +147,7 @@ def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
         term = next(term for term in notation.system.terms if term.name == name)
         ends = enumerated(notation.sets[group] for group in term.groups)
         line = say("{} between {}", counted(term.axes[0].size, "edge"), ends)
-        if sums.is_undirected(term):
+        if term.is_undirected:
             line = say("{}; {} is one in either direction", line, Letter("{i,j}", r"\{i,j\}"))
         rows.append([letter, Name(name), line])
     for array in (symbol for symbol in list(notation.stems) if isinstance(symbol, Array)):
@@ -163,6 +161,8 @@ def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
         else:
             name = names.get(symbol.name, symbol.name)
             rows.append([notation(symbol), Name(name), notation.value(symbol)])
+    for table, stem in notation.tables.items():
+        rows.append([stem(), "a table", _listed(table.entries)])
     yield Heading("Symbols")
     if rows:
         yield Table(["symbol", "name", "value"], rows)
@@ -187,7 +187,7 @@ def _parameter(notation: Notation, array: Array) -> Line:
         else counted(math.prod(source.shape), "number")
     )
     parts: list[Any] = [size]
-    if source.symmetry and (term := source.symmetry.term).structure is Structure.DELAY:
+    if source.symmetry and not (term := source.symmetry.term).distinct:
         mirror = as_letter(term.axes[0].size - 1 - DELAY)
         parts.append(say("equal to {}", notation.stem(array)("ji", mirror)))
     elif source.symmetry:

@@ -12,6 +12,7 @@ from sympy import Expr
 
 from clengine.analysis.explain.letters import Letter, Rank, Stem, phrase
 from clengine.formula.functions import exact
+from clengine.formula.indices import Table
 from clengine.system.fold import agreed
 from clengine.system.setup import EPOCH, STEP, Setup
 from clengine.system.symbols import BETA, PATH_DT, Array, Number, Schedule
@@ -54,7 +55,7 @@ class Notation:
         self.constants = agreed([setup, *others])
         self.stems: dict[Expr, Stem] = {}
         self._taken = set(RESERVED)
-        self._own: dict[object, Stem] = {}
+        self._own: dict[tuple[str, object], Stem] = {}
         self._labels: dict[str, str] = {}
         self._name_parameters()
         self.sets = {name: self._set(name) for name in self.system.groups}
@@ -99,6 +100,11 @@ class Notation:
         if (name, key) not in self._own:
             self._own[name, key] = self._free(stem_of(name))
         return self._own[name, key]
+
+    @property
+    def tables(self) -> dict[Table, Stem]:
+        """The tables of indices that have been given a letter."""
+        return {key: stem for (_, key), stem in self._own.items() if isinstance(key, Table)}
 
     def stem(self, symbol: Expr) -> Stem:
         if symbol not in self.stems:

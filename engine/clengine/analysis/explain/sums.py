@@ -1,6 +1,11 @@
-"""A term's energy, forces and learning signals, written with indices."""
+"""A term's energy, forces and learning signals, written with indices.
 
-from collections.abc import Iterator
+The sums are those of `system/incidence.py`, from which the kernels are made too. This module only
+chooses their letters.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,6 +18,7 @@ from clengine.analysis.explain.letters import (
     Over,
     Rank,
     Stem,
+    listed,
     over,
     phrase,
     summed,
@@ -21,9 +27,12 @@ from clengine.analysis.explain.notation import DELAY, TIME, Notation, T, U, V, m
 from clengine.analysis.explain.printer import as_letter
 from clengine.formula.evaluate import evaluate
 from clengine.formula.functions import exact
-from clengine.system import symbols
+from clengine.formula.indices import Axis, Lookup
+from clengine.system import incidence, symbols
+from clengine.system.definition import Term
 from clengine.system.derive import Drive, slope
-from clengine.system.parts import Group, Structure, Term
+from clengine.system.incidence import Incidence
+from clengine.system.parts import Group
 from clengine.system.symbols import INTEGRAL, PATH_DT, TARGET, Array, Component, Variable, X, leg
 
 INDICES = "ijklmnpq"
@@ -36,25 +45,82 @@ Place = Literal["inside", "first", "last"]
 
 @dataclass(frozen=True)
 class Element:
-    """One element of a term: the index of the unit on each leg, and the leg's time on a path."""
+    """One of some elements of a term, with a letter for each axis that is left."""
 
     notation: Notation
     term: Term
-    units: str
-    times: tuple[Expr, ...] = ()
+    incidence: Incidence
+    letters: dict[Expr, Letter]
+    """Also for the unit that they are around, which is i, and for the ends of an edge."""
 
     @classmethod
-    def of(cls, notation: Notation, term: Term, own: int = 0) -> "Element":
+    def around(cls, notation: Notation, term: Term, own: int) -> "Element":
         """The leg `own` is the unit i at the time t."""
-        count = len(term.groups)
-        if term.structure is Structure.LINK:
-            return cls(notation, term, "ii", (TIME, TIME))
-        units = INDICES[1 : own + 1] + "i" + INDICES[own + 1 : count]
-        times: tuple[Expr, ...] = (TIME,) * count if notation.system.path else ()
-        if term.structure is Structure.DELAY:
-            lag = (DELAY + 1) * notation(PATH_DT)
-            times = (TIME + lag, TIME) if own else (TIME, TIME - lag)
-        return cls(notation, term, units, times)
+        found = incidence.around(term, notation.system.path, own)
+        return cls._lettered(notation, term, found, [incidence.unit_of(term, own)])
+
+    @classmethod
+    def of(cls, notation: Notation, term: Term, first: tuple[Axis, ...] = ()) -> "Element":
+        """Any element. The axes `first` get the first letters."""
+        return cls._lettered(notation, term, incidence.elements(term, notation.system.path), first)
+
+    @classmethod
+    def _lettered(
+        cls, notation: Notation, term: Term, found: Incidence, first: Sequence[Expr]
+    ) -> "Element":
+        wanted = [*first, *(axis for axis in term.axes if found.values[axis] == axis)]
+        if term.name in notation.edges:  # an edge is written as its ends
+            ends = [indices[0] for indices in found.indices]
+            wanted = [index for index in (*first, *ends) if index not in term.axes]
+        letters: dict[Expr, Letter] = {}
+        unused = itertools.chain(INDICES, (f"i{k}" for k in itertools.count(2)))
+        for index in dict.fromkeys(wanted):
+            if isinstance(index, Axis) and index.name == "delay":
+                letters[index] = DELAY
+            else:
+                name = next(unused)
+                letters[index] = Letter(name, name, Rank.ARRAY)
+        return cls(notation, term, found, letters)
+
+    def _in_letters(self, index: Expr) -> Expr:
+        index = index.xreplace(self.letters)
+        for lookup in index.atoms(Lookup):
+            table = self.notation.own("a", lookup.table)(self._subscript([lookup.axis]))
+            index = index.xreplace({lookup: table})
+        return index
+
+    def _subscript(self, indices: Iterable[Expr]) -> str | Letter:
+        """`ij` of plain letters, and else the indices with commas between them."""
+        written = [self._in_letters(index) for index in indices]
+        if all(isinstance(each, Letter) and len(each.name) == 1 for each in written):
+            return "".join(each.name for each in written)
+        return listed([as_letter(each) for each in written])
+
+    def _unit(self, k: int) -> str | Letter:
+        if k == self.incidence.own:
+            return "i"
+        term, indices = self.term, self.incidence.indices[k]
+        owned = [axis for axis, owner in zip(term.axes, term.owners, strict=True) if owner]
+        if term.name in self.notation.edges or (len(indices) == 1 and indices[0] in owned):
+            return self._subscript(indices)
+        # No range says which group a computed index belongs to.
+        written = listed([as_letter(self._in_letters(index)) for index in indices])
+        return phrase("#: #", r"#:\,#", self.notation.sets[term.groups[k]], written)
+
+    def _time(self, k: int) -> Expr:
+        """The two points of an action are written as one, and a speed."""
+        own, legs = self.incidence.own, self.term.legs
+        if self.term.is_action:
+            return TIME
+        shift = (0 if own is None else legs[own].lag) - legs[k].lag
+        shift = self._in_letters(shift.xreplace(self.incidence.values))
+        step = self.notation(PATH_DT)
+        return TIME + (shift if step == 1 else sympy.factor_terms(shift * step))
+
+    @property
+    def condition(self) -> Expr:
+        """Under which it exists. At the ends of its path, an action has equations of its own."""
+        return sympy.S.One if self.term.is_action else self._in_letters(self.incidence.condition)
 
     def __call__(self, formula: Expr) -> Expr:
         """`formula` in letters."""
@@ -71,20 +137,26 @@ class Element:
 
     @property
     def drive(self) -> Letter:
-        alike = [t.name for t in self.notation.system.terms if t.structure is Structure.PROJECTION]
+        alike = [term.name for term in self.notation.system.terms if term.summed]
         number = alike.index(self.term.name) + 1 if alike[1:] else ""
-        return self._state(self.notation.own(f"h{number}"), 1, None)
+        outer = (self.incidence.values[a] for a in self.term.axes if a not in self.term.summed)
+        stem = self.notation.own(f"h{number}")
+        return stem(self._subscript(outer), self.notation.time, rank=Rank.STATE)
 
     def parameter(self, array: Array) -> Letter:
-        axes, structure = self.notation.system.quantities[array.name].axes, self.term.structure
-        indices = self.units if structure is Structure.EDGES else self.units[-len(axes) :]
-        delay = DELAY if structure is Structure.DELAY else None
+        axes, values = self.notation.system.quantities[array.name].axes, self.incidence.values
         stem = self.notation.stem(array)
-        return stem(indices, delay) if axes else stem()
+        if not axes:
+            return stem()
+        if self.term.name in self.notation.edges or not set(axes) <= values.keys():
+            return stem("".join(str(self._unit(k)) for k in range(len(self.term.legs))))
+        indices = [self._in_letters(values[axis]) for axis in axes]
+        delay = DELAY if DELAY in indices else None
+        return stem(self._subscript(index for index in indices if index != DELAY), delay)
 
     def _state(self, stem: Stem, k: int, component: int | str | None, lag: Expr = 0) -> Letter:
-        time = as_letter(self.times[k] - lag) if self.times else None
-        return stem(self.units[k], time, component, Rank.STATE)
+        time = as_letter(self._time(k) - lag) if self.notation.system.path else None
+        return stem(self._unit(k), time, component, Rank.STATE)
 
     def _meaning(self, variable: Variable | Component) -> Expr:
         component = variable.place if isinstance(variable, Component) else None
@@ -99,38 +171,52 @@ class Element:
         if plain == INTEGRAL:
             return _integral(notation, group, self._state(V, 0, component))
         stems = {TARGET: (T, 0), AHEAD: (SPEED, 0), BEND: (ACCELERATION, 0)}
-        stems |= {leg(k): (V, k) for k in range(len(self.units))}
+        stems |= {leg(k): (V, k) for k in range(len(self.term.legs))}
         return self._state(*stems[plain], component)
 
-    def ranges(self, own: int | None = None) -> list[Letter]:
-        """What the indices run over, apart from that of the leg `own`."""
-        term, notation = self.term, self.notation
-        if term.structure is Structure.EDGES:
-            ends, edges = ",".join(self.units), notation.edges[term.name]
-            if own is None:
-                return [phrase(f"({ends})∈#", rf"({ends})\in #", edges)]
-            others = ",".join(self.units.replace("i", ""))
-            text, latex = (
-                (f"{{{ends}}}", rf"\{{{ends}\}}") if is_undirected(term) else [f"({ends})"] * 2
-            )
-            return [phrase(f"{others}:{text}∈#", rf"{others}:{latex}\in #", edges)]
-        legs = [k for k in range(len(term.groups)) if k != own]
-        if term.structure in (Structure.SITE, Structure.LINK):
-            legs = [0] * (own is None)
-        is_ordered = term.structure is Structure.DELAY or term.diagonal
-        indices: dict[tuple[str, int], str] = {}
-        for k in legs:
-            key = (term.groups[k], k * is_ordered)
-            indices[key] = indices.get(key, "") + self.units[k]
-        found = [member(chain, notation.sets[group]) for (group, _), chain in indices.items()]
-        if own is not None and not is_ordered:
-            twins = indices.get((term.groups[own], 0), "")
-            found += [Letter(f"{index}≠i", rf"{index}\ne i") for index in twins]
-        return [DELAY, *found] if term.structure is Structure.DELAY else found
+    def ranges(self, axes: Iterable[Axis] | None = None) -> list[Letter]:
+        """What these axes run over. By default they are those that are left to sum."""
+        term, axes = self.term, list(self.incidence.over if axes is None else axes)
+        if term.name in self.notation.edges:
+            return [self._edges()]
+        # Where the order of units does not count, i < j takes each set of them once.
+        is_unordered = bool(term.distinct) and not term.diagonal
+        chains: dict[object, list[Axis]] = {}
+        for axis in axes:
+            owner = term.owners[term.axes.index(axis)]
+            chains.setdefault(owner if is_unordered else axis, []).append(axis)
+        found = [self._range(chain) for chain in chains.values()]
+        if is_unordered and self.incidence.own is not None:
+            twins = (self.letters[a] for a in chains.get(term.groups[self.incidence.own], []))
+            found += [phrase("#≠i", r"#\ne i", index) for index in twins]
+        if self.incidence.listed:
+            found.append(phrase("#=i", "#=i", self._in_letters(self.incidence.listed)))
+        return found
 
+    def _range(self, chain: list[Axis]) -> Letter:
+        letter, owner = self.letters[chain[0]], self.term.owners[self.term.axes.index(chain[0])]
+        if owner:
+            return member("".join(self.letters[a].name for a in chain), self.notation.sets[owner])
+        if letter == DELAY:
+            return DELAY
+        return phrase(f"0≤#<{chain[0].size}", rf"0\le #<{chain[0].size}", letter)
 
-def is_undirected(term: Term) -> bool:
-    return term.symmetric and len(term.groups) == 2 and term.groups[0] == term.groups[1]
+    def _edges(self) -> Letter:
+        units = [str(self._unit(k)) for k in range(len(self.term.legs))]
+        ends, edges = ",".join(units), self.notation.edges[self.term.name]
+        if self.incidence.own is None:
+            return phrase(f"({ends})∈#", rf"({ends})\in #", edges)
+        others = ",".join(unit for unit in units if unit != "i")
+        text = latex = f"({ends})"
+        if self.term.is_undirected:
+            text, latex = f"{{{ends}}}", rf"\{{{ends}\}}"
+        return phrase(f"{others}:{text}∈#", rf"{others}:{latex}\in #", edges)
+
+    def summand_of_drive(self, drive: Expr) -> Expr:
+        """With the condition that its units exist."""
+        path = self.notation.system.path
+        exist = (incidence.exists(self.term, path, k) for k in self.term.inner_legs)
+        return self._in_letters(sympy.Mul(*exist)) * self(drive.args[0])
 
 
 def _integral(notation: Notation, group: Group, v: Letter) -> Expr:
@@ -174,13 +260,13 @@ def gathered(formula: Expr, width: int) -> Expr:
     return formula.replace(lambda part: part.is_Add, gather) if width > 1 else formula
 
 
-def along_path(notation: Notation, formula: Expr, is_weighted: bool = True) -> Expr:
+def along_path(notation: Notation, term: Term, formula: Expr) -> Expr:
     path = notation.system.path
     if not path:
         return formula
     if path.ends != "periodic":
         return over(Letter("∫dt", r"\int dt\,"), formula)
-    return (notation(PATH_DT) if is_weighted else 1) * summed([TIME], formula)
+    return (1 if term.measure == 1 else notation(PATH_DT)) * summed([TIME], formula)
 
 
 def _in(formula: Expr, meanings: dict[Variable, Expr]) -> Expr:
@@ -198,19 +284,19 @@ def _in(formula: Expr, meanings: dict[Variable, Expr]) -> Expr:
 
 def density(term: Term) -> Expr:
     """The formula of one element. An action has its speed again, in place of two points."""
-    if term.structure is not Structure.LINK:
+    if not term.is_action:
         return term.energy
     return _in(term.energy, {leg(1): leg(0) + PATH_DT * AHEAD}).xreplace({PATH_DT: sympy.S.Zero})
 
 
 def total(notation: Notation, term: Term, formula: Expr) -> Expr:
     """The sum of `formula` over all elements."""
-    element, is_delay = Element.of(notation, term), term.structure is Structure.DELAY
-    ranges = element.ranges()[term.structure is Structure.PROJECTION :]
-    share = sympy.Rational(1, term.repeats if is_delay or term.diagonal else 1)
-    sign = -1 if term.structure is Structure.LINK else 1  # so that the Lagrangian shows
-    inner = summed(ranges, sign * element(formula))
-    return sign * share * along_path(notation, inner, not is_delay)
+    element = Element.of(notation, term)
+    meets_mirror_images = term.diagonal or not term.distinct
+    share = sympy.Rational(1, term.repeats if meets_mirror_images else 1)
+    sign = -1 if term.is_action else 1  # so that the Lagrangian shows
+    inner = summed(element.ranges(), sign * element.condition * element(formula))
+    return sign * share * along_path(notation, term, inner)
 
 
 def slopes(
@@ -225,17 +311,15 @@ def slopes(
         plain = term.energy.xreplace({part: v for v, part in names.items()})
         return slope(plain, leg(own)).xreplace(names)
 
-    legs = [k for k, name in enumerate(term.groups) if name == group]
-    if term.structure is Structure.LINK and legs:
+    sides = incidence.sides(term, group)
+    if term.is_action and sides:
         yield Element.of(notation, term), [], _on_links(of_leg(0), of_leg(1), place)
         return
     weight = sympy.S.One if place == "inside" else sympy.S.Half
-    weight = 1 / PATH_DT if term.structure is Structure.DELAY else weight
-    is_directed = term.structure is Structure.EDGES and not is_undirected(term)
-    for own in legs if is_directed else legs[:1]:
-        element = Element.of(notation, term, own)
-        is_driven = term.structure is Structure.PROJECTION and own == 1
-        yield element, [] if is_driven else element.ranges(own), weight * of_leg(own)
+    weight = 1 / PATH_DT if term.measure == 1 else weight
+    for side in sides:
+        element = Element.around(notation, term, side.own)
+        yield element, element.ranges(), weight * of_leg(side.own)
 
 
 def _on_links(as_start: Expr, as_end: Expr, place: Place) -> Expr:
@@ -251,10 +335,10 @@ def element_of(notation: Notation, array: Array) -> Element:
     """One that has the entry i, or i, j and so on, of a parameter."""
     section, owner = notation.ledger.sources[array.name].place[:2]
     if section == "groups":
-        return Element.of(notation, Term("", Structure.SITE, (str(owner),), (), sympy.S.Zero))
+        group = notation.system.groups[str(owner)]
+        return Element.of(notation, Term.on_units("", group.name, group.axis))
     term = next(term for term in notation.system.terms if term.name == owner)
-    is_per_unit = len(notation.system.quantities[array.name].axes) == 1
-    return Element.of(notation, term, int(term.structure is Structure.PROJECTION and is_per_unit))
+    return Element.of(notation, term, notation.system.quantities[array.name].axes)
 
 
 def signals(notation: Notation, array: Array) -> Iterator[tuple[Letter, Expr, list[Letter]]]:
@@ -266,12 +350,16 @@ def signals(notation: Notation, array: Array) -> Iterator[tuple[Letter, Expr, li
         yield element.parameter(array), sympy.Add(*whole), []
         return
     formula = sympy.Add(*(density(each).diff(array) for each in terms))  # a gain is in several
-    ranges = replace(element, term=replace(term, diagonal=False)).ranges()
-    is_driven = term.structure is Structure.PROJECTION and len(axes) == 1
-    cases = [(element, 1, ranges[is_driven or term.structure is Structure.DELAY :])]
+    found = incidence.elements(term, notation.system.path, is_inner=term.is_summed(array))
+    element = replace(element, incidence=found)
+    lacking = [axis for axis in found.over if axis not in axes]
+
+    def signal(each: Element) -> Expr:
+        shared = each.ranges(lacking) if lacking else []
+        return along_path(notation, term, summed(shared, each.condition * each(formula)))
+
+    ranges = replace(element, term=replace(term, diagonal=False)).ranges(axes)
+    yield element.parameter(array), signal(element), [each for each in ranges if each != DELAY]
     if term.diagonal:
-        own = [member("i", notation.sets[term.groups[0]])]
-        cases.append((replace(element, units="ii"), 2, own))
-    for each, repeats, ranges in cases:
-        signal = along_path(notation, each(formula), term.structure is not Structure.DELAY)
-        yield each.parameter(array), signal / repeats, ranges
+        alone = replace(element, letters=dict.fromkeys(axes, element.letters[axes[0]]))
+        yield alone.parameter(array), signal(alone) / 2, alone.ranges(axes[:1])

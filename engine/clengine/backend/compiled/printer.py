@@ -110,7 +110,8 @@ class Printer:
         if isinstance(value, fn.Smaller | fn.Larger):
             name = "earlier" if isinstance(value, fn.Smaller) else "later"
             return f"{name}({', '.join(map(self.index, value.args))})"
-        mark = {sympy.Add: " + ", sympy.Mul: " * ", sympy.Mod: " % "}[value.func]
+        marks = {sympy.Add: " + ", sympy.Mul: " * ", fn.Remainder: " % ", fn.FloorDivide: " // "}
+        mark = marks[value.func]
         return f"({mark.join(map(self.index, value.args))})"
 
     def offset(self, ref: Ref, skip: int = 0) -> str:

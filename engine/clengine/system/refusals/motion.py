@@ -10,7 +10,7 @@ from clengine.formula.evaluate import evaluate
 from clengine.formula.functions import Where
 from clengine.plugin.dynamics import Follower, Solver
 from clengine.plugin.learning import ContinuousRule
-from clengine.system.parts import Group, Structure
+from clengine.system.parts import Group
 from clengine.system.setup import Setup
 from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
 from clengine.system.terms import instances, option_keys
@@ -79,7 +79,7 @@ def _path(setup: Setup) -> Iterator[Fault]:
             else "this rule retraces a motion from rest, so it needs 'path.ends: initial'.",
             ("learning", "rule"),
         )
-    links = [term for term in system.terms if term.structure is Structure.LINK]
+    links = [term for term in system.terms if term.is_action]
     for group in system.free if from_rest else ():
         has_inertia = any(group.name in t.groups and t.energy.has(leg(1)) for t in links)
         if not (has_inertia and group.activation.inverse == V):

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from clengine.errors import Fault, SpecError, unknown
 from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver
 from clengine.spec.schema import Spec
-from clengine.system.parts import Group, Hold, Structure, System, Term
+from clengine.system.definition import Term
+from clengine.system.parts import Group, Hold, System
 from clengine.system.setup import Setup
 from clengine.system.symbols import Array, leg
 from clengine.system.terms import instances
@@ -89,19 +90,17 @@ def _terms(setup: Setup) -> Iterator[Fault]:
 def _faults_of(term: Term, system: System) -> Iterator[str]:
     groups = [system.groups[name] for name in term.groups]
     for one, other in itertools.combinations(groups, 2):
-        if (one is not other or term.structure is Structure.PROJECTION) and _overlap(
-            system, one, other
-        ):
+        # Where each unit meets all others, one that is in both groups would meet itself.
+        is_twice = (term.is_dense or term.is_listed) and one is not other
+        if (is_twice or term.is_projection) and _overlap(system, one, other):
             yield f"{one.name!r} and {other.name!r} share units, so some would meet themselves."
-    if any(group.component for group in groups) and (
-        term.diagonal or term.structure is Structure.PROJECTION
-    ):
+    if any(group.component for group in groups) and (term.diagonal or term.summed):
         yield "this term is for units with one component."
     gain = system.quantities.get(f"{groups[0].root}_gain")
     if gain and gain.learn and term.energy.has(Array(gain.name)):
         yield f"the gain of {groups[0].root!r} learns, so this term must act on the whole group."
     is_solved = isinstance(system.integrator, Solver) and not system.integrator.marches
-    if term.structure is Structure.PROJECTION and is_solved and system.moves(term.groups[0]):
+    if is_solved and any(system.moves(term.groups[k]) for k in term.inner_legs):
         yield f"{system.integrator.type} cannot move the source of a projection. Use euler or rk4."
 
 

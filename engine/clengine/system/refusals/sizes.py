@@ -48,6 +48,8 @@ def check_sizes(spec: Spec) -> None:
     for name, group in spec.groups.items():
         check_memory(64 * points * group.count, "this group", "groups", name)
     for key, term in spec.energy.items():
+        if isinstance(term, declared.IndexedTerm):
+            continue
         edges = getattr(term, "edges", None)
         if isinstance(edges, declared.Graph):
             check_memory(64 * getattr(edges, "count", 0), "this graph", "energy", key, "edges")

@@ -1,0 +1,119 @@
+"""A term as an indexed definition: a formula, summed over some axes.
+
+    E = Σ_t measure · Σ_axes energy(v0, v1, ...)      where vk = v[indices of leg k] at t - its lag
+
+One value of all the axes is an **element**. Every structure is this sum with other indices:
+
+    site          Σ_i      f(v[i])
+    pairs         Σ_i,j    f(v[i], v[j], w[i,j])
+    edges         Σ_e      f(v[a[e]], v[b[e]], w[e])
+    delays        Σ_d,i,j  f(v[i], v[j] at t - d - 1, w[d,i,j])
+    action        Σ_i      f(v[i], v[i] at t + 1)
+    projection    Σ_j      f(v[j], Drive(w[i,j] v[i]))        where Drive sums over i
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.indices import Axis, Lookup
+from clengine.plugin.terms import Access
+from clengine.system.derive import Drive
+from clengine.system.symbols import INTEGRAL, POINT_WEIGHT, Component, Variable, leg
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Swapping two axes and reversing a third gives the same element. These are their places."""
+
+    swapped: tuple[int, int]
+    reversed: int | None = None
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    legs: tuple[Access, ...]
+    """The unit behind each of `v0`, `v1`, ..."""
+    axes: tuple[Axis, ...]
+    owners: tuple[str | None, ...]
+    """For each axis: the group whose units it runs over, if there is one."""
+    energy: Expr = sympy.S.Zero
+    measure: Expr = POINT_WEIGHT
+    """What each point of a path counts for."""
+    summed: tuple[Axis, ...] = ()
+    """Those of the axes that `Drive` sums over, inside the formula."""
+    mirrors: tuple[Mirror, ...] = ()
+    """An element and its mirror images count once together, and share their parameters."""
+    diagonal: bool = False
+    """Whether an element that joins a unit to itself counts too, at half weight."""
+    symmetric: bool = False
+    """Whether legs on one group can be swapped."""
+    is_action: bool = False
+    momentum_at_rest: Expr | None = None
+    """Of an action: the slope of its Lagrangian in `v_dot`, where that is 0."""
+
+    @classmethod
+    def on_units(cls, name: str, group: str, axis: Axis, energy: Expr = sympy.S.Zero) -> "Term":
+        """A site term."""
+        return cls(name, (Access(group, (axis,), (axis.size,)),), (axis,), (group,), energy)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return tuple(access.group for access in self.legs)
+
+    @property
+    def is_leak(self) -> bool:
+        return any(s.name == INTEGRAL.name for s in self.energy.atoms(Variable, Component))
+
+    @property
+    def repeats(self) -> int:
+        """How many times a sum over all the axes meets each element."""
+        if not self.mirrors:
+            return 1
+        return math.prod(math.factorial(count) for count in Counter(self.groups).values())
+
+    @property
+    def distinct(self) -> list[tuple[int, int]]:
+        """The places of the axes that would join a unit to itself where they are equal."""
+        return [mirror.swapped for mirror in self.mirrors if mirror.reversed is None]
+
+    def is_summed(self, symbol: Expr) -> bool:
+        """Whether a leg's variable or a parameter stands inside `Drive`."""
+        return any(drive.has(symbol) for drive in self.energy.atoms(Drive))
+
+    @property
+    def inner_legs(self) -> list[int]:
+        return [k for k in range(len(self.legs)) if self.summed and self.is_summed(leg(k))]
+
+    @property
+    def outer_legs(self) -> list[int]:
+        return [k for k in range(len(self.legs)) if k not in self.inner_legs]
+
+    @property
+    def is_per_unit(self) -> bool:
+        """Whether it has one element for each unit, which reads no other unit."""
+        return all(access.indices == self.axes for access in self.legs) and len(self.axes) == 1
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each leg has an axis for its index, so that all their units meet."""
+        return all(len(a.indices) == 1 and isinstance(a.indices[0], Axis) for a in self.legs)
+
+    @property
+    def is_listed(self) -> bool:
+        return any(isinstance(access.indices[0], Lookup) for access in self.legs)
+
+    @property
+    def is_undirected(self) -> bool:
+        """Whether it is a list of pairs within one group, whose order does not matter."""
+        is_pair = len(self.groups) == 2 and self.groups[0] == self.groups[1]
+        return is_pair and self.is_listed and self.symmetric
+
+    @property
+    def is_projection(self) -> bool:
+        """Whether each unit of its second group is driven by all units of its first."""
+        return self.is_dense and self.owners == self.groups and self.summed == self.axes[:-1] != ()
