@@ -182,7 +182,7 @@ def test_it_learns_and_its_result_serves(declared):
     spec = network(declared)
     spec["energy"]["teacher"] = {"type": "teacher_forcing", "group": "a"}
     spec["data"] = {"targets": {"a": [A / 2, A[::-1] / 2]}}
-    spec["dynamics"] = {"integrator": "euler", "duration": 15}
+    spec["dynamics"] = {"integrator": {"type": "euler", "dt": 0.04}, "duration": 8}
     rule = {"type": "equilibrium_propagation", "beta": 0.01}
     spec["learning"] = {"rule": rule, "epochs": 2, "batch": 2, "optimizer": {"rate": 0.1}}
     spec["record"] = {"trajectories": "none"}
