@@ -105,3 +105,29 @@ def test_newton_steps_straight_to_a_corner_of_the_activation():
     """)
     np.testing.assert_allclose(result["n_u"][0, 0, 0, -1], 0, atol=1e-12)
     assert not result["trajectory_unconverged"].any()
+
+
+@pytest.mark.parametrize(
+    ("term", "mirror"),
+    [
+        ({"type": "higher_order", "groups": ["n"] * 3}, lambda w: w.transpose(1, 2, 0)),
+        ({"type": "higher_order", "groups": ["n", "m", "n"]}, lambda w: w.transpose(2, 1, 0)),
+        ({"type": "delayed_cyclic", "groups": ["n"] * 2}, lambda w: w[::-1].transpose(0, 2, 1)),
+    ],
+)
+def test_entries_that_are_one_number_are_rounded_as_one(term, mirror, backend):
+    text = """
+        groups: {n: {size: 4}, m: {size: 5, initial: 1}}
+        energy: {leak: {type: integral_leak, group: m}, clamp: {type: clamp, group: n}}
+        path: {points: 4}
+        dynamics: {integrator: euler, duration: 0.1}
+        learning: {rule: contrastive, optimizer: {rate: 1}}
+        record: {trajectories: none}
+    """
+    targets = np.random.default_rng(0).uniform(size=(1, 4, 4))
+    settings = {"data": {"targets": {"n": targets}}, "energy.c": term | {"w": {"init": 0}}}
+    exact = run(text, **settings)["c_w"].values[-1]
+    rounded = run(text, backend, **settings, **{"energy.c.w.update_quantum": 0.1})["c_w"].values[-1]
+    np.testing.assert_array_equal(rounded, mirror(rounded))
+    np.testing.assert_allclose(rounded, rounded.round(1), atol=1e-12)
+    assert np.abs(rounded - exact).max() < 0.1 < np.abs(exact).max()

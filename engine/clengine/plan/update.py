@@ -1,19 +1,22 @@
 """From gradients to new parameters."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Divide, Floor, Larger, Smaller, Where, clip
 from clengine.plan.builder import Builder
 from clengine.plan.frames import multiplicity
-from clengine.plan.ir import Scope, When
-from clengine.plan.lowering import Lowering, stored_axes
+from clengine.plan.ir import Scope, When, flat_index
+from clengine.plan.lowering import Edges, Lowering, stored_axes
 from clengine.plan.noise import Noise
 from clengine.plugin.learning import Entry
 from clengine.system.parts import Quantity, Term
-from clengine.system.symbols import Array, Axis
+from clengine.system.symbols import Array, Axis, shape_of
+from clengine.system.values import Symmetry
 
 
 def update(
@@ -83,12 +86,27 @@ def _quantised(
     steps = lowering.builder.copy(
         "quanta", Floor(Divide(change, quantity.update_quantum) + draw), axes
     )
-    if (
-        any(t.repeats > 1 and t.energy.has(Array(quantity.name)) for t in lowering.system.terms)
-        and axes
-    ):
-        steps = steps.buffer.at(Smaller(*axes), Larger(*axes))  # both halves move as one
+    owners = [term for term in lowering.system.terms if term.energy.has(Array(quantity.name))]
+    if axes and owners and owners[0].repeats > 1:  # entries that are one number move as one
+        steps = steps.xreplace(_first_of_tied(lowering, owners[0]))
     return quantity.update_quantum * steps
+
+
+def _first_of_tied(lowering: Lowering, term: Term) -> dict[Axis, Expr]:
+    """For each entry of a parameter: the indices of the entry that stands for it."""
+    axes = term.axes
+    if len(axes) == 2:
+        return {axes[0]: Smaller(*axes), axes[1]: Larger(*axes)}
+    found = {}
+    for axis, index in zip(axes, Symmetry(term).impose(np.indices(shape_of(axes))), strict=True):
+        found[axis] = lowering.table(
+            f"{term.name}:tied {len(found)}", index.size, partial(_entries, index)
+        ).at(flat_index(axes))
+    return found
+
+
+def _entries(index: np.ndarray, edges: Edges) -> np.ndarray:
+    return index.ravel()
 
 
 def within_bounds(lowering: Lowering, quantity: Quantity, value: Expr) -> Expr:

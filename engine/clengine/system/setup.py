@@ -139,8 +139,6 @@ class Ledger:
                 rate = rate.xreplace(dict.fromkeys(rate.atoms(Number), own))
             quantity = replace(quantity, learn=True, rate=rate * schedule, bounds=bounds)
             if declared.update_quantum:
-                if symmetry and len(axes) > 2:
-                    raise SpecError("within a group, only pairs can have this.", "update_quantum")
                 step = self.number((*place, "update_quantum"), declared.update_quantum)
                 quantity = replace(quantity, update_quantum=step)
         if declared.learn:
