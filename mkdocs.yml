@@ -16,12 +16,14 @@ nav:
       - tutorial.md
       - concepts.md
       - explain.md
+      - network.md
       - analysis.md
       - plots.md
       - plugins.md
       - long-runs.md
   - Reference:
       - spec.md
+  - dynamics.md
       - files.md
       - reference.md
       - commands.md
