@@ -97,7 +97,7 @@ def _first_of_tied(lowering: Lowering, term: Term) -> dict[Axis, Expr]:
     axes = term.axes
     if len(axes) == 2:
         return {axes[0]: Smaller(*axes), axes[1]: Larger(*axes)}
-    found = {}
+    found: dict[Axis, Expr] = {}
     for axis, index in zip(axes, Symmetry(term).impose(np.indices(shape_of(axes))), strict=True):
         found[axis] = lowering.table(
             f"{term.name}:tied {len(found)}", index.size, partial(_entries, index)
