@@ -191,7 +191,7 @@ class Generator:
     # Groups
 
     def add_groups(self):
-        width = self.pick([2, 3]) if not self.from_rest and self.has("components", 0.2) else 1
+        width = self.pick([2, 3]) if self.has("components", 0.2) else 1
         names = ["x"] * self.has("input", 0.6) + ["p", "q", "r"][: self.pick([1, 1, 1, 2, 2, 3])]
         for name in names:
             size = self.pick([1, 2, 2, 3, 3, 4, 4, 9] if not self.path else [1, 2, 3])
@@ -433,9 +433,7 @@ class Generator:
         pairs = [
             (source, driven)
             for source, driven in itertools.permutations(scalars, 2)
-            if driven in self.movable
-            and not source.overlaps(driven)
-            and (self.integrator not in SOLVERS or source.root == "x")
+            if driven in self.movable and not source.overlaps(driven)
         ]
         if not pairs:
             return None

@@ -16,15 +16,18 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from clengine.errors import SpecError
 from clengine.formula.functions import Larger, Where
 from clengine.plan.energy import Fixed, Operator, by_alias, local, surroundings
+from clengine.plan.frames import frames
 from clengine.plan.ir import Ref, axes_of, flat_index
 from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.placing import placed, standing
 from clengine.plan.subsets import gathered, unit_of
 from clengine.system import derive
+from clengine.system.definition import Term
 from clengine.system.parts import Group
-from clengine.system.symbols import Axis, Component, X, leg
+from clengine.system.symbols import Axis, Component, V, X, leg, twin
 
 Entries = tuple[Expr, Expr, Expr]
 """Rows, columns and values, over some axes. Entries at one place add up."""
@@ -82,7 +85,33 @@ class Hessian:
                 at = {group.component: sympy.Integer(place)} if group.component else {}
                 for alias, _ in by_alias(self.lowering, name, at):
                     found += self._couplings(self.system.groups[alias], at, scales)
+        for term in self.system.terms:
+            sources = (self.system.root_of(term.groups[k]).name for k in term.inner_legs)
+            if any(map(self._is_seen, sources)):
+                found.append(self._between_sources(term, scales))
         return [entries for entries in found if entries[2] != 0]
+
+    def _between_sources(self, term: Term, scales: dict[str, Expr]) -> Entries:
+        """Two units that feed one sum `h` are coupled by `Σ_j w[i,j] w[k,j] d²E/dh_j²`."""
+        if not term.is_projection:
+            raise SpecError(f"the Hessian of {term.name!r} needs the units in its drive held.")
+        lowering, system = self.lowering, self.system
+        source, target = (system.groups[name] for name in term.groups)
+        (drive,), total = term.energy.atoms(derive.Drive), sympy.Dummy(real=True)
+        formula = term.energy.xreplace({drive: total}).diff(total, 2).xreplace({total: drive})
+        (frame,) = frames(lowering, term, formula, target.name, target.axis, system.point)
+        curvature = sympy.Add(*placed(lowering, self.view, term, frame, formula))
+        curvature = lowering.builder.keep("curvature", curvature / lowering.path_dt)
+        other = {source.axis: twin(source.axis, 1)}
+        weight = lowering.resolve(drive.args[0].diff(V))
+        value = lowering.builder.total(weight * weight.xreplace(other) * curvature, (target.axis,))
+        scale = gathered(lowering, source, scales[source.root or source.name])
+        scale = Where(source.axis - other[source.axis], scale * scale.xreplace(other), 0)
+        return (
+            self.position(source, {}),
+            self.position(source, other),
+            Where(scale, scale * value, 0),
+        )
 
     def _is_seen(self, name: str) -> bool:
         """Whether it moves, and others feel that. Under a soft clamp they see its target."""

@@ -28,6 +28,8 @@ class Activity:
     x: Expr
     changing: bool = False
     """It changes unit by unit, so functions of it are not worth computing for all units."""
+    tried_for: Expr | None = None
+    """If `v` is only being tried: the present activity, which sums over the group still hold."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from clengine.system.definition import Term
 from clengine.system.derive import Drive, products
 from clengine.system.symbols import INTEGRAL, TARGET, TIME, Array, Component, V, Variable, X, leg
 
+PRESENT = Variable("present")
+
 
 def contract(
     lowering: Lowering,
@@ -46,6 +48,9 @@ def placed(
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = meanings_in(lowering, view, term, frame, formula, activities)
     if term.summed:
+        tried_for = activities[frame.own].tried_for
+        if tried_for is not None and frame.own in term.inner_legs:
+            meanings[PRESENT] = tried_for.xreplace(where[frame.own])
         summands = _projected(lowering, view, term, frame, formula, meanings)
     elif is_of_units(term, formula) and frame.component is None:
         summands = [
@@ -151,6 +156,9 @@ def _projected(
         summand = drive.args[0].xreplace(meanings_in(lowering, view, term, each, drive, seen))
         summand = Where(each.mask, lowering.resolve(summand), 0)
         drives[drive] = builder.total(summand, term.summed).xreplace(frame.values)
+        if PRESENT in meanings:  # the unit that is being tried changes its own summand
+            change = drive.args[0] - drive.args[0].xreplace({leg(frame.own): PRESENT})
+            drives[drive] += change
     bound = lowering.resolve(formula.xreplace(drives).xreplace(meanings))
     by_source: dict[Expr, Expr] = {}
     for summand in sympy.Add.make_args(bound):

@@ -41,7 +41,10 @@ def spread(lowering: Lowering, subset: Group, value: Expr, elsewhere: Expr | int
 
 def activity_of(lowering: Lowering, subset: Group, whole: Activity) -> Activity:
     v, x = (gathered(lowering, subset, value) for value in (whole.v, whole.x))
-    return Activity(v if whole.changing else lowering.builder.keep("subset", v), x, whole.changing)
+    v = v if whole.changing else lowering.builder.keep("subset", v)
+    if whole.tried_for is None:
+        return Activity(v, x, whole.changing)
+    return Activity(v, x, whole.changing, gathered(lowering, subset, whole.tried_for))
 
 
 def with_subsets(lowering: Lowering, activities: dict[str, Activity]) -> dict[str, Activity]:

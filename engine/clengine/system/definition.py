@@ -53,8 +53,8 @@ class Term:
     symmetric: bool = False
     """Whether legs on one group can be swapped."""
     is_action: bool = False
-    momentum_at_rest: Expr | None = None
-    """Of an action: the slope of its Lagrangian in `v_dot`, where that is 0."""
+    momenta_at_rest: tuple[Expr, ...] = ()
+    """Of an action: the slope of its Lagrangian in each component of `v_dot`, where that is 0."""
 
     @classmethod
     def on_units(cls, name: str, group: str, axis: Axis, energy: Expr = sympy.S.Zero) -> "Term":

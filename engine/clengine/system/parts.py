@@ -199,8 +199,10 @@ class System:
     def is_coupled_within(self, group: str) -> bool:
         """Whether its units act on one another at one time, and so must descend one by one."""
         for term in self.terms:
-            legs = (term.legs[k] for k in term.outer_legs)
-            lags = [access.lag for access in legs if self.root_of(access.group).name == group]
+            mine = [k for k, name in enumerate(term.groups) if self.root_of(name).name == group]
+            if any(k in term.inner_legs and self.moves(term.groups[k]) for k in mine):
+                return True  # they meet in the drive
+            lags = [term.legs[k].lag for k in mine if k in term.outer_legs]
             # Two lags are never equal if they differ by an index that is never 0.
             gaps = (extent(one - other) for one, other in itertools.combinations(lags, 2))
             if any(low <= 0 <= high for low, high in gaps):

@@ -10,7 +10,6 @@ from sympy import Expr
 
 from clengine.errors import Fault, SpecError, unknown, within
 from clengine.formula.parse import parse_with_vectors
-from clengine.formula.vectors import written_out
 from clengine.plugin import terms as declared
 from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
@@ -30,6 +29,7 @@ from clengine.system.symbols import (
     TARGET,
     TIME,
     Axis,
+    Component,
     V,
     leg,
 )
@@ -106,10 +106,8 @@ class TermBuilder:
             raise SpecError("the formula depends on no unit's activity.")
         is_teacher = isinstance(term, declared.SiteTerm) and energy.has(TARGET)
         if shell.is_action:
-            momentum = None
-            if not self.groups[groups[0]].component:
-                momentum = -written_out(energy).diff(V_DOT).xreplace({V_DOT: sympy.S.Zero})
-            shell = replace(shell, momentum_at_rest=momentum)
+            with within(*self._formula_key(term)):
+                shell = replace(shell, momenta_at_rest=_momenta_at_rest(energy, members[0]))
             energy = self._on_link(energy)
         with within(*self._formula_key(term)):
             energy = in_components(energy, [self.groups[name] for name in shell.groups])
@@ -232,6 +230,15 @@ class TermBuilder:
             return first
         later = {V: leg(1), V_DOT: (leg(1) - V) / PATH_DT, TIME: TIME + PATH_DT}
         return (first + energy.xreplace(later)) / 2
+
+
+def _momenta_at_rest(energy: Expr, group: Group) -> tuple[Expr, ...]:
+    lagrangian = -in_components(energy.xreplace({V_DOT: leg(1)}), [group, group])
+    speeds = (
+        [Component(leg(1).name, k) for k in range(group.width)] if group.component else [leg(1)]
+    )
+    at_rest = dict.fromkeys(speeds, sympy.S.Zero)
+    return tuple(lagrangian.diff(speed).xreplace(at_rest) for speed in speeds)
 
 
 def _with_loss_term(group: Group, name: str, energy: Expr) -> Group:

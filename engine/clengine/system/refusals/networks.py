@@ -68,14 +68,9 @@ def _subsets(setup: Setup) -> Iterator[Fault]:
             yield Fault(
                 f"{group.root!r} is an input, so it is always held.", ("data", "initial", name)
             )
-        if (
-            system.path
-            and system.path.ends == "initial"
-            and (group.component or (group.root and (group.is_input or group.hold)))
-        ):
-            yield Fault(
-                "a motion from rest can have neither components nor held subsets.", ("groups", name)
-            )
+        is_from_rest = system.path and system.path.ends == "initial"
+        if is_from_rest and group.root and (group.is_input or group.hold):
+            yield Fault("a motion from rest can have no held subsets.", ("groups", name))
 
 
 def _terms(setup: Setup) -> Iterator[Fault]:
@@ -100,8 +95,9 @@ def _faults_of(term: Term, system: System) -> Iterator[str]:
     if gain and gain.learn and term.energy.has(Array(gain.name)):
         yield f"the gain of {groups[0].root!r} learns, so this term must act on the whole group."
     is_solved = isinstance(system.integrator, Solver) and not system.integrator.marches
-    if is_solved and any(system.moves(term.groups[k]) for k in term.inner_legs):
-        yield f"{system.integrator.type} cannot move the source of a projection. Use euler or rk4."
+    moves_a_source = any(system.moves(term.groups[k]) for k in term.inner_legs)
+    if is_solved and moves_a_source and not term.is_projection:
+        yield f"{system.integrator.type} cannot move the units in this term's drive. Use auto."
 
 
 def _starts(setup: Setup) -> Iterator[Fault]:
