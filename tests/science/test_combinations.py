@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.optimize
 from small import last, one_unit, run
 
 import clengine
@@ -247,3 +249,72 @@ def test_probe_counts_angles_that_differ_by_whole_turns_as_one():
     assert clengine.probe(result, spread=10, starts=30)["share"].values.tolist() == [1]
     tilted = run(one_unit("v**2 / 100 - cos(v)", 0.2), "record.stride=1000")
     assert clengine.probe(tilted, spread=10, starts=30).sizes["attractor"] > 2
+
+
+PREDICTING = """
+groups:
+  x: {size: 2}
+  h: {size: 3, activation: tanh, gain: 1.5, initial: [0.1, -0.2, 0.3]}
+  part: {of: h, units: [2, 0]}
+  y: {size: 2}
+energy:
+  first:
+    type: projection
+    groups: [x, h]
+    w: [[0.5, -1, 0.3], [0.2, 0.4, -0.6]]
+    formula: (v - drive)**2 / 2
+  second:
+    type: projection
+    groups: [h, y]
+    w: [[2, -1], [1.5, 1], [-1, 2]]
+    formula: (v - tanh(drive))**2 / 2
+  skip:
+    type: projection
+    groups: [part, y]
+    w: [[1, 2], [2, -1]]
+    formula: (v - drive)**2 / 2
+  pull: {type: site, group: y, formula: (v - 0.7)**2}
+  leak: {type: integral_leak, group: h, tau: 10}
+data: {inputs: {x: [[1, 0.5]]}}
+"""
+
+
+@pytest.mark.parametrize(("solver", "sweeps"), [("newton", 8), ("block_descent", 300)])
+def test_a_solver_moves_the_source_of_a_projection(solver, sweeps, backend):
+    """So few steps suffice for `newton` only with the couplings between the sources."""
+
+    def energy(state):
+        h, y = np.tanh(state[:3]), state[3:]
+        errors = [h - [0.6, -0.8, 0], y - np.tanh(h @ [[2, -1], [1.5, 1], [-1, 2]])]
+        errors += [y - h[[2, 0]] @ [[1, 2], [2, -1]]]
+        leak = (h * state[:3] + np.log(1 - h**2) / 2).sum() / 15
+        return (np.concatenate(errors) ** 2).sum() / 2 + ((y - 0.7) ** 2).sum() + leak
+
+    best = scipy.optimize.minimize(energy, np.zeros(5), tol=1e-10).x
+    dynamics = f"dynamics={{integrator: {solver}, duration: {sweeps}}}"
+    result = run(PREDICTING, dynamics, backend=backend)
+    np.testing.assert_allclose(last(result, "h_v"), np.tanh(best[:3]), atol=1e-6)
+    np.testing.assert_allclose(last(result, "y_v"), best[3:], atol=1e-6)
+    assert result["trajectory_unconverged"] == 0
+
+
+def test_a_charge_moves_from_rest_in_a_magnetic_field(backend):
+    """The field couples its components, and gives it a momentum while it is at rest."""
+    spec = """
+path: {points: 41, dt: 0.05, ends: initial}
+groups: {r: {size: 1, components: 2, initial: [[1, 0.5]]}}
+energy:
+  motion:
+    type: action
+    group: r
+    lagrangian: dot(v_dot, v_dot) / 2 + v[0] * v_dot[1] - dot(v, v) / 2
+"""
+
+    def velocity(time, state):
+        x, y, vx, vy = state
+        return [vx, vy, vy - x, -vx - y]
+
+    result = run(spec, "dynamics.duration=1", backend=backend)
+    times = result["point"].values
+    exact = scipy.integrate.solve_ivp(velocity, (0, 2), [1, 0.5, 0, 0], t_eval=times, rtol=1e-10).y
+    np.testing.assert_allclose(last(result, "r_v").reshape(-1, 2), exact[:2].T, atol=2e-3)

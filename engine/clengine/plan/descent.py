@@ -105,7 +105,9 @@ def _search(
     with builder.loop("search", MOST_ITERATIONS):
         others = group.component - at[group.component] if group.component else 0
         v = builder.keep("v", function.xreplace({X: x}))
-        trial = Activity(Where(others, now.v, v), Where(others, now.x, x), changing=True)
+        trial = Activity(
+            Where(others, now.v, v), Where(others, now.x, x), changing=True, tried_for=now.v
+        )
 
         def around(operator: Operator) -> Expr:
             return local(lowering, view, group.name, operator, trial, at)

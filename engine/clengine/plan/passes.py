@@ -94,7 +94,8 @@ def _lift(loop: Loop, before: list[Statement], builder: Builder) -> list[Stateme
 def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
     """Where each pass changes one entry of an array, a sum over the array follows that change.
 
-    So units that move one by one under a shared weight cost O(n) in all.
+    So units that move one by one under a shared weight cost O(n) in all, and those that feed a
+    projection cost one matrix product.
     """
     body, changing = list(loop.body), writes([loop])
     moves_one_entry = any(isinstance(s, Assign) and loop.counter in s.target.index for s in body)
@@ -105,7 +106,7 @@ def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) ->
             continue
         changed, here = changing & reads([total]), {total.over[0]: loop.counter}
         moves = [statement for statement in body if changed & writes([statement])]
-        if len(changed) != 1 or len(moves) != 1 or total.axes or total.span:
+        if len(changed) != 1 or len(moves) != 1 or total.span:
             continue
         (move,) = moves
         entries = {ref.xreplace(here) for ref in refs_in(total.value) if ref.buffer in changed}
@@ -113,8 +114,8 @@ def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) ->
             continue
         if loop.counter not in move.target.index:
             continue
-        running, summand = builder.declare("running", ()), total.value.xreplace(here)
-        first = builder.declare("first", (), Scope.TEMPORARY)
+        running, summand = builder.declare("running", total.axes), total.value.xreplace(here)
+        first = builder.declare("first", total.axes, Scope.TEMPORARY)
         before += [replace(total, target=first), Assign(running, first)]
         body[body.index(total)] = Assign(total.target, running)
         step = summand.xreplace({move.target: move.value}) - summand

@@ -185,7 +185,7 @@ def _system(
         path = TimePath(Axis("point", spec.path.points), PATH_DT, spec.path.ends)
     learning = _learning(spec, len(train), ledger, findings)
     groups = _groups(spec, train, path, ledger, findings)
-    terms = _terms(TermBuilder(spec, ledger, groups, first_seed), findings)
+    terms = _terms(TermBuilder(spec, ledger, groups, path, first_seed), findings)
     if findings.has(*WHOLE) and (faults := list(teaching.of_teachers(spec, groups))):
         findings.add(faults)
         findings.leave_out(*SUITED)

@@ -51,6 +51,8 @@ def check_group(name: str, spec: Spec) -> None:
 def check_term(key: str, spec: Spec) -> None:
     """Before any of its arrays is made."""
     term, points = spec.energy[key], spec.path.points if spec.path else 1
+    if isinstance(term, declared.IndexedTerm):
+        return
     edges = getattr(term, "edges", None)
     if isinstance(edges, declared.Graph):
         check_memory(64 * getattr(edges, "count", 0), "this graph", "edges")
