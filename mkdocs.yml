@@ -33,3 +33,4 @@ nav:
       - departures.md
       - performance.md
   - architecture.md
+  - contributing.md

@@ -1,5 +1,9 @@
 """The compiled backends against the numpy reference, on networks that take each of their paths."""
 
+import re
+from functools import cache
+from unittest import mock
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,6 +11,7 @@ import xarray as xr
 import clengine
 from clengine.backend import base, tuning
 from clengine.backend.compiled import machine
+from clengine.backend.compiled.techniques import Technique
 
 RANDOM = {"init": {"type": "normal", "std": 0.3}}
 
@@ -75,6 +80,20 @@ CASES = {
     "large graph in a team": graph(9001, 20000),
     "graph, unit by unit": graph(12, 20, **DESCENT),
 }
+# The techniques that each case is there for.
+TAKES = {
+    "members": {"MEMBERS_IN_LANES"},
+    "interleaved phases": {"INTERLEAVED_PHASES"},
+    "sparse inputs": {"SKIPPED_ZEROS"},
+    "wide layer in a team": {
+        "DIVIDED_PATTERNS",
+        "DIVIDED_UNITS",
+        "STREAMED_ROWS",
+        "FUSED_REDUCTIONS",
+    },
+    "matrix products": {"LOCKSTEP", "BLAS"},
+    "large graph in a team": {"DIVIDED_UNITS", "INTERLEAVED_ARRAYS"},
+}
 
 
 def run(case, backend):
@@ -82,63 +101,96 @@ def run(case, backend):
     return clengine.run(spec, set=changes, backend=backend)
 
 
-def assert_same(result, reference, tolerance):
-    assert (reference["status"] == "done").all()
-    xr.testing.assert_allclose(result, reference, rtol=tolerance, atol=tolerance)
+@cache
+def reference(case):
+    return run(case, "numpy")
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_numba_agrees_with_numpy(case):
-    assert_same(run(case, "numba"), run(case, "numpy"), 1e-9)
+def assert_same(result, expected, tolerance):
+    assert (expected["status"] == "done").all()
+    xr.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
 
 
 @pytest.fixture
-def kernels(monkeypatch):
-    """The text of each kernel that is compiled."""
-    texts, compile_kernel = [], machine.compile_kernel
-    monkeypatch.setattr(
-        machine,
-        "compile_kernel",
-        lambda text, *rest: texts.append(text) or compile_kernel(text, *rest),
-    )
-    return texts
+def executables(monkeypatch):
+    """Each that the numba backend makes."""
+    made, make = [], machine.Backend.executable
+
+    def noted(*arguments):
+        made.append(make(*arguments))
+        return made[-1]
+
+    monkeypatch.setattr(machine.Backend, "executable", noted)
+    return made
+
+
+def techniques(executable):
+    return {technique.name for technique in executable.kernel.source.techniques}
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_outlining_changes_no_result(case, kernels, monkeypatch):
+def test_numba_agrees_with_numpy(case, executables):
+    assert_same(run(case, "numba"), reference(case), 1e-9)
+    assert all(techniques(each) >= TAKES.get(case, set()) for each in executables)
+    if case == "short last batch":
+        assert executables[0].read("present").min() < 0
+    if case == "graph, unit by unit":
+        assert re.search(r"for entry\d+ in range", executables[0].kernel.source.text)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_debug_mode_finds_no_fault(case, executables, monkeypatch):
+    expected = reference(case)
+    monkeypatch.setenv("CLENGINE_DEBUG", "1")
+    assert_same(run(case, "numba"), expected, 1e-9)
+    assert {type(each) for each in executables} == {machine.GuardedExecutable}
+
+
+def test_every_technique_has_a_case():
+    assert {each.name for each in Technique} == {"OUTLINED"}.union(*TAKES.values())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_outlining_changes_no_result(case, executables, monkeypatch):
     whole = run(case, "numba")
-    assert "nest_0" not in kernels[0]
+    assert "nest_0" not in executables[0].kernel.source.text
     monkeypatch.setattr(tuning, "LONGEST_IN_ONE_FUNCTION", 0)
     assert_same(run(case, "numba"), whole, 1e-12)
-    assert "nest_0" in kernels[-1]
+    assert "nest_0" in executables[-1].kernel.source.text
 
 
-def test_layers_of_one_shape_share_their_compiled_functions(kernels):
+def test_layers_of_one_shape_share_their_compiled_functions(executables):
     for depth in (5, 10):
         spec, changes = layered([6] * depth + [2], 2, **{"dynamics.integrator": "rk4"})
         result = clengine.run(spec, set=changes)
     assert_same(result, clengine.run(spec, set=changes, backend="numpy"), 1e-9)
-    shallow, deep = (text.count("def nest_") for text in kernels)
+    shallow, deep = (each.kernel.source.text.count("def nest_") for each in executables)
     assert 0 < deep < 1.2 * shallow
 
 
 @pytest.mark.parametrize("case", ["members", "short last batch", "graph, unit by unit"])
 def test_jax_agrees_with_numpy(case):
-    assert_same(run(case, "jax"), run(case, "numpy"), 1e-9)
+    assert_same(run(case, "jax"), reference(case), 1e-9)
 
 
 def test_jax_transposes_a_tall_matrix_and_keeps_its_own_precision_to_itself():
     import jax
 
+    from clengine.backend import xla
+
     spec, _ = layered([140, 4, 2], 3)
-    assert_same(clengine.run(spec, backend="jax"), clengine.run(spec, backend="numpy"), 1e-9)
+    with mock.patch.object(xla, "_transposed", wraps=xla._transposed) as transposed:
+        assert_same(clengine.run(spec, backend="jax"), clengine.run(spec, backend="numpy"), 1e-9)
+    assert "array:layer1_w" in {buffer.name for buffer in transposed.call_args.args[1]}
     assert jax.numpy.zeros(1).dtype == np.float32
 
 
 @pytest.mark.parametrize("case", ["members", "wide layer in a team", "large graph in a team"])
-def test_results_do_not_depend_on_the_number_of_cores(case, monkeypatch):
+def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeypatch):
     results = []
     for cores in (1, 3):
         monkeypatch.setattr(base, "usable_cores", lambda cores=cores: cores)
         results.append(run(case, "numba"))
+    assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
+    assert executables[-1].is_team == case.endswith("in a team")
     xr.testing.assert_equal(*results)

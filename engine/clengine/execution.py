@@ -19,11 +19,12 @@ from clengine.result.opening import in_file, in_memory
 from clengine.result.shards import Position
 from clengine.result.store import Store
 from clengine.running import misses
+from clengine.running.activity import Activity
 from clengine.running.dispatch import turns
 from clengine.running.driver import backend_for
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
-from clengine.running.workers import Workers, make_workers
+from clengine.running.workers import Thread, Workers, make_workers
 from clengine.spec.load import Settings, Source
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def completed(
     scheduler: str | None,
     resume: bool,
     progress: Progress | None,
+    activity: Activity | None = None,
 ) -> Iterator[tuple[Store, str]]:
     """All of `run` but for making the dataset. The text tells of unsettled phases that matter."""
     job = checked.job
@@ -75,9 +77,10 @@ def completed(
         raise SpecError("'resume' needs the 'output' of the run.")
     of_run = attributes.of_run(job, backend, checked.of_plugins)
     with ExitStack() as held:
-        workers = held.enter_context(
-            closing(make_workers(Runner(job.cohorts, backend), jobs, scheduler))
-        )
+        runner = Runner(job.cohorts, backend)
+        runner.activity, tell = activity, activity or (lambda _: None)
+        workers = held.enter_context(closing(make_workers(runner, jobs, scheduler)))
+        tell("writing")
         if output is None:
             store = in_memory(checked.layout, of_run)
         else:
@@ -91,7 +94,8 @@ def completed(
             log.info("%s is complete already.", output)
         else:
             try:
-                known = _work(store, job.cohorts, workers, backend, progress, tallies) or known
+                found = _work(store, job.cohorts, workers, backend, progress, tell, tallies)
+                known = found or known
             except KeyboardInterrupt:
                 raise Interrupted(None if output else store.dataset()) from None
         _report(store, known)
@@ -105,6 +109,7 @@ def _work(
     workers: Workers,
     backend: str,
     progress: Progress | None,
+    tell: Activity,
     tallies: np.ndarray,
 ) -> Position | None:
     """Returns a position that knows why a member diverged, if there is one."""
@@ -113,11 +118,16 @@ def _work(
         done[shard.places(parts)] = shard.position.fraction
     if done.any():
         log.info("Resuming at %.1f%%.", 100 * done.mean())
+    is_remote = not isinstance(workers, Thread)  # a runner tells nothing from there
+    if is_remote:
+        tell("waiting for the workers' first chunk")
     try:
         for outcome in turns(
             store.shards, workers, lambda s: is_divisible(cohorts[s.cohort], backend)
         ):
             store.take(outcome)
+            if is_remote:
+                tell("running on the workers")
             position = outcome.shard.position
             tallies[outcome.shard.places(parts)] = misses.tally_of(outcome.shard)
             known = known or (position if position.cause else None)
@@ -128,6 +138,7 @@ def _work(
         with suppress(RunError):  # the first fault is the one to tell of
             store.save()
         raise
+    tell("writing")
     store.save()
     return known
 

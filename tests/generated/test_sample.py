@@ -35,6 +35,15 @@ def test_a_random_spec(name, seed, without, always):
     check(name, seed, without, always)
 
 
+@pytest.mark.parametrize(
+    ("name", "seed", "always"),
+    [("numba", 230, []), ("numba", 231, ["float32"]), ("sweep_in_lanes", 412, [])],
+)
+def test_a_random_spec_in_debug_mode(name, seed, always, monkeypatch):
+    monkeypatch.setenv("CLENGINE_DEBUG", "1")
+    check(name, seed, COSTLY, always)
+
+
 def test_forces_and_signals_follow_from_the_energy():
     compared = sum((check("mathematics", seed, COSTLY) for seed in range(16)), Counter())
     assert set(compared) >= {"energy", "held value", "step", "rest", "update", "contrast", "loss"}

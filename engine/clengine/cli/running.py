@@ -44,8 +44,8 @@ def run(
         begun = time.perf_counter()
         try:
             with (
-                progress_bar(checked.name, quiet) as progress,
-                completed(checked, output, backend, jobs, scheduler, resume, progress) as ended,
+                progress_bar(checked.name, quiet) as reports,
+                completed(checked, output, backend, jobs, scheduler, resume, *reports) as ended,
             ):
                 store, unsettled = ended
                 seconds = time.perf_counter() - begun

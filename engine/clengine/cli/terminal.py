@@ -12,14 +12,15 @@ import numpy as np
 from clengine.execution import Progress
 from clengine.result.attributes import main_score
 from clengine.result.store import Store
+from clengine.running.activity import Activity
 
 MOST_READ = 2**22
 
 
 @contextmanager
-def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
+def progress_bar(name: str, quiet: bool) -> Iterator[tuple[Progress | None, Activity | None]]:
     if quiet:
-        yield None
+        yield None, None
         return
     from rich import progress
     from rich.console import Console
@@ -28,17 +29,21 @@ def progress_bar(name: str, quiet: bool) -> Iterator[Progress | None]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TextColumn("{task.fields[note]}"),
         progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[note]}"),
+        progress.TextColumn("{task.fields[activity]}"),
     )
     with progress.Progress(*columns, console=Console(stderr=True)) as bar:
-        task = bar.add_task(name, total=1, note="compiling")
+        task = bar.add_task(name, total=1, note="", activity="starting")
 
         def note(loss: float) -> str:
             return "" if math.isnan(loss) else f"mean loss {loss:.3g}"
 
-        yield lambda done, loss: bar.update(task, completed=done, note=note(loss))
-        bar.update(task, completed=1)
+        yield (
+            lambda done, loss: bar.update(task, completed=done, note=note(loss)),
+            lambda words: bar.update(task, activity=words),
+        )
+        bar.update(task, completed=1, activity="")
 
 
 def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from sympy import Expr, Symbol
 from sympy.printing.str import StrPrinter
 
+from clengine.formula.functions import AbsPower
 from clengine.formula.table import function_of
 from clengine.plan.ir import (
     Assign,
@@ -108,6 +109,8 @@ class _Printer(StrPrinter):
             return f"{quoted(value.buffer.name)}[{self.stringify(value.index, ', ')}]"
         if isinstance(value, Ref):
             return quoted(value.buffer.name)
+        if isinstance(value, AbsPower) and value.args[1] == 1:
+            return f"abs({self._print(value.args[0])})"
         if isinstance(value, Expr) and value.is_Function and (function := function_of(value)):
             return f"{function.name}({self.stringify(value.args, ', ')})"
         return super()._print(value, **settings)

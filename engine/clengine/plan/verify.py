@@ -16,9 +16,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from sympy import Expr, Mod
+from sympy import Expr
 
-from clengine.formula.functions import Larger, Smaller
+from clengine.formula.functions import FloorDivide, Larger, Remainder, Smaller
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -198,8 +198,11 @@ def _interval(index: Expr, context: _Context) -> Interval | None:
         return 0, index.size - 1
     if isinstance(index, Counter):
         return context.counters.get(index)
-    if isinstance(index, Mod) and index.args[1].is_Integer:
+    if isinstance(index, Remainder) and index.args[1].is_Integer:
         return 0, int(index.args[1]) - 1
+    if isinstance(index, FloorDivide) and index.args[1].is_Integer:
+        dividend, divisor = _interval(index.args[0], context), int(index.args[1])
+        return None if dividend is None else (dividend[0] // divisor, dividend[1] // divisor)
     if not (index.is_Add or index.is_Mul or isinstance(index, Smaller | Larger)):
         return None
     parts = [part for argument in index.args if (part := _interval(argument, context))]

@@ -64,14 +64,17 @@ class EvaluationQueue:
             tile = int(np.clip(SMALL_ARRAY // size, 1, LARGEST_TILE))
             return min(at_once, tile if self.is_tiled else USUAL_COPIES)
 
+        self.observers: list[Observer] = []
         if cohort.marks["epoch"]:
             count = max(map(len, cohort.scored_sets.values()))
             routine = cohort.family.routine("score", count)
             self.scorer = Scorer(cohort, backend, routine, copies(count, self.marks_at_once))
+            self.observers.append(self.scorer)
         if cohort.marks["trace"]:
             count = cohort.recording.patterns
             routine = cohort.family.routine("replay", count)
             self.replayer = Replayer(cohort, backend, routine, copies(count, self.traces_at_once))
+            self.observers.append(self.replayer)
 
     def calls(self, after: int, stop: int, steps: list[int], weights: Arrays) -> list[Call]:
         """For the marks up to `stop`. `weights` are by member and by these `steps`."""

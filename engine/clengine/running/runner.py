@@ -12,6 +12,8 @@ from clengine.backend import base as backends
 from clengine.errors import RunError
 from clengine.job.cohorts import Cohort
 from clengine.result.shards import Shard, WorkResult
+from clengine.running.activity import Activity, AnnouncingBackend
+from clengine.running.preview import uses
 from clengine.running.session import Session
 from clengine.running.simulation import Simulation
 from clengine.running.training import Training
@@ -27,6 +29,8 @@ class Runner:
         self.cohorts, self.backend_name = cohorts, backend
         self.seconds = TURN_SECONDS if seconds is None else seconds
         self.is_stopped = False
+        self.activity: Activity | None = None
+        """It stays behind when the runner is sent to another process."""
         self._backend: backends.Backend | None = None
         self._session: Session | None = None
         self._handover = 0.0
@@ -79,7 +83,12 @@ class Runner:
         self._session = None
         self._backend = self._backend or backends.load(self.backend_name, cores)
         cohort = self.cohorts[shard.cohort].part(shard.members)
-        return (Training if cohort.system.learning else Simulation)(cohort, self._backend, shard)
+        backend = self._backend
+        if self.activity:
+            self.activity("planning")
+            uses(cohort, backend)  # all now, or the rest would be planned under another name
+            backend = AnnouncingBackend(backend, self.activity, bool(cohort.system.learning))
+        return (Training if cohort.system.learning else Simulation)(cohort, backend, shard)
 
     @cached_property
     def _packed(self) -> bytes:

@@ -5,12 +5,13 @@ that `explain` calls make the sections of a `document`, and `formats` and `print
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clengine.analysis.explain import extent, integration, learning, motion, network, phases
 from clengine.analysis.explain.document import Block, Name
 from clengine.analysis.explain.formats import Latex, Markdown, Text
 from clengine.analysis.explain.notation import Notation
+from clengine.analysis.explain.programs import kernel_text, plan_text
 from clengine.checking import Checked, check
 from clengine.spec.load import Settings, Source
 
@@ -21,6 +22,7 @@ class Explanation:
 
     title: Name
     blocks: tuple[Block, ...]
+    checked: Checked = field(compare=False)
 
     def __repr__(self) -> str:
         return Text()(self.title, self.blocks)
@@ -29,6 +31,16 @@ class Explanation:
     def latex(self) -> str:
         """A whole document. Its equations need only amsmath."""
         return Latex.document(self._repr_latex_())
+
+    @property
+    def plan(self) -> str:
+        """The statements of each routine that a run uses."""
+        return plan_text(self.checked)
+
+    @property
+    def kernel(self) -> str:
+        """The text that the numba backend compiles for each, with the layout that it chooses."""
+        return kernel_text(self.checked)
 
     def _repr_latex_(self) -> str:
         return Latex()(self.title, self.blocks)
@@ -57,4 +69,4 @@ def explain(
         *extent.sizes(checked),
     ]
     legend = network.legend(notation, before + after)
-    return Explanation(Name(checked.name), (*before, *legend, *after))
+    return Explanation(Name(checked.name), (*before, *legend, *after), checked)
