@@ -113,7 +113,10 @@ def test_groups_that_disagree_on_a_unit_are_refused():
 
 
 def test_an_input_is_not_set_free_where_the_integrator_cannot_move_it():
-    spec = {"model": {"type": "layered", "sizes": [2, 1]}, "data": LAYERS["data"]}
+    spec = {
+        "model": {"type": "layered", "sizes": [2, 1], "activation": "tanh"},
+        "data": LAYERS["data"],
+    }
     spec |= {"dynamics": {"flow": "rate"}, "learning": {"rule": "contrastive"}}
     with pytest.raises(SpecError, match=r"held: this leaves 'input' free.*needs a leak"):
         Network(spec, backend="numpy").relax({"output": 0.5})

@@ -318,3 +318,41 @@ energy:
     times = result["point"].values
     exact = scipy.integrate.solve_ivp(velocity, (0, 2), [1, 0.5, 0, 0], t_eval=times, rtol=1e-10).y
     np.testing.assert_allclose(last(result, "r_v").reshape(-1, 2), exact[:2].T, atol=2e-3)
+
+
+@pytest.mark.parametrize("integrator", ["rk4", "block_descent"])
+@pytest.mark.parametrize("mode", ["soft", "relaxing"])
+def test_a_clamp_on_a_subset_acts_as_on_a_group_of_its_own(mode, integrator, backend):
+    common = f"""
+dynamics: {{integrator: {integrator}, duration: 3, tolerance: 0}}
+data: {{inputs: {{x: [[0.8]]}}, targets: {{out: [[0.5, -0.6]]}}}}
+learning: {{rule: contrastive, optimizer: {{rate: 0.3}}, epochs: 2}}
+record: {{trajectories: none}}
+energy:
+  teacher: {{type: clamp, group: out, mode: {mode}}}
+  drive: {{type: quadratic_coupling, groups: [x, hidden], w: 0.7}}
+  bias: {{type: bias, group: out, b: 0.1}}
+"""
+    apart = """
+  link: {type: quadratic_coupling, groups: [hidden, out], w: [[0.4, -0.3]]}
+  pair: {type: quadratic_coupling, groups: [out, out], w: [[0, 0.2], [0.2, 0]]}
+  leak: {type: integral_leak, group: [hidden, out]}
+groups: {x: {size: 1}, hidden: {size: 1, activation: tanh}, out: {size: 2, activation: tanh}}
+"""
+    joined = """
+  link:
+    type: quadratic_coupling
+    groups: [n, n]
+    w: [[0, 0.4, -0.3], [0.4, 0, 0.2], [-0.3, 0.2, 0]]
+  leak: {type: integral_leak, group: n}
+groups:
+  x: {size: 1}
+  n: {size: 3, activation: tanh}
+  hidden: {of: n, units: [0]}
+  out: {of: n, units: [1, 2]}
+"""
+    expected, found = run(common + apart, backend="numpy"), run(common + joined, backend=backend)
+    for name in ("contrast", "loss", "drive_w"):
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-12)
+    np.testing.assert_allclose(found["link_w"][:, 0, 1:], expected["link_w"][:, 0], atol=1e-12)
+    np.testing.assert_allclose(found["link_w"][:, 1, 2], expected["pair_w"][:, 0, 1], atol=1e-12)

@@ -81,9 +81,9 @@ class PhaseContext:
         return self.lowering.resolve(group.gain, View({}, {}, arrays=arrays or {}))
 
     def held_subsets(self, root: str) -> list[Group]:
-        return [
-            group for group in self.lowering.system.aliases(root)[1:] if group.name in self.held
-        ]
+        """Those that are held, and have no state of their own meanwhile."""
+        subsets = self.lowering.system.aliases(root)[1:]
+        return [each for each in subsets if each.name in self.held and each.name not in self.holds]
 
     def pinned(self, root: str) -> Expr:
         masks = [membership(self.lowering, each)[0] for each in self.held_subsets(root)]
@@ -117,8 +117,18 @@ class PhaseContext:
 
     def view(self, own: dict[str, Activity], showing: str = "") -> View:
         """Held groups show their targets, or their state if their hold has the flag `showing`."""
-        shown = {n: own[n] for n, hold in self.holds.items() if getattr(hold, showing, False)}
-        seen = with_subsets(self.lowering, own | self.held | shown)
+        held = {
+            n: a for n, a in self.held.items() if not getattr(self.holds.get(n), showing, False)
+        }
+        seen = own | held
+        for subset in (self.lowering.system.groups[n] for n in self.holds if n in held):
+            if subset.root:
+                whole, target = seen[subset.root], held[subset.name]
+                v = spread(self.lowering, subset, target.v, whole.v)
+                x = spread(self.lowering, subset, target.x, whole.x)
+                v = v if whole.changing else self.lowering.builder.keep("seen", v)
+                seen[subset.root] = Activity(v, x, whole.changing)
+        seen = with_subsets(self.lowering, seen)
         return View(seen, self.pattern.targets, self.beta, pinned={n: self.pinned(n) for n in own})
 
     def measured(self, view: View, time: Expr | int = 0) -> View:

@@ -9,6 +9,7 @@ from clengine.plan.energy import Operator, local
 from clengine.plan.ir import Ref
 from clengine.plan.lowering import Activity, View
 from clengine.plan.motion import Heat, Part
+from clengine.plan.subsets import membership
 from clengine.plugin.dynamics import Unit
 from clengine.system import derive
 from clengine.system.derive import slope
@@ -93,7 +94,13 @@ def _velocity(context: PhaseContext, group: Group, view: View) -> Expr:
         tau=1 / (LEAK * gain),
         activation=lambda x: group.activation.function.xreplace({X: x}),
     )
-    return context.lowering.system.flow.velocity(unit)
+    velocity = context.lowering.system.flow.velocity(unit)
+    for subset in context.lowering.system.aliases(group.name)[1:]:
+        if (hold := context.holds.get(subset.name)) and hold.velocity is not None:
+            inside, place = membership(context.lowering, subset)
+            aim = context.held[subset.name].x.xreplace({subset.axis: place}) / gain
+            velocity = Where(inside, hold.velocity.xreplace({U: u, TARGET_U: aim}), velocity)
+    return velocity
 
 
 def _placed(formula: Expr, context: PhaseContext, group: Group, view: View, own: Activity) -> Expr:

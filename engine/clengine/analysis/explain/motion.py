@@ -54,7 +54,8 @@ def motion(notation: Notation) -> Iterator[Block]:
             yield say("At the {} point of its path:", place)
             yield from _equations(notation, group, place)
         if isinstance(system.integrator, Follower):
-            yield from _while_held(notation, group)
+            for alias in system.aliases(group.name):
+                yield from _while_held(notation, alias)
 
 
 def _while_held(notation: Notation, group: Group) -> Iterator[Block]:
@@ -62,7 +63,8 @@ def _while_held(notation: Notation, group: Group) -> Iterator[Block]:
         u, target = (stem("i", notation.time, rank=Rank.STATE) for stem in (U, T))
         aim = group.activation.inverse.xreplace({symbols.V: target}) / group.gain
         velocity = group.hold.velocity.xreplace({symbols.U: u, symbols.TARGET_U: aim})
-        yield say("While {} is not 0, it follows this instead:", TEACHING)
+        who = notation.sets[group.name] if group.root else "it"
+        yield say("While {} is not 0, {} follows this instead:", TEACHING, who)
         yield Equation.of(notation.rate_of(u), notation(velocity))
 
 

@@ -7,7 +7,7 @@ from clengine.errors import Fault, SpecError, unknown
 from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver
 from clengine.spec.schema import Spec
 from clengine.system.definition import Term
-from clengine.system.parts import Group, Hold, System
+from clengine.system.parts import Group, System
 from clengine.system.setup import Setup
 from clengine.system.symbols import Array, leg
 from clengine.system.terms import instances
@@ -62,8 +62,13 @@ def _subsets(setup: Setup) -> Iterator[Fault]:
             message = f"{one.name!r} and {other.name!r} share units, and both have data."
             yield Fault(message, ("groups", other.name))
     for name, group in system.groups.items():
-        if group.root and group.hold not in (None, Hold(False, False, None)):
-            yield Fault("on a subset, a clamp must be hard.", ("groups", name))
+        if group.root and group.hold and system.keeps_state(group.hold):
+            if getattr(system.integrator, "finds_saddles", False):
+                message = f"under {system.integrator.type}, a clamp on a subset cannot be soft."
+                yield Fault(message, ("groups", name))
+            if system.flow.moves == "v" and group.hold.velocity is not None:
+                message = "under this flow, a clamp on a subset cannot be relaxing."
+                yield Fault(message, ("groups", name))
         if group.root and group.starts_from_data and not system.moves(name):
             yield Fault(
                 f"{group.root!r} is an input, so it is always held.", ("data", "initial", name)
