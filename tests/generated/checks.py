@@ -50,7 +50,7 @@ def assert_same(found, expected, tolerance, what):
 def for_mathematics(seed, without=(), always=()):
     """Without what a result does not show: draws, and the order and start of the patterns."""
     hidden = [*NOISE, "mismatch", "shuffled", "random order", "reset", "oscillating"]
-    spec = draw(seed, [*without, *hidden, "float32", "fraction"], always)
+    spec = draw(seed, [*without, *hidden, "float32", "fraction", "soft subset"], always)
     spec["record"] = {"stride": 1}
     if "learning" in spec:
         spec["record"] |= {"metrics": 1, "weights": 1, "trajectories": 1, "evaluate": []}

@@ -479,7 +479,11 @@ class Generator:
         kind = self.pick(kinds + ["clamp"] * 3 * may_clamp)
         term, shape = {"type": kind, "group": units.name}, (units.size,)
         if kind == "clamp":
-            modes = ["hard", "relaxing", "soft"] if units in self.roots else ["hard"]
+            modes = ["hard", "relaxing", "soft"]
+            if units not in self.roots:
+                is_free_to_move = self.integrator != "newton" and self.flow != "rate"
+                if not (self.has("soft subset", 0.7) and is_free_to_move):
+                    modes = ["hard"]
             return term | {"mode": self.pick(modes[:2] if self.from_rest else modes)}
         if kind == "site":
             templates = formulas.TEACHER + formulas.VECTOR_TEACHER * (units.components > 1)

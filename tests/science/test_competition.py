@@ -26,7 +26,8 @@ def test_members_beyond_the_bound_are_marked_and_the_rest_finish():
     beta, alpha = result["beta"].values[:, None], result["alpha"].values
     bounded = alpha < 1 + np.minimum(beta, 5 * beta)
     np.testing.assert_array_equal(result["status"], np.where(bounded, "done", "diverged"))
-    np.testing.assert_array_equal(np.isfinite(last(result, "x_v")).all(axis=-1), bounded)
+    # The slowest of the others has not overflowed yet, and is known by its growth.
+    np.testing.assert_array_equal((last(result, "x_v") < 1e6).all(axis=-1), bounded)
 
 
 def test_many_units_compete_without_a_matrix(backend):
