@@ -133,7 +133,7 @@ def test_numba_agrees_with_numpy(case, executables):
     assert_same(run(case, "numba"), reference(case), 1e-9)
     assert all(techniques(each) >= TAKES.get(case, set()) for each in executables)
     if case == "short last batch":
-        assert executables[0].read("present").min() < 0
+        assert executables[0].read("share").min() == 0
     if case == "graph, unit by unit":
         assert re.search(r"for entry\d+ in range", executables[0].kernel.source.text)
 

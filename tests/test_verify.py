@@ -26,6 +26,7 @@ k = Counter("k")
 x, y = (Buffer(name, (3,), Scope.MEMBER, "real") for name in "xy")
 number = Buffer("number", (), Scope.MEMBER, "real").at()
 data = Buffer("data", (0, 3), Scope.SHARED, "real")
+history = Buffer("history", (4, 3), Scope.MEMBER, "real")
 table = Buffer("table", (3,), Scope.SHARED, "index")
 rows = Buffer("rows", (0,), Scope.MEMBER, "index")
 local = Buffer("local", (), Scope.LOCAL, "real").at()
@@ -73,6 +74,7 @@ BROKEN = {
     "data is shared by all members": [Assign(data.at(0, i), ONE)],
     "rows holds indices": [Assign(rows.at(0), ONE)],
     "x[2 - i] may be overwritten": [Assign(x.at(i), x.at(2 - i))],
+    "history[i, j] may be overwritten": [Assign(history.at(i + 1, j), history.at(i, j))],
     "x[i] may be overwritten": [Assign(x.at(table.at(i)), x.at(i), adds=True)],
     "two different buffers are called x": [
         Assign(x.at(i), Buffer("x", (4,), Scope.MEMBER, "real").at(i))
@@ -86,6 +88,8 @@ BROKEN = {
 SOUND = [
     [copy(2 - i), copy(Remainder(i + 1, 3)), copy(table.at(i))],
     [copy(Smaller(long, 2), long), copy(FloorDivide(long, 2), long)],
+    [copy(Smaller(i + 1, 2) - i)],
+    [loop(Assign(history.at(k + 1, i), history.at(k, 2 - i)))],
     [loop(Assign(x.at(k), x.at(0)), BreakUnless(number))],
     [loop(Assign(x.at(i), data.at(rows.at(k), i)), count=table.at(0), patterns=3)],
     [Assign(x.at(i), x.at(i) + y.at(j), over=(j,), span=span)],

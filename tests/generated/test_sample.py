@@ -37,7 +37,7 @@ def test_a_random_spec(name, seed, without, always):
 
 @pytest.mark.parametrize(
     ("name", "seed", "always"),
-    [("numba", 230, []), ("numba", 231, ["float32"]), ("sweep_in_lanes", 412, [])],
+    [("numba", 230, []), ("numba", 232, ["float32"]), ("sweep_in_lanes", 412, [])],
 )
 def test_a_random_spec_in_debug_mode(name, seed, always, monkeypatch):
     monkeypatch.setenv("CLENGINE_DEBUG", "1")

@@ -10,15 +10,15 @@ Only what can be told from the statements is checked here. An index that is read
 checked by the kernel as it runs (`backend/compiled/guards.py`).
 """
 
-import itertools
 import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from sympy import Expr
 
-from clengine.formula.functions import FloorDivide, Larger, Remainder, Smaller
+from clengine.formula.evaluate import evaluate
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -42,8 +42,8 @@ from clengine.plan.ir import (
 from clengine.plan.listing import line_of
 from clengine.system.symbols import Axis
 
-Interval = tuple[int, int]
-"""The least and the greatest value of an index."""
+MOST_TRIED = 2**22
+"""Values of one index. One that has more is left to the kernel's checks."""
 
 
 class PlanError(Exception):
@@ -69,8 +69,8 @@ def verify(body: list[Statement], where: str) -> None:
 class _Context:
     """What a statement may use, because of the blocks around it."""
 
-    counters: dict[Counter, Interval | None] = field(default_factory=dict)
-    """Of the open loops, with their values where the count is a number."""
+    counters: dict[Counter, int | None] = field(default_factory=dict)
+    """Of the open loops, each with its count if that is a number."""
     temporaries: set[Buffer] = field(default_factory=set)
     """Those that are assigned on every way here."""
 
@@ -124,14 +124,16 @@ class _Verifier:
         if isinstance(head, Assign) and (head.axes or head.over):
             # A kernel goes entry by entry, and NumPy reads all before it writes any.
             for ref in refs_in(head.value):
-                if ref.buffer == head.target.buffer and (head.adds or ref != head.target):
+                if ref.buffer != head.target.buffer or _are_apart(ref, head.target):
+                    continue
+                if head.adds or ref != head.target:
                     yield f"{ref} may be overwritten before this statement has read it."
 
 
 def _inside(block: Block, context: _Context) -> _Context:
     if isinstance(block, Loop):
-        values = (0, int(block.count) - 1) if block.count.is_Integer else None
-        return _Context(context.counters | {block.counter: values}, set(context.temporaries))
+        count = int(block.count) if block.count.is_Integer else None
+        return _Context(context.counters | {block.counter: count}, set(context.temporaries))
     if isinstance(block, If | When):
         return _Context(context.counters, set(context.temporaries))
     return context  # its body always runs
@@ -190,33 +192,30 @@ def _of_control(head: Statement, context: _Context, parent: Block | None) -> Ite
                 yield f"{buffer.name} is not an index that is the same for all members."
 
 
-def _interval(index: Expr, context: _Context) -> Interval | None:
-    """None if it depends on the run."""
-    if index.is_Integer:
-        return int(index), int(index)
-    if isinstance(index, Axis):
-        return 0, index.size - 1
-    if isinstance(index, Counter):
-        return context.counters.get(index)
-    if isinstance(index, Remainder) and index.args[1].is_Integer:
-        return 0, int(index.args[1]) - 1
-    if isinstance(index, FloorDivide) and index.args[1].is_Integer:
-        dividend, divisor = _interval(index.args[0], context), int(index.args[1])
-        return None if dividend is None else (dividend[0] // divisor, dividend[1] // divisor)
-    if not (index.is_Add or index.is_Mul or isinstance(index, Smaller | Larger)):
+def _interval(index: Expr, context: _Context) -> tuple[int, int] | None:
+    """The least and the greatest value of an index. None if it depends on the run.
+
+    It tries every value, as bounds on the parts of `i - min(i + 1, 3)` would be too wide.
+    """
+    counts = {}
+    for symbol in symbols_in(index):
+        count = symbol.size if isinstance(symbol, Axis) else context.counters.get(symbol)
+        if not count:
+            return None
+        counts[symbol] = count
+    if math.prod(counts.values()) > MOST_TRIED:
         return None
-    parts = [part for argument in index.args if (part := _interval(argument, context))]
-    if len(parts) < len(index.args):
-        return None
-    lows, highs = zip(*parts, strict=True)
-    if isinstance(index, Smaller):
-        return min(lows), min(highs)
-    if isinstance(index, Larger):
-        return max(lows), max(highs)
-    if index.is_Add:
-        return sum(lows), sum(highs)
-    corners = [math.prod(corner) for corner in itertools.product(*parts)]
-    return min(corners), max(corners)
+    grids = np.indices(tuple(counts.values()), float, sparse=True)
+    values = evaluate(index, dict(zip(counts, grids, strict=True)))
+    return int(np.min(values)), int(np.max(values))
+
+
+def _are_apart(one: Ref, other: Ref) -> bool:
+    """Whether they lie in different rows, as `x[k, i]` and `x[k + 1, i]` do."""
+    return any(
+        not axes_of(a) and (a - b).is_Integer and a != b
+        for a, b in zip(one.index, other.index, strict=True)
+    )
 
 
 def _buffers_in(values: list[Expr]) -> list[Buffer]:
