@@ -49,7 +49,7 @@ BROKEN = {
     "long runs from 0 to 5, outside 0 to 2": [Assign(x.at(long), ONE)],
     "i + 1 runs from 1 to 3": [copy(i + 1)],
     "1 - i runs from -1 to 1": [copy(1 - i)],
-    "runs from 0 to 3, outside": [copy(Remainder(i, 4))],
+    "runs from 0 to 3, outside": [copy(Remainder(long, 4), long)],
     "runs from 0 to 5, outside": [copy(Smaller(long, 9), long)],
     "runs from 3 to 3": [copy(Larger(i, 3))],
     "runs from 2 to 3": [copy(FloorDivide(i + 4, 2))],
