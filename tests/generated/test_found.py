@@ -83,7 +83,7 @@ def test_a_motion_from_rest_refuses_a_soft_clamp():
 
 
 def test_a_motion_from_rest_refuses_a_clamp_on_a_subset():
-    with pytest.raises(clengine.SpecError, match="nor held subsets"):
+    with pytest.raises(clengine.SpecError, match="no held subsets"):
         run("""
             groups: {n: {size: 2}, s: {of: n, units: [0]}}
             energy:
