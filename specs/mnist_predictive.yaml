@@ -3,7 +3,7 @@
 # MNIST is downloaded once. To use your own copy: --set data.path=FOLDER
 dtype: float32
 model: {type: predictive_coding, sizes: [784, 300, 300, 10]}
-dynamics: {integrator: {type: euler, dt: 0.2}, duration: 10, tolerance: 1e-4}
+dynamics: {integrator: {type: euler, dt: 0.2}, duration: 10, tolerance: 0} # always 50 steps
 data:
   type: mnist
   train: 19200 # 300 updates, after which the jpc library's example reports 95.9% accuracy
