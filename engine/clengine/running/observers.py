@@ -29,14 +29,15 @@ MOST_PATTERNS = 1024
 AT_ONCE = 2**21
 """About how many numbers one call may write."""
 MOST_SIDE_BY_SIDE = 256
-LARGEST_TILE = 128
+MOST_PLANNED = 128
+"""For more patterns than this, a routine is planned no differently."""
 
 
 def usual_patterns(count: int) -> int:
     """What to plan a routine for, so that calls with about so many patterns share a kernel."""
     if count < 8:
         return 1 if count == 1 else 4
-    return min(1 << (count - 1).bit_length(), LARGEST_TILE)
+    return min(1 << (count - 1).bit_length(), MOST_PLANNED)
 
 
 def sets_at_once(system: System) -> int:
