@@ -22,22 +22,20 @@ from clengine.plan.batch import Batch
 from clengine.plan.builder import external
 from clengine.plan.context import PhaseContext, PhaseResult
 from clengine.plan.energy import energy, gradient, local
-from clengine.plan.frames import frames
 from clengine.plan.frozen import each_pattern
-from clengine.plan.hessian import Entries, Hessian
+from clengine.plan.hessian import Hessian
 from clengine.plan.ir import Ref, Scope
 from clengine.plan.lowering import Activity, Lowering, View
 from clengine.plan.motion import Part, greatest
 from clengine.plan.pattern import Pattern
 from clengine.plan.phases import convergence, relax, turns_of
-from clengine.plan.placing import placed
 from clengine.plan.subsets import with_subsets
 from clengine.plan.update import update
 from clengine.plan.verdicts import Verdict
 from clengine.plugin.learning import Phase
 from clengine.system import derive
-from clengine.system.parts import Group, Structure, System, Term
-from clengine.system.symbols import BETA, Axis, V, X, twin
+from clengine.system.parts import Group, System
+from clengine.system.symbols import BETA, Axis, V, X
 
 PARTS = 3
 V_PART, U_PART, FORCE_PART = range(PARTS)
@@ -149,29 +147,9 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
         entries.append((hessian.rows[name], hessian.rows[name], diagonal))
         unknowns = external(f"out:unknowns:{name}", Scope.MEMBER, system.state_axes(name))
         builder.assign(unknowns, hessian.rows[name])
-    for term in system.terms:
-        if term.structure is Structure.PROJECTION and system.moves(term.groups[0]):
-            entries.append(_between_sources(hessian, term))
     listed = hessian.listed(entries).buffer
     axes = tuple(map(Axis, (".part", ".entry"), listed.shape))
     builder.assign(external("out:entries", Scope.MEMBER, axes), listed.at(*axes))
-
-
-def _between_sources(hessian: Hessian, term: Term) -> Entries:
-    """Two units that feed one sum `h` are coupled by `Σ_j w[i,j] w[k,j] d²E/dh_j²`."""
-    lowering, system = hessian.lowering, hessian.system
-    source, target = (system.groups[name] for name in term.groups)
-    (drive,), total = term.energy.atoms(derive.Drive), sympy.Dummy(real=True)
-    formula = term.energy.xreplace({drive: total}).diff(total, 2).xreplace({total: drive})
-    formula = formula.xreplace({BETA: hessian.view.beta})
-    (frame,) = frames(lowering, term, formula, target.name, target.axis, system.point)
-    curvature = sympy.Add(*placed(lowering, hessian.view, term, frame, formula))
-    curvature = lowering.builder.keep("curvature", curvature / lowering.path_dt)
-    other = {source.axis: twin(source.axis, 1)}
-    weight = lowering.resolve(drive.args[0].diff(V))
-    value = lowering.builder.total(weight * weight.xreplace(other) * curvature, (target.axis,))
-    is_other = source.axis - other[source.axis]
-    return hessian.position(source, {}), hessian.position(source, other), Where(is_other, value, 0)
 
 
 def _roots(system: System) -> list[Group]:

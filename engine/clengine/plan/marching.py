@@ -1,6 +1,7 @@
 """An initial-value problem on a path: dE/dv = 0 at one point gives the state at the next."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import sympy
 from sympy import Expr
@@ -12,12 +13,29 @@ from clengine.plan.ir import Ref
 from clengine.plan.lowering import Lowering, View
 from clengine.plan.placing import contract
 from clengine.plan.subsets import spread
+from clengine.system.definition import Term
 from clengine.system.derive import slope
-from clengine.system.parts import Group, Structure, Term
-from clengine.system.symbols import V, leg
+from clengine.system.parts import Group
+from clengine.system.symbols import Component, V, leg
 
 MOST_ITERATIONS = 30
-Link = tuple[Group, Term, Frame, Expr]
+
+
+@dataclass(frozen=True)
+class Link:
+    """An action around one component of the units of a group, or of a subset."""
+
+    alias: Group
+    term: Term
+    frame: Frame
+    formula: Expr
+    place: int
+
+    @property
+    def other(self) -> Expr:
+        """The same component at the other point."""
+        variable = leg(1 - self.frame.own)
+        return Component(variable.name, self.place) if self.alias.component else variable
 
 
 def march(
@@ -42,19 +60,17 @@ def march(
         for name, state in v.items():
             unknown = builder.assign(state.xreplace({point: there}), state.xreplace({point: here}))
             ahead = [
-                (alias, term, frame, formula.diff(V, leg(1)))
-                for alias, term, frame, formula in _links(lowering, view, name, here)
-                if frame.own == bool(retraced)
+                replace(link, formula=link.formula.diff(leg(link.frame.own), link.other))
+                for link in _links(lowering, view, name, here)
+                if link.frame.own == int(retraced is not None)
             ]
-            is_linear = not any(mass.has(V, leg(1)) for *_, mass in ahead)
-            unit = (state.index[-1],)
+            is_linear = all(map(_is_plain_mass, ahead))
+            unit = state.index[1:]
             left = builder.variable("left", 0)
             with builder.loop("iteration", 1 if is_linear else MOST_ITERATIONS):
                 excess = local(lowering, view, name, slope, at={point: here})
                 excess -= Where(done, 0, momenta[name])
-                step = builder.copy(
-                    "step", excess * path.dt / _inertia(lowering, view, ahead), unit
-                )
+                step = builder.copy("step", excess * path.dt / _total(lowering, view, ahead), unit)
                 builder.assign(unknown, unknown - step)
                 if not is_linear:
                     size = absolute(step) / (1 + absolute(unknown))
@@ -63,29 +79,46 @@ def march(
             builder.assign(residual, Larger(left, residual))
 
 
+def _is_plain_mass(link: Link) -> bool:
+    """Whether one division by it gives the next state. Else components or states are coupled."""
+    return not (link.alias.component or link.formula.has(V, leg(1)))
+
+
 def _links(lowering: Lowering, view: View, name: str, point: Expr) -> Iterator[Link]:
     """The actions on a group and on its subsets."""
     assert lowering.system.path
     for alias in lowering.system.aliases(name):
-        at = {lowering.system.path.axis: point}
-        for term, frame, formula in surroundings(lowering, view, alias.name, at):
-            if term.structure is Structure.LINK:
-                yield alias, term, frame, formula
+        for place in range(alias.width):
+            at = {lowering.system.path.axis: point}
+            if alias.component:
+                at[alias.component] = sympy.Integer(place)
+            for term, frame, formula in surroundings(lowering, view, alias.name, at):
+                if term.is_action:
+                    yield Link(alias, term, frame, formula, place)
 
 
-def _inertia(lowering: Lowering, view: View, links: list[Link]) -> Expr:
+def _total(lowering: Lowering, view: View, links: list[Link]) -> Expr:
+    """Of their formulas, for each unit and component."""
     total = sympy.S.Zero
-    for alias, term, frame, formula in links:
-        value = sympy.Add(*contract(lowering, view, term, frame, formula))
-        total += spread(lowering, alias, value, 0) if alias.root else value
+    for link in links:
+        value = sympy.Add(*contract(lowering, view, link.term, link.frame, link.formula))
+        if link.alias.root:
+            value = spread(lowering, link.alias, value, 0)
+        if link.alias.component:
+            value = Where(link.alias.component - link.place, 0, value)
+        total += value
     return total
 
 
 def _momentum_at_rest(lowering: Lowering, view: View, name: str) -> Expr:
     """Per unit of path time, as slopes are. It is 0 unless the Lagrangian is linear in v_dot."""
     links = [
-        (alias, term, frame, term.momentum_at_rest / lowering.path_dt**2)
-        for alias, term, frame, _ in _links(lowering, view, name, sympy.S.Zero)
-        if term.momentum_at_rest is not None and frame.own == 0
+        replace(
+            link,
+            frame=replace(link.frame, component=None),
+            formula=link.term.momenta_at_rest[link.place] / lowering.path_dt**2,
+        )
+        for link in _links(lowering, view, name, sympy.S.Zero)
+        if link.frame.own == 0
     ]
-    return _inertia(lowering, view, links)
+    return _total(lowering, view, links)

@@ -94,24 +94,28 @@ def _lift(loop: Loop, before: list[Statement], builder: Builder) -> list[Stateme
 def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
     """Where each pass changes one entry of an array, a sum over the array follows that change.
 
-    So units that move one by one under a shared weight cost O(n) in all.
+    So units that move one by one under a shared weight cost O(n) in all, and those that feed a
+    projection cost one matrix product.
     """
     body, changing = list(loop.body), writes([loop])
+    moves_one_entry = any(isinstance(s, Assign) and loop.counter in s.target.index for s in body)
+    if loop.independent or not moves_one_entry:
+        return body
     for total in loop.body:
         if not (isinstance(total, Assign) and len(total.over) == 1 and total.how == "sum"):
             continue
         changed, here = changing & reads([total]), {total.over[0]: loop.counter}
         moves = [statement for statement in body if changed & writes([statement])]
-        if len(changed) != 1 or len(moves) != 1 or total.axes or total.span:
+        if len(changed) != 1 or len(moves) != 1 or total.span:
             continue
         (move,) = moves
         entries = {ref.xreplace(here) for ref in refs_in(total.value) if ref.buffer in changed}
         if not isinstance(move, Assign) or move.axes or entries != {move.target}:
             continue
-        if loop.independent or loop.counter not in move.target.index:
+        if loop.counter not in move.target.index:
             continue
-        running, summand = builder.declare("running", ()), total.value.xreplace(here)
-        first = builder.declare("first", (), Scope.TEMPORARY)
+        running, summand = builder.declare("running", total.axes), total.value.xreplace(here)
+        first = builder.declare("first", total.axes, Scope.TEMPORARY)
         before += [replace(total, target=first), Assign(running, first)]
         body[body.index(total)] = Assign(total.target, running)
         step = summand.xreplace({move.target: move.value}) - summand
@@ -152,7 +156,8 @@ def cse(
             known[key] = statement.target.buffer, reads([statement])
         else:
             changed = writes([statement])
-            known = {key: kept for key, kept in known.items() if changed.isdisjoint(kept[1])}
+            for stale in [key for key, kept in known.items() if not changed.isdisjoint(kept[1])]:
+                del known[stale]
         if isinstance(statement, Block):
             statement = replace(statement, body=cse(statement.body, dict(known), same))
         result.append(statement)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Where
-from clengine.plan.context import PhaseContext
+from clengine.formula.functions import AtMost, Where, absolute, clip, sign
+from clengine.plan.context import NEARLY_SATURATED, PhaseContext
 from clengine.plan.frames import frames
-from clengine.plan.lowering import Activity, View
+from clengine.plan.lowering import SATURATED, Activity, View
 from clengine.plan.placing import contract
 from clengine.plan.subsets import gathered, spread, with_subsets
 from clengine.system.parts import Group
-from clengine.system.symbols import X, leg
+from clengine.system.symbols import V, X, leg
 
 
 def first_u(context: PhaseContext, group: Group) -> Expr:
@@ -70,7 +70,12 @@ def _forward(context: PhaseContext, group: Group) -> Expr:
         )
         for order in (1, 2)
     )
-    return lowering.held(group, lowering.builder.keep("forward", -pull / stiffness)).x
+    v = lowering.builder.keep("forward", -pull / stiffness)
+    if group.activation.inverse == V:
+        return v
+    # Where the activation does not reach the prediction, the least is at its limit.
+    x = lowering.held(group, clip(v, *group.activation.limits)).x
+    return Where(AtMost(SATURATED / 2, absolute(x)), NEARLY_SATURATED * sign(x), x)
 
 
 def _held_u(context: PhaseContext, subset: Group, arrays: dict[str, Expr]) -> Expr:

@@ -82,7 +82,7 @@ class Printer:
         if statement.adds or not value.isidentifier():
             name = self.code.fresh("x")
             self.code.line(f"{name} = {f'load({place}) + ' if statement.adds else ''}{value}")
-        self.ages[buffer] = len(self.code.lines)
+        self.ages[buffer] = self.code.written
         is_settled = buffer.scope is Scope.TEMPORARY and buffer not in self.common
         (self.held if is_settled else self.held_in_nest)[place] = name
         call = f"store({place}, {name})"
@@ -110,7 +110,8 @@ class Printer:
         if isinstance(value, fn.Smaller | fn.Larger):
             name = "earlier" if isinstance(value, fn.Smaller) else "later"
             return f"{name}({', '.join(map(self.index, value.args))})"
-        mark = {sympy.Add: " + ", sympy.Mul: " * ", sympy.Mod: " % "}[value.func]
+        marks = {sympy.Add: " + ", sympy.Mul: " * ", fn.Remainder: " % ", fn.FloorDivide: " // "}
+        mark = marks[value.func]
         return f"({mark.join(map(self.index, value.args))})"
 
     def offset(self, ref: Ref, skip: int = 0) -> str:

@@ -10,9 +10,9 @@ from clengine.formula.evaluate import evaluate
 from clengine.formula.functions import Where
 from clengine.plugin.dynamics import Follower, Solver
 from clengine.plugin.learning import ContinuousRule
-from clengine.system.parts import Group, Structure
+from clengine.system.parts import Group
 from clengine.system.setup import Setup
-from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
+from clengine.system.symbols import INTEGRAL, Array, Component, Number, Schedule, V, leg
 from clengine.system.terms import instances, option_keys
 
 
@@ -79,11 +79,21 @@ def _path(setup: Setup) -> Iterator[Fault]:
             else "this rule retraces a motion from rest, so it needs 'path.ends: initial'.",
             ("learning", "rule"),
         )
-    links = [term for term in system.terms if term.structure is Structure.LINK]
+    links = [term for term in system.terms if term.is_action]
     for group in system.free if from_rest else ():
-        has_inertia = any(group.name in t.groups and t.energy.has(leg(1)) for t in links)
+        later = (
+            [Component(leg(1).name, k) for k in range(group.width)] if group.component else [leg(1)]
+        )
+        own = [term.energy for term in links if group.name in term.groups]
+        has_inertia = all(any(energy.has(each) for energy in own) for each in later)
         if not (has_inertia and group.activation.inverse == V):
             message = "a motion from rest needs the identity activation and an action with v_dot."
+            yield Fault(message, ("groups", group.name))
+        if group.hold and system.keeps_state(group.hold):
+            message = (
+                "a motion from rest cannot have a soft clamp, as each point would see the next at "
+                "its target. Use a hard one, or teacher_forcing."
+            )
             yield Fault(message, ("groups", group.name))
     if not (isinstance(integrator, Solver) and integrator.finds_saddles):
         for term in links:
