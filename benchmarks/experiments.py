@@ -84,19 +84,19 @@ def steps_to_learn(experiment: Experiment, seeds: int) -> np.ndarray:
         "metrics.loss": experiment.criterion.loss,
         "record": {"metrics": 1000, "weights": "ends", "trajectories": "none", "evaluate": "train"},
     }
-    timetable = clengine.check(spec, set=settings | {"sweep": None}).job.cohorts[0].timetable
+    counts = clengine.check(spec, set=settings | {"sweep": None}).job.cohorts[0].counts
     steps = np.full(seeds, np.nan)
     for share in BUDGET_SHARES:
         if not len(waiting := np.flatnonzero(np.isnan(steps))):
             break
         stage = {"sweep": {"seed": {"values": waiting}}}
         try:
-            epochs = {"learning.epochs": round(share * timetable.epochs)}
+            epochs = {"learning.epochs": round(share * counts.epochs)}
             result = clengine.run(spec, set=settings | stage | epochs)
         except clengine.RunError as error:  # a seed may well learn before it diverges
             result = error.result
         met = result["train_loss"] < experiment.criterion.limit
-        steps[waiting] = met.idxmax("epoch").where(met.any("epoch")) * timetable.steps_per_epoch
+        steps[waiting] = met.idxmax("epoch").where(met.any("epoch")) * counts.steps_per_epoch
     return steps
 
 
