@@ -43,11 +43,11 @@ def computed(values, given, backend, dtype):
     entries = [external(f"x{k}", Scope.MEMBER, (axis,)) for k in range(len(given))]
     for name, value in values.items():
         builder.assign(external(name, Scope.MEMBER, (axis,)), value(*entries))
-    machine = base.load(backend).machine(Routine("", builder.statements, {}), dtype, 1, 1)
+    executable = base.load(backend).executable(Routine("", builder.statements, {}), dtype, 1, 1)
     for k, array in enumerate(given):
-        machine.write(f"x{k}", array[None])
-    machine.run()
-    return {name: machine.read(name)[0] for name in values}
+        executable.write(f"x{k}", array[None])
+    executable.run()
+    return {name: executable.read(name)[0] for name in values}
 
 
 def expected(function, arguments):
@@ -115,11 +115,11 @@ def test_threefry_gives_its_published_values(key, counter, words, backend):
     arguments = [Buffer(f"word{k}", (), Scope.MEMBER, "index").at() for k in range(4)]
     for k in (0, 1):
         builder.assign(external(f"out{k}", Scope.MEMBER), Random(sympy.Integer(k), *arguments))
-    machine = base.load(backend).machine(Routine("", builder.statements, {}), "float64", 1, 1)
+    executable = base.load(backend).executable(Routine("", builder.statements, {}), "float64", 1, 1)
     for k, word in enumerate(given):
-        machine.write(f"word{k}", word.view(np.int32))
-    machine.run()
-    assert [machine.read(f"out{k}").item() * 2**32 - 0.5 for k in (0, 1)] == list(words)
+        executable.write(f"word{k}", word.view(np.int32))
+    executable.run()
+    assert [executable.read(f"out{k}").item() * 2**32 - 0.5 for k in (0, 1)] == list(words)
 
 
 def kicks(size, steps, **changes):
@@ -144,3 +144,12 @@ def test_draws_are_normal_and_none_is_repeated():
 def test_the_counter_of_the_noise_goes_on_past_what_float32_can_count():
     draws = kicks(1, 2**24 + 2**17, dtype="float32", **{"record.stride": 2**10})[-128:]
     assert len(np.unique(draws)) == 128
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_size_of_nan_is_not_at_least_0(backend):
+    """XLA would take that for granted, and solvers ask it to find a NaN."""
+    formula, x = parse("0 <= abs(x)"), sympy.Symbol("x")
+    values = {"out": lambda entry: formula.xreplace({x: entry})}
+    found = computed(values, [np.array([math.nan, -1, 0])], backend, "float64")["out"]
+    assert found.tolist() == [0, 1, 1]

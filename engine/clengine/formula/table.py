@@ -43,6 +43,10 @@ def _as_number(xp: ModuleType, condition: Any) -> Any:
     return xp.asarray(condition, dtype=xp.float32)
 
 
+def _at_most(xp: ModuleType, a: Any, b: Any) -> Any:
+    return _as_number(xp, (a < b) | (a == b))  # XLA takes `0 <= abs(x)` to be true even of NaN
+
+
 def _where(xp: ModuleType, condition: Any, yes: Any, no: Any) -> Any:
     return xp.where(condition != 0, yes * 1.0, no * 1.0)
 
@@ -71,7 +75,7 @@ TABLE = (
     Function("min", fn.Smaller, 2, lambda xp, a, b: xp.minimum(a, b)),
     Function("where", fn.Where, 3, _where),
     _operator("below", fn.Below, lambda xp, a, b: _as_number(xp, a < b)),
-    _operator("at_most", fn.AtMost, lambda xp, a, b: _as_number(xp, a <= b)),
+    _operator("at_most", fn.AtMost, _at_most),
     _operator("remainder", fn.Remainder, lambda xp, a, b: xp.remainder(a * 1.0, b)),
     _operator("floor_divide", fn.FloorDivide, _floor_divide),
     _operator("divide", fn.Divide, jumps=False),
