@@ -11,6 +11,7 @@ from clengine.backend import base, tuning
 from clengine.backend.compiled import loops, machine, source
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.machine import BoundsError
+from clengine.formula.functions import FloorDivide, Larger
 from clengine.plan import routines
 from clengine.plan.ir import Assign, BreakUnless, Buffer, Counter, Loop, Scope
 from clengine.plan.routines import Routine
@@ -60,6 +61,12 @@ def test_an_index_from_a_table(wrong, is_outlined, monkeypatch):
     executable.write("table", np.array([2, 1, 0]))
     executable.run()
     assert executable.read("out").tolist() == [[7, 6, 5]]
+
+
+def test_a_negative_index_is_divided_as_in_python():
+    """A strided window asks for this at its first unit. Unsigned, -1 // 2 is far out of bounds."""
+    body = [Assign(out.at(i), given.at(Larger(FloorDivide(3 * i - 1, 2), 0)))]
+    assert computed("out", body, given=[[5, 6, 7]]).tolist() == [[5, 6, 7]]
 
 
 def test_a_wrong_store_changes_no_memory():

@@ -219,11 +219,12 @@ class _Translator:
         if isinstance(a, int) and isinstance(b, int):
             return ARITHMETIC[sign](a, b)
         builder, a, b = self.builder, index(a), index(b)
-        if sign is ast.FloorDiv:  # of numbers from 0 up
-            return builder.udiv(a, b)
-        if sign is ast.Mod:
-            rest = builder.srem(a, b)
+        if sign in (ast.FloorDiv, ast.Mod):
+            # As in Python, for a divisor above 0. LLVM rounds a negative quotient up.
+            quotient, rest = builder.sdiv(a, b), builder.srem(a, b)
             is_negative = builder.icmp_signed("<", rest, INT64(0))
+            if sign is ast.FloorDiv:
+                return builder.select(is_negative, builder.sub(quotient, INT64(1)), quotient)
             return builder.select(is_negative, builder.add(rest, b), rest)
         emit = {ast.Add: builder.add, ast.Sub: builder.sub, ast.Mult: builder.mul}[sign]
         return emit(a, b, flags=["nsw"])
