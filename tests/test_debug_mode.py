@@ -160,7 +160,7 @@ def test_nothing_is_checked_when_it_is_off(value, monkeypatch):
     routine = clengine.check(write()).job.cohorts[0].family.routine("train")
     layout = Layout.choose(routine, np.dtype("float64"), 1)
     plain = source.generate(routine, layout).text
-    monkeypatch.setattr(source, "verify", lambda *_: None)
+    monkeypatch.setattr(source, "verify", lambda *_, **__: None)
     guarded = machine.generate(routine, replace(layout, is_guarded=True)).text
     for call in ("guarded(", "within(", "poison("):
         assert call in guarded and call not in plain

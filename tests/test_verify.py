@@ -3,7 +3,7 @@
 import pytest
 from sympy import Integer, Symbol
 
-from clengine.formula.functions import FloorDivide, Larger, Remainder, Smaller
+from clengine.formula.functions import FloorDivide, Larger, Remainder, Smaller, Where
 from clengine.plan.ir import (
     Assign,
     BreakUnless,
@@ -104,6 +104,15 @@ def test_a_broken_rule(message):
     with pytest.raises(PlanError) as caught:
         verify(BROKEN[message], "here")
     assert message in str(caught.value)
+
+
+def test_only_a_mask_may_keep_what_was_never_written():
+    masked = [Assign(local, Where(number, 2, local))]
+    verify(masked, "here", is_masked=True)
+    with pytest.raises(PlanError, match="local is read before"):
+        verify(masked, "here")
+    with pytest.raises(PlanError, match="local is read before"):
+        verify([Assign(local, Where(number, local + 1, local))], "here", is_masked=True)
 
 
 def test_sound_plans_pass_until_a_fault_is_added():

@@ -146,7 +146,7 @@ def _transposed(body: list[Statement], turned: dict[Buffer, Buffer]) -> list[Sta
 def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[str, Any]]:
     body = masked(routine.body, assignments(routine.body))
     if is_debug_mode():
-        verify(body, f"in the routine {routine.name!r}, after masking")
+        verify(body, f"in the routine {routine.name!r}, after masking", is_masked=True)
     # XLA vectorises along the last axis only, so the long side of a tall matrix goes there.
     tall = {
         buffer: Buffer(

@@ -19,6 +19,7 @@ import numpy as np
 from sympy import Expr
 
 from clengine.formula.evaluate import evaluate
+from clengine.formula.functions import Where
 from clengine.plan.ir import (
     Assign,
     Block,
@@ -55,14 +56,18 @@ def is_debug_mode() -> bool:
     return os.environ.get("CLENGINE_DEBUG", "") not in ("", "0")
 
 
-def verify(body: list[Statement], where: str) -> None:
-    """Raise `PlanError` at the first statement that breaks a rule."""
+def verify(body: list[Statement], where: str, is_masked: bool = False) -> None:
+    """Raise `PlanError` at the first statement that breaks a rule.
+
+    In a plan that `is_masked`, `x = where(live, value, x)` may be the first assignment to `x`. It
+    leaves `x` as it was for those that have stopped, and they never use it.
+    """
     names: set[str] = set()
     for buffer in buffers(body):
         if buffer.name in names:
             raise PlanError(f"{where}: two different buffers are called {buffer.name}.")
         names.add(buffer.name)
-    _Verifier(where).block(body, _Context(), parent=None)
+    _Verifier(where, is_masked).block(body, _Context(), parent=None)
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ class _Context:
 @dataclass
 class _Verifier:
     where: str
+    is_masked: bool
     written: set[Expr] = field(default_factory=set)
     """By any earlier statement, whether or not it runs."""
 
@@ -102,6 +108,8 @@ class _Verifier:
                 yield from _of_entry(ref, context)
         yield from _of_axes(head)
         yield from _of_control(head, context, parent)
+        if self.is_masked and isinstance(head, Assign):
+            read = operands(_without_mask(head))
         if not isinstance(head, Delegate):  # it reads the rates only once its body has run
             yield from self._of_reads(read, context)
         yield from self._of_writes(head)
@@ -128,6 +136,13 @@ class _Verifier:
                     continue
                 if head.adds or ref != head.target:
                     yield f"{ref} may be overwritten before this statement has read it."
+
+
+def _without_mask(statement: Assign) -> Assign:
+    value = statement.value
+    if isinstance(value, Where) and value.args[2] == statement.target:
+        return replace(statement, value=Where(*value.args[:2], 0))
+    return statement
 
 
 def _inside(block: Block, context: _Context) -> _Context:

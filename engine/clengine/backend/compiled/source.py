@@ -119,7 +119,7 @@ class _Writer:
         techniques: set[Technique] = set()
         statements = scheduled(routine.body, layout, techniques)
         if layout.is_guarded:
-            verify(statements, f"in the routine {routine.name!r}, after scheduling")
+            verify(statements, f"in the routine {routine.name!r}, after scheduling", is_masked=True)
         flat = [each for each in walk(statements) if not isinstance(each, Block)]
         heads = [replace(each, body=[]) for each in walk(statements) if isinstance(each, Block)]
         self.readers = Tally(symbol for each in flat + heads for symbol in reads([each]))
