@@ -17,6 +17,7 @@ from clengine.plan.ir import (
     Together,
     When,
 )
+from clengine.plan.masks import assignments, masked
 from clengine.plan.verify import PlanError, verify
 from clengine.system.symbols import Axis
 
@@ -107,12 +108,18 @@ def test_a_broken_rule(message):
 
 
 def test_only_a_mask_may_keep_what_was_never_written():
-    masked = [Assign(local, Where(number, 2, local))]
-    verify(masked, "here", is_masked=True)
+    kept = [Assign(local, Where(number, 2, local))]
+    verify(kept, "here", is_masked=True)
     with pytest.raises(PlanError, match="local is read before"):
-        verify(masked, "here")
+        verify(kept, "here")
     with pytest.raises(PlanError, match="local is read before"):
         verify([Assign(local, Where(number, local + 1, local))], "here", is_masked=True)
+
+
+def test_a_masked_addition_adds_nothing_for_those_that_have_stopped():
+    plan = [loop(Assign(x.at(table.at(i)), y.at(i), adds=True), BreakUnless(number))]
+    _, inside = masked(plan, assignments(plan))
+    assert inside.body[0].value.args[1:] == (y.at(i), 0)
 
 
 def test_sound_plans_pass_until_a_fault_is_added():

@@ -46,7 +46,8 @@ def _masked(
             case BreakUnless(condition):
                 result += [Assign(live, Where(condition, live, 0)), BreakUnless(live)]
             case Assign(target, value) if target.buffer not in own:
-                result.append(replace(statement, value=Where(live, value, target)))
+                unchanged = sympy.S.Zero if statement.adds else target
+                result.append(replace(statement, value=Where(live, value, unchanged)))
             case _:
                 result.append(statement)
     return result
