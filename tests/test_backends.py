@@ -194,3 +194,18 @@ def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeyp
     assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
     assert executables[-1].is_team == case.endswith("in a team")
     xr.testing.assert_equal(*results)
+
+
+def test_patterns_that_need_different_shifts_take_the_same_newton_steps():
+    """In NumPy they share the loop that raises the shift, and its matrix is built by adding."""
+    couplings = [[0, 0.2, 0.1], [0.2, 0, 0.3], [0.1, 0.3, 0]]
+    spec = {
+        "groups": {"x": {"size": 3}},
+        "energy": {
+            "wells": {"type": "site", "group": "x", "formula": "v**4/4 - v**2/2 - 0.3*v"},
+            "links": {"type": "quadratic_coupling", "groups": ["x", "x"], "w": couplings},
+        },
+        "data": {"initial": {"x": [[2, 2.5, 3], [0.7, 0.6, 0.65], [0.1, 0.2, 0.7]]}},
+        "dynamics": {"integrator": "newton", "duration": 2, "tolerance": 0},
+    }
+    assert_same(clengine.run(spec), clengine.run(spec, backend="numpy"), 1e-9)
