@@ -141,7 +141,21 @@ class Hessian:
                     value = Where(scale, scale * value / lowering.path_dt, 0)
                     found = self.position(group, at), self.position(other, there), value
                     row, column, value = (part.xreplace(by_entry) for part in found)
-                    yield row, column, value
+                    yield row, column, self._with_shared_sums(value, other.width)
+
+    def _with_shared_sums(self, value: Expr, width: int) -> Expr:
+        """A sum over components, as in a length, recurs in all `width**2` entries of a pair."""
+        if width < 3:
+            return value
+
+        def shared(part: Expr) -> Expr:
+            if part.is_Atom or isinstance(part, Ref):
+                return part
+            if part.is_Add and len(part.args) >= width:
+                return self.lowering.builder.keep("sum", part)
+            return part.func(*map(shared, part.args))
+
+        return shared(value)
 
     @property
     def half_width(self) -> int:
