@@ -12,7 +12,7 @@ from generator import ADAPTIVE, draw
 from mathematics import Judge
 
 import clengine
-from clengine.plan import routines
+from clengine.plan.routines import routine as routines
 
 NOISE = ["temperature", "measurement_noise", "update_quantum", "random_sign"]
 

@@ -7,7 +7,7 @@ from generator import draw
 
 import clengine
 
-OF_FILES = "files are read before anything is planned; tests/test_files.py has them"
+OF_FILES = "files are read before anything is planned; tests/plugin/test_files.py has them"
 LEFT_OUT = {
     "File *": OF_FILES,
     "EdgeFile *": OF_FILES,
@@ -21,8 +21,8 @@ LEFT_OUT = {
     "Record evaluate=test": "it is the default",
     "data_source.arrays fitted": "it belongs to `from`",
     "Fitted *": "it belongs to `from`",
-    "StoredStart *": "it needs an earlier result; tests/test_inheritance.py has it",
-    "spec from": "it is applied to the text; tests/test_inheritance.py has it",
+    "StoredStart *": "it needs an earlier result; tests/restoring/test_inheritance.py has it",
+    "spec from": "it is applied to the text; tests/restoring/test_inheritance.py has it",
 }
 
 

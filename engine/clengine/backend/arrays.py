@@ -21,7 +21,7 @@ from clengine.backend import tuning
 from clengine.backend.threefry import threefry, usable_bits
 from clengine.formula.evaluate import Getter, compiled
 from clengine.formula.functions import FloorDivide, Remainder
-from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, Span
+from clengine.plan.ir.statements import Assign, Buffer, Counter, Random, Ref, Scope, Span
 from clengine.system.symbols import Axis, shape_of
 
 State = dict[Buffer | Counter, Any]

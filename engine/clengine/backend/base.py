@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from clengine.errors import SpecError, unknown
-from clengine.plan.routines import Routine
+from clengine.plan.routines.routine import Routine
 
 MODULES = {
     "numba": "clengine.backend.compiled.machine",

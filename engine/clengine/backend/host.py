@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from clengine.plan.ir import HostMethod
+from clengine.plan.ir.statements import HostMethod
 
 
 class Host:

@@ -11,7 +11,7 @@ from clengine.backend.arrays import Grid, State
 from clengine.backend.host import Host, solve_band
 from clengine.errors import RunError
 from clengine.formula.evaluate import Getter
-from clengine.plan.ir import (
+from clengine.plan.ir.statements import (
     Assign,
     Block,
     BreakUnless,

@@ -5,9 +5,9 @@ import numpy as np
 from clengine.backend import base
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Program, needs_python
-from clengine.plan.ir import Scope
-from clengine.plan.masks import assignments, masked
-from clengine.plan.routines import Routine
+from clengine.plan.ir.masks import assignments, masked
+from clengine.plan.ir.statements import Scope
+from clengine.plan.routines.routine import Routine
 
 
 class Backend(base.Backend):

@@ -16,7 +16,8 @@ from clengine.backend import base, reference, tuning
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Action, Program
 from clengine.formula.evaluate import Getter
-from clengine.plan.ir import (
+from clengine.plan.ir.masks import assignments, masked
+from clengine.plan.ir.statements import (
     Assign,
     Block,
     Buffer,
@@ -30,9 +31,8 @@ from clengine.plan.ir import (
     walk,
     writes,
 )
-from clengine.plan.masks import assignments, masked
-from clengine.plan.routines import Routine
-from clengine.plan.verify import is_debug_mode, verify
+from clengine.plan.ir.verify import is_debug_mode, verify
+from clengine.plan.routines.routine import Routine
 
 
 class Backend(base.Backend):

@@ -9,8 +9,8 @@ import numpy as np
 
 from clengine.formula.evaluate import evaluate
 from clengine.job.timetable import Recording, StepCounts, moment_size
-from clengine.plan.live import Request
-from clengine.plan.routines import LiveName, Name, Routine, plan, plan_live
+from clengine.plan.routines.live import Request
+from clengine.plan.routines.routine import LiveName, Name, Routine, plan, plan_live
 from clengine.plugin.sources import Patterns
 from clengine.result.labels import NO_MARKS, Marks
 from clengine.system.parts import System

@@ -13,7 +13,7 @@ from clengine.job.accuracy import Classes, Nearest, classes_of, score_names
 from clengine.job.cohorts import Cohort
 from clengine.job.prepare import Job
 from clengine.job.timetable import moment_size, weights_size
-from clengine.plan.frozen import frozen_phases
+from clengine.plan.routines.frozen import frozen_phases
 from clengine.result.labels import Labels, Marks, Ticks, counted, union
 from clengine.result.layout import (
     BY_STEP,

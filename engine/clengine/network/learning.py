@@ -17,8 +17,8 @@ from clengine.job.cohorts import Cohort
 from clengine.job.prepare import check_schedules
 from clengine.network.arguments import Form, Rows, entry, is_finite
 from clengine.network.parameters import Loader
-from clengine.plan.routines import Name
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.routines.routine import Name
 from clengine.plugin.sources import Patterns
 from clengine.result.shards import Arrays
 from clengine.running.blame import advice_for

@@ -22,10 +22,10 @@ from clengine.network.origin import Origin
 from clengine.network.parameters import Parameters
 from clengine.network.relaxing import Call, Relaxer
 from clengine.network.state import TROUBLE, State
-from clengine.plan.phases import turns_of
-from clengine.plan.routines import Name
-from clengine.plan.training import SCALE
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.phases.relaxing import turns_of
+from clengine.plan.routines.routine import Name
+from clengine.plan.routines.training import SCALE
 from clengine.plugin.learning import ContinuousRule, Rule
 from clengine.plugin.sources import Data, Patterns
 from clengine.restoring.opening import Labels

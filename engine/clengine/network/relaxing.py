@@ -16,8 +16,8 @@ from clengine.job.cohorts import Cohort
 from clengine.network.arguments import Form, Rows, check_real, entry
 from clengine.network.parameters import Loader
 from clengine.network.state import ENERGY, TROUBLE, State
-from clengine.plan.live import PARTS, U_PART, V_PART, Request
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.routines.live import PARTS, U_PART, V_PART, Request
 from clengine.plugin.dynamics import Solver
 from clengine.result.shards import Arrays
 from clengine.running.driver import Backend, Driver, noise_keys

@@ -7,8 +7,8 @@ import numpy as np
 
 from clengine.errors import unknown
 from clengine.network.arguments import Form
-from clengine.plan.live import FORCE_PART, SUMMARY, U_PART, V_PART
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.routines.live import FORCE_PART, SUMMARY, U_PART, V_PART
 
 ENERGY, RESIDUAL, UNCONVERGED, TROUBLE = map(
     SUMMARY.index, ("energy", "residual", "unconverged", "trouble")
@@ -33,7 +33,7 @@ class State:
         targets: dict[str, np.ndarray],
         beta: float,
     ) -> None:
-        """`parts` and `summary` are by row, as `plan/live.py` lays them out."""
+        """`parts` and `summary` are by row, as `plan/routines/live.py` lays them out."""
         self.forms, self.parts, self.summary, self.is_many = forms, parts, summary, is_many
         self.targets, self.beta = targets, beta
 

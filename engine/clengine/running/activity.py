@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from clengine.backend.base import Backend, Executable
-from clengine.plan.routines import Routine
+from clengine.plan.routines.routine import Routine
 
 Activity = Callable[[str], None]
 """Is told a few words whenever the work changes, perhaps from another thread."""

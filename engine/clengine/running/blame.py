@@ -6,10 +6,10 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.plan.blame import HUGE
-from clengine.plan.frozen import frozen_phases
-from clengine.plan.ports import Role
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.ir.ports import Role
+from clengine.plan.routines.blame import HUGE
+from clengine.plan.routines.frozen import frozen_phases
 from clengine.plugin.dynamics import External, FixedStep
 from clengine.result.shards import Arrays
 from clengine.running.observers import Observer

@@ -20,8 +20,8 @@ from clengine.backend import base as backends
 from clengine.backend.base import Backend as Backend
 from clengine.errors import unknown
 from clengine.job.cohorts import Cohort
-from clengine.plan.ports import Port, Role
-from clengine.plan.routines import Routine
+from clengine.plan.ir.ports import Port, Role
+from clengine.plan.routines.routine import Routine
 from clengine.plugin.dynamics import External
 from clengine.plugin.sources import Patterns
 from clengine.result.shards import Arrays

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from clengine.job.cohorts import Cohort
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
 from clengine.result.shards import Arrays
 
 # A miss is a pattern whose steps were unstable or collapsed. Misses are rare, and are only counted,

@@ -14,9 +14,9 @@ from clengine.backend.base import Backend
 from clengine.job.accuracy import Classes, classes_of, score_names
 from clengine.job.cohorts import Cohort
 from clengine.job.timetable import weights_size
-from clengine.plan.frozen import frozen_phases
-from clengine.plan.ports import Role
-from clengine.plan.routines import Routine
+from clengine.plan.ir.ports import Role
+from clengine.plan.routines.frozen import frozen_phases
+from clengine.plan.routines.routine import Routine
 from clengine.plugin.sources import Patterns
 from clengine.result.shards import Arrays
 from clengine.running.driver import Driver, noise_keys

@@ -6,7 +6,7 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.plan.routines import Routine
+from clengine.plan.routines.routine import Routine
 from clengine.running.evaluation import EvaluationQueue
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
 from clengine.job.timetable import moment_size
-from clengine.plan.ports import Role
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.ir.ports import Role
 from clengine.plugin.dynamics import External
 from clengine.result.shards import DIVERGED, INTERRUPTED, SINGULAR, Record, Shard
 from clengine.running import misses

@@ -12,9 +12,9 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.plan.ports import Role
-from clengine.plan.routines import Name
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
+from clengine.plan.ir.ports import Role
+from clengine.plan.routines.routine import Name
 from clengine.plugin.learning import ContinuousRule
 from clengine.result.shards import Arrays, state_of, weights_in
 from clengine.running.driver import Driver, noise_keys

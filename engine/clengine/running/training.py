@@ -12,7 +12,7 @@ import numpy as np
 
 from clengine.backend.base import Backend
 from clengine.job.cohorts import Cohort
-from clengine.plan.verdicts import Trouble
+from clengine.plan.integration.verdicts import Trouble
 from clengine.result.shards import (
     DIVERGED,
     INTERRUPTED,

@@ -23,8 +23,8 @@ from clengine.analysis.explain.integration import options
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank
 from clengine.analysis.explain.notation import ENERGY, TEACHING, Notation, T, V
 from clengine.job.timetable import StepCounts
-from clengine.plan.frozen import frozen_phases
-from clengine.plan.phases import length_of, turns_of
+from clengine.plan.phases.relaxing import length_of, turns_of
+from clengine.plan.routines.frozen import frozen_phases
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule, Phase
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from clengine.checking import Checked
 from clengine.errors import SpecError
-from clengine.plan.ir import Assign, Buffer, walk
-from clengine.plan.listing import INDENT, lines_of, quoted
-from clengine.plan.routines import Routine
+from clengine.plan.ir.listing import INDENT, lines_of, quoted
+from clengine.plan.ir.statements import Assign, Buffer, walk
+from clengine.plan.routines.routine import Routine
 from clengine.plugin.dynamics import External
 from clengine.running.driver import load_backend
 from clengine.running.preview import Use, kernel_listing, uses

@@ -12,7 +12,7 @@ from clengine.backend import tuning
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.techniques import Technique
 from clengine.backend.host import Host
-from clengine.plan.ir import Assign, HostMethod, HostSolve, Ref, Solve
+from clengine.plan.ir.statements import Assign, HostMethod, HostSolve, Ref, Solve
 from clengine.system.symbols import Axis
 
 ROUTINES = {

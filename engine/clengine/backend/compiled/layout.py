@@ -12,9 +12,18 @@ import numpy as np
 
 from clengine.backend import tuning
 from clengine.backend.compiled.processor import register_bytes
-from clengine.plan.ir import Assign, Buffer, Counter, HostSolve, Scope, Solve, buffers, walk
-from clengine.plan.routines import Routine
-from clengine.plan.verify import is_debug_mode
+from clengine.plan.ir.statements import (
+    Assign,
+    Buffer,
+    Counter,
+    HostSolve,
+    Scope,
+    Solve,
+    buffers,
+    walk,
+)
+from clengine.plan.ir.verify import is_debug_mode
+from clengine.plan.routines.routine import Routine
 
 ALIGNMENT = 64
 """In bytes: one line of the cache."""

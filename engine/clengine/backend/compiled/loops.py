@@ -24,8 +24,8 @@ from clengine.backend.compiled.nests import (
 )
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.techniques import Technique
-from clengine.plan.ir import Assign, Ref, Scope, Span, reads
-from clengine.plan.listing import quoted
+from clengine.plan.ir.listing import quoted
+from clengine.plan.ir.statements import Assign, Ref, Scope, Span, reads
 from clengine.system.symbols import Axis
 
 Listed = tuple[str, str]

@@ -20,8 +20,8 @@ from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
 from clengine.backend.compiled.cache import compile_kernel
 from clengine.backend.compiled.layout import POISON, Layout, aligned_zeros
 from clengine.backend.compiled.source import Source, generate, table_columns
-from clengine.plan.ir import Buffer, Scope
-from clengine.plan.routines import Routine
+from clengine.plan.ir.statements import Buffer, Scope
+from clengine.plan.routines.routine import Routine
 
 
 class BoundsError(Exception):

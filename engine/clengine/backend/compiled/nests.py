@@ -17,7 +17,7 @@ from sympy import Expr
 from clengine.backend import tuning
 from clengine.backend.compiled.blas import for_gemm
 from clengine.backend.compiled.layout import Layout
-from clengine.plan.ir import Assign, Block, Ref, Statement, reads, refs_in, writes
+from clengine.plan.ir.statements import Assign, Block, Ref, Statement, reads, refs_in, writes
 from clengine.system.symbols import Axis
 
 

@@ -18,8 +18,17 @@ from clengine.backend.compiled.techniques import Technique
 from clengine.formula import functions as fn
 from clengine.formula.evaluate import evaluate
 from clengine.formula.table import function_of
-from clengine.plan.ir import Assign, Buffer, Counter, Random, Ref, Scope, refs_in, symbols_in
-from clengine.plan.listing import quoted
+from clengine.plan.ir.listing import quoted
+from clengine.plan.ir.statements import (
+    Assign,
+    Buffer,
+    Counter,
+    Random,
+    Ref,
+    Scope,
+    refs_in,
+    symbols_in,
+)
 from clengine.system.symbols import Axis
 
 

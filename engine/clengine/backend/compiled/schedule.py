@@ -2,7 +2,7 @@
 
 Each lets things share a loop that the plan runs one after the other: members in the lanes of a
 vector, the phases of a tiny network, or the patterns of a large one. The statements are masked
-first (`plan/masks.py`), so each still stops at its own time, with the values that it had alone.
+first (`plan/ir/masks.py`), so each still stops at its own time, with the values that it had alone.
 """
 
 import itertools
@@ -18,7 +18,8 @@ from clengine.backend.compiled.blas import matrix_product
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.techniques import Technique
 from clengine.formula.functions import Floor, Smaller
-from clengine.plan.ir import (
+from clengine.plan.ir.masks import assignments, masked
+from clengine.plan.ir.statements import (
     Assign,
     Block,
     BreakUnless,
@@ -35,7 +36,6 @@ from clengine.plan.ir import (
     substituted,
     walk,
 )
-from clengine.plan.masks import assignments, masked
 from clengine.system.symbols import Axis
 
 

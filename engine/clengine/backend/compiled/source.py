@@ -23,7 +23,8 @@ from clengine.backend.compiled.printer import Printer, is_fleeting
 from clengine.backend.compiled.schedule import scheduled
 from clengine.backend.compiled.team import Team
 from clengine.backend.compiled.techniques import Technique
-from clengine.plan.ir import (
+from clengine.plan.ir.listing import quoted
+from clengine.plan.ir.statements import (
     Assign,
     Block,
     BreakUnless,
@@ -39,9 +40,8 @@ from clengine.plan.ir import (
     walk,
     writes,
 )
-from clengine.plan.listing import quoted
-from clengine.plan.routines import Routine
-from clengine.plan.verify import verify
+from clengine.plan.ir.verify import verify
+from clengine.plan.routines.routine import Routine
 
 HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, pbsv, host):"
 

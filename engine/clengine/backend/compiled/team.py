@@ -11,7 +11,17 @@ from dataclasses import dataclass, field
 
 from clengine.backend import tuning
 from clengine.backend.compiled.nests import Nest
-from clengine.plan.ir import Assign, Block, Buffer, HostSolve, Loop, Scope, Solve, walk, writes
+from clengine.plan.ir.statements import (
+    Assign,
+    Block,
+    Buffer,
+    HostSolve,
+    Loop,
+    Scope,
+    Solve,
+    walk,
+    writes,
+)
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The energy and its derivatives, as sums over each term's elements."""

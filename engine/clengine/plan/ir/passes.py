@@ -1,0 +1,195 @@
+"""Passes that spare every backend repeated work."""
+
+from dataclasses import replace
+
+from sympy import Expr
+
+from clengine.plan.ir.builder import Builder
+from clengine.plan.ir.statements import (
+    Assign,
+    Block,
+    Delegate,
+    If,
+    Loop,
+    Random,
+    Ref,
+    Scope,
+    Statement,
+    Together,
+    axes_of,
+    reads,
+    refs_in,
+    substituted,
+    symbols_in,
+    writes,
+)
+from clengine.system.symbols import Axis
+
+
+def optimise(builder: Builder) -> list[Statement]:
+    return eliminate_dead(cse(hoist_invariants(builder.statements, builder), {}, {}))
+
+
+def hoist_invariants(statements: list[Statement], builder: Builder) -> list[Statement]:
+    """Compute before a loop what stays the same in it, such as the drive from held inputs."""
+    result: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, Block):
+            statement = replace(statement, body=hoist_invariants(statement.body, builder))
+        if isinstance(statement, Loop):
+            statement = replace(statement, body=_lift(statement, result, builder))
+            statement = replace(statement, body=_with_running_sums(statement, result, builder))
+        elif isinstance(statement, Together):
+            result += [inner for inner in statement.body if not isinstance(inner, Loop)]
+            loops: list[Statement] = [inner for inner in statement.body if isinstance(inner, Loop)]
+            statement = Together(body=loops)
+        result.append(statement)
+    return result
+
+
+def _lift(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
+    changing = writes([loop])
+    handed_over = reads([replace(s, body=[]) for s in loop.body if isinstance(s, Delegate)])
+
+    def lifted(value: Expr) -> Expr:
+        if value.is_Atom:
+            return value
+        if changing.isdisjoint(symbols_in(value)):
+            if not _is_costly(value):
+                return value
+            target = builder.declare("constant", axes_of(value), Scope.TEMPORARY)
+            before.append(Assign(target, value))
+            return target
+        if isinstance(value, Ref | Random):  # their arguments are indices
+            return value
+        arguments = list(value.args)
+        if value.is_Add or value.is_Mul:
+            fixed = [a for a in arguments if changing.isdisjoint(symbols_in(a))]
+            rank = max((len(axes_of(a)) for a in fixed), default=0)
+            if len(axes_of(value.func(*fixed))) == rank:  # never an outer product
+                arguments = [a for a in arguments if a not in fixed] + [value.func(*fixed)]
+        return value.func(*map(lifted, arguments))
+
+    def left_of(statements: list[Statement]) -> list[Statement]:
+        body: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, If):
+                body.append(replace(statement, body=left_of(statement.body)))
+            elif not isinstance(statement, Assign):
+                body.append(statement)
+            elif (
+                _is_temporary(statement)
+                and statement.target.buffer not in handed_over
+                and changing.isdisjoint(reads([statement]))
+            ):
+                before.append(statement)
+                changing.remove(statement.target.buffer)
+            else:
+                body.append(replace(statement, value=lifted(statement.value)))
+        return body
+
+    return left_of(loop.body)
+
+
+def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
+    """Where each pass changes one entry of an array, a sum over the array follows that change.
+
+    So units that move one by one under a shared weight cost O(n) in all, and those that feed a
+    projection cost one matrix product.
+    """
+    body, changing = list(loop.body), writes([loop])
+    moves_one_entry = any(isinstance(s, Assign) and loop.counter in s.target.index for s in body)
+    if loop.independent or not moves_one_entry:
+        return body
+    for total in loop.body:
+        if not (isinstance(total, Assign) and len(total.over) == 1 and total.how == "sum"):
+            continue
+        changed, here = changing & reads([total]), {total.over[0]: loop.counter}
+        moves = [statement for statement in body if changed & writes([statement])]
+        if len(changed) != 1 or len(moves) != 1 or total.span:
+            continue
+        (move,) = moves
+        entries = {ref.xreplace(here) for ref in refs_in(total.value) if ref.buffer in changed}
+        if not isinstance(move, Assign) or move.axes or entries != {move.target}:
+            continue
+        if loop.counter not in move.target.index:
+            continue
+        running, summand = builder.declare("running", total.axes), total.value.xreplace(here)
+        first = builder.declare("first", total.axes, Scope.TEMPORARY)
+        before += [replace(total, target=first), Assign(running, first)]
+        body[body.index(total)] = Assign(total.target, running)
+        step = summand.xreplace({move.target: move.value}) - summand
+        body.insert(body.index(move), Assign(running, running + step))
+    return body
+
+
+def _is_costly(value: Expr) -> bool:
+    """Whether a stored copy is cheaper to read than `value` is to compute."""
+    if isinstance(value, Ref):
+        with_axes = [index for index in value.index if index.has(Axis)]
+        return len({index for index in with_axes if isinstance(index, Axis)}) < len(with_axes)
+    if value.is_Atom or not value.has(Ref):
+        return False
+    if value.is_Add and sum(summand.has(Axis) for summand in value.args) > 1:
+        return True
+    return not (value.is_Add or value.is_Mul) or any(map(_is_costly, value.args))
+
+
+def _is_temporary(statement: Statement) -> bool:
+    return isinstance(statement, Assign) and statement.target.buffer.scope is Scope.TEMPORARY
+
+
+def cse(
+    statements: list[Statement],
+    known: dict[Assign, tuple[Expr, set[Expr]]],
+    same: dict[Expr, Expr],
+) -> list[Statement]:
+    """Reuse a temporary wherever its value is computed again from unchanged buffers."""
+    result: list[Statement] = []
+    for statement in statements:
+        statement = substituted(statement, same)
+        if isinstance(statement, Assign) and _is_temporary(statement):
+            key = replace(statement, target=Ref(Axis("any", 0), *statement.target.index))
+            if key in known:
+                same[statement.target.buffer] = known[key][0]
+                continue
+            known[key] = statement.target.buffer, reads([statement])
+        else:
+            changed = writes([statement])
+            for stale in [key for key, kept in known.items() if not changed.isdisjoint(kept[1])]:
+                del known[stale]
+        if isinstance(statement, Block):
+            statement = replace(statement, body=cse(statement.body, dict(known), same))
+        result.append(statement)
+    return result
+
+
+def eliminate_dead(statements: list[Statement]) -> list[Statement]:
+    """Drop assignments that nothing outside the routine can ever notice."""
+    feeds: dict[Expr, set[Expr]] = {}
+    wanted: list[Expr] = []
+
+    def note(block: list[Statement]) -> None:
+        for statement in block:
+            if isinstance(statement, Assign) and not statement.target.buffer.is_external:
+                feeds.setdefault(statement.target.buffer, set()).update(reads([statement]))
+            elif isinstance(statement, Block):
+                wanted.extend(reads([replace(statement, body=[])]))
+                note(statement.body)
+            else:
+                wanted.extend(reads([statement]))
+
+    note(statements)
+    while wanted:
+        wanted.extend(feeds.pop(wanted.pop(), ()))
+
+    def kept(block: list[Statement]) -> list[Statement]:
+        return [
+            replace(statement, body=kept(statement.body))
+            if isinstance(statement, Block)
+            else statement
+            for statement in block
+            if not (isinstance(statement, Assign) and statement.target.buffer in feeds)
+        ]
+
+    return kept(statements)

@@ -1,0 +1,1 @@
+"""What a backend runs: steps of learning, scores, replays and the calls of a `Network`."""

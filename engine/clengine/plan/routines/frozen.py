@@ -1,0 +1,132 @@
+"""The routines that leave the weights alone: scoring patterns, and replaying their phases."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import Where
+from clengine.plan.calculus.energy import energy, loss
+from clengine.plan.calculus.lowering import Activity, Lowering, View
+from clengine.plan.calculus.subsets import gathered
+from clengine.plan.ir.builder import external
+from clengine.plan.ir.statements import Ref, Scope
+from clengine.plan.phases.context import PhaseContext
+from clengine.plan.phases.pattern import Pattern
+from clengine.plan.phases.relaxing import Relaxation, convergence, length_of, measure, relax, report
+from clengine.plugin.learning import Phase
+from clengine.system.parts import System
+from clengine.system.symbols import BETA
+
+
+def frozen_phases(system: System) -> list[Phase]:
+    if system.learning:
+        return system.learning.rule.phases()
+    return [Phase("free" if system.simulated_beta == 0 else "forced", beta=system.simulated_beta)]
+
+
+@contextmanager
+def each_pattern(lowering: Lowering) -> Iterator[tuple[Expr, Pattern]]:
+    count = lowering.count("count:patterns")
+    with lowering.builder.loop("pattern", count, lowering.patterns) as position:
+        yield position, Pattern.fetch(lowering, position)
+
+
+def score(lowering: Lowering) -> None:
+    phases = frozen_phases(lowering.system)
+    with each_pattern(lowering) as (position, pattern):
+        endings = relax(lowering, pattern, phases)
+        measure(lowering, phases, endings, position)
+        for name in pattern.targets:
+            _store(
+                lowering,
+                f"answer:{name}",
+                name,
+                position,
+                endings[phases[0].name].view.seen[name].v,
+            )
+
+
+def cost(lowering: Lowering) -> None:
+    """What a weak push descends, at the free state: the teachers' energy, or else the loss."""
+    free, *pushed = frozen_phases(lowering.system)
+    is_taught = any(term.energy.has(BETA) for term in lowering.system.terms)
+    with each_pattern(lowering) as (position, pattern):
+        ending = relax(lowering, pattern, [free])[free.name]
+        if is_taught and any(phase.beta != 0 for phase in pushed):
+            value = energy(lowering, ending.view, lambda term: term.energy.diff(BETA))
+        else:
+            value = loss(lowering, ending.view)
+        report(lowering, position, cost=value, **convergence([ending]))
+
+
+def replay(lowering: Lowering) -> None:
+    builder, times = lowering.builder, lowering.count("count:times")
+    carried: dict[Ref, Ref] = {}
+
+    def watch(relaxation: Relaxation) -> None:
+        context = relaxation.context
+        carried.update(take_up(relaxation, position))
+        owner = length_of(lowering.system, context.phase)
+        # The steps done before the first moment, and then at each.
+        steps = lowering.series(f"moments:{owner}", Scope.SHARED, "index")
+        with builder.loop("moment", times) as moment:
+            relaxation.advance(steps.at(moment + 1) - steps.at(moment), steps.at(moment))
+            own = relaxation.own()
+            view = context.view(own, "others_see_state")
+            record_state(
+                lowering, context, context.phase.name, position * times + moment, own, view
+            )
+
+    with each_pattern(lowering) as (position, pattern):
+        endings = relax(lowering, pattern, frozen_phases(lowering.system), watch=watch)
+        for after, variable in carried.items():
+            builder.assign(after, variable)
+        for name, ending in endings.items():
+            found = convergence([ending])
+            report(lowering, position, **{f"{name}:{key}": value for key, value in found.items()})
+
+
+def take_up(relaxation: Relaxation, position: Expr) -> dict[Ref, Ref]:
+    """Let a simulation go on from an earlier call. Returns where to leave what for the next."""
+    lowering, carried = relaxation.context.lowering, dict[Ref, Ref]()
+    if lowering.system.learning:
+        return carried
+    goes_on = external("goes on", Scope.MEMBER)
+    for name, variable in relaxation.variables().items():
+        before, after = (
+            external(f"{side}:{name}", Scope.MEMBER, variable.index, position)
+            for side in ("before", "after")
+        )
+        lowering.builder.assign(variable, Where(goes_on, before, variable))
+        carried[after] = variable
+    return carried
+
+
+def record_state(
+    lowering: Lowering,
+    context: PhaseContext,
+    label: str,
+    row: Expr,
+    own: dict[str, Activity],
+    view: View,
+) -> None:
+    for name, group in lowering.system.groups.items():
+        if lowering.system.moves(name):
+            root = lowering.system.root_of(name)
+            u = (
+                own[root.name].x / context.gain(root, view.arrays)
+                if root.name in own
+                else sympy.nan
+            )
+            u = Where(view.pinned.get(root.name, 0), sympy.nan, u)
+            u = gathered(lowering, group, u)
+            _store(lowering, f"{label}:u:{name}", name, row, u)
+            _store(lowering, f"{label}:v:{name}", name, row, view.seen[name].v)
+    report(lowering, row, **{f"{label}:energy": energy(lowering, view)})
+
+
+def _store(lowering: Lowering, label: str, group: str, row: Expr, value: Expr) -> None:
+    axes = lowering.system.state_axes(group)
+    lowering.builder.assign(external(f"out:{label}", Scope.MEMBER, axes, row), value)

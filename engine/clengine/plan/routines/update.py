@@ -1,0 +1,130 @@
+"""From gradients to new parameters."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import Divide, Floor, Larger, Smaller, Where, clip
+from clengine.plan.calculus.frames import multiplicity
+from clengine.plan.calculus.lowering import Edges, Lowering, stored_axes
+from clengine.plan.ir.builder import Builder
+from clengine.plan.ir.statements import Scope, When, flat_index
+from clengine.plan.phases.noise import Noise
+from clengine.plugin.learning import Entry
+from clengine.system.definition import Term
+from clengine.system.parts import Quantity
+from clengine.system.symbols import Array, Axis, shape_of
+from clengine.system.values import Symmetry
+
+
+def update(
+    lowering: Lowering,
+    gradient_of: Callable[[Quantity], Expr],
+    turn: Expr | int = 0,
+    turns: Expr | int = 1,
+) -> None:
+    """The update number `turn`, from 0, of the `turns` that a step makes."""
+    system, builder = lowering.system, lowering.builder
+    learned = [Array(quantity.name) for quantity in system.learned]
+    # A gradient that reads learned parameters is stored before any of them changes. The others
+    # are computed right where they are applied, so that a backend need never store them.
+    early = {
+        quantity.name: builder.copy(
+            "gradient", gradient_of(quantity), stored_axes(system, quantity)
+        )
+        for quantity in system.learned
+        if any(_reads_parameters(term, Array(quantity.name), learned) for term in system.terms)
+    }
+    for quantity in system.learned:
+        _apply(lowering, quantity, early.get(quantity.name) or gradient_of(quantity), turn, turns)
+
+
+def _reads_parameters(term: Term, symbol: Array, learned: list[Array]) -> bool:
+    # A leak's signal reads the gain, through x.
+    return term.energy.has(symbol) and (term.is_leak or term.energy.diff(symbol).has(*learned))
+
+
+def _apply(
+    lowering: Lowering, quantity: Quantity, gradient: Expr, turn: Expr | int, turns: Expr | int
+) -> None:
+    assert lowering.system.learning and quantity.rate is not None
+    builder, optimizer = lowering.builder, lowering.system.learning.optimizer
+    value = lowering.stored("array", quantity)
+    memory = {name: lowering.stored(f"memory {name}", quantity) for name in optimizer.memory}
+    count = (lowering.series("count", Scope.SHARED).at(lowering.step) - 1) * turns + turn + 1
+    rate = lowering.resolve(quantity.rate)
+    change, after = optimizer.update(Entry(value, gradient, rate, memory, count))
+    if any(formula.has(*memory.values()) for formula in (change, *after.values())):
+        gradient = builder.keep("gradient", gradient)
+        change, after = optimizer.update(Entry(value, gradient, rate, memory, count))
+        kept = {name: builder.copy("memory", after[name], value.index) for name in memory}
+        change = builder.copy("change", _with_scalars_kept(builder, change), value.index)
+        for name, entry in memory.items():
+            builder.assign(entry, kept[name])
+    if quantity.update_quantum is not None:
+        change = _quantised(lowering, quantity, change, value.index, turn)
+    builder.assign(value, within_bounds(lowering, quantity, value + change))
+
+
+def _with_scalars_kept(builder: Builder, value: Expr) -> Expr:
+    """Powers that are the same for every entry are computed once."""
+    powers = sorted(
+        (p for p in value.atoms(sympy.Pow) if not p.has(Axis)), key=sympy.default_sort_key
+    )
+    return value.xreplace({power: builder.keep("power", power) for power in powers})
+
+
+def _quantised(
+    lowering: Lowering, quantity: Quantity, change: Expr, axes: tuple[Axis, ...], turn: Expr | int
+) -> Expr:
+    """Rounded up or down at random, so that on average no small change is lost."""
+    assert lowering.system.learning and quantity.update_quantum is not None
+    noise = Noise.at(lowering, lowering.step * lowering.system.learning.batch)
+    draw = noise.uniform(f"update {quantity.name}", axes, turn)
+    steps = lowering.builder.copy(
+        "quanta", Floor(Divide(change, quantity.update_quantum) + draw), axes
+    )
+    owners = [term for term in lowering.system.terms if term.energy.has(Array(quantity.name))]
+    if axes and owners and owners[0].repeats > 1:  # entries that are one number move as one
+        steps = steps.xreplace(_first_of_tied(lowering, owners[0]))
+    return quantity.update_quantum * steps
+
+
+def _first_of_tied(lowering: Lowering, term: Term) -> dict[Axis, Expr]:
+    """For each entry of a parameter: the indices of the entry that stands for it."""
+    axes = term.axes
+    if len(axes) == 2:
+        return {axes[0]: Smaller(*axes), axes[1]: Larger(*axes)}
+    found: dict[Axis, Expr] = {}
+    for axis, index in zip(axes, Symmetry(term).impose(np.indices(shape_of(axes))), strict=True):
+        found[axis] = lowering.table(
+            f"{term.name}:tied {len(found)}", index.size, partial(_entries, index)
+        ).at(flat_index(axes))
+    return found
+
+
+def _entries(index: np.ndarray, edges: Edges) -> np.ndarray:
+    return index.ravel()
+
+
+def within_bounds(lowering: Lowering, quantity: Quantity, value: Expr) -> Expr:
+    if quantity.bounds == (None, None):
+        return value
+    return Where(exists(lowering, quantity), clip(value, *lowering.limits(quantity.bounds)), 0)
+
+
+def exists(lowering: Lowering, quantity: Quantity) -> Expr:
+    """0 for an entry that stands for no element, such as that of a unit with itself."""
+    owners = [term for term in lowering.system.terms if term.energy.has(Array(quantity.name))]
+    return multiplicity(owners[0]) if owners and quantity.axes else sympy.S.One
+
+
+def snapshot(lowering: Lowering) -> None:
+    row = lowering.series("snapshot", Scope.SHARED, "index").at(lowering.step)
+    with lowering.builder.inside(When(row)):
+        for quantity in lowering.system.learned:
+            value = lowering.stored("array", quantity)
+            lowering.builder.assign(lowering.stored("out:snapshot", quantity, row), value)
