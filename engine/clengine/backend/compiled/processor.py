@@ -16,7 +16,10 @@ def description() -> tuple[str, str, str]:
 
 
 def register_bytes() -> int:
-    return 32 if "+avx" in description()[2].split(",") else 16
+    features = description()[2].split(",")
+    if "+avx512f" in features:
+        return 64
+    return 32 if "+avx" in features else 16
 
 
 def target_machine() -> llvm.TargetMachine:
