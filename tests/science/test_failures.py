@@ -148,3 +148,21 @@ learning:
 record: {trajectories: none, weights: ends}
 """
     assert run(spec)["test_accuracy"][-1] > 0.85
+
+
+@pytest.mark.parametrize(("stiffness", "status"), [(1, "done"), (25, "diverged")])
+def test_a_coarse_wave_is_no_unstable_step(stiffness, status):
+    """With four steps to a period, the teacher turns the velocity round in one of them."""
+    spec = f"""
+groups: {{x: {{size: 1}}}}
+energy:
+  well: {{type: site, group: x, formula: -{stiffness} * cos(v)}}
+  bias: {{type: bias, group: x, b: 0.1}}
+  teacher: {{type: teacher_forcing, group: x}}
+dynamics: {{integrator: euler}}
+data: {{targets: {{x: [[0.9]]}}}}
+learning: {{rule: {{type: oscillating, wave: sine, period: 0.4, tau_s: 1, tau_w: 1e3}}, epochs: 4}}
+sweep: {{b: {{set: energy.bias.b, values: [-0.7, -0.1, 0.3]}}}}
+"""
+    result = run(spec, backend="numpy") if status == "done" else failure(spec, backend="numpy")[1]
+    assert (result["status"] == status).all()

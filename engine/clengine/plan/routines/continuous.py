@@ -6,7 +6,7 @@ from functools import partial
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Larger, Where
+from clengine.formula.functions import Below, Larger, Where
 from clengine.plan.calculus.energy import (
     energy,
     energy_change,
@@ -161,6 +161,7 @@ class _Period:
         if self.watch:
             # The teacher has just been switched or is changing, so no step counts as a late one.
             bad_steps = self.watch.is_unstable(velocity, units.size(units.now), sympy.S.Zero)
+            bad_steps *= 1 - self._is_turned_by_the_teacher(self.watch)
         return {
             "energy": energy(self.lowering, view),
             "teachers": energy(self.lowering, view, of_teachers),
@@ -168,3 +169,11 @@ class _Period:
             "residual": units.size(units.unblocked(velocity, units.now)),
             "bad_steps": bad_steps,
         }
+
+    def _is_turned_by_the_teacher(self, watch: StabilityWatch) -> Expr:
+        """Whether the last step has changed the force even at the state that it began from."""
+        clock, *rest = self.whole.now.parts
+        own, view, _ = self.seen([clock, *watch.state.parts, *rest[len(self.states) :]])
+        force = State(tuple(velocities.velocities(self.context, view, own)))
+        change = self.units.copy("change", force - watch.velocity)
+        return Below(self.units.size(watch.velocity), 2 * self.units.size(change))
