@@ -23,7 +23,7 @@ nav:
       - long-runs.md
   - Reference:
       - spec.md
-  - dynamics.md
+      - dynamics.md
       - files.md
       - reference.md
       - commands.md
