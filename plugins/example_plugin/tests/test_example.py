@@ -31,14 +31,18 @@ def test_the_order_of_the_integrator():
     check_order(Legendre, 1, stages=4)
 
 
-@pytest.mark.parametrize(("dt", "is_stable"), [(19.9, True), (20.1, False)])
-def test_four_stages_are_stable_up_to_twenty_time_constants(dt, is_stable):
-    spec = {
-        "groups": {"x": {"size": 1, "initial": 1}},
-        "energy": {"leak": {"type": "integral_leak", "group": "x"}},
-        "dynamics": {"integrator": {"type": "legendre", "stages": 4, "dt": dt}, "duration": dt},
-    }
-    assert (abs(clengine.run(spec, backend="numpy")["x_u"].isel(time=-1)) < 1) == is_stable
+def test_four_stages_are_stable_up_to_twenty_time_constants():
+    def one_step(dt):
+        spec = {
+            "groups": {"x": {"size": 1, "initial": 1}},
+            "energy": {"leak": {"type": "integral_leak", "group": "x"}},
+            "dynamics": {"integrator": {"type": "legendre", "stages": 4, "dt": dt}, "duration": dt},
+        }
+        return clengine.run(spec, backend="numpy")["x_u"].isel(time=-1)
+
+    assert abs(one_step(19.9)) < 1
+    with pytest.raises(clengine.RunError, match="unstable"):
+        one_step(20.1)
 
 
 def test_the_error_of_the_rule_falls_with_the_square_of_beta():

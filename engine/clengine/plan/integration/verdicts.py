@@ -121,7 +121,13 @@ class StabilityWatch:
             overshoots = Below(2 * motion.dot(step, step), motion.dot(step, before - after))
             return sympy.S.Zero if has_kinks else overshoots
         promised = motion.dot(before, before)
-        gains_nothing = Below(motion.dot(step, mean), LEAST_DESCENT * promised)
+        descent, length = motion.dot(step, mean), motion.dot(step, step)
+        # A method with many stages may be stable at a large rate times step, and keeps that much
+        # less of the promise. Along the step, rate times step is `stiffness / length`.
+        stiffness = Larger(motion.dot(step, before - after), 0)
+        gains_nothing = Below(descent, LEAST_DESCENT * promised) * AtMost(
+            descent * stiffness, 2 * LEAST_DESCENT * promised * length
+        )
         defect = motion.copy("defect", step - mean)
         is_erratic = Below(LARGEST_DEFECT**2 * promised, motion.dot(defect, defect))
         is_long, share = AtMost(MANY_STEPS, steps), NOTICEABLE_AT_KINKS if has_kinks else NOTICEABLE
