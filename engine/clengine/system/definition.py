@@ -81,6 +81,14 @@ class Term:
         """The places of the axes that would join a unit to itself where they are equal."""
         return [mirror.swapped for mirror in self.mirrors if mirror.reversed is None]
 
+    @property
+    def skips_self_pairs(self) -> bool:
+        """Whether its elements are sets of distinct units, some of them from one group."""
+        return bool(self.distinct) and not self.diagonal
+
+    def owner_of(self, axis: Axis) -> str | None:
+        return self.owners[self.axes.index(axis)]
+
     def is_summed(self, symbol: Expr) -> bool:
         """Whether a leg's variable or a parameter stands inside `Drive`."""
         return any(drive.has(symbol) for drive in self.energy.atoms(Drive))

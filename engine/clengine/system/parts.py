@@ -88,6 +88,12 @@ class Group:
     def width(self) -> int:
         return self.component.size if self.component else 1
 
+    def components_of(self, variable: Variable) -> list[Expr]:
+        """The symbols that stand for it in a formula on these units."""
+        if not self.component:
+            return [variable]
+        return [Component(variable.name, k) for k in range(self.width)]
+
     @property
     def is_angle(self) -> bool:
         """Whether its loss takes no notice of a whole turn."""

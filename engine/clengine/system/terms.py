@@ -29,7 +29,6 @@ from clengine.system.symbols import (
     TARGET,
     TIME,
     Axis,
-    Component,
     V,
     leg,
 )
@@ -234,9 +233,7 @@ class TermBuilder:
 
 def _momenta_at_rest(energy: Expr, group: Group) -> tuple[Expr, ...]:
     lagrangian = -in_components(energy.xreplace({V_DOT: leg(1)}), [group, group])
-    speeds = (
-        [Component(leg(1).name, k) for k in range(group.width)] if group.component else [leg(1)]
-    )
+    speeds = group.components_of(leg(1))
     at_rest = dict.fromkeys(speeds, sympy.S.Zero)
     return tuple(lagrangian.diff(speed).xreplace(at_rest) for speed in speeds)
 

@@ -180,10 +180,10 @@ class Element:
         if term.name in self.notation.edges:
             return [self._edges()]
         # Where the order of units does not count, i < j takes each set of them once.
-        is_unordered = bool(term.distinct) and not term.diagonal
+        is_unordered = term.skips_self_pairs
         chains: dict[object, list[Axis]] = {}
         for axis in axes:
-            owner = term.owners[term.axes.index(axis)]
+            owner = term.owner_of(axis)
             chains.setdefault(owner if is_unordered else axis, []).append(axis)
         found = [self._range(chain) for chain in chains.values()]
         if is_unordered and self.incidence.own is not None:
@@ -194,7 +194,7 @@ class Element:
         return found
 
     def _range(self, chain: list[Axis]) -> Letter:
-        letter, owner = self.letters[chain[0]], self.term.owners[self.term.axes.index(chain[0])]
+        letter, owner = self.letters[chain[0]], self.term.owner_of(chain[0])
         if owner:
             return member("".join(self.letters[a].name for a in chain), self.notation.sets[owner])
         if letter == DELAY:
@@ -292,8 +292,7 @@ def density(term: Term) -> Expr:
 def total(notation: Notation, term: Term, formula: Expr) -> Expr:
     """The sum of `formula` over all elements."""
     element = Element.of(notation, term)
-    meets_mirror_images = term.diagonal or not term.distinct
-    share = sympy.Rational(1, term.repeats if meets_mirror_images else 1)
+    share = sympy.Rational(1, 1 if term.skips_self_pairs else term.repeats)
     sign = -1 if term.is_action else 1  # so that the Lagrangian shows
     inner = summed(element.ranges(), sign * element.condition * element(formula))
     return sign * share * along_path(notation, term, inner)

@@ -64,7 +64,7 @@ def frames(
         if system.path:
             meanings[incidence.point_of(system.path)] = point
         # The group's own axis stands for the unit, so the other legs on it take further ones.
-        twins = [a for a in around.over if term.owners[term.axes.index(a)] == group]
+        twins = [a for a in around.over if term.owner_of(a) == group]
         meanings |= {a: twin(system.groups[group].axis, copy) for copy, a in enumerate(twins, 1)}
         over, span = tuple(meanings.get(axis, axis) for axis in around.over), None
         if around.listed:
@@ -134,8 +134,7 @@ def multiplicity(term: Term) -> Expr:
             axis = term.axes[mirror.reversed]
             gap = gap**2 + (2 * axis - axis.size + 1) ** 2
         is_apart *= gap
-    own_image_counts = term.diagonal or not term.distinct
-    return Where(is_apart, 1, sympy.S.Half if own_image_counts else 0)
+    return Where(is_apart, 1, 0 if term.skips_self_pairs else sympy.S.Half)
 
 
 def _of_distinct_units(lowering: Lowering, term: Term, formula: Expr, frame: Frame) -> list[Frame]:

@@ -157,7 +157,7 @@ def _roots(system: System) -> list[Group]:
 
 
 def _is_number(value: Expr) -> Expr:
-    """0 for NaN. XLA would take `0 <= |value|` to be always true."""
+    """0 for NaN and for an infinity."""
     return Below(absolute(value), sympy.oo)
 
 

@@ -12,7 +12,7 @@ from clengine.plugin.dynamics import Follower, Solver
 from clengine.plugin.learning import ContinuousRule
 from clengine.system.parts import Group
 from clengine.system.setup import Setup
-from clengine.system.symbols import INTEGRAL, Array, Component, Number, Schedule, V, leg
+from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
 from clengine.system.terms import instances, option_keys
 
 
@@ -81,9 +81,7 @@ def _path(setup: Setup) -> Iterator[Fault]:
         )
     links = [term for term in system.terms if term.is_action]
     for group in system.free if from_rest else ():
-        later = (
-            [Component(leg(1).name, k) for k in range(group.width)] if group.component else [leg(1)]
-        )
+        later = group.components_of(leg(1))
         own = [term.energy for term in links if group.name in term.groups]
         has_inertia = all(any(energy.has(each) for energy in own) for each in later)
         if not (has_inertia and group.activation.inverse == V):
