@@ -50,7 +50,7 @@ class Phase:
         self.network, self.spec = network, network.spec
         self.label = f"step {step}, pattern {pattern}, phase {name}"
         self.beta, self.nudge, self.weight = phases_of(self.spec)[name]
-        self.values = network.felt(step, epoch)
+        self.values = network.effective(step, epoch)
         replay = network.result.sel(trace=step, pattern=pattern)
         self.replay = replay.sel(phase=name) if name else replay.isel(phase=0)
         # Phases of different lengths share one axis of time.

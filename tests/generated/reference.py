@@ -288,7 +288,7 @@ class Network:
         array = self.result[name]
         return (array.sel(snapshot=step) if "snapshot" in array.dims else array).values
 
-    def felt(self, step, epoch):
+    def effective(self, step, epoch):
         values = {}
         for name, parameter in self.parameters.items():
             value = self.stored(name, step)

@@ -104,7 +104,7 @@ def test_each_member_is_judged_by_the_numbers_in_its_own_loss():
     sweep = {"sweep.gamma": {"set": "energy.teacher.gamma", "values": [0.25, 2]}}
     checked = clengine.check(copying([[0.1], [1.9]], [[0], [1]]), set=sweep)
     (cohort,) = checked.job.cohorts
-    (gamma,) = (n for n in cohort.setup.ledger.numbers if n.name == "energy.teacher.gamma")
+    (gamma,) = (n for n in cohort.setup.bindings.numbers if n.name == "energy.teacher.gamma")
     for system in (cohort.system, *(setup.system for setup, _ in cohort.parts)):
         loss = sympy.Pow(gamma * V - TARGET, 2)
         system.groups["y"] = replace(system.groups["y"], loss=loss)

@@ -36,7 +36,7 @@ def network(*given, **keys):
 
 
 def names_of(spec):
-    return clengine.check(spec).job.cohorts[0].setup.ledger.unit_names
+    return clengine.check(spec).job.cohorts[0].setup.bindings.unit_names
 
 
 @pytest.mark.parametrize(

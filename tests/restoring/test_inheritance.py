@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import clengine
-from clengine.system.setup import Ledger
+from clengine.system.setup import Bindings
 from linear import run, spec, start
 from tiny import write
 
@@ -133,13 +133,13 @@ def test_columns_and_classes_stay_with_their_units():
 
 
 def give_names(monkeypatch, of_ledger):
-    names = property(of_ledger, lambda ledger, given: None)
-    monkeypatch.setattr(Ledger, "unit_names", names, raising=False)
+    names = property(of_ledger, lambda bindings, given: None)
+    monkeypatch.setattr(Bindings, "unit_names", names, raising=False)
 
 
 def test_the_names_of_nodes_are_stored_and_must_stay_in_place(monkeypatch):
     names = ["a", "b c", "é", "d"]
-    give_names(monkeypatch, lambda ledger: {"nodes": names} if "pipes" in ledger.edges else {})
+    give_names(monkeypatch, lambda bindings: {"nodes": names} if "pipes" in bindings.edges else {})
     first = network()
     assert first["nodes_name"].dims == ("nodes",) and first["nodes_name"].values.tolist() == names
     xr.testing.assert_identical(xr.load_dataset("a.nc").isel(snapshot=-1), first)
@@ -150,8 +150,8 @@ def test_the_names_of_nodes_are_stored_and_must_stay_in_place(monkeypatch):
 
 
 def test_names_that_differ_within_a_sweep_have_its_dimension(monkeypatch):
-    def unit_names(ledger):
-        return {"y": list("abc")[: ledger.parameters["link_w"].shape[1]]}
+    def unit_names(bindings):
+        return {"y": list("abc")[: bindings.parameters["link_w"].shape[1]]}
 
     give_names(monkeypatch, unit_names)
     sweep = {"n": {"set": "groups.y.size", "values": [1, 2]}, "seed": {"count": 2}}

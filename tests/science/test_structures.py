@@ -307,7 +307,7 @@ def test_the_backward_rule_finds_each_element_once(term):
         for values in each(term.axes)
         if all(unit(access, values) is not None for access in term.legs)
     ]
-    around, own = incidence.around(term, None, 0), incidence.unit_of(term, 0)
+    around, own = incidence.around(term, None, 0), incidence.unit_axis(term, 0)
     found = [
         (values[own], *(evaluate(around.values[axis], values) for axis in term.axes))
         for values in each((own, *around.over))

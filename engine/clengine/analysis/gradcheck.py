@@ -59,7 +59,7 @@ def gradcheck(
     settled = {"dtype": "float64", "dynamics.tolerance": TIGHT, "dynamics.temperature": 0}
     settled |= {"dynamics.duration": LONGER * dynamics.duration, "learning.rule.duration": None}
     exact = own.changed(settled | {"learning.measurement_noise": 0})
-    if any(q.felt and q.felt.has(Floor) for q in exact.cohort.system.learned):
+    if any(q.effective and q.effective.has(Floor) for q in exact.cohort.system.learned):
         raise SpecError(
             "with a 'quantum' the loss is a staircase, which has no gradient to compare."
         )
@@ -69,7 +69,7 @@ def gradcheck(
     backend = backend_for(backend, [own.cohort])
     network, settling = Network(own, backend=backend), Network(exact, backend=backend)
     estimates, ideals = (_estimates(each, patterns, scales) for each in (network, settling))
-    sources = exact.cohort.setup.ledger.sources
+    sources = exact.cohort.setup.bindings.sources
     truth = _Truth(settling, patterns, sets_at_once(exact.cohort.system))
     rows: dict[str, dict[str, Any]] = {}
     for name, estimate in estimates.items():

@@ -87,14 +87,14 @@ def _direction(
         return {name: values - centre[name] for name, values in member.weights(given).items()}
     if given != "random":
         raise SpecError(f"expected 'random', a step or a mapping of parameters, not {given!r}.")
-    sources = member.outline.setup.ledger.parameters
+    sources = member.outline.setup.bindings.parameters
     drawn = {name: sources[name].tied(random.normal(size=w.shape)) for name, w in centre.items()}
     length = np.sqrt(sum((values**2).sum() for values in drawn.values()))
     return {name: values / length for name, values in drawn.items()}
 
 
 def _change(member: Member, name: str, given: ArrayLike) -> np.ndarray:
-    source = member.outline.setup.ledger.parameters[name]
+    source = member.outline.setup.bindings.parameters[name]
     change = np.asarray(given, float)
     if not change.ndim:
         return source.tied(np.full(source.shape, change))

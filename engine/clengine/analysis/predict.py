@@ -159,7 +159,7 @@ def _described(
         if len(labels) == group.axis.size:
             found.coords[name] = labels
         if len(encoding.classes) == group.axis.size and group.score is not None:
-            unit = predicted_unit(evaluate(group.score, {**cohort.setup.ledger.numbers, V: v}))
+            unit = predicted_unit(evaluate(group.score, {**cohort.setup.bindings.numbers, V: v}))
             is_known = (unit >= 0) & np.isfinite(v).all(axis=-1)
             best = np.where(is_known, np.array(encoding.classes)[unit], "")
             if count := int((~is_known).sum()):

@@ -118,7 +118,7 @@ def extent(index: Expr) -> tuple[int, int]:
     return low, high
 
 
-def within(index: Expr, size: int) -> Expr:
+def in_range(index: Expr, size: int) -> Expr:
     """1 where the index lies from 0 to `size - 1`, and else 0. It tests only what can fail."""
     low, high = extent(index)
     condition = sympy.S.One

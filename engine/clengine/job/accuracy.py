@@ -83,7 +83,7 @@ def classes_of(setup: Setup) -> dict[str, Classes]:
             classes = _labels(group, rows, len(train))
         else:
             has_enough_rows = is_named or len(train) >= 2 * ROWS_PER_LABEL
-            classes = _one_hot_or_bits(group, rows, has_enough_rows, setup.ledger.numbers)
+            classes = _one_hot_or_bits(group, rows, has_enough_rows, setup.bindings.numbers)
         if classes is None:
             return {}
         found[name] = classes

@@ -118,7 +118,9 @@ class Cohort:
 
     def drawn(self, name: str) -> np.ndarray:
         """The first value of a parameter or quantity, for each member."""
-        sources = [(s.ledger.parameters | s.ledger.sources)[name].draw(k) for s, k in self.parts]
+        sources = [
+            (s.bindings.parameters | s.bindings.sources)[name].draw(k) for s, k in self.parts
+        ]
         return sources[0] if len(sources) == 1 else np.concatenate(sources)
 
     def each(self, values: list[Any]) -> np.ndarray:
@@ -128,9 +130,9 @@ class Cohort:
     def schedules(self, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each schedule's name, and its value for each member at these steps."""
         clock = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // self.counts.steps_per_epoch)}
-        for symbol in self.setup.ledger.schedules:
+        for symbol in self.setup.bindings.schedules:
             with np.errstate(all="ignore"):
                 rows = [
-                    evaluate(s.ledger.schedules[symbol], clock) + 0 * steps for s, _ in self.parts
+                    evaluate(s.bindings.schedules[symbol], clock) + 0 * steps for s, _ in self.parts
                 ]
             yield symbol.name, self.each(rows)

@@ -62,7 +62,7 @@ def job_of(experiment: Experiment, setups: list[Setup], files: Files, findings: 
     }
     cohorts: list[Cohort] = []
     for relatives in _alike(
-        setups, lambda s: (s.system, s.ledger.numbers.keys(), s.ledger.schedules.keys())
+        setups, lambda s: (s.system, s.bindings.numbers.keys(), s.bindings.schedules.keys())
     ):
         family = Family(folded(relatives))
         teams: dict[tuple, list[tuple[Setup, np.ndarray, np.ndarray, dict]]] = {}
@@ -109,7 +109,7 @@ def _by_edges(setup: Setup, seeds: np.ndarray, members: np.ndarray) -> Iterator[
     """Members run side by side only on the same graph, and a generated one differs by seed."""
 
     def edges(seed: int) -> dict[str, np.ndarray]:
-        return {name: source(int(seed)) for name, source in setup.ledger.edges.items()}
+        return {name: source(int(seed)) for name, source in setup.bindings.edges.items()}
 
     first = edges(seeds[0])
     if all(a is b for a, b in zip(first.values(), edges(seeds[-1]).values(), strict=True)):
@@ -137,7 +137,7 @@ def _packs(whole: Cohort) -> Iterator[Cohort]:
 
 
 def _sample_of_steps(cohort: Cohort) -> np.ndarray:
-    if not cohort.setup.ledger.schedules:
+    if not cohort.setup.bindings.schedules:
         return np.empty(0, np.int64)
     last, count = max(cohort.counts.steps - 1, 0), max(64, CHECKED_VALUES // len(cohort.members))
     return np.unique(np.linspace(0, last, min(last + 1, count)).astype(np.int64))

@@ -84,7 +84,7 @@ def layout_of(job: Job) -> Layout:
 def _names(job: Job) -> dict[str, Names]:
     """Each has the sweep's dimensions only if its members differ, and never that of the seeds."""
     setups = dict.fromkeys(setup for cohort in job.cohorts for setup, _ in cohort.parts)
-    given = {setup: setup.ledger.unit_names for setup in setups}
+    given = {setup: setup.bindings.unit_names for setup in setups}
     varied = {d.name: len(d.labels) for d in job.experiment.dimensions if d.paths}
     found = {}
     for group in dict.fromkeys(group for own in given.values() for group in own):
@@ -104,7 +104,7 @@ def _names(job: Job) -> dict[str, Names]:
 def constants(cohort: Cohort) -> Iterator[Record]:
     """The records that no step changes."""
     train = cohort.setup.data.train
-    for name in cohort.setup.ledger.parameters.keys() - {q.name for q in cohort.system.learned}:
+    for name in cohort.setup.bindings.parameters.keys() - {q.name for q in cohort.system.learned}:
         yield Record(name, cohort.drawn(name))
     for name, subset in cohort.system.groups.items():
         if subset.root:
@@ -191,7 +191,7 @@ def _state_bytes(cohort: Cohort) -> int:
 
 
 def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[str, Variable]]:
-    system, ledger = cohort.system, cohort.setup.ledger
+    system, bindings = cohort.system, cohort.setup.bindings
     yield "status", Variable((), "done, diverged, singular, no minimum or interrupted", "S11")
     yield "steps_done", Variable((), "steps that were completed", "int64")
     if system.learning:
@@ -202,7 +202,7 @@ def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[st
         for name in score_names(cohort.setup, classes):
             yield f"{label}_{name}", Variable(("epoch",), f"{name} on the {label} set")
     learned = {quantity.name for quantity in system.learned}
-    for name, source in ledger.parameters.items():
+    for name, source in bindings.parameters.items():
         dims = tuple(axis.name for axis in source.axes)
         dims = ("snapshot", *dims) if name in learned else dims
         yield name, Variable(dims, f"{source.place[-1]} of {source.place[1]}", place=source.place)

@@ -340,7 +340,7 @@ class Network:
         self._reported = [name for name in REPORTED if has_targets or name != "loss"]
 
     def _set_parameters(self, values: dict[str, np.ndarray]) -> None:
-        system, sources = self._cohort.system, self._cohort.setup.ledger.parameters
+        system, sources = self._cohort.system, self._cohort.setup.bindings.parameters
         learned = {quantity.name for quantity in system.learned}
         fixed = {name: array for name, array in values.items() if name not in learned}
         for name, array in fixed.items():

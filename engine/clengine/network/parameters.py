@@ -54,7 +54,7 @@ class Parameters(Mapping[str, np.ndarray]):
     ) -> None:
         """`arrays` are the network's, by port. `apply` puts checked edits into them."""
         self._cohort, self._arrays, self._apply = cohort, arrays, apply
-        self._sources = cohort.setup.ledger.parameters
+        self._sources = cohort.setup.bindings.parameters
         self._loans: dict[str, _Loan] = {}
 
     @property
@@ -157,7 +157,7 @@ def _mirrored(symmetry: Symmetry, edited: np.ndarray, before: np.ndarray) -> np.
     """Within a group `w[i, j]` and `w[j, i]` are one number, so an edit of one changes both."""
     numbers = symmetry.impose(1 + np.arange(edited.size).reshape(edited.shape))
     is_edited, is_entry = edited != before, numbers > 0
-    if symmetry.is_diagonal_felt and len(strays := np.argwhere(is_edited & ~is_entry)):
+    if symmetry.diagonal_acts and len(strays := np.argwhere(is_edited & ~is_entry)):
         raise ValueError(f"entry {strays[0].tolist()} joins a unit to itself, so it must stay 0.")
     by_number = np.full(edited.size + 1, np.nan, edited.dtype)
     by_number[numbers[is_edited]] = edited[is_edited]

@@ -86,7 +86,7 @@ def _checked(cohort: Cohort, stack: Any) -> Arrays:
     for name, given in stack.items():
         if name not in learned:
             raise SpecError(unknown("learned parameter", name, learned), "parameters")
-        source = cohort.setup.ledger.parameters[name]
+        source = cohort.setup.bindings.parameters[name]
         try:
             values = found[name] = as_numbers(given)
             sets = len(next(iter(found.values()))) if values.ndim else 0

@@ -110,7 +110,7 @@ class Inheritance:
         return prepare(validate_experiment(_with(tree, carried), catalogue), files)
 
     def _inherited(self, variant: Variant) -> Iterator[Inherited]:
-        parameters = self.outline.setup.ledger.parameters
+        parameters = self.outline.setup.bindings.parameters
         for key, term in variant.spec.energy.items():
             for option in term.declared_parameters():
                 path = ("energy", key, *option_keys(term, option))
@@ -132,7 +132,7 @@ class Inheritance:
         return any(value_at(self.tree, p) is not value_at(variant.tree, p) for p in places)
 
     def _values(self, each: Inherited) -> np.ndarray:
-        source = self.outline.setup.ledger.parameters.get(each.name)
+        source = self.outline.setup.bindings.parameters.get(each.name)
         if source is None:
             with located(self.tree):
                 message = f"the result has no term {each.term!r}. Give this anew."
@@ -188,7 +188,7 @@ class Inheritance:
         groups = [group for term in system.terms if term.name in terms for group in term.groups]
         roots = {system.root_of(group).name for group in groups}
         names = _names_of_data(setup.data.encodings)
-        for group, own in setup.ledger.unit_names.items():
+        for group, own in setup.bindings.unit_names.items():
             names["nodes", group] = own
         for (kind, group), now in names.items():
             if system.root_of(group).name in roots:
@@ -251,7 +251,7 @@ def _places(wanted: np.ndarray, among: np.ndarray, kind: str) -> np.ndarray:
 def _by_unit(values: np.ndarray, each: Inherited, old: Cohort, new: Cohort) -> np.ndarray:
     """Along each axis that runs over the units of a group."""
     before, now = (_term(own.system, each.term) for own in (old, new))
-    axes = new.setup.ledger.parameters[each.name].axes
+    axes = new.setup.bindings.parameters[each.name].axes
     for position, axis in enumerate(axes, -len(axes)):
         place = now.axes.index(axis)
         if (group := now.owners[place]) and (earlier := before.owners[place]):

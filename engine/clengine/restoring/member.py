@@ -185,7 +185,7 @@ class Member:
 
     def _drawn(self) -> Weights:
         """What was drawn belongs to the trained network, whatever seed it is given next."""
-        parameters = self.outline.setup.ledger.parameters
+        parameters = self.outline.setup.bindings.parameters
         names = (n for n, source in parameters.items() if isinstance(source.value, Distribution))
         return {name: self.outline.drawn(name)[0] for name in names}
 
@@ -197,7 +197,9 @@ class Member:
             stored = selection.variable(name)
             if name in learned:  # any will do, as the weights of some step take their place
                 stored = stored.isel(snapshot=[0], missing_dims="ignore").fillna(0)
-            found[name] = selection.values(stored, self.outline.setup.ledger.parameters[name].axes)
+            found[name] = selection.values(
+                stored, self.outline.setup.bindings.parameters[name].axes
+            )
         return found
 
     def _with_values(self, tree: Section, values: Weights) -> Section:

@@ -60,7 +60,7 @@ def explain(
     which = f", on pattern {patterns[row]}" if cohort.counts.patterns > 1 else ""
     if sound["state"] < LARGE and not np.isfinite(sound[suspect]):
         advice = "Its formula or its force has no finite value there."
-    for name, source in cohort.setup.ledger.parameters.items():
+    for name, source in cohort.setup.bindings.parameters.items():
         if name == f"{term}_{source.place[-1]}" and name in weights:
             size = np.abs(weights[name]).max()
             if not size < LARGE:

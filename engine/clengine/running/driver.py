@@ -109,9 +109,9 @@ class Driver:
     def _bind_constants(self, cohort: Cohort) -> None:
         """All that learning leaves alone."""
         by_member = {}
-        for number in cohort.setup.ledger.numbers:
+        for number in cohort.setup.bindings.numbers:
             if (name := f"number:{number.name}") in self.ports:
-                by_member[name] = cohort.each([s.ledger.numbers[number] for s, _ in cohort.parts])
+                by_member[name] = cohort.each([s.bindings.numbers[number] for s, _ in cohort.parts])
         for quantity in cohort.system.quantities.values():
             if (name := f"array:{quantity.name}") in self.ports and not quantity.learn:
                 by_member[name] = cohort.drawn(quantity.name)

@@ -143,7 +143,7 @@ class Scorer(Observer):
     @cached_property
     def _numbers(self) -> dict[Number, np.ndarray]:
         """Each by member, as a sweep may change a number in the loss."""
-        ledgers = [setup.ledger for setup, _ in self.cohort.parts]
+        ledgers = [setup.bindings for setup, _ in self.cohort.parts]
         return {
             n: self.cohort.each([own.numbers[n] for own in ledgers]) for n in ledgers[0].numbers
         }

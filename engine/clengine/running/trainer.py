@@ -44,7 +44,7 @@ class Learner:
         self.cohort, self.begun, self.learning = cohort, begun, cohort.setup.spec.learning
         self.backend, self.driver = backend, Driver(cohort, backend, cohort.family.routine(name))
         self.state_ports = self.driver.names(Role.STATE)
-        weights = state_of(dict.fromkeys(cohort.setup.ledger.parameters, np.empty(0)))
+        weights = state_of(dict.fromkeys(cohort.setup.bindings.parameters, np.empty(0)))
         self.memory = [name for name in self.state_ports if name not in weights]
         """The ports by which a step depends on more of the past than the weights."""
         counts = cohort.counts

@@ -31,7 +31,7 @@ from clengine.system.encoding import Encoding
 from clengine.system.groups import group_of, subset_of, with_data, with_metrics
 from clengine.system.parts import Group, Learning, System, Term, TimePath
 from clengine.system.refusals import motion, networks, sizes, teaching
-from clengine.system.setup import Ledger, Setup
+from clengine.system.setup import Bindings, Setup
 from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
 from clengine.system.terms import TermBuilder, instances
 
@@ -69,9 +69,9 @@ def _setup(
     if findings.faults:  # a sound variant keeps its identity, by which it is looked up
         variant = replace(variant, spec=spec)
     data = data or _data(variant, files, findings)
-    ledger = Ledger(files)
-    system = _system(spec, data.train, ledger, int(first_seed), findings)
-    setup = Setup(variant, system, ledger, data)
+    bindings = Bindings(files)
+    system = _system(spec, data.train, bindings, int(first_seed), findings)
+    setup = Setup(variant, system, bindings, data)
     if findings.has(*WHOLE, SUITED):
         # The first kind causes many of the rest.
         faults = list(networks.faults(setup)) or [*teaching.faults(setup), *motion.faults(setup)]
@@ -174,18 +174,18 @@ def _are_plain_roles(named: dict[str, Any], spec: Spec) -> bool:
 
 
 def _system(
-    spec: Spec, train: Patterns, ledger: Ledger, first_seed: int, findings: Findings
+    spec: Spec, train: Patterns, bindings: Bindings, first_seed: int, findings: Findings
 ) -> System:
-    ledger.numbers[TOLERANCE] = spec.tolerance
-    ledger.numbers[SIMULATED_BETA] = spec.dynamics.beta
-    temperature = ledger.number(("dynamics", "temperature"), spec.dynamics.temperature)
+    bindings.numbers[TOLERANCE] = spec.tolerance
+    bindings.numbers[SIMULATED_BETA] = spec.dynamics.beta
+    temperature = bindings.number(("dynamics", "temperature"), spec.dynamics.temperature)
     path = None
     if spec.path:
-        ledger.numbers[PATH_DT] = spec.path.dt
+        bindings.numbers[PATH_DT] = spec.path.dt
         path = TimePath(Axis("point", spec.path.points), PATH_DT, spec.path.ends)
-    learning = _learning(spec, len(train), ledger, findings)
-    groups = _groups(spec, train, path, ledger, findings)
-    terms = _terms(TermBuilder(spec, ledger, groups, path, first_seed), findings)
+    learning = _learning(spec, len(train), bindings, findings)
+    groups = _groups(spec, train, path, bindings, findings)
+    terms = _terms(TermBuilder(spec, bindings, groups, path, first_seed), findings)
     if findings.has(*WHOLE) and (faults := list(teaching.of_teachers(spec, groups))):
         findings.add(faults)
         findings.leave_out(*SUITED)
@@ -196,10 +196,10 @@ def _system(
         spec.dtype,
         groups,
         tuple(terms),
-        ledger.quantities,
+        bindings.quantities,
         path,
-        ledger.symbolic(spec.dynamics.flow, "dynamics", "flow"),
-        ledger.symbolic(spec.dynamics.integrator, "dynamics", "integrator"),
+        bindings.symbolic(spec.dynamics.flow, "dynamics", "flow"),
+        bindings.symbolic(spec.dynamics.integrator, "dynamics", "integrator"),
         # At 0, each of these three gives other equations, so such members form a family apart.
         TOLERANCE if spec.tolerance else S.Zero,
         SIMULATED_BETA if spec.dynamics.beta else S.Zero,
@@ -209,13 +209,13 @@ def _system(
 
 
 def _groups(
-    spec: Spec, train: Patterns, path: TimePath | None, ledger: Ledger, findings: Findings
+    spec: Spec, train: Patterns, path: TimePath | None, bindings: Bindings, findings: Findings
 ) -> dict[str, Group]:
     roots = {}
     for name, given in spec.groups.items():
         if not given.of:
             with findings.part("groups", name):
-                roots[name] = group_of(name, spec, path, ledger)
+                roots[name] = group_of(name, spec, path, bindings)
     groups = {}
     for name, given in spec.groups.items():
         if name in roots:
@@ -258,21 +258,21 @@ def _with_all_metrics(group: Group, spec: Spec, findings: Findings) -> Group:
     return group
 
 
-def _learning(spec: Spec, patterns: int, ledger: Ledger, findings: Findings) -> Learning | None:
+def _learning(spec: Spec, patterns: int, bindings: Bindings, findings: Findings) -> Learning | None:
     if spec.learning is None:
         return None
     place = ("learning", "optimizer")
-    optimizer = ledger.symbolic(spec.learning.optimizer, *place)
-    ledger.learning_rate = optimizer.rate
+    optimizer = bindings.symbolic(spec.learning.optimizer, *place)
+    bindings.learning_rate = optimizer.rate
     with findings.part(*place):
-        ledger.learning_rate *= ledger.schedule(place, optimizer.schedule)
+        bindings.learning_rate *= bindings.schedule(place, optimizer.schedule)
     # Neither the text of a schedule nor the length of a phase shapes the equations.
     rule = spec.learning.rule.model_copy(update={"duration": None})
     return Learning(
-        ledger.symbolic(rule, "learning", "rule"),
+        bindings.symbolic(rule, "learning", "rule"),
         optimizer.model_copy(update={"schedule": None}),
         min(spec.learning.batch, patterns),
         spec.learning.rule.duration is not None,
         spec.learning.reset,
-        ledger.number(("learning", "measurement_noise"), spec.learning.measurement_noise),
+        bindings.number(("learning", "measurement_noise"), spec.learning.measurement_noise),
     )

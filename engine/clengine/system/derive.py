@@ -43,7 +43,7 @@ def leak(energy: Expr, own: Variable) -> Expr:
 
 
 @lru_cache(maxsize=4096)
-def bend(energy: Expr, own: Variable) -> Expr:
+def curvature(energy: Expr, own: Variable) -> Expr:
     """The slope's own derivative, apart from the leak."""
     return slope(slope(energy, own), own)
 

@@ -30,7 +30,7 @@ class Ends:
     sizes: tuple[int, ...]
     is_directed: bool
     """Whether the order of an edge's units within one group matters."""
-    feels_loops: bool
+    loops_act: bool
     """Whether an edge from a unit to itself would exert a force."""
 
     @property
@@ -231,7 +231,7 @@ def _edge_list(
         columns = [k for k, name in enumerate(ends.groups) if name == group]
         unordered[:, columns] = np.sort(units[:, columns], axis=1)
         is_loop |= (np.diff(unordered[:, columns], axis=1) == 0).any(axis=1)
-    if is_loop.any() and (ends.feels_loops or not drops_loops or is_loop.all()):
+    if is_loop.any() and (ends.loops_act or not drops_loops or is_loop.all()):
         raise SpecError(f"{shown(int(is_loop.argmax()))} joins a unit to itself.")
     rows = np.flatnonzero(~is_loop)
     earlier, later = _repeats(units if ends.is_directed else unordered, rows)

@@ -18,9 +18,9 @@ def agreed(setups: Sequence[Setup], also: Collection[Expr] = ()) -> dict[Expr, E
     """Each 0 and 1 of the first setup, and each number in `also`, that no other setup changes."""
     return {
         number: exact(value)
-        for number, value in setups[0].ledger.numbers.items()
+        for number, value in setups[0].bindings.numbers.items()
         if (value in (0, 1) or number in also)
-        and all(setup.ledger.numbers.get(number, value) == value for setup in setups)
+        and all(setup.bindings.numbers.get(number, value) == value for setup in setups)
     }
 
 

@@ -13,18 +13,18 @@ from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Distribution, File, Normal, Uniform, contents, fixed_array
 from clengine.spec.group import Group as GroupEntry
 from clengine.spec.schema import Spec
-from clengine.system.binding import bind, formula_in, in_components
+from clengine.system.meanings import bind, formula_in, in_components
 from clengine.system.parts import Activation, Group, TimePath
-from clengine.system.setup import Ledger
+from clengine.system.setup import Bindings
 from clengine.system.symbols import NORMAL_DRAW, TARGET, UNIFORM_DRAW, Axis, Number, U, V, X
 
 
-def group_of(name: str, spec: Spec, path: TimePath | None, ledger: Ledger) -> Group:
+def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -> Group:
     given, place = spec.groups[name], ("groups", name)
     axis = Axis(name, given.count)
     component = Axis("component", given.components) if given.components > 1 else None
     with within("activation"):
-        declared = ledger.symbolic(given.activation, *place, "activation")
+        declared = bindings.symbolic(given.activation, *place, "activation")
         options = {key: value for key, value in declared if isinstance(value, Number)}
         activation = Activation(
             formula_in(declared.function, x=X, **options),
@@ -33,26 +33,26 @@ def group_of(name: str, spec: Spec, path: TimePath | None, ledger: Ledger) -> Gr
             declared.limits,
         )
     with within("gain"):
-        gain = ledger.parameter(f"{name}_gain", (*place, "gain"), given.gain, (axis,))
-        if np.any(ledger.parameters[f"{name}_gain"].draw(np.array([spec.seed])) <= 0):
+        gain = bindings.parameter(f"{name}_gain", (*place, "gain"), given.gain, (axis,))
+        if np.any(bindings.parameters[f"{name}_gain"].draw(np.array([spec.seed])) <= 0):
             raise SpecError("a gain must be above 0.")
     with within("initial"):
         value: Any = 0.0 if isinstance(given.initial, str) else given.initial
         count = axis.size * given.components
         if isinstance(value, File):
             sizes = [count, count * path.axis.size] if path else [count]
-            value = contents(value, sizes, ledger.files)
+            value = contents(value, sizes, bindings.files)
         axes: tuple[Axis, ...] = (axis, component) if component else (axis,)
         is_steady = math.prod(getattr(value, "shape", [0])) == count
         axes = (path.axis, *axes) if path and not is_steady else axes
-        initial = ledger.constant(ledger.source((*place, "initial"), axes, value))
+        initial = bindings.constant(bindings.source((*place, "initial"), axes, value))
     with within("mobility"):
         mobility = formula_in(given.mobility, u=U)
         if component and parse_with_vectors(given.mobility).has(Norm, Dot, Entry):
             raise SpecError("a mobility is a formula in each component alone.")
     fresh = None
     if spec.learning and spec.learning.reset == "fresh" and isinstance(value, Distribution):
-        fresh = _drawn(ledger.symbolic(value, *place, "initial"))
+        fresh = _drawn(bindings.symbolic(value, *place, "initial"))
     return Group(
         name,
         axis,
@@ -60,7 +60,7 @@ def group_of(name: str, spec: Spec, path: TimePath | None, ledger: Ledger) -> Gr
         gain,
         initial,
         mobility,
-        ledger.bounds(place, (axis,), _bounds(name, spec, ledger))[1],
+        bindings.bounds(place, (axis,), _bounds(name, spec, bindings))[1],
         component=component,
         fresh=fresh,
         starts_forward=isinstance(given.initial, str),
@@ -104,7 +104,7 @@ def _drawn(distribution: Any) -> Any:
     return distribution.low + (distribution.high - distribution.low) * UNIFORM_DRAW
 
 
-def _bounds(name: str, spec: Spec, ledger: Ledger) -> list[Any] | None:
+def _bounds(name: str, spec: Spec, bindings: Bindings) -> list[Any] | None:
     """Those of a group, narrowed by those of its subsets."""
     given = spec.groups[name]
     subsets = [each for each in spec.groups.values() if each.of == name and each.bounds]
@@ -119,6 +119,6 @@ def _bounds(name: str, spec: Spec, ledger: Ledger) -> list[Any] | None:
             if isinstance(value, Distribution):
                 raise SpecError("where subsets have bounds, no bound can be random.", "bounds")
             units = each.indices()
-            merged[units] = narrow(merged[units], fixed_array(value, (each.count,), ledger.files))
+            merged[units] = narrow(merged[units], fixed_array(value, (each.count,), bindings.files))
         sides.append(merged if np.isfinite(merged).any() else None)
     return sides

@@ -24,7 +24,7 @@ import sympy
 from sympy import Expr, Rational
 
 from clengine.formula.functions import AtMost, FloorDivide, Remainder
-from clengine.formula.indices import Axis, Lookup, within
+from clengine.formula.indices import Axis, Lookup, in_range
 from clengine.system.definition import Term
 from clengine.system.parts import TimePath
 
@@ -59,12 +59,12 @@ class Side:
     """Its part in the energy, when the sides of all units of its group are added."""
 
 
-def unit_of(term: Term, own: int) -> Axis:
+def unit_axis(term: Term, own: int) -> Axis:
     """`UNIT`: it stands for the unit that the elements are around."""
     return Axis(".unit", math.prod(term.legs[own].shape))
 
 
-def point_of(path: TimePath) -> Axis:
+def point_axis(path: TimePath) -> Axis:
     """`POINT`."""
     return Axis(".point", path.axis.size)
 
@@ -91,10 +91,10 @@ def elements(term: Term, path: TimePath | None, is_inner: bool = False) -> Incid
 @lru_cache(maxsize=4096)
 def around(term: Term, path: TimePath | None, own: int) -> Incidence:
     """The elements whose leg `own` stands on `UNIT` at `POINT`."""
-    access, unit = term.legs[own], unit_of(term, own)
+    access, unit = term.legs[own], unit_axis(term, own)
     equations = list(zip(access.indices, _unravelled(unit, access.shape), strict=True))
     if path:
-        equations.append((_point(term, path, own), point_of(path)))
+        equations.append((_point(term, path, own), point_axis(path)))
     unknown = {*term.axes, *([path.axis] if path else [])}
     solved: dict[Axis, Expr] = {}
     condition, listed = sympy.S.One, None
@@ -102,13 +102,13 @@ def around(term: Term, path: TimePath | None, own: int) -> Incidence:
         if isinstance(index, Lookup):
             listed = index
             continue
-        is_point = path is not None and target == point_of(path)
+        is_point = path is not None and target == point_axis(path)
         candidates = {path.axis} if path and is_point else unknown - solved.keys()
         solution, holds = _solve(index.xreplace(solved), target, candidates)
         solved = {axis: value.xreplace(solution) for axis, value in solved.items()} | solution
         condition = condition.xreplace(solution) * holds
     for axis, value in solved.items():
-        condition *= within(value, axis.size)
+        condition *= in_range(value, axis.size)
     return _finished(term, path, own, solved, condition, listed, own in term.inner_legs)
 
 
@@ -152,8 +152,8 @@ def _finished(
         if k != own:
             condition *= exists(term, path, k).xreplace(solved)
     if own is not None:
-        indices[own] = _unravelled(unit_of(term, own), term.legs[own].shape)
-        points[own] = point_of(path) if path else None
+        indices[own] = _unravelled(unit_axis(term, own), term.legs[own].shape)
+        points[own] = point_axis(path) if path else None
     over = tuple(a for a in term.axes if a not in solved and (is_inner or a not in term.summed))
     values = {axis: solved.get(axis, axis) for axis in (*term.axes, *([path.axis] if path else []))}
     # A condition is 0 or 1, so one that has come twice counts once.
@@ -164,8 +164,8 @@ def _finished(
 def exists(term: Term, path: TimePath | None, k: int) -> Expr:
     """Whether leg `k` of an element lies within its group and the path."""
     access = term.legs[k]
-    condition = sympy.Mul(*map(within, access.indices, access.shape))
-    return condition * within(_point(term, path, k), path.axis.size) if path else condition
+    condition = sympy.Mul(*map(in_range, access.indices, access.shape))
+    return condition * in_range(_point(term, path, k), path.axis.size) if path else condition
 
 
 def _point(term: Term, path: TimePath, k: int) -> Expr:

@@ -54,7 +54,7 @@ def symbols_by_term(formula: Expr, replacements: dict[Expr, Expr]) -> list[set[E
     except OverflowError:
         return [formula.free_symbols]
     return [
-        {atoms.symbols[atom] for atom in atoms.within({term: value}) & atoms.symbols.keys()}
+        {atoms.symbols[atom] for atom in atoms.used_in({term: value}) & atoms.symbols.keys()}
         for term, value in terms.items()
     ]
 
@@ -63,7 +63,7 @@ def _is_zero_in(case: "Case", formula: Expr) -> bool:
     rest = case.normal(formula)
     if not rest:
         return True
-    signs = case.atoms.within(rest) & case.atoms.sign_arguments.keys()
+    signs = case.atoms.used_in(rest) & case.atoms.sign_arguments.keys()
     if not signs or len(case.signs) >= DEEPEST_CASE:
         return False
     # An inner sign was numbered first, and deciding it simplifies the argument of an outer one.
@@ -85,10 +85,10 @@ class Atoms:
         key = (head, *map(poly.key_of, arguments))
         if key not in self.numbers:
             self.numbers[key] = len(self.parts)
-            self.parts.append({len(self.parts)}.union(*map(self.within, arguments)))
+            self.parts.append({len(self.parts)}.union(*map(self.used_in, arguments)))
         return self.numbers[key]
 
-    def within(self, polynomial: Polynomial) -> set[int]:
+    def used_in(self, polynomial: Polynomial) -> set[int]:
         return set().union(*(self.parts[atom] for atom in poly.atoms_of(polynomial)))
 
     def spend(self, terms: int) -> None:

@@ -36,7 +36,7 @@ class Quantity:
     learn: bool = False
     rate: Expr | None = None
     bounds: Bounds = (None, None)
-    felt: Expr | None = None
+    effective: Expr | None = None
     """What the energy sees of it, in `V` for its own value, if the hardware is not exact."""
     update_quantum: Expr | None = None
 

@@ -1,4 +1,4 @@
-"""A system together with its numbers, and the ledger that collects them."""
+"""A system together with its numbers, and the bindings that collect them."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ STEP, EPOCH = Symbol("step"), Symbol("epoch")
 
 
 @dataclass
-class Ledger:
+class Bindings:
     """Hands out a symbol for each number or array of a spec, and keeps the value behind it."""
 
     files: Files
@@ -131,7 +131,7 @@ class Ledger:
         limits, bounds = self.bounds(place, axes, declared.bounds, symmetry)
         source = self.parameters[name] = Source(place, axes, value, symmetry, limits)
         schedule = self.schedule(place, declared.schedule)
-        quantity = Quantity(name, axes, felt=self._felt(source, declared))
+        quantity = Quantity(name, axes, effective=self._effective(source, declared))
         if declared.learn and self.learning_rate is not None:
             rate = self.learning_rate
             if declared.rate is not None:
@@ -143,22 +143,22 @@ class Ledger:
                 quantity = replace(quantity, update_quantum=step)
         if declared.learn:
             schedule = 1  # it belongs to the rate
-        if isinstance(value, float) and not (any(limits) or quantity.learn or quantity.felt):
+        if isinstance(value, float) and not (any(limits) or quantity.learn or quantity.effective):
             return self.number(place, value) * schedule
         self.quantities[name], self.sources[name] = quantity, source
         return Array(name) * schedule
 
-    def _felt(self, source: Source, declared: Parameter) -> Expr | None:
-        felt = V
+    def _effective(self, source: Source, declared: Parameter) -> Expr | None:
+        effective = V
         if declared.quantum:
             quantum = self.number((*source.place, "quantum"), declared.quantum)
-            felt = quantum * Floor(felt / quantum + 0.5)
+            effective = quantum * Floor(effective / quantum + 0.5)
         if declared.mismatch is not None:
             factor = Normal(mean=1.0, std=declared.mismatch)
-            felt *= self.constant(
+            effective *= self.constant(
                 Source((*source.place, "mismatch"), source.axes, factor, source.symmetry)
             )
-        return None if felt == V else felt
+        return None if effective == V else effective
 
 
 def _dotted(place: Place) -> str:
@@ -171,7 +171,7 @@ class Setup:
 
     variant: Variant
     system: System
-    ledger: Ledger
+    bindings: Bindings
     data: Prepared
 
     @property

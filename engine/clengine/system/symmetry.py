@@ -55,17 +55,17 @@ def symmetrised(energy: Expr, groups: tuple[str, ...]) -> Expr:
 
 
 @lru_cache(maxsize=1024)
-def symbols_felt_on_diagonal(energy: Expr, groups: tuple[str, ...]) -> frozenset[Expr]:
+def symbols_acting_on_diagonal(energy: Expr, groups: tuple[str, ...]) -> frozenset[Expr]:
     """The symbols that could change a force if a unit were joined to itself.
 
     There are none in `w * cos(vi - vj)`, which is the constant `w` where `vi` is `vj`.
     """
-    felt: set[Expr] = set()
+    acting: set[Expr] = set()
     for a, b in _twins(groups):
         for symbols in normal_form.symbols_by_term(energy, _renaming(energy, {b: a})):
             if any(isinstance(symbol, Variable | Component) for symbol in symbols):
-                felt |= symbols
-    return frozenset(felt)
+                acting |= symbols
+    return frozenset(acting)
 
 
 def _twins(groups: tuple[str, ...]) -> Iterator[tuple[int, int]]:

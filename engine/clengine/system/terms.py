@@ -14,13 +14,13 @@ from clengine.plugin import terms as declared
 from clengine.plugin.options import float_options
 from clengine.spec.schema import Spec
 from clengine.system import symbols, symmetry
-from clengine.system.binding import bind, formula_in, in_components
 from clengine.system.definition import Term
 from clengine.system.derive import Drive
 from clengine.system.edges import Ends, generated_edges, listed_edges
 from clengine.system.groups import with_metrics
+from clengine.system.meanings import bind, formula_in, in_components
 from clengine.system.parts import Group, Hold, TimePath
-from clengine.system.setup import Ledger
+from clengine.system.setup import Bindings
 from clengine.system.structures import V_DOT, Structure, on_edges, structure_of
 from clengine.system.symbols import (
     BETA,
@@ -58,7 +58,7 @@ class TermBuilder:
     """Builds terms. A teacher also gives its group a loss, a score and perhaps a hold."""
 
     spec: Spec
-    ledger: Ledger
+    bindings: Bindings
     groups: dict[str, Group]
     path: TimePath | None
     first_seed: int
@@ -146,27 +146,27 @@ class TermBuilder:
         return in_components(formula, [self.groups[name] for name in shell.groups])
 
     def _edge_axis(self, key: str, shell: Term, term: Any, bare: Expr | None) -> Axis:
-        """Enters the term's edges in the ledger."""
-        ledger, name = self.ledger, f"{shell.name}_edge"
+        """Enters the term's edges in the bindings."""
+        bindings, name = self.bindings, f"{shell.name}_edge"
         ends = Ends(
             shell.groups,
             symbols.shape_of(shell.axes),
             is_directed=bare is not None and not symmetry.has_symmetric_values(bare, shell.groups),
-            feels_loops=bare is None or bool(symmetry.symbols_felt_on_diagonal(bare, shell.groups)),
+            loops_act=bare is None or bool(symmetry.symbols_acting_on_diagonal(bare, shell.groups)),
         )
         if isinstance(term.edges, declared.Graph):
-            source = generated_edges(term.edges, ends, ("energy", key, "edges"), ledger.files)
-            ledger.edges[shell.name] = source
+            source = generated_edges(term.edges, ends, ("energy", key, "edges"), bindings.files)
+            bindings.edges[shell.name] = source
             return Axis(name, len(source(self.first_seed)))
-        edges = listed_edges(term.edges, ends, ledger.files, ledger.unit_names)
+        edges = listed_edges(term.edges, ends, bindings.files, bindings.unit_names)
         self._check_named_once()
         axis = Axis(name, len(edges.units))
-        ledger.edges[shell.name], ledger.edge_lists[axis] = lambda seed: edges.units, edges
+        bindings.edges[shell.name], bindings.edge_lists[axis] = lambda seed: edges.units, edges
         return axis
 
     def _check_named_once(self) -> None:
         """Names are given out group by group, so one unit could get two."""
-        named = [self.groups[name] for name in self.ledger.unit_names]
+        named = [self.groups[name] for name in self.bindings.unit_names]
         for one, other in itertools.combinations(named, 2):
             is_one_state = (one.root or one.name) == (other.root or other.name)
             are_apart = one.root and other.root and set(one.units).isdisjoint(other.units)
@@ -181,7 +181,7 @@ class TermBuilder:
     ) -> dict[str, Expr]:
         shell = structure.term
         names: dict[str, Expr] = {
-            option: self.ledger.number(("energy", shell.name, option), value)
+            option: self.bindings.number(("energy", shell.name, option), value)
             for option, value in float_options(term).items()
         }
         for option, parameter in term.declared_parameters().items():
@@ -189,7 +189,7 @@ class TermBuilder:
                 place = ("energy", shell.name, option)
                 axes = structure.parameter_axes.get(option, shell.axes)
                 tie = self._tie(shell, term, bare, option)
-                names[option] = self.ledger.parameter(
+                names[option] = self.bindings.parameter(
                     f"{shell.name}_{option}", place, parameter, axes, tie
                 )
         return names
@@ -200,10 +200,10 @@ class TermBuilder:
         """Which entries of a parameter are one number."""
         if bare is None or shell.repeats == 1:
             return None
-        felt = symmetry.symbols_felt_on_diagonal(bare, shell.groups)
+        acting = symmetry.symbols_acting_on_diagonal(bare, shell.groups)
         has_key = "diagonal" in type(term).model_fields
         has_components = self.groups[shell.groups[0]].component is not None
-        return Symmetry(shell, sympy.Symbol(option) in felt, has_key and not has_components)
+        return Symmetry(shell, sympy.Symbol(option) in acting, has_key and not has_components)
 
     @staticmethod
     def _formula_key(term: declared.Term) -> list[str]:

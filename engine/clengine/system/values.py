@@ -29,7 +29,7 @@ class Symmetry:
     """
 
     term: Term
-    is_diagonal_felt: bool = True
+    diagonal_acts: bool = True
     """Whether an entry that joins a unit to itself would change a force."""
     has_diagonal_key: bool = False
     """Whether `diagonal: true` would give such an entry a meaning."""
@@ -68,7 +68,7 @@ class Symmetry:
 
     def check(self, array: np.ndarray) -> None:
         filled = np.argwhere(np.where(self._distinct, 0, array))
-        if len(filled) and self.is_diagonal_felt:
+        if len(filled) and self.diagonal_acts:
             hint = ", or add 'diagonal: true'" if self.has_diagonal_key else ""
             raise SpecError(
                 f"entry {filled[0].tolist()} joins a unit to itself. Set it to 0{hint}."

@@ -22,7 +22,7 @@ def check_activation(subject: type[api.Activation], /, **options: Any) -> None:
     activation = setup.system.groups["b"].activation
 
     def at(formula: Any, x: np.ndarray) -> np.ndarray:
-        values: dict[Any, Any] = {X: x, **setup.ledger.numbers}
+        values: dict[Any, Any] = {X: x, **setup.bindings.numbers}
         return evaluate(formula, values | {V: evaluate(activation.function, values)}) + 0 * x
 
     function, integral = partial(at, activation.function), partial(at, activation.integral)

@@ -112,7 +112,7 @@ class _Alone:
 
     def _generic(self, parameter: str) -> np.ndarray:
         """Near its first value, but off 0 and 1, where a wrong factor would not show."""
-        source = self.setup.ledger.parameters[parameter]
+        source = self.setup.bindings.parameters[parameter]
         first, shift = source.draw(np.array([0]))[0], self.random.uniform(0.05, 0.2, source.shape)
         return source.tied(np.where(first == 0, shift, first * (1 - shift)))
 
@@ -172,7 +172,7 @@ class _Alone:
         """Member 0 learns at rate 1 without moving. The others each have one entry changed."""
         moves, versions = [], [self.values]
         for parameter, array in self.values.items():
-            source = self.setup.ledger.parameters[parameter]
+            source = self.setup.bindings.parameters[parameter]
             numbered = source.tied(1 + np.arange(array.size).reshape(array.shape))
             distinct = np.unique(numbered[numbered > 0])
             for number in distinct[self._sample(len(distinct))]:

@@ -42,7 +42,7 @@ def sizes(checked: Checked) -> Iterator[Block]:
     setup, layout = checked.job.cohorts[0].setup, checked.layout
     system = setup.system
     state = sum(math.prod(axis.size for axis in system.state_axes(g.name)) for g in system.free)
-    learned = sum(_distinct(setup.ledger.sources[quantity.name]) for quantity in system.learned)
+    learned = sum(_distinct(setup.bindings.sources[quantity.name]) for quantity in system.learned)
     alike: dict[tuple[str, ...], list[str]] = {}
     total = 0
     for name, variable in layout.variables.items():

@@ -96,11 +96,11 @@ def _introduction(notation: Notation, group: Group) -> Line:
 
 def _bounds(notation: Notation, group: Group) -> Line | None:
     """As the spec gives them. The system has only those of a whole group, merged."""
-    given, ledger = notation.setup.spec.groups[group.name].bounds, notation.ledger
+    given, bindings = notation.setup.spec.groups[group.name].bounds, notation.bindings
     if not given or all(side is None for side in given):
         return None
     return limits(
-        *(None if s is None else value_of(ledger.source((), (group.axis,), s)) for s in given)
+        *(None if s is None else value_of(bindings.source((), (group.axis,), s)) for s in given)
     )
 
 

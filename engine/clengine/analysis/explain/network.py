@@ -141,8 +141,8 @@ def _has_brackets(blocks: Iterable[Block]) -> bool:
 
 def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
     """After every other section, as those bring in letters."""
-    ledger, rows = notation.ledger, []
-    names = {".".join(map(str, source.place)): name for name, source in ledger.parameters.items()}
+    bindings, rows = notation.bindings, []
+    names = {".".join(map(str, source.place)): name for name, source in bindings.parameters.items()}
     for name, letter in notation.edges.items():
         term = next(term for term in notation.system.terms if term.name == name)
         ends = enumerated(notation.sets[group] for group in term.groups)
@@ -156,7 +156,7 @@ def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
         if isinstance(symbol, Array):
             rows.append([_entry(notation, symbol), Name(symbol.name), _parameter(notation, symbol)])
         elif isinstance(symbol, Schedule):
-            formula = notation(ledger.schedules[symbol])
+            formula = notation(bindings.schedules[symbol])
             rows.append([notation(symbol), Name(f"{symbol.name}.schedule"), formula])
         else:
             name = names.get(symbol.name, symbol.name)
@@ -180,7 +180,7 @@ def _entry(notation: Notation, array: Array) -> Expr:
 
 
 def _parameter(notation: Notation, array: Array) -> Line:
-    quantity, source = notation.system.quantities[array.name], notation.ledger.sources[array.name]
+    quantity, source = notation.system.quantities[array.name], notation.bindings.sources[array.name]
     size = (
         joined(source.shape, " by ")
         if source.shape[1:]
@@ -197,9 +197,13 @@ def _parameter(notation: Notation, array: Array) -> Line:
     )
     if any(source.bounds):
         parts.append(limits(*(value_of(bound) if bound else None for bound in source.bounds)))
-    if quantity.felt:
-        felt = sums.element_of(notation, array)(quantity.felt.xreplace({symbols.V: array}))
-        return say("{}. The energy and its derivatives have {} in its place", joined(parts), felt)
+    if quantity.effective:
+        effective = sums.element_of(notation, array)(
+            quantity.effective.xreplace({symbols.V: array})
+        )
+        return say(
+            "{}. The energy and its derivatives have {} in its place", joined(parts), effective
+        )
     return joined(parts)
 
 
@@ -223,7 +227,7 @@ def value_of(source: Source) -> Line:
 def constant(notation: Notation, symbol: Expr) -> Line:
     """An initial state or a bound."""
     if isinstance(symbol, Array):
-        return value_of(notation.ledger.sources[symbol.name])
+        return value_of(notation.bindings.sources[symbol.name])
     return say("{}", notation.value(symbol))
 
 

@@ -51,7 +51,7 @@ class Notation:
     """No two things get one letter. A 0 or 1 that the whole sweep agrees on is written in."""
 
     def __init__(self, setup: Setup, others: Iterable[Setup]) -> None:
-        self.setup, self.system, self.ledger = setup, setup.system, setup.ledger
+        self.setup, self.system, self.bindings = setup, setup.system, setup.bindings
         self.constants = agreed([setup, *others])
         self.stems: dict[Expr, Stem] = {}
         self._taken = set(RESERVED)
@@ -59,7 +59,7 @@ class Notation:
         self._labels: dict[str, str] = {}
         self._name_parameters()
         self.sets = {name: self._set(name) for name in self.system.groups}
-        self.edges = {name: self._set(name) for name in self.ledger.edges}
+        self.edges = {name: self._set(name) for name in self.bindings.edges}
 
     def _name_parameters(self) -> None:
         """They choose first, and those with one name are numbered in the order of the spec."""
@@ -68,7 +68,7 @@ class Notation:
         formulas += [f for group in system.free for f in (group.gain, group.activation.function)]
         used = sympy.Tuple(*formulas).xreplace(self.constants).atoms(Number, Array, Schedule)
         used.discard(PATH_DT)
-        known = [*map(Array, system.quantities), *self.ledger.numbers, *self.ledger.schedules]
+        known = [*map(Array, system.quantities), *self.bindings.numbers, *self.bindings.schedules]
         stems = {symbol: stem_of(self._key(symbol)) for symbol in known if symbol in used}
         repeats, seen = Counter(stems.values()), Counter[Stem]()
         for symbol, stem in stems.items():
@@ -78,7 +78,7 @@ class Notation:
 
     def _key(self, symbol: Expr) -> str:
         if isinstance(symbol, Array):
-            return str(self.ledger.sources[symbol.name].place[-1])
+            return str(self.bindings.sources[symbol.name].place[-1])
         return "a" if isinstance(symbol, Schedule) else symbol.name.rpartition(".")[2]
 
     def _free(self, stem: Stem) -> Stem:
@@ -136,7 +136,7 @@ class Notation:
     def value(self, formula: Expr | float) -> Expr:
         """With every number of the spec written in."""
         return sympy.sympify(formula).xreplace(
-            {n: exact(x) for n, x in self.ledger.numbers.items()}
+            {n: exact(x) for n, x in self.bindings.numbers.items()}
         )
 
     def __call__(self, formula: Expr | float, indices: str = "i") -> Expr:

@@ -57,7 +57,7 @@ class Element:
     def around(cls, notation: Notation, term: Term, own: int) -> "Element":
         """The leg `own` is the unit i at the time t."""
         found = incidence.around(term, notation.system.path, own)
-        return cls._lettered(notation, term, found, [incidence.unit_of(term, own)])
+        return cls._lettered(notation, term, found, [incidence.unit_axis(term, own)])
 
     @classmethod
     def of(cls, notation: Notation, term: Term, first: tuple[Axis, ...] = ()) -> "Element":
@@ -332,7 +332,7 @@ def _on_links(as_start: Expr, as_end: Expr, place: Place) -> Expr:
 
 def element_of(notation: Notation, array: Array) -> Element:
     """One that has the entry i, or i, j and so on, of a parameter."""
-    section, owner = notation.ledger.sources[array.name].place[:2]
+    section, owner = notation.bindings.sources[array.name].place[:2]
     if section == "groups":
         group = notation.system.groups[str(owner)]
         return Element.of(notation, Term.on_units("", group.name, group.axis))

@@ -65,7 +65,7 @@ def by_alias(lowering: Lowering, group: str, at: Fixed) -> Iterator[tuple[str, F
             yield alias.name, at
 
 
-def local(
+def sum_over_incident(
     lowering: Lowering,
     view: View,
     group: str,
@@ -77,7 +77,9 @@ def local(
     system, at = lowering.system, at or {}
     if (component := system.groups[group].component) and component not in at:
         *others, total = (
-            local(lowering, view, group, operator, own, {**at, component: sympy.Integer(k)})
+            sum_over_incident(
+                lowering, view, group, operator, own, {**at, component: sympy.Integer(k)}
+            )
             for k in range(component.size)
         )
         for k, other in enumerate(others):

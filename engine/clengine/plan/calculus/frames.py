@@ -60,9 +60,9 @@ def frames(
     # Of legs that are alike, take the one that makes the inner loop run along an array's rows.
     for side in incidence.sides(term, group, prefers_first=isinstance(unit, Counter)):
         around = incidence.around(term, system.path, side.own)
-        meanings: dict[Expr, Expr] = {incidence.unit_of(term, side.own): unit}
+        meanings: dict[Expr, Expr] = {incidence.unit_axis(term, side.own): unit}
         if system.path:
-            meanings[incidence.point_of(system.path)] = point
+            meanings[incidence.point_axis(system.path)] = point
         # The group's own axis stands for the unit, so the other legs on it take further ones.
         twins = [a for a in around.over if term.owner_of(a) == group]
         meanings |= {a: twin(system.groups[group].axis, copy) for copy, a in enumerate(twins, 1)}

@@ -18,11 +18,11 @@ from sympy import Expr
 
 from clengine.errors import SpecError
 from clengine.formula.functions import Larger, Where
-from clengine.plan.calculus.energy import Fixed, Operator, by_alias, local, surroundings
+from clengine.plan.calculus.energy import Fixed, Operator, by_alias, sum_over_incident, surroundings
 from clengine.plan.calculus.frames import frames
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.placing import placed, standing
-from clengine.plan.calculus.subsets import gathered, unit_of
+from clengine.plan.calculus.subsets import gathered, index_in_root
 from clengine.plan.ir.statements import Ref, axes_of, flat_index
 from clengine.system import derive
 from clengine.system.definition import Term
@@ -55,14 +55,17 @@ class Hessian:
             self.scales[name] = keep("scale", sympy.sqrt(steepness))
             self.slopes[name] = keep("slope", self._around(name, derive.slope))
             self.leaks[name] = keep("leak", self._around(name, derive.leak))
-            bend = self._around(name, derive.bend)
-            self.diagonal[name] = keep("diagonal", self.leaks[name] + steepness * bend)
+            curvature = self._around(name, derive.curvature)
+            self.diagonal[name] = keep("diagonal", self.leaks[name] + steepness * curvature)
 
     def _around(self, name: str, operator: Operator) -> Expr:
-        return local(self.lowering, self.view, name, operator, self.own[name])
+        return sum_over_incident(self.lowering, self.view, name, operator, self.own[name])
 
     def position(self, group: Group, at: Fixed) -> Expr:
-        path, within = self.system.path, unit_of(self.lowering, group, group.axis) * group.width
+        path, within = (
+            self.system.path,
+            index_in_root(self.lowering, group, group.axis) * group.width,
+        )
         within += self.first[group.root or group.name] + (group.component or 0)
         point = path.axis if path else 0
         if path and path.ends == "periodic":

@@ -85,7 +85,9 @@ class Lowering:
                 quantity = self.system.quantities[symbol.name]
                 value = standing_in.get(symbol.name) or self.stored("array", quantity)
                 meanings[symbol] = (
-                    self.resolve(quantity.felt).xreplace({V: value}) if quantity.felt else value
+                    self.resolve(quantity.effective).xreplace({V: value})
+                    if quantity.effective
+                    else value
                 )
             elif isinstance(symbol, Schedule):
                 series = self.series(f"schedule:{symbol.name}", Scope.MEMBER)

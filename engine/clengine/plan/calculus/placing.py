@@ -7,7 +7,7 @@ from clengine.formula.functions import Where
 from clengine.formula.guards import masked, without_overflow
 from clengine.plan.calculus.frames import Frame, elements
 from clengine.plan.calculus.lowering import Activity, Lowering, View
-from clengine.plan.calculus.subsets import unit_of
+from clengine.plan.calculus.subsets import index_in_root
 from clengine.plan.ir.statements import Ref, symbols_in
 from clengine.system.definition import Term
 from clengine.system.derive import Drive, products
@@ -92,7 +92,7 @@ def meanings_in(
     if term.is_per_unit:
         group = system.groups[term.groups[0]]
         # The gain of a subset is an array over its root.
-        entry[system.root_of(group.name).axis] = unit_of(lowering, group, frame.units[0])
+        entry[system.root_of(group.name).axis] = index_in_root(lowering, group, frame.units[0])
         meanings[X] = activities[0].x.xreplace(where[0])
         meanings[INTEGRAL] = group.activation.integral.xreplace({X: meanings[X], V: meanings[V]})
         meanings[TARGET] = view.targets.get(group.name, TARGET).xreplace(where[0])

@@ -8,7 +8,7 @@ from clengine.plan.calculus.lowering import Activity, Lowering
 from clengine.system.parts import Group
 
 
-def unit_of(lowering: Lowering, group: Group, index: Expr) -> Expr:
+def index_in_root(lowering: Lowering, group: Group, index: Expr) -> Expr:
     """The index within the root of a group's unit."""
     if group.root is None:
         return index
@@ -19,7 +19,7 @@ def unit_of(lowering: Lowering, group: Group, index: Expr) -> Expr:
 def gathered(lowering: Lowering, group: Group, value: Expr) -> Expr:
     """A value on the units of the root, on those of the group."""
     root = lowering.system.root_of(group.name)
-    return value.xreplace({root.axis: unit_of(lowering, group, group.axis)})
+    return value.xreplace({root.axis: index_in_root(lowering, group, group.axis)})
 
 
 def membership(lowering: Lowering, subset: Group) -> tuple[Expr, Expr]:

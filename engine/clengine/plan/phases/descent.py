@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute, clip, sign
-from clengine.plan.calculus.energy import Operator, by_alias, local, surroundings
+from clengine.plan.calculus.energy import Operator, by_alias, sum_over_incident, surroundings
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.system import derive
 from clengine.system.derive import slope
@@ -27,17 +27,17 @@ def minimum(
     gain, function = lowering.resolve(group.gain), group.activation.function
 
     def around(operator: Operator) -> Expr:
-        return local(lowering, view, group.name, operator, at=at)
+        return sum_over_incident(lowering, view, group.name, operator, at=at)
 
     found = None
     aliases = by_alias(lowering, group.name, at)
     around_unit = (
         each for name, own in aliases for each in surroundings(lowering, view, name, own)
     )
-    if all(_is_linear(formula, leg(frame.own)) for _, frame, formula in around_unit):
+    if all(_has_linear_slope(formula, leg(frame.own)) for _, frame, formula in around_unit):
         zero = sympy.S.Zero
         leak = around(derive.leak)
-        spring = around(derive.bend)
+        spring = around(derive.curvature)
         offset = around(lambda formula, v: slope(formula, v).xreplace({v: zero, X: zero}))
         if spring == 0 and leak != 0:
             found = (_vertex(lowering, leak, offset, now.x, at),) * 2
@@ -50,7 +50,7 @@ def minimum(
     return u, function.xreplace({X: gain * u})
 
 
-def _is_linear(formula: Expr, own: Variable) -> bool:
+def _has_linear_slope(formula: Expr, own: Variable) -> bool:
     force = slope(formula, own)
     if force.has(INTEGRAL) or not force.is_polynomial(own, X):
         return False
@@ -110,12 +110,12 @@ def _search(
         )
 
         def around(operator: Operator) -> Expr:
-            return local(lowering, view, group.name, operator, trial, at)
+            return sum_over_incident(lowering, view, group.name, operator, trial, at)
 
         pull = builder.copy("slope", around(slope), axes)
         curvature = around(derive.leak)
         steepness = function.diff(X).xreplace({X: x})
-        curvature += steepness * around(derive.bend)
+        curvature += steepness * around(derive.curvature)
         curvature = builder.copy("curvature", curvature, axes)
         builder.assign(low, Where(Below(pull, 0), x, low))
         builder.assign(high, Where(Below(0, pull), x, high))

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Larger, Where, absolute
-from clengine.plan.calculus.energy import local, surroundings
+from clengine.plan.calculus.energy import sum_over_incident, surroundings
 from clengine.plan.calculus.frames import Frame
 from clengine.plan.calculus.lowering import Lowering, View
 from clengine.plan.calculus.placing import contract
@@ -49,7 +49,7 @@ def march(
     momenta = {
         name: builder.keep(
             "momentum",
-            local(lowering, retraced, name, slope, at={point: sympy.Integer(last)})
+            sum_over_incident(lowering, retraced, name, slope, at={point: sympy.Integer(last)})
             if retraced
             else _momentum_at_rest(lowering, view, name),
         )
@@ -68,7 +68,7 @@ def march(
             unit = state.index[1:]
             left = builder.variable("left", 0)
             with builder.loop("iteration", 1 if is_linear else MOST_ITERATIONS):
-                excess = local(lowering, view, name, slope, at={point: here})
+                excess = sum_over_incident(lowering, view, name, slope, at={point: here})
                 excess -= Where(done, 0, momenta[name])
                 step = builder.copy("step", excess * path.dt / _total(lowering, view, ahead), unit)
                 builder.assign(unknown, unknown - step)

@@ -27,7 +27,7 @@ class Noise:
         )
         return cls((first, second))
 
-    def within(self, substep: Expr | int) -> "Noise":
+    def for_substep(self, substep: Expr | int) -> "Noise":
         """Other draws, for a part of a step."""
         return replace(self, keys=(self.keys[0] + substep, self.keys[1]))
 

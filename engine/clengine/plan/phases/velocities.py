@@ -4,7 +4,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Where, absolute
-from clengine.plan.calculus.energy import Operator, local
+from clengine.plan.calculus.energy import Operator, sum_over_incident
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.calculus.subsets import membership
 from clengine.plan.integration.motion import Heat, Part
@@ -31,7 +31,7 @@ def part(context: PhaseContext, group: Group, state: Ref) -> Part:
         return Part(state, low, high, pinned)
 
     def draw(distribution: str, time: Expr, substep: Expr | int) -> Expr:
-        noise = context.pattern.noise.within(substep)
+        noise = context.pattern.noise.for_substep(substep)
         if distribution == "uniform":
             return noise.uniform(f"wall {context.phase.name} {group.name}", state.index, time)
         return noise.normal(f"heat {context.phase.name} {group.name}", state.index, time)
@@ -55,12 +55,14 @@ def stiffnesses(context: PhaseContext, view: View, own: dict[str, Activity]) -> 
     found = []
     for group in context.moving:
         velocity, gain = _velocity(context, group, view), context.gain(group, view.arrays)
-        bend = local(context.lowering, view, group.name, derive.bend, own[group.name])
+        curvature = sum_over_incident(
+            context.lowering, view, group.name, derive.curvature, own[group.name]
+        )
         by_x, by_v, by_force = (
             _placed(_derivative(velocity, symbol), context, group, view, own[group.name])
             for symbol in (X, V, FORCE)
         )
-        by_v -= bend * by_force
+        by_v -= curvature * by_force
         steepness = group.activation.function.diff(X).xreplace({X: own[group.name].x})
         if context.moves_v(group):
             change = by_v + by_x / steepness
@@ -105,7 +107,7 @@ def _velocity(context: PhaseContext, group: Group, view: View) -> Expr:
 
 def _placed(formula: Expr, context: PhaseContext, group: Group, view: View, own: Activity) -> Expr:
     def around(operator: Operator) -> Expr:
-        return local(context.lowering, view, group.name, operator, own)
+        return sum_over_incident(context.lowering, view, group.name, operator, own)
 
     meanings = {X: own.x, V: own.v}
     if formula.has(LEAK):

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, absolute
-from clengine.plan.calculus.energy import energy, local
+from clengine.plan.calculus.energy import energy, sum_over_incident
 from clengine.plan.calculus.lowering import Lowering
 from clengine.plan.ir.statements import Scope
 from clengine.plan.phases.relaxing import Relaxation, relax, steps_of
@@ -59,5 +59,5 @@ def _readings(relaxation: Relaxation) -> Iterator[tuple[str, Expr]]:
         roots = [system.root_of(name).name for name in term.groups]
         yield f"energy/{term.name}/{roots[-1]}", absolute(energy(alone, view))
         for group in (name for name in own if name in roots):
-            force = local(alone, view, group, slope, own[group])
+            force = sum_over_incident(alone, view, group, slope, own[group])
             yield f"force/{term.name}/{group}", size(force, group)

@@ -17,7 +17,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Where, absolute
-from clengine.plan.calculus.energy import energy, gradient, local
+from clengine.plan.calculus.energy import energy, gradient, sum_over_incident
 from clengine.plan.calculus.hessian import Hessian
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.subsets import with_subsets
@@ -96,7 +96,9 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         own = {group.name: result.own[group.name] for group in context.moving}
         view = context.view(own, "others_see_state")
         forces = {
-            group.name: -local(lowering, view, group.name, derive.slope, own.get(group.name))
+            group.name: -sum_over_incident(
+                lowering, view, group.name, derive.slope, own.get(group.name)
+            )
             for group in _roots(lowering.system)
             if request.with_forces or not request.moves
         }
@@ -142,7 +144,7 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
     for name, activity in own.items():
         inverse = system.groups[name].activation.inverse
         leak = hessian.leaks[name]
-        diagonal = local(lowering, view, name, derive.bend, activity)
+        diagonal = sum_over_incident(lowering, view, name, derive.curvature, activity)
         diagonal += Where(leak, leak * inverse.diff(V).xreplace({V: activity.v}), 0)
         entries.append((hessian.rows[name], hessian.rows[name], diagonal))
         unknowns = external(f"out:unknowns:{name}", Scope.MEMBER, system.state_axes(name))

@@ -109,9 +109,9 @@ def _path(setup: Setup) -> Iterator[Fault]:
 
 def _typical(symbol: object, setup: Setup) -> np.float64:
     if isinstance(symbol, Array):
-        return setup.ledger.sources[symbol.name].draw(np.array([setup.spec.seed])).mean()
+        return setup.bindings.sources[symbol.name].draw(np.array([setup.spec.seed])).mean()
     if isinstance(symbol, Number):
-        return np.float64(setup.ledger.numbers[symbol])
+        return np.float64(setup.bindings.numbers[symbol])
     return np.float64(isinstance(symbol, Schedule))
 
 
@@ -120,7 +120,7 @@ def _constants(setup: Setup) -> Iterator[Fault]:
     for key, entry in setup.spec.energy.items():
         names = dict(instances(key, entry))
         for energy in (term.energy for term in setup.system.terms if term.name in names):
-            if not _has_value(energy, setup.ledger.numbers):
+            if not _has_value(energy, setup.bindings.numbers):
                 message = "with these values of its parameters, the formula has no finite value."
                 yield Fault(message, ("energy", key))
 
@@ -140,7 +140,7 @@ def _leaks(setup: Setup) -> Iterator[Fault]:
     for key, entry in setup.spec.energy.items():
         for name, _ in instances(key, entry):
             for option in entry.declared_parameters() if name in leaks else ():
-                source = setup.ledger.parameters[f"{name}_{option}"]
+                source = setup.bindings.parameters[f"{name}_{option}"]
                 symbols = Array(f"{name}_{option}"), Number(f"energy.{name}.{option}")
                 divisors = {p.base for p in leaks[name].atoms(Pow) if p.exp.is_negative}
                 if divisors & {*symbols} and source.draw(np.array([setup.spec.seed])).min() <= 0:

@@ -108,11 +108,13 @@ def _starts(setup: Setup) -> Iterator[Fault]:
         terms = system.projections_into(group.name)
         sources = [system.root_of(term.groups[0]) for term in terms]
         in_order = all(s.is_input or order.index(s.name) < order.index(group.name) for s in sources)
-        bends = [term.energy.diff(leg(1), 2) for term in terms]
+        curvatures = [term.energy.diff(leg(1), 2) for term in terms]
         if any(system.projections_into(subset.name) for subset in system.aliases(group.name)[1:]):
             message = "'forward' needs projections into the whole group, not into a subset."
             yield Fault(message, ("groups", group.name, "initial"))
-        elif not (terms and in_order) or any(bend == 0 or bend.has(leg(1)) for bend in bends):
+        elif not (terms and in_order) or any(
+            curvature == 0 or curvature.has(leg(1)) for curvature in curvatures
+        ):
             message = "'forward' needs a projection from an earlier group that is quadratic in v."
             yield Fault(message, ("groups", group.name, "initial"))
 

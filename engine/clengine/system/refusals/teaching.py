@@ -85,7 +85,9 @@ def _held_values(setup: Setup) -> Iterator[Fault]:
             )
             if group.hold and group.hold.velocity is not None:
                 with np.errstate(all="ignore"):
-                    inverse = evaluate(group.activation.inverse, {V: rows, **setup.ledger.numbers})
+                    inverse = evaluate(
+                        group.activation.inverse, {V: rows, **setup.bindings.numbers}
+                    )
                 outside = outside or not np.isfinite(inverse).all()
             if outside:
                 yield Fault(
