@@ -5,6 +5,7 @@ from clengine_builtin import (
     activations,
     arrays,
     digits,
+    fields,
     flows,
     graphs,
     integrators,
@@ -48,7 +49,19 @@ def clengine_terms() -> dict[str, type]:
         "action": terms.Action,
         "teacher_forcing": teachers.TeacherForcing,
         "cosine_teacher": teachers.CosineTeacher,
+        "cross_entropy": teachers.CrossEntropy,
         "clamp": teachers.Clamp,
+    }
+
+
+@hookimpl
+def clengine_fields() -> dict[str, type]:
+    return {
+        "linear": fields.Linear,
+        "convolution": fields.Convolution,
+        "pool": fields.Pool,
+        "difference": fields.Difference,
+        "formula": fields.UserField,
     }
 
 

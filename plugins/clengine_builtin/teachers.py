@@ -35,6 +35,13 @@ class CosineTeacher(SiteTerm):
     gamma: Parameter = Field(default=Parameter(init=1.0), description="The strength.")
 
 
+class CrossEntropy(SiteTerm):
+    """The cross-entropy of the targets and the softmax of `v`. It is also the loss."""
+
+    energy = "target * (logsumexp(v) - v)"
+    loss_is_energy = True
+
+
 class Clamp(HoldTerm):
     """Holds `v` at the target while β is not 0, and adds no energy.
 

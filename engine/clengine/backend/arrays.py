@@ -170,7 +170,7 @@ class Grid:
         wide = replace(self, axes=self.axes + statement.over)
         reduced = tuple(range(1 + len(self.axes), 1 + len(wide.axes)))
         if (
-            statement.how == "max"
+            statement.how != "sum"
             or math.prod(axis.size for axis in wide.axes) < tuning.LEAST_EINSUM_WORK
         ):
             summands = wide.spread(statement.value, statement.over)
@@ -179,7 +179,7 @@ class Grid:
         return lambda state: reduce(operator.add, [part(state) for part in parts])
 
     def fold(self, how: str, array: Any, dimensions: tuple[int, ...]) -> Any:
-        return array.max(axis=dimensions) if how == "max" else array.sum(axis=dimensions)
+        return array.sum(axis=dimensions) if how == "sum" else array.max(axis=dimensions)
 
     def _contracted(self, product: Expr, reduced: tuple[int, ...]) -> Getter:
         """The sum of a product over some dimensions, without forming the product."""

@@ -52,7 +52,7 @@ class JaxGrid(Grid):
             return super().fold(how, array, dimensions)
         for dimension in reversed(dimensions):
             array = reduce(
-                jnp.maximum if how == "max" else operator.add, jnp.unstack(array, axis=dimension)
+                operator.add if how == "sum" else jnp.maximum, jnp.unstack(array, axis=dimension)
             )
         return array
 

@@ -128,6 +128,13 @@ class Sigmoid(sympy.Function):
         return self * (1 - self)
 
 
+class Softplus(sympy.Function):
+    """`log(1 + exp(x))`."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Sigmoid(*self.args)
+
+
 # sympy's own three expand their argument into real and imaginary parts whenever they are asked
 # about their sign, which takes seconds at a depth of eight.
 

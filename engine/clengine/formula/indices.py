@@ -15,7 +15,7 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from clengine.formula.functions import AtMost, Below, FloorDivide, Remainder
+from clengine.formula.functions import AtMost, Below, FloorDivide, Larger, Remainder, Smaller
 
 
 class Tagged(Symbol):
@@ -127,3 +127,18 @@ def in_range(index: Expr, size: int) -> Expr:
     if high >= size:
         condition *= Below(index, size)
     return condition
+
+
+def clamped(index: Expr, size: int) -> Expr:
+    """An element beyond an array is masked, but its entries are read all the same."""
+    low, high = extent(index)
+    index = Larger(index, 0) if low < 0 else index
+    return Smaller(index, size - 1) if high >= size else index
+
+
+def flat_index(indices: Sequence[Expr], shape: Sequence[int] | None = None) -> Expr:
+    """The place of an entry, counted row by row. Axes need no `shape`."""
+    place = sympy.S.Zero
+    for k, index in enumerate(indices):
+        place = place * (shape[k] if shape else index.size) + index
+    return place

@@ -17,6 +17,7 @@ from clengine.formula import functions as fn
 from clengine.formula.cost import LARGEST_EXPONENT, check_cost, degree
 from clengine.formula.evaluate import evaluate
 from clengine.formula.guards import masked
+from clengine.formula.reductions import LogSumExp, Mean, Sum, entry_by_entry, softmax
 from clengine.formula.table import BY_NODE, TABLE
 from clengine.formula.vectors import Dot, Entry, Norm, written_out
 
@@ -28,6 +29,10 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int]] = {
     "clip": (fn.clip, 3),
     "norm": (Norm, 1),
     "dot": (Dot, 2),
+    "sum": (Sum, 1),
+    "mean": (Mean, 1),
+    "logsumexp": (LogSumExp, 1),
+    "softmax": (softmax, 1),
 }
 OPERATORS: dict[type, Callable[[Expr, Expr], Expr]] = {
     ast.Add: operator.add,
@@ -45,7 +50,7 @@ MIRRORED = {ast.Gt: fn.Below, ast.GtE: fn.AtMost}
 
 def parse(text: str, variables: Collection[str] | None = None) -> Expr:
     """The formula, with a plain symbol for each name. `variables` lists the names allowed."""
-    return masked(written_out(parse_with_vectors(text, variables)))
+    return masked(written_out(entry_by_entry(parse_with_vectors(text, variables))))
 
 
 def parse_with_vectors(text: str, variables: Collection[str] | None = None) -> Expr:
@@ -92,6 +97,8 @@ def _convert(node: ast.expr, depth: int, before_a_jump: bool = False) -> Expr:
     def apply(function: Callable[..., Expr], *operands: ast.expr) -> Expr:
         jumps = before_a_jump or (function in BY_NODE and BY_NODE[function].jumps)
         arguments = [_convert(operand, depth + 1, jumps) for operand in operands]
+        if function in (Sum, Mean, LogSumExp, softmax) and arguments[0].is_Number:
+            raise ValueError(f"{ast.unparse(node)} needs a group, a field or a parameter")
         if all(argument.is_Number for argument in arguments):
             return _constant(node, function, arguments)
         if (

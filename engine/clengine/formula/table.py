@@ -68,6 +68,7 @@ TABLE = (
     Function("erf", sympy.erf, 1, _erf),
     Function("log1p", fn.Log1p),
     Function("sigmoid", fn.Sigmoid, 1, lambda xp, x: 1 / (1 + xp.exp(-x))),
+    Function("softplus", fn.Softplus, 1, lambda xp, x: xp.logaddexp(x, 0)),
     Function("abs", fn.absolute),
     Function("sign", fn.sign, jumps=True),
     Function("floor", fn.Floor, jumps=True),

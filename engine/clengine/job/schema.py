@@ -4,7 +4,7 @@ Each cohort has a part, in the same order. A name that two things would share is
 before anything runs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -28,7 +28,9 @@ from clengine.result.layout import (
 )
 from clengine.result.shards import Record
 from clengine.spec.tree import located
+from clengine.system.parts import System
 from clengine.system.refusals.sizes import check_memory
+from clengine.system.symbols import Axis
 
 
 def layout_of(job: Job) -> Layout:
@@ -75,7 +77,11 @@ def layout_of(job: Job) -> Layout:
                 raise clash(name, ("groups", each.dims[-1]))
     swept = {dimension.name: dimension.labels for dimension in job.experiment.dimensions}
     first = job.cohorts[0].setup
-    pictures = {name: list(group.shape) for name, group in first.spec.groups.items() if group.shape}
+    pictures = {
+        name: list(group.layout)
+        for name, group in first.system.groups.items()
+        if group.layout and name in coordinates
+    }
     return Layout(
         variables, coordinates, parts, long_names, swept, names, pictures, first.variant.tree
     )
@@ -145,16 +151,14 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
         coordinates["delay"] = counted(path.points - 1)
     coordinates["component"] = counted(max(group.width for group in system.groups.values()))
     owners: dict[str, Place] = {}
-    axes = [
-        (group.axis, ("groups", name), f"unit of {name}") for name, group in system.groups.items()
-    ]
+    axes = list(_axes_of_groups(system))
     for term in system.terms:
         if term.name in cohort.edges:
             axes.append((term.axes[0], ("energy", term.name), f"edge of {term.name}"))
             continue
         for axis, owner in zip(term.axes, term.owners, strict=True):
             if owner:
-                axes.append((axis, ("groups", owner), f"unit of {owner}"))
+                axes.append((axis, _place(system, owner), _unit_of(system, owner)))
             elif axis.name != "delay":
                 label = axis.name.removeprefix(f"{term.name}_")
                 axes.append((axis, ("energy", term.name), f"{label} of {term.name}"))
@@ -183,6 +187,34 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
     )
 
 
+def _place(system: System, name: str) -> Place:
+    return ("fields" if system.groups[name].field else "groups", name)
+
+
+def _unit_of(system: System, name: str) -> str:
+    return f"{'entry' if system.groups[name].field else 'unit'} of {name}"
+
+
+def _axes_of_groups(system: System) -> Iterator[tuple[Axis, Place, str]]:
+    """Each with its owner and its long name. Fields count too, and the axes of their kernels."""
+    for name, group in system.groups.items():
+        if group.is_hidden:
+            continue
+        place = _place(system, name)
+        if not group.is_metric:
+            yield group.axis, place, _unit_of(system, name)
+        term = group.field and group.field.term
+        for axis, owner in zip(term.axes, term.owners, strict=True) if term else ():
+            if owner is None:
+                yield axis, place, f"{axis.name.removeprefix(f'{name}_')} of {name}"
+
+
+def _dims(system: System, axes: Iterable[Axis]) -> tuple[str, ...]:
+    """A field that is a metric has no dimension, as it has that name already."""
+    metrics = [group.axis for group in system.groups.values() if group.is_metric]
+    return tuple(axis.name for axis in axes if axis not in metrics)
+
+
 def _state_bytes(cohort: Cohort) -> int:
     if not (learning := cohort.system.learning):
         return 0
@@ -198,12 +230,15 @@ def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[st
         for name, long_name in BY_STEP.items():
             if cohort.setup.data.train.targets or name not in OF_TARGETS:
                 yield name, Variable(("step",), long_name)
+        for name in system.metrics:
+            long_name = f"{name} in the free phase, mean over the batch and window"
+            yield name, Variable(("step",), long_name, place=("fields", name))
     for label in cohort.scored_sets:
         for name in score_names(cohort.setup, classes):
             yield f"{label}_{name}", Variable(("epoch",), f"{name} on the {label} set")
     learned = {quantity.name for quantity in system.learned}
     for name, source in bindings.parameters.items():
-        dims = tuple(axis.name for axis in source.axes)
+        dims = _dims(system, source.axes)
         dims = ("snapshot", *dims) if name in learned else dims
         yield name, Variable(dims, f"{source.place[-1]} of {source.place[1]}", place=source.place)
     for name, subset in system.groups.items():
@@ -215,10 +250,10 @@ def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[st
     for term, edges in cohort.edges.items():
         for letter in "ijklmnop"[: edges.shape[1]]:
             long_name = f"unit at end {letter} of each edge of {term}"
-            yield (
-                f"{term}_{letter}",
-                Variable((f"{term}_edge",), long_name, "int32", ("energy", term)),
-            )
+            dims, place = (f"{term}_edge",), ("energy", term)
+            if not any(each.name == term and each.is_listed for each in system.terms):
+                dims, place = _dims(system, [system.groups[term].axis]), ("fields", term)
+            yield f"{term}_{letter}", Variable(dims, long_name, "int32", place)
     if cohort.recording.patterns:
         yield from _trajectories(cohort)
 
@@ -233,8 +268,10 @@ def _trajectories(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
         yield "trajectory_residual", Variable(moment[:-1], "residual at the end of the phase")
         yield "trajectory_unconverged", Variable(moment[:-1], "1 if the phase missed the tolerance")
     for name, group in system.groups.items():
-        units, place = tuple(axis.name for axis in system.state_axes(name)), ("groups", name)
-        if system.moves(name):
+        units, place = _dims(system, system.state_axes(name)), _place(system, name)
+        if group in system.replayed and group.field:
+            yield f"{name}_v", Variable(moment + units, f"value of {name}", place=place)
+        elif group in system.replayed:
             yield f"{name}_u", Variable(moment + units, f"state of {name}", place=place)
             yield f"{name}_v", Variable(moment + units, f"activity of {name}", place=place)
         if not is_motion and (group.is_input or group.has_target):

@@ -145,6 +145,6 @@ def weights_size(system: System) -> int:
 def moment_size(setup: Setup) -> int:
     """The numbers in one moment of one pattern."""
     system, learning = setup.system, setup.spec.learning
-    free = filter(system.moves, system.groups)
+    free = (group.name for group in system.replayed)
     units = sum(math.prod(axis.size for axis in system.state_axes(name)) for name in free)
     return (1 + 2 * units) * (len(learning.rule.phases()) if learning else 1)

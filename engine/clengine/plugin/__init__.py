@@ -16,6 +16,7 @@ from clengine.plugin.dynamics import (
     Unit,
     Velocity,
 )
+from clengine.plugin.fields import EdgeField, FieldDefinition, FieldType, FormulaField, IndexedField
 from clengine.plugin.files import Files
 from clengine.plugin.hooks import hookimpl
 from clengine.plugin.learning import ContinuousRule, Entry, Optimizer, Phase, Rule
@@ -56,17 +57,22 @@ __all__ = [
     "DataSource",
     "Definition",
     "DelayTerm",
+    "EdgeField",
     "Entry",
     "External",
+    "FieldDefinition",
+    "FieldType",
     "File",
     "Files",
     "FixedStep",
     "Flow",
     "Formula",
+    "FormulaField",
     "Graph",
     "HeldOut",
     "Hold",
     "HoldTerm",
+    "IndexedField",
     "IndexedTerm",
     "Integrator",
     "Labels",

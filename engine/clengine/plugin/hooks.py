@@ -6,6 +6,7 @@ import pluggy
 
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import Activation, Flow, Integrator
+from clengine.plugin.fields import FieldType
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.plugin.sources import DataSource, Model
 from clengine.plugin.terms import Graph, Term
@@ -24,6 +25,11 @@ def clengine_models() -> dict[str, type[Model]]:
 @hookspec
 def clengine_terms() -> dict[str, type[Term]]:
     """Summands of the energy, for the entries of `energy`."""
+
+
+@hookspec
+def clengine_fields() -> dict[str, type[FieldType]]:
+    """Computed arrays, for the entries of `fields`."""
 
 
 @hookspec

@@ -38,7 +38,7 @@ class EdgeFile(File):
     )
 
 
-def _edges(given: Any, info: ValidationInfo) -> Any:
+def as_edges(given: Any, info: ValidationInfo) -> Any:
     if isinstance(given, list | np.ndarray):
         cells = np.array(given, object) if isinstance(given, list) else given
         if cells.size and all(isinstance(cell, str) for cell in cells.flat):
@@ -59,7 +59,7 @@ def _one_or_more(given: Any) -> Any:
 
 
 Edges = Annotated[
-    np.ndarray | SparseMatrix | EdgeFile | Graph, PlainValidator(_edges), written_as("edges")
+    np.ndarray | SparseMatrix | EdgeFile | Graph, PlainValidator(as_edges), written_as("edges")
 ]
 GroupNames = Annotated[str | list[str], BeforeValidator(_one_or_more)]
 

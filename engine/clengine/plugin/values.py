@@ -19,12 +19,15 @@ from clengine.plugin.tables import Column
 from clengine.plugin.text_layout import UnclearHeader
 
 OMITTED = "omitted array"
+TIE = ("same_as", "transpose")
+"""All the keys of a parameter that is another one."""
 
 
 class Distribution(Options):
     scale: Literal["fan_in", "fan_sum"] | None = Field(
         default=None,
-        description="For pairs: divide by the square root of the first group's size, or of both.",
+        description="Divide by the square root of how many units feed one, or of that plus how "
+        "many are fed.",
     )
 
     @abstractmethod
@@ -278,6 +281,11 @@ class Parameter(Options):
         ge=0,
         description="The spread of a fixed factor around 1 on each entry, unknown to the rule.",
     )
+    same_as: str | None = Field(
+        default=None,
+        description="Another parameter, by its name in the result. This is then that same array.",
+    )
+    transpose: bool | None = Field(default=None, description="Whether it is that one's transpose.")
 
     @model_validator(mode="before")
     @classmethod
@@ -286,6 +294,11 @@ class Parameter(Options):
             return given
         if not isinstance(given, dict):
             return {"init": given}
+        if "same_as" in given and (others := sorted(given.keys() - set(TIE), key=str)):
+            message = f"this is the same array as {given['same_as']!r:.80}, so set it there."
+            raise invalid(*(((key,), message) for key in others))
+        if given.get("transpose") and "same_as" not in given:
+            raise invalid((("transpose",), "this needs 'same_as'."))
         if "init" in given or not given.keys() & {"type", "file"}:
             return given
         # A slip such as `lern` stays with the parameter, where it gets the right suggestion.

@@ -77,6 +77,8 @@ class Collector:
         values = (
             np.array(STATUSES, "S")[record.values] if record.name == "status" else record.values
         )
+        if values.ndim == len(own) + 2:  # a field that is a metric has no dimension of its own
+            values = values[..., 0]
         # A dimension that this part lacks, such as the snapshots of a frozen weight, is filled.
         values = values.transpose(0, *(1 + own.index(dim) for dim in dims if dim in own))
         values = np.expand_dims(values, tuple(k for k, dim in enumerate(dims, 1) if dim not in own))

@@ -15,7 +15,7 @@ from clengine.spec.sweep import dimensions
 from clengine.spec.tree import assign
 
 EPOCHS = ("learning", "epochs")
-ORDERED = [("groups",), ("energy",), ("sweep",)]
+ORDERED = [("groups",), ("fields",), ("energy",), ("sweep",)]
 
 
 def earlier_epochs(

@@ -14,6 +14,9 @@ FOLDS = {
 SOURCES = {source for source, _ in FOLDS.values()}
 MEANS = ("contrast", "loss", "energy")
 
+OBSERVED = "observed:"
+"""Before the name of a field that is a metric. Its windows hold its mean."""
+
 
 class Windows:
     """Steps are folded strictly in order, so no digit depends on where a chunk ends."""
@@ -27,7 +30,11 @@ class Windows:
         starts = np.arange(first - first % self.length, first + count, self.length)
         sizes = np.minimum(starts + self.length, first + count) - starts
         folded = {n: self.fold(n, first, metrics[source]) for n, (source, _) in FOLDS.items()}
-        return {name: each / sizes if name in MEANS else each for name, each in folded.items()}
+        found = {name: each / sizes if name in MEANS else each for name, each in folded.items()}
+        for name, values in metrics.items():
+            if name.startswith(OBSERVED):
+                found[name.removeprefix(OBSERVED)] = self.fold(name, first, values) / sizes
+        return found
 
     def fold(self, name: str, first: int, values: np.ndarray) -> np.ndarray:
         members, count = values.shape
@@ -40,7 +47,7 @@ class Windows:
             values[:, head : head + whole].reshape(members, -1, self.length),
             values[:, None, head + whole :],
         ]
-        accumulate = FOLDS[name][1].accumulate
+        accumulate = (FOLDS[name][1] if name in FOLDS else np.add).accumulate
         with np.errstate(all="ignore"):
             folded = np.hstack([accumulate(b, axis=-1)[..., -1] for b in blocks if b.size])
         self.unfinished[name] = folded[:, -1:].copy()

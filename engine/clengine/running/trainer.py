@@ -17,6 +17,7 @@ from clengine.plan.ir.ports import Role
 from clengine.plan.routines.routine import Name
 from clengine.plugin.learning import ContinuousRule
 from clengine.result.shards import Arrays, state_of, weights_in
+from clengine.result.windows import OBSERVED
 from clengine.running.driver import Driver, noise_keys
 from clengine.system.streams import uniforms
 
@@ -104,7 +105,9 @@ class Learner:
 
     def metrics(self, shares: np.ndarray) -> Arrays:
         """Of the last call, by member and step. See `Chunk`."""
-        found = {n: self.driver.read(f"out:{n}").reshape(-1, *shares.shape) for n in METRICS}
+        ports = {name: f"out:{name}" for name in METRICS}
+        ports |= {OBSERVED + name: f"out:observed:{name}" for name in self.cohort.system.metrics}
+        found = {n: self.driver.read(port).reshape(-1, *shares.shape) for n, port in ports.items()}
         found["adrift"] = found["trouble"] == Trouble.ADRIFT
         found["misses"] = found["trouble"] == Trouble.BAD_STEPS
         return {name: _over_batch(name, values, shares) for name, values in found.items()}

@@ -24,7 +24,7 @@ from clengine.result.shards import (
     state_of,
     weights_in,
 )
-from clengine.result.windows import SOURCES, Windows
+from clengine.result.windows import OBSERVED, SOURCES, Windows
 from clengine.running import misses
 from clengine.running.blame import advice_for, explain
 from clengine.running.evaluation import TROUBLE, EvaluationQueue
@@ -161,7 +161,7 @@ class Training(Session):
                 self._find_cause(failure)
         shown = self.cohort.counts.shown(stop) - self.cohort.counts.shown(first)
         misses.count(self.tally, shown, metrics["adrift"], metrics["misses"], metrics["residual"])
-        metrics = {name: metrics[name] for name in SOURCES}
+        metrics = {n: v for n, v in metrics.items() if n in SOURCES or n.startswith(OBSERVED)}
         metrics = {n: self._while_sound(v, np.arange(first, stop) + 1) for n, v in metrics.items()}
         if self._running.any() and self.cohort.setup.data.train.targets:
             last_epoch = metrics["loss"][:, -self.cohort.counts.steps_per_epoch :]

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from clengine.plugin.base import Catalogue, Plugin
+from clengine.plugin.fields import EdgesOfTerm
 from clengine.plugin.options import WRITTEN_AS, Options
 from clengine.plugin.sources import HeldOut
 from clengine.plugin.sparse import SparseMatrix
@@ -49,6 +50,7 @@ def json_schema(catalogue: Catalogue) -> Json:
         Parameter,
         HeldOut,
         EdgeFile,
+        EdgesOfTerm,
         *VALUE_FORMS,
     ]
     references, generated = models_json_schema(
@@ -63,6 +65,8 @@ def json_schema(catalogue: Catalogue) -> Json:
         "anyOf": [{"type": "string"}, _ref(homes[StoredStart])],
         "description": "A spec or a result that this one is laid over.",
     }
+    fields = spec["properties"]["fields"]["anyOf"][0]
+    fields["additionalProperties"] = {"anyOf": [{"type": "string"}, _ref("field"), NULL]}
     for key in ("groups", "energy", "sweep"):
         entries = spec["properties"][key]
         entries["additionalProperties"] = _or_null(entries["additionalProperties"])
@@ -87,6 +91,7 @@ def json_schema(catalogue: Catalogue) -> Json:
         },
         "initial": {"anyOf": [_ref("value"), {"const": "forward"}]},
         "held_out": _ref(homes[HeldOut]),
+        "field_edges": {"anyOf": [_ref("edges"), _ref(homes[EdgesOfTerm])]},
         "edges": {
             "anyOf": [
                 {"type": "array", "items": {"type": "array", "items": node}},

@@ -175,7 +175,7 @@ def _overwritten(tree: Section, changed: dict[str, str]) -> Iterator[Fault]:
 def _check_removal(tree: Section, keys: list[str], origin: str) -> None:
     """Removing an entry by a misspelt name would leave it in, unnoticed."""
     kinds = {"sweep": "sweep"} | (
-        {} if tree.get("model") else {"groups": "group", "energy": "term"}
+        {} if tree.get("model") else {"groups": "group", "fields": "field", "energy": "term"}
     )
     entries = tree.get(keys[0])
     if len(keys) == 2 and keys[0] in kinds and isinstance(entries, dict) and keys[1] not in entries:
@@ -224,5 +224,6 @@ def _expanded(tree: Section, catalogue: Catalogue, findings: Findings) -> Sectio
         findings.add(error.faults)
     # The spec's own groups and terms may only be changes to those of the model.
     findings.leave_out("groups")
+    findings.leave_out("fields")
     findings.leave_out("energy")
     return expand_model(assign(tree, ["model"], None, tree.origin), catalogue)

@@ -20,7 +20,7 @@ from clengine.spec.schema import MOST_ENTRIES, Dynamics, Learning, Record, Spec,
 from clengine.spec.tree import Section, assign
 from clengine.spec.validation import validate, without_removed
 
-ENTRIES = ("groups", "energy")
+ENTRIES = ("groups", "fields", "energy")
 SECTIONS: dict[str, type[Options]] = {"dynamics": Dynamics, "learning": Learning, "record": Record}
 DATA_PARTS = tuple(vars(Patterns()))
 ANY_ROWS = 0.5

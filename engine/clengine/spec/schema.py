@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from clengine.errors import nearest, unknown
 from clengine.plugin.base import selected
 from clengine.plugin.dynamics import Flow, Integrator
+from clengine.plugin.fields import FieldEntry
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.plugin.options import (
     Count,
@@ -51,6 +52,10 @@ def _entries(kind: str, *defining: str) -> BeforeValidator:
         return entries
 
     return BeforeValidator(check)
+
+
+def _names(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
 
 
 def _marks(*words: str) -> BeforeValidator:
@@ -154,6 +159,9 @@ class Record(Options):
     evaluate: Annotated[list[Split], one_or_list(Split)] = Field(
         ["test"], description="The sets to score after each epoch, where they exist."
     )
+    observe: Annotated[list[str] | None, BeforeValidator(_names, str | list[str] | None)] = Field(
+        None, description="Fields to replay. One of size 1 is also a metric along `step`."
+    )
 
 
 def with_integrator(given: Any) -> Any:
@@ -177,6 +185,9 @@ class Spec(Options):
     groups: Annotated[
         dict[Name, Group], _entries("group", "size", "shape", "of", "units"), Field(min_length=1)
     ] = Field(description="Sets of units, by name. A `model` may give them.")
+    fields: Annotated[dict[Name, FieldEntry] | None, _entries("field", "type")] = Field(
+        default=None, description="Arrays that are computed from groups and parameters, by name."
+    )
     energy: Annotated[
         dict[Name, Annotated[Term, selected("term")]],
         _entries("term", "type"),

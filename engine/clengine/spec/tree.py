@@ -104,6 +104,8 @@ def merge(base: Any, over: Any) -> Any:
     merged = _opened(base, over.origin)
     if merged.get("type") != over.get("type", merged.get("type")) or "file" in over:
         return over
+    if "same_as" in over and "same_as" not in merged:
+        return over
     for key, value in over.items():
         merged.put(key, merge(merged.get(key), value), over.origins[key])
     return merged

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from clengine.errors import SpecError
 from clengine.plugin.options import Text, composed, resolve
-from clengine.plugin.values import OMITTED
+from clengine.plugin.values import OMITTED, TIE, Parameter
 from clengine.spec.tree import DEEPEST, Section
 
 MOST_BYTES = 20_000_000
@@ -177,6 +177,8 @@ def omitted(array: np.ndarray) -> str:
 
 
 def plain(tree: Any) -> Any:
+    if isinstance(tree, Parameter) and tree.same_as is not None:
+        return {key: plain(value) for key, value in tree if key in TIE and value is not None}
     if isinstance(tree, BaseModel):
         names = {name: field.alias or name for name, field in type(tree).model_fields.items()}
         return {names[name]: plain(value) for name, value in tree if value is not None}

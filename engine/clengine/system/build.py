@@ -21,22 +21,22 @@ from clengine.spec.findings import (
     ROWS,
     SUITED,
     Findings,
-    collecting,
 )
 from clengine.spec.load import Experiment, Variant
 from clengine.spec.partial import ANY_ROWS, DATA_PARTS
 from clengine.spec.schema import Spec
 from clengine.system.data import Prepared, encoded, load_data
 from clengine.system.encoding import Encoding
-from clengine.system.groups import group_of, subset_of, with_data, with_metrics
+from clengine.system.groups import with_metrics
+from clengine.system.network import NetworkBuilder, with_fields_as_groups
 from clengine.system.parts import Group, Learning, System, Term, TimePath
 from clengine.system.refusals import motion, networks, sizes, teaching
 from clengine.system.setup import Bindings, Setup
 from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
-from clengine.system.terms import TermBuilder, instances
 
 WHOLE: tuple[Place, ...] = (
     ("groups",),
+    ("fields",),
     ("energy",),
     ("dynamics", "flow"),
     ("dynamics", "integrator"),
@@ -68,9 +68,18 @@ def _setup(
     spec = _with_sound_durations(_with_sound_groups(variant.spec, findings), findings)
     if findings.faults:  # a sound variant keeps its identity, by which it is looked up
         variant = replace(variant, spec=spec)
-    data = data or _data(variant, files, findings)
     bindings = Bindings(files)
-    system = _system(spec, data.train, bindings, int(first_seed), findings)
+    path = _path(spec, bindings)
+    learning = _learning(spec, bindings, findings)
+    network = NetworkBuilder(spec, bindings, path, int(first_seed), findings)
+    network.add_groups_and_fields()
+    # Only now is the size of each field known, and a field may have data.
+    for_data = with_fields_as_groups(spec, network.groups)
+    data = data or _data(replace(variant, spec=for_data), files, findings)
+    if learning:
+        learning = replace(learning, batch=min(learning.batch, len(data.train)))
+    terms = network.add_terms(data.train)
+    system = _system(spec, network.groups, terms, path, learning, bindings, findings)
     setup = Setup(variant, system, bindings, data)
     if findings.has(*WHOLE, SUITED):
         # The first kind causes many of the rest.
@@ -147,7 +156,7 @@ def _can_judge(group: str, spec: Spec, findings: Findings) -> bool:
     """Whether a mention of a group can be checked. An unknown one may be any that is left out."""
     if group in spec.groups:
         return findings.has(("groups", group))
-    return findings.has(("groups",))
+    return findings.has(("groups",), ("fields",))
 
 
 def _stand_in_rows(spec: Spec, findings: Findings) -> Prepared:
@@ -173,19 +182,25 @@ def _are_plain_roles(named: dict[str, Any], spec: Spec) -> bool:
     return inputs.isdisjoint(others) and inputs | others <= spec.groups.keys()
 
 
+def _path(spec: Spec, bindings: Bindings) -> TimePath | None:
+    if spec.path is None:
+        return None
+    bindings.numbers[PATH_DT] = spec.path.dt
+    return TimePath(Axis("point", spec.path.points), PATH_DT, spec.path.ends)
+
+
 def _system(
-    spec: Spec, train: Patterns, bindings: Bindings, first_seed: int, findings: Findings
+    spec: Spec,
+    groups: dict[str, Group],
+    terms: list[Term],
+    path: TimePath | None,
+    learning: Learning | None,
+    bindings: Bindings,
+    findings: Findings,
 ) -> System:
     bindings.numbers[TOLERANCE] = spec.tolerance
     bindings.numbers[SIMULATED_BETA] = spec.dynamics.beta
     temperature = bindings.number(("dynamics", "temperature"), spec.dynamics.temperature)
-    path = None
-    if spec.path:
-        bindings.numbers[PATH_DT] = spec.path.dt
-        path = TimePath(Axis("point", spec.path.points), PATH_DT, spec.path.ends)
-    learning = _learning(spec, len(train), bindings, findings)
-    groups = _groups(spec, train, path, bindings, findings)
-    terms = _terms(TermBuilder(spec, bindings, groups, path, first_seed), findings)
     if findings.has(*WHOLE) and (faults := list(teaching.of_teachers(spec, groups))):
         findings.add(faults)
         findings.leave_out(*SUITED)
@@ -208,45 +223,6 @@ def _system(
     )
 
 
-def _groups(
-    spec: Spec, train: Patterns, path: TimePath | None, bindings: Bindings, findings: Findings
-) -> dict[str, Group]:
-    roots = {}
-    for name, given in spec.groups.items():
-        if not given.of:
-            with findings.part("groups", name):
-                roots[name] = group_of(name, spec, path, bindings)
-    groups = {}
-    for name, given in spec.groups.items():
-        if name in roots:
-            groups[name] = with_data(roots[name], train)
-        elif given.of in roots:
-            groups[name] = with_data(subset_of(name, given, roots[given.of]), train)
-        else:
-            findings.leave_out("groups", name)
-    return groups
-
-
-def _terms(builder: TermBuilder, findings: Findings) -> list[Term]:
-    terms, names = [], set()
-    for key, entry in builder.spec.energy.items():
-        stands_for = list(instances(key, entry))
-        groups = [group for _, members in stands_for for group in members]
-        if not all(_can_judge(group, builder.spec, findings) for group in groups):
-            findings.leave_out("energy", key)
-            continue
-        with findings.part("energy", key), collecting() as of_entry:
-            sizes.check_term(key, builder.spec)
-            for name, members in stands_for:
-                with of_entry.noting():
-                    if name in names:
-                        raise SpecError(f"two terms are called {name!r}.")
-                    names.add(name)
-                    if term := builder.build(key, name, entry, members):
-                        terms.append(term)
-    return terms
-
-
 def _with_all_metrics(group: Group, spec: Spec, findings: Findings) -> Group:
     """The teacher's or else the default ones, then those of `metrics` and `learning.metrics`."""
     if group.loss is None:
@@ -258,7 +234,7 @@ def _with_all_metrics(group: Group, spec: Spec, findings: Findings) -> Group:
     return group
 
 
-def _learning(spec: Spec, patterns: int, bindings: Bindings, findings: Findings) -> Learning | None:
+def _learning(spec: Spec, bindings: Bindings, findings: Findings) -> Learning | None:
     if spec.learning is None:
         return None
     place = ("learning", "optimizer")
@@ -271,7 +247,7 @@ def _learning(spec: Spec, patterns: int, bindings: Bindings, findings: Findings)
     return Learning(
         bindings.symbolic(rule, "learning", "rule"),
         optimizer.model_copy(update={"schedule": None}),
-        min(spec.learning.batch, patterns),
+        spec.learning.batch,
         spec.learning.rule.duration is not None,
         spec.learning.reset,
         bindings.number(("learning", "measurement_noise"), spec.learning.measurement_noise),

@@ -10,11 +10,18 @@ One value of all the axes is an **element**. Every structure is this sum with ot
     delays        Σ_d,i,j  f(v[i], v[j] at t - d - 1, w[d,i,j])
     action        Σ_i      f(v[i], v[i] at t + 1)
     projection    Σ_j      f(v[j], Drive(w[i,j] v[i]))        where Drive sums over i
+
+A field is such a sum too, with some axes left open:
+
+    linear        out[j]     = Σ_i      w[i,j] v[i] + b[j]
+    convolution   out[o,y,x] = Σ_c,p,q  w[o,c,p,q] v[c, y + p, x + q] + b[o]
+    pool          out[c,y,x] = max_p,q  v[c, 2y + p, 2x + q]
 """
 
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 import sympy
 from sympy import Expr
@@ -22,7 +29,7 @@ from sympy import Expr
 from clengine.formula.indices import Axis, Lookup
 from clengine.plugin.terms import Access
 from clengine.system.derive import Drive
-from clengine.system.symbols import INTEGRAL, POINT_WEIGHT, Component, Variable, leg
+from clengine.system.symbols import INTEGRAL, POINT_WEIGHT, Array, Component, Variable, leg
 
 
 @dataclass(frozen=True)
@@ -103,8 +110,9 @@ class Term:
 
     @property
     def is_per_unit(self) -> bool:
-        """Whether it has one element for each unit, which reads no other unit."""
-        return all(access.indices == self.axes for access in self.legs) and len(self.axes) == 1
+        """Whether it has one element for each unit, which reads no other unit of any group."""
+        is_alike = (a.indices == self.axes or a.shape == (1,) for a in self.legs[1:])
+        return len(self.axes) == 1 and self.legs[0].indices == self.axes and all(is_alike)
 
     @property
     def is_dense(self) -> bool:
@@ -125,3 +133,26 @@ class Term:
     def is_projection(self) -> bool:
         """Whether each unit of its second group is driven by all units of its first."""
         return self.is_dense and self.owners == self.groups and self.summed == self.axes[:-1] != ()
+
+
+@dataclass(frozen=True)
+class Field:
+    """`out[axes] = reduce over the term's other axes of the formula, + offset`."""
+
+    term: Term
+    """Its legs and axes. It has no energy."""
+    axes: tuple[Axis, ...]
+    formulas: tuple[Expr, ...]
+    """One for each component."""
+    reduce: Literal["sum", "max", "logsumexp"] = "sum"
+    offset: Expr = sympy.S.Zero
+    target_of: str | None = None
+    """In place of a formula: the group whose target this is."""
+
+    @property
+    def over(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.term.axes if axis not in self.axes)
+
+    @property
+    def arrays(self) -> set[Array]:
+        return sympy.Tuple(self.offset, *self.formulas).atoms(Array)

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AbsPower
-from clengine.system.symbols import INTEGRAL, Component, Number, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, Component, Number, V, Variable, X, leg
 
 # Past this, multiplying a formula out costs more than it saves, and loses digits.
 MOST_PRODUCTS = 4
@@ -23,6 +23,8 @@ class Drive(sympy.Function):
 @lru_cache(maxsize=4096)
 def slope(energy: Expr, own: Variable) -> Expr:
     """dE/dv for the leg `own`. The integral of the inverse activation has the slope `X`."""
+    if own != V:  # the integral is that of the first leg
+        return energy.diff(own)
     return energy.diff(own) + X * energy.diff(INTEGRAL)
 
 
@@ -31,6 +33,8 @@ def mixed(energy: Expr, own: Variable, other: Expr) -> Expr:
     """The derivative of the slope by another leg, or by another component."""
     force = slope(energy, own)
     if not isinstance(other, Component):
+        return slope(force, other)
+    if other.name != V.name:
         return force.diff(other)
     x, integral = (Component(symbol.name, other.place) for symbol in (X, INTEGRAL))
     return force.diff(other) + x * force.diff(integral)

@@ -27,10 +27,12 @@ def agreed(setups: Sequence[Setup], also: Collection[Expr] = ()) -> dict[Expr, E
 def folded(setups: Sequence[Setup]) -> System:
     """The system that these setups share, with each 0, 1 and exponent they agree on written in."""
     system = setups[0].system
-    constants = agreed(setups, {n for term in system.terms for n in exponents(term.energy)})
-    for term in system.terms:
-        if degree(term.energy, constants) > LARGEST_EXPONENT:
-            constants = {n: c for n, c in constants.items() if n not in exponents(term.energy)}
+    formulas = [term.energy for term in system.terms]
+    formulas += [formula for field in system.fields.values() for formula in field.formulas]
+    constants = agreed(setups, {n for formula in formulas for n in exponents(formula)})
+    for formula in formulas:
+        if degree(formula, constants) > LARGEST_EXPONENT:
+            constants = {n: c for n, c in constants.items() if n not in exponents(formula)}
     return _with(system, constants)
 
 

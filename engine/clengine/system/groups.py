@@ -33,6 +33,8 @@ def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -
             declared.limits,
         )
     with within("gain"):
+        if given.gain.same_as is not None:
+            raise SpecError("a gain must be stored. Let the other one name it.", "same_as")
         gain = bindings.parameter(f"{name}_gain", (*place, "gain"), given.gain, (axis,))
         if np.any(bindings.parameters[f"{name}_gain"].draw(np.array([spec.seed])) <= 0):
             raise SpecError("a gain must be above 0.")
@@ -64,13 +66,15 @@ def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -
         component=component,
         fresh=fresh,
         starts_forward=isinstance(given.initial, str),
+        layout=tuple(given.shape or ()),
     )
 
 
 def subset_of(name: str, given: GroupEntry, root: Group) -> Group:
     """It has the activation, gain and bounds of its root, whose state it is a part of."""
     units = tuple(given.indices().tolist())
-    return replace(root, name=name, axis=Axis(name, len(units)), root=root.name, units=units)
+    axis, layout = Axis(name, len(units)), tuple(given.shape or ())
+    return replace(root, name=name, axis=axis, root=root.name, units=units, layout=layout)
 
 
 def with_data(group: Group, train: Patterns) -> Group:

@@ -9,6 +9,7 @@ the sum runs over the others. Each kind of index has one rule:
 
     i = n                  i := n
     s * y + k = n          y := (n - k) // s     where that is exact and within the axis
+                           and where k < s, also k := n % s
     wrap(i + d, N) = n     i := wrap(n - d, N)
     table[e] = n           the sum runs over the entries of the table that hold n
 
@@ -17,6 +18,7 @@ equations all start from these solutions.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -24,7 +26,7 @@ import sympy
 from sympy import Expr, Rational
 
 from clengine.formula.functions import AtMost, FloorDivide, Remainder
-from clengine.formula.indices import Axis, Lookup, in_range
+from clengine.formula.indices import Axis, Lookup, extent, in_range
 from clengine.system.definition import Term
 from clengine.system.parts import TimePath
 
@@ -92,24 +94,32 @@ def elements(term: Term, path: TimePath | None, is_inner: bool = False) -> Incid
 def around(term: Term, path: TimePath | None, own: int) -> Incidence:
     """The elements whose leg `own` stands on `UNIT` at `POINT`."""
     access, unit = term.legs[own], unit_axis(term, own)
-    equations = list(zip(access.indices, _unravelled(unit, access.shape), strict=True))
+    equations = zip(access.indices, _unravelled(unit, access.shape), strict=True)
+    solved, condition, listed = solution(equations, set(term.axes))
     if path:
-        equations.append((_point(term, path, own), point_axis(path)))
-    unknown = {*term.axes, *([path.axis] if path else [])}
+        at_point = _point(term, path, own).xreplace(solved), point_axis(path)
+        on_path, holds, _ = solution([at_point], {path.axis})
+        solved, condition = solved | on_path, condition * holds
+    return _finished(term, path, own, solved, condition, listed, own in term.inner_legs)
+
+
+def solution(
+    equations: Iterable[tuple[Expr, Expr]], unknown: set[Axis]
+) -> tuple[dict[Axis, Expr], Expr, Lookup | None]:
+    """Of `index = target` for each pair: some of the `unknown` axes, the condition under which
+    those values are a solution, and the table that is left to search, if there is one."""
     solved: dict[Axis, Expr] = {}
     condition, listed = sympy.S.One, None
     for index, target in equations:
         if isinstance(index, Lookup):
             listed = index
             continue
-        is_point = path is not None and target == point_axis(path)
-        candidates = {path.axis} if path and is_point else unknown - solved.keys()
-        solution, holds = _solve(index.xreplace(solved), target, candidates)
-        solved = {axis: value.xreplace(solution) for axis, value in solved.items()} | solution
-        condition = condition.xreplace(solution) * holds
+        found, holds = _solve(index.xreplace(solved), target, unknown - solved.keys())
+        solved = {axis: value.xreplace(found) for axis, value in solved.items()} | found
+        condition = condition.xreplace(found) * holds
     for axis, value in solved.items():
         condition *= in_range(value, axis.size)
-    return _finished(term, path, own, solved, condition, listed, own in term.inner_legs)
+    return solved, condition, listed
 
 
 def _solve(index: Expr, target: Expr, unknown: set[Axis]) -> tuple[dict[Axis, Expr], Expr]:
@@ -124,8 +134,15 @@ def _solve(index: Expr, target: Expr, unknown: set[Axis]) -> tuple[dict[Axis, Ex
         # Around a ring, a stride or a longer axis would give several solutions.
         if not ring or (abs(factor) == 1 and axis.size <= ring)
     ]
+    if not usable and extent(index - target) == (0, 0):
+        return {}, sympy.S.One
     if not usable:  # then every element is tested
         return {}, AtMost(index, target) * AtMost(target, index)
+    if len(usable) == 2 and not ring:
+        inner, outer = sorted(usable, key=factors.__getitem__)
+        if factors[inner] == 1 and inner.size <= factors[outer] > 1:  # windows that do not overlap
+            rest, stride = target - (linear - inner - factors[outer] * outer), factors[outer]
+            return {outer: FloorDivide(rest, stride), inner: Remainder(rest, stride)}, sympy.S.One
     # Solving for the longest axis leaves the shortest sum.
     axis = max(usable, key=lambda each: each.size)
     factor = factors[axis]

@@ -3,6 +3,7 @@
 from sympy import Expr, Symbol
 
 from clengine.formula.parse import parse
+from clengine.formula.reductions import entry_by_entry
 from clengine.formula.vectors import written_out
 from clengine.system.parts import Group
 from clengine.system.symbols import INTEGRAL, TARGET, Component, leg
@@ -18,6 +19,8 @@ def bind(formula: Expr, names: dict[str, Expr]) -> Expr:
 
 def in_components(formula: Expr, legs: list[Group]) -> Expr:
     vectors = [leg(k) for k, group in enumerate(legs) if group.component]
-    vectors += [TARGET, INTEGRAL] if vectors else []
+    vectors += [TARGET, INTEGRAL] if legs[0].component else []
     count = max(group.width for group in legs)
-    return written_out(formula, vectors, count, lambda symbol, k: Component(symbol.name, k))
+    return written_out(
+        entry_by_entry(formula), vectors, count, lambda symbol, k: Component(symbol.name, k)
+    )

@@ -4,6 +4,7 @@ Members of a sweep whose systems are equal share one compilation.
 """
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,8 @@ from clengine.formula import functions as fn
 from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.definition import Term
-from clengine.system.symbols import BETA, Axis, Component, V, Variable, leg
+from clengine.system.definition import Field, Term
+from clengine.system.symbols import BETA, Array, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
 
@@ -39,6 +40,10 @@ class Quantity:
     effective: Expr | None = None
     """What the energy sees of it, in `V` for its own value, if the hardware is not exact."""
     update_quantum: Expr | None = None
+    same_as: Expr | None = None
+    """Of one that is not stored: what stands for the parameter that it is."""
+    renamed: tuple[tuple[Axis, Axis], ...] = ()
+    """Each axis of that parameter, and which of its own that is."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,8 @@ class Hold:
 
 @dataclass(frozen=True)
 class Group:
+    """Units with a state, a subset of such units, or the entries of a field."""
+
     name: str
     axis: Axis
     activation: Activation
@@ -83,6 +90,23 @@ class Group:
     fresh: Expr | None = None
     """A new draw of `initial`."""
     starts_forward: bool = False
+    layout: tuple[int, ...] = ()
+    """The `shape` of the spec, if it gives one."""
+    field: Field | None = None
+    is_observed: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout or (self.axis.size,)
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether it is a part of a formula, such as a sum. No name of a spec has a dot."""
+        return "." in self.name
+
+    @property
+    def is_metric(self) -> bool:
+        return self.is_observed and self.axis.size == self.width == 1
 
     @property
     def width(self) -> int:
@@ -170,12 +194,61 @@ class System:
     @property
     def free(self) -> list[Group]:
         """The groups that have a state."""
-        return [group for group in self.groups.values() if not (group.root or group.is_input)]
+        return [g for g in self.groups.values() if not (g.root or g.is_input or g.field)]
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """Each comes after those that it reads."""
+        return {name: group.field for name, group in self.groups.items() if group.field}
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These groups and fields, and all that they are computed from."""
+        found = set(names)
+        for name, field in reversed(self.fields.items()):
+            if name in found:
+                found.update(field.term.groups)
+        return found
+
+    def downstream(self, roots: Iterable[str]) -> list[str]:
+        """The fields that are computed from these groups, in order."""
+        found = {alias.name for root in roots for alias in self.aliases(root)}
+        for name, field in self.fields.items():
+            if not found.isdisjoint(field.term.groups):
+                found.add(name)
+        return [name for name in self.fields if name in found]
+
+    def roots_under(self, term: Term) -> set[str]:
+        """The groups that a term acts on, directly or through fields."""
+        reached = (self.root_of(name) for name in self.upstream(term.groups))
+        return {group.name for group in reached if not group.field}
+
+    @property
+    def replayed(self) -> list[Group]:
+        """The groups that move, and the fields that have a target or are observed."""
+        return [
+            group
+            for name, group in self.groups.items()
+            if (group.has_target or group.is_observed if group.field else self.moves(name))
+        ]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The observed fields of size 1."""
+        return [name for name, group in self.groups.items() if group.is_metric]
+
+    def uses_of(self, quantity: Quantity) -> list[Quantity]:
+        """It, and those that are the same array."""
+        symbol = Array(quantity.name)
+        tied = (q for q in self.quantities.values() if q.same_as and q.same_as.has(symbol))
+        return [quantity, *tied]
 
     def projections_into(self, group: str) -> list[Term]:
         return [t for t in self.terms if t.is_projection and t.groups[1] == group]
 
     def moves(self, group: str) -> bool:
+        if self.groups[group].field:
+            sources = (name for name in self.upstream([group]) if not self.groups[name].field)
+            return any(map(self.moves, sources))
         return not (self.groups[group].is_input or self.root_of(group).is_input)
 
     @property
@@ -183,12 +256,21 @@ class System:
         """Whether a force may jump, or have an infinite slope."""
         kinds = [fn.Below, fn.AtMost, fn.Larger, fn.Smaller, fn.AbsPower, fn.SignedPower]
         kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
-        parts = (part for term in self.terms for part in term.energy.atoms(*kinds))
+        formulas = [term.energy for term in self.terms]
+        for name in self.upstream(group for term in self.terms for group in term.groups):
+            if (field := self.groups[name].field) and self.moves(name):
+                if field.reduce == "max":
+                    return True
+                formulas += field.formulas
+        parts = (part for formula in formulas for part in formula.atoms(*kinds))
         return any(part.has(Variable, Component) for part in parts)
 
     def is_of_angles(self, group: str) -> bool:
         """Whether the free energy takes no notice of a whole turn of any of its units."""
         root = self.root_of(group)
+        read = self.upstream(name for term in self.terms for name in term.groups)
+        if root.field or not read.isdisjoint(self.downstream([root.name])):
+            return False
         legs = [
             (term, leg(k))
             for term in self.terms

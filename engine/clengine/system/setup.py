@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from sympy import Expr, Symbol
 
-from clengine.errors import Place, SpecError, within
+from clengine.errors import Place, SpecError, unknown, within
 from clengine.formula.functions import Floor
 from clengine.formula.parse import parse
 from clengine.plugin.files import Files
@@ -24,6 +24,15 @@ P = TypeVar("P", bound=Options)
 STEP, EPOCH = Symbol("step"), Symbol("epoch")
 
 
+@dataclass(frozen=True)
+class Tie:
+    """A parameter that is `same_as` another."""
+
+    target: str
+    is_transposed: bool
+    symmetry: Symmetry | None
+
+
 @dataclass
 class Bindings:
     """Hands out a symbol for each number or array of a spec, and keeps the value behind it."""
@@ -36,6 +45,9 @@ class Bindings:
     sources: dict[str, Source] = field(default_factory=dict)
     parameters: dict[str, Source] = field(default_factory=dict)
     """Every parameter, by its name in the result."""
+    symbols: dict[str, Expr] = field(default_factory=dict)
+    """What stands for each parameter in a formula."""
+    ties: dict[str, Tie] = field(default_factory=dict)
     edges: dict[str, EdgeSource] = field(default_factory=dict)
     edge_lists: dict[Axis, EdgeList] = field(default_factory=dict)
     """By the axis along them, for the terms whose edges need no seed."""
@@ -62,7 +74,7 @@ class Bindings:
 
     def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
         if isinstance(value, Distribution):
-            if value.scale and (len(axes) < 2 or place[0] != "energy"):
+            if value.scale and (len(axes) < 2 or place[0] == "groups"):
                 raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")
         elif axes and axes[0] in self.edge_lists:
             value = self.edge_lists[axes[0]].values(value, self.files)
@@ -117,10 +129,54 @@ class Bindings:
         declared: Parameter,
         axes: tuple[Axis, ...],
         symmetry: Symmetry | None = None,
+        fan_in: int | None = None,
     ) -> Expr:
         """What stands for a parameter in a formula. One that is fixed and uniform is a number."""
-        if name in self.parameters:
+        if name in self.symbols:
             raise SpecError(f"two parameters would be called {name!r} in the result. Rename one.")
+        if declared.same_as is None:
+            self.symbols[name] = self._stored(name, place, declared, axes, symmetry, fan_in)
+        else:  # `tie` follows, once all parameters are there
+            self.ties[name] = Tie(declared.same_as, bool(declared.transpose), symmetry)
+            self.quantities[name], self.symbols[name] = Quantity(name, axes), Array(name)
+        return self.symbols[name]
+
+    def tie(self, name: str) -> None:
+        """Let a parameter that is `same_as` another stand for that one."""
+        tie, own = self.ties[name], self.quantities[name]
+        if tie.target in self.ties:
+            first = self.ties[tie.target].target
+            raise SpecError(f"{tie.target!r} is the same as {first!r}. Name a stored parameter.")
+        if tie.target not in self.parameters:
+            raise SpecError(unknown("parameter", tie.target, self.parameters))
+        source = self.parameters[tie.target]
+        if tie.is_transposed and len(source.axes) != 2:
+            raise SpecError(f"{tie.target!r} has the shape {source.shape}, so it has no transpose.")
+        axes = source.axes[::-1] if tie.is_transposed else source.axes
+        if not axes:
+            own = replace(own, axes=())
+        elif shape_of(axes) != shape_of(own.axes):
+            what = f"the transpose of {tie.target!r}" if tie.is_transposed else repr(tie.target)
+            hint = ""
+            if len(axes) == 2 and shape_of(axes[::-1]) == shape_of(own.axes):
+                hint = f" Write 'transpose: {str(not tie.is_transposed).lower()}'."
+            raise SpecError(
+                f"{what} has the shape {shape_of(axes)}, and this needs {shape_of(own.axes)}.{hint}"
+            )
+        elif tie.symmetry and not tie.symmetry.is_kept_by(source.symmetry):
+            raise SpecError(f"within one group this must be symmetric, and {tie.target!r} is not.")
+        renamed = tuple(zip(axes, own.axes, strict=True))
+        self.quantities[name] = replace(own, same_as=self.symbols[tie.target], renamed=renamed)
+
+    def _stored(
+        self,
+        name: str,
+        place: Place,
+        declared: Parameter,
+        axes: tuple[Axis, ...],
+        symmetry: Symmetry | None,
+        fan_in: int | None,
+    ) -> Expr:
         if declared.shared:
             axes, symmetry = (), None
         with within("init"):
@@ -129,7 +185,7 @@ class Bindings:
                 symmetry.check(value)
                 value = symmetry.impose(value)
         limits, bounds = self.bounds(place, axes, declared.bounds, symmetry)
-        source = self.parameters[name] = Source(place, axes, value, symmetry, limits)
+        source = self.parameters[name] = Source(place, axes, value, symmetry, limits, fan_in)
         schedule = self.schedule(place, declared.schedule)
         quantity = Quantity(name, axes, effective=self._effective(source, declared))
         if declared.learn and self.learning_rate is not None:

@@ -40,12 +40,11 @@ def structure_of(
     name: str,
     entry: declared.Term,
     groups: list[Group],
-    shapes: list[tuple[int, ...]],
     path: TimePath | None,
 ) -> Structure:
     names = [group.name for group in groups]
     axes = tuple(twin(group.axis, names[:k].count(group.name)) for k, group in enumerate(groups))
-    units = [Units(*each) for each in zip(names, axes, shapes, strict=True)]
+    units = [Units(g.name, axis, g.shape) for g, axis in zip(groups, axes, strict=True)]
     dense = Term(name, tuple(each.at(each.axis) for each in units), axes, tuple(names))
     match entry:
         case declared.SiteTerm():
@@ -169,14 +168,7 @@ def _problems(
     if {access.group for access in given.activities.values()} != {each.name for each in units}:
         yield "it must read each of its groups, and no other."
     for variable, access in given.activities.items():
-        for index, size in zip(access.indices, access.shape, strict=True):
-            if isinstance(index, Lookup) and len(access.indices) == 1:
-                if not 0 <= extent(index)[0] <= extent(index)[1] < size:
-                    yield f"the table of {variable} has an entry beyond its {size} units."
-            elif isinstance(index, Remainder) and index.args[1] != size:
-                yield f"{variable} must wrap around all {size} places of its axis."
-            elif not _is_linear(index.args[0] if isinstance(index, Remainder) else index):
-                yield f"{index} is no index. Add whole multiples of axes, or use wrap or lookup."
+        yield from problems_of_indices(variable, access)
         if not _is_linear(access.lag):
             yield f"{access.lag} is no lag. Add whole multiples of axes."
         if access.lag != 0 and not (path and path.ends == "periodic"):
@@ -187,6 +179,17 @@ def _problems(
         if len(set(axes)) < len(axes):
             yield f"{option} has one axis twice."
     yield from _problems_of_drive(entry, given, used)
+
+
+def problems_of_indices(variable: str, access: Access) -> Iterator[str]:
+    for index, size in zip(access.indices, access.shape, strict=True):
+        if isinstance(index, Lookup) and len(access.indices) == 1:
+            if not 0 <= extent(index)[0] <= extent(index)[1] < size:
+                yield f"the table of {variable} has an entry beyond its {size} units."
+        elif isinstance(index, Remainder) and index.args[1] != size:
+            yield f"{variable} must wrap around all {size} places of its axis."
+        elif not _is_linear(index.args[0] if isinstance(index, Remainder) else index):
+            yield f"{index} is no index. Add whole multiples of axes, or use wrap or lookup."
 
 
 def _problems_of_drive(

@@ -2,18 +2,20 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
 from sympy import Expr
 
-from clengine.errors import Fault, SpecError, unknown, within
+from clengine.errors import Place, SpecError, within
 from clengine.formula.parse import parse_with_vectors
 from clengine.plugin import terms as declared
+from clengine.plugin.base import Plugin
 from clengine.plugin.options import float_options
-from clengine.spec.schema import Spec
+from clengine.spec.findings import collecting
 from clengine.system import symbols, symmetry
+from clengine.system.arrays import Arrays
 from clengine.system.definition import Term
 from clengine.system.derive import Drive
 from clengine.system.edges import Ends, generated_edges, listed_edges
@@ -48,50 +50,83 @@ def instances(key: str, term: declared.Term) -> Iterator[tuple[str, list[str]]]:
         yield from ((f"{key}_{group}", [group]) for group in term.group)
 
 
-def option_keys(term: declared.Term, option: str) -> tuple[str, ...]:
-    """Where a parameter stands within its entry of `energy`."""
+def option_keys(term: Plugin, option: str) -> tuple[str, ...]:
+    """Where a parameter stands within its entry of `energy` or `fields`."""
     return (option,) if option in type(term).model_fields else ("parameters", option)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A term with its edges and parameters, and still without its energy."""
+
+    structure: Structure
+    own: dict[str, Expr]
+    """Its parameters and `float` options."""
+    bare: Expr | None
+    """See `_bare_formula`."""
 
 
 @dataclass
 class TermBuilder:
     """Builds terms. A teacher also gives its group a loss, a score and perhaps a hold."""
 
-    spec: Spec
     bindings: Bindings
-    groups: dict[str, Group]
+    arrays: Arrays
     path: TimePath | None
     first_seed: int
+    declarations: dict[str, Declared] = field(default_factory=dict)
 
-    def build(self, key: str, name: str, term: declared.Term, groups: list[str]) -> Term | None:
-        if strays := [group for group in groups if group not in self.groups]:
-            field = "group" if isinstance(term, declared.GroupTerm) else "groups"
-            raise SpecError.of(Fault(unknown("group", g, self.groups), (field,)) for g in strays)
-        if isinstance(term, declared.HoldTerm):
-            self._teach(term, groups[0], _hold(term.hold()))
-            return None
-        members = [self.groups[group] for group in groups]
-        shapes = [tuple(self.spec.groups[g.name].shape or [g.axis.size]) for g in members]
-        structure = structure_of(name, term, members, shapes, self.path)
-        shell, names = structure.term, dict(structure.variables)
+    @property
+    def groups(self) -> dict[str, Group]:
+        return self.arrays.groups
+
+    def declare(self, key: str, name: str, term: declared.Term, groups: list[str]) -> Declared:
+        """A field may need a term's edges or parameters, before the term can name that field."""
+        if name in self.declarations:
+            return self.declarations[name]
+        structure = structure_of(name, term, self._members(term, groups), self.path)
+        shell = structure.term
         # Its parameters are plain symbols here, as their shapes depend on what is proved of it.
         with within(*self._formula_key(term)):
-            bare = self._bare_formula(shell, term, names)
+            bare = self._bare_formula(shell, term, structure.variables)
         if isinstance(term, declared.PairTerm | declared.TupleTerm) and term.edges is not None:
             with within("edges"):
                 shell = on_edges(shell, self._edge_axis(key, shell, term, bare))
-        own = self._own_names(replace(structure, term=shell), term, bare)
-        if taken := sorted(own.keys() & (names.keys() - {"gain", "integral"} | {"pi"})):
+        structure = replace(structure, term=shell)
+        own = self._own_names(structure, term, bare)
+        if taken := sorted(
+            own.keys() & (structure.variables.keys() - {"gain", "integral"} | {"pi"})
+        ):
             raise SpecError(f"{taken[0]!r} is a variable here, so it cannot name a parameter.")
-        names |= own
+        self.declarations[name] = Declared(structure, own, bare)
+        return self.declarations[name]
+
+    def _members(self, term: declared.Term, groups: list[str]) -> list[Group]:
+        with within("group" if isinstance(term, declared.GroupTerm) else "groups"):
+            with collecting() as strays:
+                for name in groups:
+                    with strays.noting():
+                        self.arrays.group(name)
+            return [self.groups[name] for name in groups]
+
+    def build(self, key: str, name: str, term: declared.Term, groups: list[str]) -> Term | None:
+        members = self._members(term, groups)
+        if isinstance(term, declared.HoldTerm):
+            self._teach(term, groups[0], _hold(term.hold()))
+            return None
+        found = self.declare(key, name, term, groups)
+        structure, shell, bare = found.structure, found.structure.term, found.bare
+        names = structure.variables | found.own
         summand = parse_with_vectors(structure.drive or "0", names)
         inner = {symbol.name for symbol in summand.free_symbols}
         if structure.drive:
             drive = Drive(bind(summand, names))
             outside = names.keys() - inner | float_options(term).keys()
             names = {key: names[key] for key in names if key in outside} | {"drive": drive}
+        is_site = isinstance(term, declared.SiteTerm)
         with within(*self._formula_key(term)):
-            written = parse_with_vectors(term.energy_formula(), names)
+            parse = self.arrays.parsed if is_site else parse_with_vectors
+            written = parse(term.energy_formula(), names)
         used = {symbol.name for symbol in written.free_symbols}
         if "drive" in used:
             used |= inner
@@ -100,10 +135,13 @@ class TermBuilder:
         if type(term).energy_formula is declared.Term.energy_formula:  # nothing else can read one
             for unused in float_options(term).keys() - used:
                 raise SpecError(f"the option {unused!r} is not in the formula of {term.type!r}.")
+        if is_site:
+            with within(*self._formula_key(term)):
+                shell, written = self.arrays.on_site(shell, written, names, found.own)
         energy = bind(written, names)
         if not energy.has(*(leg(k) for k in range(len(shell.legs))), INTEGRAL, V_DOT):
             raise SpecError("the formula depends on no unit's activity.")
-        is_teacher = isinstance(term, declared.SiteTerm) and energy.has(TARGET)
+        is_teacher = is_site and "target" in used
         if shell.is_action:
             with within(*self._formula_key(term)):
                 shell = replace(shell, momenta_at_rest=_momenta_at_rest(energy, members[0]))
@@ -146,22 +184,27 @@ class TermBuilder:
         return in_components(formula, [self.groups[name] for name in shell.groups])
 
     def _edge_axis(self, key: str, shell: Term, term: Any, bare: Expr | None) -> Axis:
-        """Enters the term's edges in the bindings."""
-        bindings, name = self.bindings, f"{shell.name}_edge"
         ends = Ends(
             shell.groups,
             symbols.shape_of(shell.axes),
             is_directed=bare is not None and not symmetry.has_symmetric_values(bare, shell.groups),
             loops_act=bare is None or bool(symmetry.symbols_acting_on_diagonal(bare, shell.groups)),
         )
-        if isinstance(term.edges, declared.Graph):
-            source = generated_edges(term.edges, ends, ("energy", key, "edges"), bindings.files)
-            bindings.edges[shell.name] = source
-            return Axis(name, len(source(self.first_seed)))
-        edges = listed_edges(term.edges, ends, bindings.files, bindings.unit_names)
+        place = ("energy", key, "edges")
+        return self.enter_edges(shell.name, f"{shell.name}_edge", place, term.edges, ends)
+
+    def enter_edges(self, owner: str, axis_name: str, place: Place, given: Any, ends: Ends) -> Axis:
+        """Of a term or a field, in the bindings. Returns the axis along them."""
+        bindings = self.bindings
+        if owner in bindings.edges:
+            raise SpecError(f"a term and a field with edges are both called {owner!r}.")
+        if isinstance(given, declared.Graph):
+            source = bindings.edges[owner] = generated_edges(given, ends, place, bindings.files)
+            return Axis(axis_name, len(source(self.first_seed)))
+        edges = listed_edges(given, ends, bindings.files, bindings.unit_names)
         self._check_named_once()
-        axis = Axis(name, len(edges.units))
-        bindings.edges[shell.name], bindings.edge_lists[axis] = lambda seed: edges.units, edges
+        axis = Axis(axis_name, len(edges.units))
+        bindings.edges[owner], bindings.edge_lists[axis] = lambda seed: edges.units, edges
         return axis
 
     def _check_named_once(self) -> None:
@@ -225,7 +268,7 @@ class TermBuilder:
     def _on_link(self, energy: Expr) -> Expr:
         """The mean energy per unit time between two points, whose activities are the legs."""
         first = energy.xreplace({V_DOT: (leg(1) - V) / PATH_DT})
-        if self.spec.path and self.spec.path.ends == "periodic":
+        if self.path and self.path.ends == "periodic":
             return first
         later = {V: leg(1), V_DOT: (leg(1) - V) / PATH_DT, TIME: TIME + PATH_DT}
         return (first + energy.xreplace(later)) / 2
@@ -242,7 +285,8 @@ def _with_loss_term(group: Group, name: str, energy: Expr) -> Group:
     """Labels are told apart by the first such formula, if all units and steps share it."""
     varying = (symbols.Array, symbols.Schedule)
     shape = sympy.Mul(*(f for f in sympy.Mul.make_args(energy) if not isinstance(f, varying)))
-    if not (group.loss_terms or shape.has(INTEGRAL, *varying)):
+    others = {s.name for s in shape.atoms(symbols.Variable, symbols.Component)}
+    if not (group.loss_terms or shape.has(*varying) or others - {V.name, TARGET.name}):
         group = replace(group, loss=shape)
     return replace(group, loss_terms=(*group.loss_terms, name))
 

@@ -66,6 +66,12 @@ class Symmetry:
             array = np.where(keep, array, self._image(mirror, array))
         return np.where(self._distinct, array, 0)
 
+    def is_kept_by(self, other: "Symmetry | None") -> bool:
+        """Whether an array with that symmetry has this one too."""
+        if other is None or other.term.mirrors != self.term.mirrors:
+            return False
+        return self.term.diagonal or not other.term.diagonal
+
     def check(self, array: np.ndarray) -> None:
         filled = np.argwhere(np.where(self._distinct, 0, array))
         if len(filled) and self.diagonal_acts:
@@ -97,6 +103,8 @@ class Source:
     value: float | np.ndarray | Distribution
     symmetry: Symmetry | None = None
     bounds: tuple["Source | None", "Source | None"] = (None, None)
+    fan_in: int | None = None
+    """How many entries feed one unit, unless those are all but the last axis."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -107,8 +115,10 @@ class Source:
         if isinstance(self.value, Distribution):
             drawn = uniforms(seeds, self.place, math.prod(self.shape))
             array = self.value.quantile(drawn).reshape(len(seeds), *self.shape)
-            if self.value.scale:  # the last axis is that of the units which the others feed
-                fan = math.prod(self.shape[:-1]) + self.shape[-1] * (self.value.scale == "fan_sum")
+            if self.value.scale:
+                fan = self.fan_in or math.prod(self.shape[:-1])
+                if self.value.scale == "fan_sum":
+                    fan += math.prod(self.shape) // fan
                 array /= math.sqrt(fan)
         else:
             array = np.broadcast_to(self.value, (1, *self.shape))

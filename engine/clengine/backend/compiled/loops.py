@@ -30,6 +30,7 @@ from clengine.system.symbols import Axis
 
 Listed = tuple[str, str]
 """A list of indices, and its length."""
+NEUTRAL = {"sum": "-0.0", "max": "0.0", "signed_max": "(-inf)"}
 
 
 class NestWriter:
@@ -239,18 +240,17 @@ class NestWriter:
             width = self._width(inner, statements)
         totals = [code.fresh("total") for _ in statements]
         for total, statement in zip(totals, statements, strict=True):
-            neutral = "-0.0" if statement.how == "sum" else "0.0"
-            code.line(f"{total} = fill({neutral}, {width}, real)")
+            code.line(f"{total} = fill({NEUTRAL[statement.how]}, {width}, real)")
 
         def accumulate(valid: str = "") -> None:
             for total, statement in zip(totals, statements, strict=True):
                 value = printer.real(statement.value)
                 if valid:
-                    value = f"where({valid}, {value}, 0.0)"
+                    value = f"where({valid}, {value}, {NEUTRAL[statement.how]})"
                 if statement.how == "sum":
                     code.line(f"{total} = {total} + {value}")
                 else:
-                    code.line(f"{total} = peak({total}, {value})")
+                    code.line(f"{total} = {_fold(statement)}({total}, {value})")
 
         with ExitStack() as loops:
             for axis in first.over:
@@ -332,7 +332,7 @@ class NestWriter:
 
 
 def _fold(statement: Assign) -> str:
-    return "sum" if statement.how == "sum" else "peak"
+    return {"sum": "sum", "max": "peak", "signed_max": "max"}[statement.how]
 
 
 def own_range(size: str, step: int = 1) -> str:

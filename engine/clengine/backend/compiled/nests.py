@@ -58,6 +58,7 @@ class Nest:
         """Whether it reduces over the nest's one axis, into few enough sums."""
         return (
             self.vector is not None
+            and statement.how != "signed_max"
             and self.axes == statement.over == (inner_vector(statement, layout),)
             and tuning.MOST_REGISTERS * layout.native < self.vector.size < tuning.MANY_UNITS
             and math.prod(axis.size for axis in statement.axes) <= tuning.MOST_FUSED_SUMS

@@ -1,28 +1,29 @@
-"""The energy of a view, its slopes and its learning signals, as sums over frames."""
+"""The energy of a view, its slopes and its loss, as sums over frames."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Where
 from clengine.formula.guards import masked
+from clengine.plan.calculus.adjoints import Adjoints
 from clengine.plan.calculus.changes import Change, contract_change
-from clengine.plan.calculus.frames import Frame, elements, frames, multiplicity
-from clengine.plan.calculus.lowering import Activity, Lowering, View, stored_axes
-from clengine.plan.calculus.placing import contract, placed
+from clengine.plan.calculus.fields import by_component
+from clengine.plan.calculus.frames import Frame, frames
+from clengine.plan.calculus.lowering import Activity, Lowering, View
+from clengine.plan.calculus.placing import contract
 from clengine.plan.calculus.subsets import activity_of, membership, spread
 from clengine.system.definition import Term
-from clengine.system.derive import is_separable
-from clengine.system.parts import Quantity
-from clengine.system.symbols import BETA, INTEGRAL, TARGET, Array, Axis, Component, V, Variable, leg
+from clengine.system.derive import is_separable, slope
+from clengine.system.symbols import BETA, INTEGRAL, TARGET, Axis, Component, V, Variable, leg
 
 Operator = Callable[[Expr, Variable], Expr]
 """Turns a term's formula into another, such as its slope, given the variable of the own leg."""
 Fixed = Mapping[Axis, Expr]
 """The unit, the point or the component, where a statement is about just one."""
+THROUGH_FIELDS = Variable("through fields")
 
 
 def surroundings(
@@ -49,9 +50,8 @@ def surroundings(
             plain = dict(frame.merged)
             if component:
                 frame = replace(frame, component=at[component])
-                plain |= {
-                    Component(v.name, int(at[component])): v for v in (leg(frame.own), INTEGRAL)
-                }
+                own = (V, INTEGRAL) if frame.own == 0 else (leg(frame.own),)
+                plain |= {Component(v.name, int(at[component])): v for v in own}
             yield term, frame, formula.xreplace(plain)
 
 
@@ -73,18 +73,42 @@ def sum_over_incident(
     own: Activity | None = None,
     at: Fixed | None = None,
 ) -> Expr:
-    """The sum of `operator` over everything that touches each unit, per unit of path time."""
-    system, at = lowering.system, at or {}
-    if (component := system.groups[group].component) and component not in at:
-        *others, total = (
-            sum_over_incident(
-                lowering, view, group, operator, own, {**at, component: sympy.Integer(k)}
-            )
-            for k in range(component.size)
-        )
-        for k, other in enumerate(others):
-            total = Where(component - k, total, other)
+    """The sum of `operator` over everything that touches each unit, per unit of path time.
+
+    What reaches a unit through fields counts as a force that does not depend on the unit.
+    """
+    at = at or {}
+    total = _over_terms(lowering, view, group, operator, own, at)
+    if (factor := operator(THROUGH_FIELDS * V, V)) == 0:
         return total
+    passed_back = view.through_fields.get(group)
+    if passed_back is None:
+        passed_back = slope_through_fields(lowering, view, group)
+    return total + factor.xreplace({THROUGH_FIELDS: passed_back.xreplace(at)})
+
+
+def slope_through_fields(lowering: Lowering, view: View, group: str) -> Expr:
+    adjoints, total = adjoints_of(lowering, view), sympy.S.Zero
+    for alias in lowering.system.aliases(group):
+        value = adjoints.through_fields(alias.name)
+        total += spread(lowering, alias, value, 0) if alias.root and value != 0 else value
+    return total
+
+
+def adjoints_of(lowering: Lowering, view: View) -> Adjoints:
+    return Adjoints(lowering, view, lambda name: _over_terms(lowering, view, name, slope, None, {}))
+
+
+def _over_terms(
+    lowering: Lowering, view: View, group: str, operator: Operator, own: Activity | None, at: Fixed
+) -> Expr:
+    system = lowering.system
+    if (component := system.groups[group].component) and component not in at:
+        parts = [
+            _over_terms(lowering, view, group, operator, own, {**at, component: sympy.Integer(k)})
+            for k in range(component.size)
+        ]
+        return by_component(system.groups[group], parts)
     total = sympy.S.Zero
     for name, fixed in by_alias(lowering, group, at):
         alias = system.groups[name]
@@ -145,6 +169,7 @@ def _total(
             continue
         # Seen from the side of a free group, the sums are the fields that its motion has needed.
         group = max((term.groups[k] for k in term.outer_legs), key=order.index)
+        group = term.groups[0] if term.is_per_unit else group
         for frame in frames(
             lowering, term, formula, group, system.groups[group].axis, system.point
         ):
@@ -179,62 +204,3 @@ def loss(lowering: Lowering, view: View) -> Expr:
         each = weight * masked(group.loss).xreplace(meanings)
         total += lowering.builder.reduce("loss", each, system.unit_axes(name))
     return total
-
-
-def gradient(
-    lowering: Lowering,
-    quantity: Quantity,
-    weighted: Sequence[tuple[Expr, View]],
-    batch: tuple[Axis, ...] = (),
-) -> Expr:
-    """The sum of `weight * dE/dθ` over the views and the batch, for each entry of a quantity."""
-    builder, symbol = lowering.builder, Array(quantity.name)
-    if not quantity.axes:
-        signals = (
-            w * energy(lowering, view, lambda t: t.energy.diff(symbol)) for w, view in weighted
-        )
-        return builder.reduce("gradient", sympy.Add(*signals), batch)
-    axes = stored_axes(lowering.system, quantity)
-    total = sympy.S.Zero
-    for term in (term for term in lowering.system.terms if term.energy.has(symbol)):
-        frame = elements(lowering, term, is_inner=term.is_summed(symbol))
-        # An entry serves all points of a path, and all values of the axes that it lacks.
-        shared = tuple(axis for axis in frame.over if axis not in axes)
-        if lowering.system.path:
-            shared = (lowering.system.path.axis, *shared)
-        summands = []
-        for weight, view in weighted:
-            signal = term.energy.xreplace({BETA: view.beta}).diff(symbol)
-            if len(axes) == 2 and not term.summed:
-                # Left as formulas, functions of a held input are seen to be alike in all phases.
-                view = replace(
-                    view, seen={n: replace(a, changing=True) for n, a in view.seen.items()}
-                )
-            summands += [
-                weight * product for product in placed(lowering, view, term, frame, signal)
-            ]
-        signal = _outer_products(lowering, summands, axes, batch + shared)
-        total += Where(multiplicity(term), multiplicity(term) * signal, 0)
-    return total
-
-
-def _outer_products(
-    lowering: Lowering, summands: list[Expr], axes: tuple[Axis, ...], over: tuple[Axis, ...]
-) -> Expr:
-    """Phases that share a factor, as they share a held input, make one outer product."""
-    builder = lowering.builder
-    if len(axes) == 1:
-        return builder.reduce("gradient", sympy.Add(*summands), over, axes=axes)
-    rows: dict[Expr, Expr] = {}
-    for summand in summands:
-        row, column = summand.as_independent(*axes[:-1], as_Add=False)[::-1]
-        rows[row] = rows.get(row, 0) + column
-    along_rows = builder.reduce("gradient", rows.pop(sympy.S.One, sympy.S.Zero), over)
-    crossed = sympy.S.Zero
-    for row, column in rows.items():
-        if column != 0:
-            is_small = len(axes) == 2 and not row.has(axes[-1])
-            crossed += (builder.keep("signal", row) if is_small else row) * builder.keep(
-                "signal", column
-            )
-    return along_rows + builder.reduce("gradient", crossed, over, axes=axes)

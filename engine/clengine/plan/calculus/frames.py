@@ -16,8 +16,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Larger, Smaller, Where
-from clengine.formula.indices import Lookup, Table, extent
+from clengine.formula.functions import Where
+from clengine.formula.indices import Lookup, Table, clamped
 from clengine.plan.calculus.lowering import Edges, Lowering
 from clengine.plan.ir.statements import Counter, Span
 from clengine.system import incidence
@@ -68,7 +68,7 @@ def frames(
         meanings |= {a: twin(system.groups[group].axis, copy) for copy, a in enumerate(twins, 1)}
         over, span = tuple(meanings.get(axis, axis) for axis in around.over), None
         if around.listed:
-            span, entry, sorted_tables = _by_unit(lowering, term, side.own, unit)
+            span, entry, sorted_tables = sorted_by_unit(lowering, term, side.own, unit)
             meanings |= sorted_tables
             over = (
                 entry,
@@ -90,19 +90,16 @@ def elements(lowering: Lowering, term: Term, is_inner: bool = False) -> Frame:
 def _lowered(lowering: Lowering, term: Term, found: Incidence, meanings: dict[Expr, Expr]) -> Frame:
     path = lowering.system.path
     tables = {
-        lookup: lowering.table(f"{term.name}:end{k}", lookup.axis.size, _entries(lookup.table)).at(
-            lookup.axis
-        )
+        lookup: lowering.table(
+            f"{term.name}:end{k}", lookup.axis.size, table_entries(lookup.table)
+        ).at(lookup.axis)
         for k, lookup in _lookups(term).items()
         if lookup not in meanings
     }
     meanings = {lookup: entry.xreplace(meanings) for lookup, entry in tables.items()} | meanings
 
     def inside(index: Expr, size: int) -> Expr:
-        """An element beyond an array is masked, but its entries are read all the same."""
-        low, high = extent(index)
-        index = Larger(index, 0) if low < 0 else index
-        return (Smaller(index, size - 1) if high >= size else index).xreplace(meanings)
+        return clamped(index, size).xreplace(meanings)
 
     units = tuple(
         sympy.Add(
@@ -167,14 +164,14 @@ def _lookups(term: Term) -> dict[int, Lookup]:
     return {k: index for k, index in enumerate(firsts) if isinstance(index, Lookup)}
 
 
-def _entries(table: Table) -> Callable[[Edges], np.ndarray]:
+def table_entries(table: Table) -> Callable[[Edges], np.ndarray]:
     if table.entries is None:
         return lambda edges: edges[table.name][:, table.column]
     entries = np.array(table.entries)
     return lambda edges: entries
 
 
-def _by_unit(
+def sorted_by_unit(
     lowering: Lowering, term: Term, own: int, unit: Expr
 ) -> tuple[Span, Axis, dict[Expr, Expr]]:
     """A list sorted by the unit on one leg: that unit's part, the new axis, and the new tables."""
@@ -209,7 +206,7 @@ class _Order:
         return self._tables
 
     def _sorted(self, edges: Edges) -> dict[str | int, np.ndarray]:
-        ends = {k: _entries(lookup.table)(edges) for k, lookup in self.lookups.items()}
+        ends = {k: table_entries(lookup.table)(edges) for k, lookup in self.lookups.items()}
         count = len(ends[self.own])
         if self.term.is_undirected:
             ends = {k: np.concatenate([ends[k], ends[1 - k]]) for k in ends}

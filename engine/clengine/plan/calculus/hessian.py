@@ -18,12 +18,13 @@ from sympy import Expr
 
 from clengine.errors import SpecError
 from clengine.formula.functions import Larger, Where
+from clengine.formula.indices import flat_index
 from clengine.plan.calculus.energy import Fixed, Operator, by_alias, sum_over_incident, surroundings
 from clengine.plan.calculus.frames import frames
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.placing import placed, standing
 from clengine.plan.calculus.subsets import gathered, index_in_root
-from clengine.plan.ir.statements import Ref, axes_of, flat_index
+from clengine.plan.ir.statements import Ref, axes_of
 from clengine.system import derive
 from clengine.system.definition import Term
 from clengine.system.parts import Group

@@ -1,6 +1,7 @@
 """The buffers through which a plan sees a system, and the views that it takes of its state."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,11 +44,20 @@ class View:
     """Stand-ins for quantities, where they move with the state."""
     pinned: dict[str, Expr] = field(default_factory=dict)
     """For a group with held subsets: which of its units are held."""
+    inner: dict[str, Expr] = field(default_factory=dict)
+    """What fields keep beside their flat values. See `fields.py`."""
+    through_fields: dict[str, Expr] = field(default_factory=dict)
+    """For a group that is moving: the slope through fields, if that is to stay as it was."""
 
 
 def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
     """The axes in memory order. The last is the longest along which forces are wanted."""
-    if len(quantity.axes) < 2 or all(term.axes != quantity.axes for term in system.terms):
+    is_of_a_term = any(term.axes == quantity.axes for term in system.terms)
+    is_of_a_matrix_product = any(
+        len(field.term.axes) == 2 and set(field.term.axes) == set(quantity.axes)
+        for field in system.fields.values()
+    )
+    if len(quantity.axes) < 2 or not (is_of_a_term or is_of_a_matrix_product):
         return quantity.axes
     inputs = [group.axis for group in system.groups.values() if group.is_input]
     *rest, a, b = quantity.axes
@@ -68,6 +78,7 @@ class Lowering:
         """The buffers whose last two axes are stored in another order than the spec's."""
         self.step: Expr = sympy.S.Zero
         """The index into everything that the run supplies for each step."""
+        self._copies: dict[tuple, Ref] | None = None
 
     def stored(self, role: str, quantity: Quantity, *leading: Expr) -> Ref:
         """A buffer of the run that has the layout of a quantity."""
@@ -78,21 +89,37 @@ class Lowering:
 
     def resolve(self, formula: Expr, view: View | None = None) -> Expr:
         """`formula` with its arrays and schedules read from their buffers."""
-        standing_in = view.arrays if view else {}
         meanings = {}
         for symbol in symbols_in(formula):
             if isinstance(symbol, Array):
-                quantity = self.system.quantities[symbol.name]
-                value = standing_in.get(symbol.name) or self.stored("array", quantity)
-                meanings[symbol] = (
-                    self.resolve(quantity.effective).xreplace({V: value})
-                    if quantity.effective
-                    else value
-                )
+                meanings[symbol] = self._array(self.system.quantities[symbol.name], view)
             elif isinstance(symbol, Schedule):
                 series = self.series(f"schedule:{symbol.name}", Scope.MEMBER)
                 meanings[symbol] = series.at(self.step)
         return formula.xreplace(meanings)
+
+    def _array(self, quantity: Quantity, view: View | None) -> Expr:
+        if quantity.same_as is not None:
+            return self.resolve(quantity.same_as, view).xreplace(dict(quantity.renamed))
+        value = (view and view.arrays.get(quantity.name)) or self.stored("array", quantity)
+        if quantity.effective:
+            return self.resolve(quantity.effective).xreplace({V: value})
+        return value
+
+    def once(self, label: str, value: Expr, axes: tuple[Axis, ...]) -> Ref:
+        """A copy of `value`. Within `sharing`, equal values get the very same one."""
+        if self._copies is None:
+            return self.builder.copy(label, value, axes)
+        if (value, axes) not in self._copies:
+            self._copies[value, axes] = self.builder.copy(label, value, axes)
+        return self._copies[value, axes]
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        """For statements that follow one another, and change no variable."""
+        self._copies = {}
+        yield
+        self._copies = None
 
     @staticmethod
     def series(name: str, scope: Scope, kind: str = "real") -> Buffer:

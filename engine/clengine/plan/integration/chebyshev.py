@@ -14,8 +14,8 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Floor, Larger, Where
+from clengine.formula.indices import flat_index
 from clengine.plan.integration.motion import Motion
-from clengine.plan.ir.statements import flat_index
 from clengine.plugin.dynamics import State
 
 ORDER = 4

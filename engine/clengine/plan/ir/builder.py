@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import sympy
 from sympy import Expr
@@ -18,6 +18,7 @@ from clengine.plan.ir.statements import (
     Counter,
     If,
     Loop,
+    Reduce,
     Ref,
     Scope,
     Span,
@@ -75,7 +76,7 @@ class Builder:
         label: str,
         value: Expr,
         over: tuple[Axis, ...],
-        how: Literal["sum", "max"] = "sum",
+        how: Reduce = "sum",
         span: Span | None = None,
         axes: tuple[Axis, ...] | None = None,
     ) -> Expr:

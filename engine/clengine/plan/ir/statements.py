@@ -16,6 +16,9 @@ from sympy import Expr
 from clengine.plugin.dynamics import External
 from clengine.system.symbols import Axis, Tagged
 
+Reduce = Literal["sum", "max", "signed_max"]
+"""`max` is for values from 0 up, and costs less."""
+
 
 class Scope(Enum):
     SHARED = "supplied by the run, the same for all members"
@@ -105,8 +108,7 @@ class Assign:
     value: Expr
     over: tuple[Axis, ...] = ()
     """The axes that `value` is reduced over."""
-    how: Literal["sum", "max"] = "sum"
-    """`max` is for values from 0 up."""
+    how: Reduce = "sum"
     span: Span | None = None
     adds: bool = False
     """Add to the target, for every value of every axis. Entries may be hit many times."""
@@ -215,14 +217,6 @@ class Delegate(Block):
 
 
 Statement = Assign | BreakUnless | Solve | HostSolve | Block
-
-
-def flat_index(axes: tuple[Axis, ...]) -> Expr:
-    """The place of an entry, counted row by row."""
-    index = sympy.S.Zero
-    for axis in axes:
-        index = index * axis.size + axis
-    return index
 
 
 @lru_cache(maxsize=2**16)

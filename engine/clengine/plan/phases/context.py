@@ -7,6 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Floor, Where, absolute, sign
+from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.lowering import SATURATED, Activity, Lowering, View
 from clengine.plan.calculus.subsets import membership, spread, with_subsets
 from clengine.plan.integration.verdicts import Verdict
@@ -67,7 +68,7 @@ class PhaseContext:
                 self.held[name] = lowering.held(group, target)
                 if lowering.system.keeps_state(hold):
                     self.holds[name] = hold
-            if not group.root and (name not in self.held or name in self.holds):
+            if not (group.root or group.field) and (name not in self.held or name in self.holds):
                 self.moving.append(group)
 
     @property
@@ -115,8 +116,17 @@ class PhaseContext:
                 v = spread(self.lowering, subset, self.held[subset.name].v, v)
         return Activity(self.lowering.builder.keep("v", v), x)
 
-    def view(self, own: dict[str, Activity], showing: str = "") -> View:
-        """Held groups show their targets, or their state if their hold has the flag `showing`."""
+    def view(
+        self,
+        own: dict[str, Activity],
+        showing: str = "",
+        arrays: dict[str, Expr] | None = None,
+        known: View | None = None,
+    ) -> View:
+        """Held groups show their targets, or their state if their hold has the flag `showing`.
+
+        The fields that `known` has are taken from there, and the others are computed.
+        """
         held = {
             n: a for n, a in self.held.items() if not getattr(self.holds.get(n), showing, False)
         }
@@ -129,7 +139,12 @@ class PhaseContext:
                 v = v if whole.changing else self.lowering.builder.keep("seen", v)
                 seen[subset.root] = Activity(v, x, whole.changing)
         seen = with_subsets(self.lowering, seen)
-        return View(seen, self.pattern.targets, self.beta, pinned={n: self.pinned(n) for n in own})
+        known, pinned = known or View({}, {}), {name: self.pinned(name) for name in own}
+        view = View(
+            seen | known.seen, self.pattern.targets, self.beta, arrays or {}, pinned, known.inner
+        )
+        missing = [name for name in self.lowering.system.fields if name not in known.seen]
+        return with_fields(self.lowering, view, missing)
 
     def measured(self, view: View, time: Expr | int = 0) -> View:
         """The view with the noise of a measurement on the activity of every free group."""
@@ -147,7 +162,7 @@ class PhaseContext:
                 "read", seen[name].v + system.learning.measurement_noise * noise
             )
             seen[name] = Activity(v, seen[name].x)
-        return replace(view, seen=with_subsets(self.lowering, seen))
+        return with_fields(self.lowering, replace(view, seen=with_subsets(self.lowering, seen)))
 
     def ending(
         self,
@@ -155,11 +170,12 @@ class PhaseContext:
         u: dict[str, Expr],
         verdict: Verdict,
         hessian: Buffer | None = None,
+        known: View | None = None,
     ) -> PhaseResult:
         """`own` and `u` are of the groups that move. What reads a parameter is computed here."""
         builder, system = self.lowering.builder, self.lowering.system
         own = {name: Activity(each.v, builder.keep("x", each.x)) for name, each in own.items()}
-        view = self.view(own)
+        view = self.view(own, known=known)
         everyone = {n: a for n, a in (view.seen | own).items() if n not in self.pattern.inputs}
         last_u = {}
         for group in system.free:
@@ -169,6 +185,6 @@ class PhaseContext:
                 is_saturated = AtMost(SATURATED / 2, absolute(x))
                 value = Where(is_saturated, NEARLY_SATURATED * sign(x) / gain, value)
             last_u[group.name] = builder.copy("u", value, system.state_axes(group.name))
-        signal_view = self.measured(self.view(own, "rule_sees_state"))
+        signal_view = self.measured(self.view(own, "rule_sees_state") if self.holds else view)
         trouble = builder.keep("trouble", verdict.trouble(self.pushes_away))
         return PhaseResult(view, signal_view, everyone, last_u, verdict, trouble, hessian)

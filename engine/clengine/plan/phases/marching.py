@@ -8,6 +8,7 @@ from sympy import Expr
 
 from clengine.formula.functions import Below, Larger, Where, absolute
 from clengine.plan.calculus.energy import sum_over_incident, surroundings
+from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.frames import Frame
 from clengine.plan.calculus.lowering import Lowering, View
 from clengine.plan.calculus.placing import contract
@@ -68,7 +69,8 @@ def march(
             unit = state.index[1:]
             left = builder.variable("left", 0)
             with builder.loop("iteration", 1 if is_linear else MOST_ITERATIONS):
-                excess = sum_over_incident(lowering, view, name, slope, at={point: here})
+                now = with_fields(lowering, view, lowering.system.downstream(v))
+                excess = sum_over_incident(lowering, now, name, slope, at={point: here})
                 excess -= Where(done, 0, momenta[name])
                 step = builder.copy("step", excess * path.dt / _total(lowering, view, ahead), unit)
                 builder.assign(unknown, unknown - step)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Expr
 
+from clengine.formula.indices import flat_index
 from clengine.plan.calculus.lowering import Lowering
-from clengine.plan.ir.statements import Random, Scope, flat_index
+from clengine.plan.ir.statements import Random, Scope
 from clengine.system.symbols import Axis
 
 

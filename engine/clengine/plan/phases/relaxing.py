@@ -8,7 +8,7 @@ from sympy import Expr
 
 from clengine.formula.functions import Larger
 from clengine.plan.calculus.energy import energy, energy_change, loss, of_teachers, without_teachers
-from clengine.plan.calculus.lowering import Activity, Lowering
+from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.integration.motion import greatest
 from clengine.plan.integration.verdicts import Verdict
 from clengine.plan.ir.statements import Ref, Scope, Together
@@ -114,7 +114,19 @@ def measure(
     free = endings[phases[0].name].view
     report(lowering, position, energy=energy(lowering, free), loss=loss(lowering, free))
     report(lowering, position, contrast=_contrast(lowering, phases, endings))
-    report(lowering, position, **convergence(endings.values()))
+    report(lowering, position, **convergence(endings.values()), **observed(lowering, free))
+
+
+def observed(lowering: Lowering, view: View) -> dict[str, Expr]:
+    """The fields that are metrics. On a path each is its integral, as the loss is."""
+    system, found = lowering.system, {}
+    for name, group in system.groups.items():
+        if group.is_metric:
+            value = lowering.point_weight(system.point) * view.seen[name].v
+            found[f"observed:{name}"] = lowering.builder.reduce(
+                "sum", value, system.unit_axes(name)
+            )
+    return found
 
 
 def _contrast(lowering: Lowering, phases: list[Phase], endings: dict[str, PhaseResult]) -> Expr:

@@ -8,6 +8,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute
+from clengine.plan.calculus.energy import slope_through_fields
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import Part, greatest
 from clengine.plan.integration.settling import Settling
@@ -15,6 +16,7 @@ from clengine.plan.integration.verdicts import Verdict, runs_away
 from clengine.plan.ir.statements import Buffer, Ref
 from clengine.plan.phases import descent, marching, newton, starts
 from clengine.plan.phases.context import PhaseContext, PhaseResult
+from clengine.plan.phases.kept_fields import KeptFields
 from clengine.plugin.dynamics import Solver
 from clengine.system.parts import Group
 from clengine.system.symbols import Axis, V, X
@@ -49,6 +51,7 @@ class SolverRelaxation:
         )
         self.first_size = builder.keep("size", self._size())
         self.newton: newton.Step | None = None
+        self.kept_fields = KeptFields(context)
         self.settling: Settling | None = None
         if system.tolerance != 0:
             self.settling = Settling(builder, [Part(v) for v in self.v.values()], system.tolerance)
@@ -71,6 +74,7 @@ class SolverRelaxation:
 
     def advance(self, steps: Expr, elapsed: Expr) -> None:
         builder = self.builder
+        self.kept_fields.refresh(self.own(), self.groups)
         with builder.loop("sweep", steps) as done:
             if self.settling:
                 builder.break_unless(self.unsettled * AtMost(0, self.change))
@@ -119,7 +123,9 @@ class SolverRelaxation:
         if self.settling:
             verdict = replace(verdict, unsettled=self.unsettled, adrift=self.adrift)
         hessian = self.newton.hessian if self.newton else None
-        return self.context.ending(self.own(), dict(self.u), verdict, hessian)
+        return self.context.ending(
+            self.own(), dict(self.u), verdict, hessian, self.kept_fields.view
+        )
 
     @property
     def groups(self) -> list[str]:
@@ -137,16 +143,21 @@ class SolverRelaxation:
         moved = system.groups[group]
         at = {system.path.axis: point} if system.path else {}
         changing = self.groups if system.path else []
+        # While a group moves, the fields keep their values, and so does the force through them.
+        through_fields = {}
+        if system.downstream([group]):
+            through_fields[group] = slope_through_fields(lowering, self._view([]), group)
         with ExitStack() as loops:
             if system.is_coupled_within(group):
                 at[moved.axis] = loops.enter_context(self.builder.loop("unit", moved.axis.size))
                 changing = [*changing, group]
             for place in range(moved.width):
                 at |= {moved.component: sympy.Integer(place)} if moved.component else {}
-                view = self._view(changing)
+                view = replace(self._view(changing), through_fields=through_fields)
                 self._move(
                     view, moved, *descent.minimum(lowering, view, moved, self.own()[group], at), at
                 )
+        self.kept_fields.refresh(self.own(), [group])
 
     def newton_step(self) -> None:
         start, view = self.context.start, self._view([])
@@ -156,6 +167,7 @@ class SolverRelaxation:
         for group in self.context.moving:
             self._note_switches(view, group, step.states[group.name][0])
             self._move(view, group, *step.states[group.name], {})
+        self.kept_fields.refresh(self.own(), self.groups)
 
     def _note_switches(self, view: View, group: Group, u: Expr) -> None:
         """A step that takes a unit past a corner of its activation is not the last.
@@ -181,10 +193,11 @@ class SolverRelaxation:
         marching.march(self.lowering, view, self.v, retraced, self.change)
         for group in self.context.moving:
             self.builder.assign(self.u[group.name], self.v[group.name] / self.context.gain(group))
+        self.kept_fields.refresh(self.own(), self.groups)
 
     def _view(self, changing: list[str]) -> View:
         own = {n: replace(activity, changing=n in changing) for n, activity in self.own().items()}
-        return self.context.view(own)
+        return self.context.view(own, known=self.kept_fields.view)
 
     def _move(self, view: View, group: Group, u: Expr, v: Expr, at: Mapping[Axis, Expr]) -> None:
         lowering, builder = self.lowering, self.builder

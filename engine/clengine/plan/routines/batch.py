@@ -10,7 +10,7 @@ from sympy import Expr
 from clengine.formula.functions import Where
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.ir.builder import external
-from clengine.plan.ir.statements import Ref, Scope, When
+from clengine.plan.ir.statements import Ref, Scope, When, axes_of
 from clengine.plan.phases.context import PhaseResult
 from clengine.plan.phases.pattern import Pattern
 from clengine.system.symbols import Axis
@@ -53,17 +53,17 @@ class Batch:
     def kept(self, ending: PhaseResult, slot: Expr) -> PhaseResult:
         return _mapped(ending, lambda value, group: self._keep(value, group, slot))
 
-    def _keep(self, value: Expr, group: str, slot: Expr) -> Expr:
+    def _keep(self, value: Expr, group: str | None, slot: Expr) -> Expr:
         if self.axes and value not in self._copies:
             copy = self._copies[value] = self._declare(value, group)
             self.builder.assign(copy.xreplace({self.slot: slot}), value)
         return self._copies.get(value, value)
 
-    def _declare(self, like: Expr, group: str) -> Ref:
+    def _declare(self, like: Expr, group: str | None) -> Ref:
         kind = like.buffer.kind if isinstance(like, Ref) else "real"
-        return self.builder.declare(
-            "kept", self.axes + self.lowering.system.state_axes(group), Scope.BATCH, kind
-        )
+        axes = tuple(axis for axis in axes_of(like) if axis not in self.axes)
+        axes = self.lowering.system.state_axes(group) if group else axes
+        return self.builder.declare("kept", self.axes + axes, Scope.BATCH, kind)
 
     def recalled(self, ending: PhaseResult, slot: Expr) -> PhaseResult:
         return _mapped(ending, lambda value, _: value.xreplace(dict.fromkeys(self.axes, slot)))
@@ -112,7 +112,9 @@ class Batch:
                     builder.assign(known, 1)
 
 
-def _mapped(ending: PhaseResult, change: Callable[[Expr, str], Expr]) -> PhaseResult:
+def _mapped(ending: PhaseResult, change: Callable[[Expr, str | None], Expr]) -> PhaseResult:
+    """`change` gets each array, and the group that it is laid out as, if there is one."""
+
     def activities(given: dict[str, Activity]) -> dict[str, Activity]:
         return {
             name: Activity(change(a.v, name), change(a.x, name))
@@ -121,7 +123,8 @@ def _mapped(ending: PhaseResult, change: Callable[[Expr, str], Expr]) -> PhaseRe
 
     def view(given: View) -> View:
         targets = {name: change(target, name) for name, target in given.targets.items()}
-        return replace(given, seen=activities(given.seen), targets=targets)
+        inner = {key: change(value, None) for key, value in sorted(given.inner.items())}
+        return replace(given, seen=activities(given.seen), targets=targets, inner=inner)
 
     u = {name: change(value, name) for name, value in ending.u.items()}
     return PhaseResult(view(ending.view), view(ending.signal_view), activities(ending.own), u)
@@ -130,7 +133,7 @@ def _mapped(ending: PhaseResult, change: Callable[[Expr, str], Expr]) -> PhaseRe
 def _arrays(ending: PhaseResult) -> list[Expr]:
     found: list[Expr] = []
 
-    def note(value: Expr, group: str) -> Expr:
+    def note(value: Expr, group: str | None) -> Expr:
         found.append(value)
         return value
 

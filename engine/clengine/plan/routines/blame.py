@@ -56,8 +56,11 @@ def _readings(relaxation: Relaxation) -> Iterator[tuple[str, Expr]]:
     for term in system.terms:
         alone = copy.copy(lowering)
         alone.system = replace(system, terms=(term,))
-        roots = [system.root_of(name).name for name in term.groups]
-        yield f"energy/{term.name}/{roots[-1]}", absolute(energy(alone, view))
+        roots = system.roots_under(term)
+        yield (
+            f"energy/{term.name}/{system.root_of(term.groups[-1]).name}",
+            absolute(energy(alone, view)),
+        )
         for group in (name for name in own if name in roots):
             force = sum_over_incident(alone, view, group, slope, own[group])
             yield f"force/{term.name}/{group}", size(force, group)

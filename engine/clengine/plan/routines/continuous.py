@@ -10,12 +10,12 @@ from clengine.formula.functions import Below, Larger, Where
 from clengine.plan.calculus.energy import (
     energy,
     energy_change,
-    gradient,
     loss,
     of_teachers,
     without_teachers,
 )
 from clengine.plan.calculus.lowering import Activity, Lowering, View
+from clengine.plan.calculus.signals import Gradients
 from clengine.plan.integration.motion import Motion, Part
 from clengine.plan.integration.stepping import stepper_of
 from clengine.plan.integration.verdicts import StabilityWatch, Verdict, is_watchable
@@ -24,7 +24,7 @@ from clengine.plan.ir.statements import Ref, Scope, When
 from clengine.plan.phases import starts, velocities
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.pattern import Pattern
-from clengine.plan.phases.relaxing import report
+from clengine.plan.phases.relaxing import observed, report
 from clengine.plan.routines.frozen import record_state
 from clengine.plan.routines.update import exists, snapshot, update
 from clengine.plugin.dynamics import Follower, State
@@ -77,6 +77,7 @@ def train_continuously(lowering: Lowering, rule: ContinuousRule) -> None:
         report(lowering, step, energy=readings["energy"][0], loss=readings["loss"][0])
         verdict = Verdict(Larger(*readings["residual"]), bad_steps=Larger(*readings["bad_steps"]))
         report(lowering, step, residual=verdict.residual, unconverged=verdict.bad_steps)
+        report(lowering, step, **observed(lowering, low))
         report(lowering, step, trouble=verdict.trouble(sympy.S.Zero))
         if rule.periods_per_update():
             with builder.inside(When(marked("due", step))):
@@ -136,14 +137,14 @@ class _Period:
         beta, sign = (
             keep("wave", sympy.sympify(w)) for w in self.rule.teaching(parts[0], self.middle)
         )
-        return own, replace(self.context.view(own), beta=beta, arrays=arrays), sign
+        return own, replace(self.context.view(own, arrays=arrays), beta=beta), sign
 
     def rates(self, parts: list[Expr]) -> list[Expr]:
         own, view, sign = self.seen(parts)
-        read = self.context.measured(view, self.tick)
+        gradient_of = Gradients(self.lowering, [(sign, self.context.measured(view, self.tick))])
         memories = parts[1 + len(self.states) :]
         learning = [
-            self.rule.rates(gradient(self.lowering, quantity, [(sign, read)]), memory)
+            self.rule.rates(gradient_of(quantity), memory)
             for quantity, memory in zip(self.lowering.system.learned, memories, strict=False)
         ]
         drifts = [drift for _, drift in learning] if self.drifting else []

@@ -112,18 +112,14 @@ def record_state(
     own: dict[str, Activity],
     view: View,
 ) -> None:
-    for name, group in lowering.system.groups.items():
-        if lowering.system.moves(name):
-            root = lowering.system.root_of(name)
-            u = (
-                own[root.name].x / context.gain(root, view.arrays)
-                if root.name in own
-                else sympy.nan
-            )
-            u = Where(view.pinned.get(root.name, 0), sympy.nan, u)
-            u = gathered(lowering, group, u)
-            _store(lowering, f"{label}:u:{name}", name, row, u)
-            _store(lowering, f"{label}:v:{name}", name, row, view.seen[name].v)
+    for group in lowering.system.replayed:
+        name, root = group.name, lowering.system.root_of(group.name)
+        _store(lowering, f"{label}:v:{name}", name, row, view.seen[name].v)
+        if group.field:
+            continue
+        u = own[root.name].x / context.gain(root, view.arrays) if root.name in own else sympy.nan
+        u = Where(view.pinned.get(root.name, 0), sympy.nan, u)
+        _store(lowering, f"{label}:u:{name}", name, row, gathered(lowering, group, u))
     report(lowering, row, **{f"{label}:energy": energy(lowering, view)})
 
 

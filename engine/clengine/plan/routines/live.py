@@ -11,15 +11,16 @@ values with NaN in its free units, so every mask shares one kernel.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Where, absolute
-from clengine.plan.calculus.energy import energy, gradient, sum_over_incident
+from clengine.plan.calculus.energy import energy, sum_over_incident
+from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.hessian import Hessian
 from clengine.plan.calculus.lowering import Activity, Lowering, View
+from clengine.plan.calculus.signals import Gradients
 from clengine.plan.calculus.subsets import with_subsets
 from clengine.plan.integration.motion import Part, greatest
 from clengine.plan.integration.verdicts import Verdict
@@ -125,7 +126,7 @@ def update_from_states(lowering: Lowering) -> None:
     views = {phase: _as_the_rule_sees(lowering, phase, row) for turn in turns for phase in turn}
     for number, turn in enumerate(turns):
         weighted = [(weight * batch.share, views[phase]) for phase, weight in turn.items()]
-        signal = partial(gradient, lowering, weighted=weighted, batch=batch.axes)
+        signal = Gradients(lowering, weighted, batch.axes)
         update(lowering, signal, number, len(turns))
 
 
@@ -137,6 +138,7 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
     system, builder, row = lowering.system, lowering.builder, sympy.S.Zero
     given = {group.name: _given(lowering, "state", group, row) for group in _roots(system)}
     view = View(with_subsets(lowering, given), _targets(lowering, "targets", row), request.beta)
+    view = with_fields(lowering, view)
     own = {group.name: given[group.name] for group in system.free}
     hessian = Hessian(lowering, view, own)
     hessian.scales = dict.fromkeys(own, sympy.S.One)  # in v, and not in Newton's variables
@@ -155,7 +157,7 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
 
 
 def _roots(system: System) -> list[Group]:
-    return [group for group in system.groups.values() if not group.root]
+    return [group for group in system.groups.values() if not (group.root or group.field)]
 
 
 def _is_number(value: Expr) -> Expr:
@@ -271,4 +273,6 @@ def _as_the_rule_sees(lowering: Lowering, phase: Phase, row: Expr) -> View:
             else:
                 activity = lowering.held(group, targets[group.name])
         seen[group.name] = activity
-    return View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
+    return with_fields(
+        lowering, View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
+    )

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import sympy
 from sympy import Expr
 
-from clengine.plan.calculus.energy import gradient
+from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.lowering import Lowering, View
+from clengine.plan.calculus.signals import Gradients
 from clengine.plan.ir.statements import Scope
 from clengine.plan.phases.context import PhaseResult
 from clengine.plan.phases.relaxing import measure, relax, steps_of, turns_of
@@ -68,7 +68,7 @@ def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
 
     def learn(signals: list[tuple[Expr | float, View]], number: Expr | int) -> None:
         weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
-        signal = partial(gradient, lowering, weighted=weighted, batch=batch.axes)
+        signal = Gradients(lowering, weighted, batch.axes)
         apply(lowering, signal, number, len(updates) + sum(lengths))
 
     for turn in turns:
@@ -91,7 +91,8 @@ def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
                 start = {phase.start: batch.recalled(before, slot)}
                 once = relax(lowering, pattern, [phase], start, length=sympy.S.One)
                 after = batch.kept(once[phase.name], slot)
-            earlier_view = replace(before.signal_view, beta=after.view.beta)
+            # Its fields were computed before the last update.
+            earlier_view = with_fields(lowering, replace(before.signal_view, beta=after.view.beta))
             signals = [(phase.weight, after.signal_view), (-phase.weight, earlier_view)]
             learn(signals, len(updates) + sum(lengths[:k]) + time)
             batch.overwrite(before, after)

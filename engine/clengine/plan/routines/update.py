@@ -8,14 +8,15 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Divide, Floor, Larger, Smaller, Where, clip
+from clengine.formula.indices import flat_index
 from clengine.plan.calculus.frames import multiplicity
 from clengine.plan.calculus.lowering import Edges, Lowering, stored_axes
 from clengine.plan.ir.builder import Builder
-from clengine.plan.ir.statements import Scope, When, flat_index
+from clengine.plan.ir.statements import Scope, When
 from clengine.plan.phases.noise import Noise
 from clengine.plugin.learning import Entry
 from clengine.system.definition import Term
-from clengine.system.parts import Quantity
+from clengine.system.parts import Quantity, System
 from clengine.system.symbols import Array, Axis, shape_of
 from clengine.system.values import Symmetry
 
@@ -28,7 +29,6 @@ def update(
 ) -> None:
     """The update number `turn`, from 0, of the `turns` that a step makes."""
     system, builder = lowering.system, lowering.builder
-    learned = [Array(quantity.name) for quantity in system.learned]
     # A gradient that reads learned parameters is stored before any of them changes. The others
     # are computed right where they are applied, so that a backend need never store them.
     early = {
@@ -36,15 +36,24 @@ def update(
             "gradient", gradient_of(quantity), stored_axes(system, quantity)
         )
         for quantity in system.learned
-        if any(_reads_parameters(term, Array(quantity.name), learned) for term in system.terms)
+        if _reads_parameters(system, quantity)
     }
     for quantity in system.learned:
         _apply(lowering, quantity, early.get(quantity.name) or gradient_of(quantity), turn, turns)
 
 
-def _reads_parameters(term: Term, symbol: Array, learned: list[Array]) -> bool:
-    # A leak's signal reads the gain, through x.
-    return term.energy.has(symbol) and (term.is_leak or term.energy.diff(symbol).has(*learned))
+def _reads_parameters(system: System, quantity: Quantity) -> bool:
+    learned = [Array(use.name) for each in system.learned for use in system.uses_of(each)]
+    for symbol in (Array(use.name) for use in system.uses_of(quantity)):
+        for term in system.terms:
+            # A leak's signal reads the gain, through x.
+            if term.energy.has(symbol) and (term.is_leak or term.energy.diff(symbol).has(*learned)):
+                return True
+        for field in (each for each in system.fields.values() if symbol in each.arrays):
+            slopes = sympy.Tuple(*(each.diff(symbol) for each in (field.offset, *field.formulas)))
+            if field.reduce == "logsumexp" or slopes.has(*learned):
+                return True
+    return False
 
 
 def _apply(

@@ -18,6 +18,7 @@ from clengine.formula.parse import parse_with_vectors
 from clengine.formula.table import function_of
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Solver
+from clengine.plugin.fields import EdgeField, FieldType, FormulaField, IndexedField
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase
 from clengine.plugin.loading.providers import Breach
 from clengine.plugin.sources import Data
@@ -41,6 +42,10 @@ def check_class(declared: type[Plugin]) -> None:
         declared, FixedStep | AdaptiveStep | External | Solver
     ):
         raise Breach(f"{name} must subclass FixedStep, AdaptiveStep, External or Solver.")
+    if issubclass(declared, FieldType) and not issubclass(
+        declared, FormulaField | IndexedField | EdgeField
+    ):
+        raise Breach(f"{name} must subclass FormulaField, IndexedField or EdgeField.")
     needs_no_energy = issubclass(declared, Term) and (
         issubclass(declared, HoldTerm) or declared.energy_formula is not Term.energy_formula
     )

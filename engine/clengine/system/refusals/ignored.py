@@ -74,6 +74,9 @@ def _changed(options: Options) -> set[str]:
 def _parameters(spec: Spec) -> Iterator[tuple[Place, Parameter]]:
     for name, group in spec.groups.items():
         yield ("groups", name, "gain"), group.gain
+    for name, field in (spec.fields or {}).items():
+        for option, parameter in field.declared_parameters().items():
+            yield ("fields", name, *option_keys(field, option)), parameter
     for key, term in spec.energy.items():
         for option, parameter in term.declared_parameters().items():
             yield ("energy", key, *option_keys(term, option)), parameter

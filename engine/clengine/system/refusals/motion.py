@@ -29,7 +29,7 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
     if not free:
         yield Fault("every group is an input, so nothing can move.", ("groups",))
     for group in free:
-        terms = [t for t in system.terms if any(system.root_of(g) is group for g in t.groups)]
+        terms = [term for term in system.terms if group.name in system.roots_under(term)]
         if not terms:
             close = nearest(group.name, system.groups.keys() - {group.name})
             hint = f" Did you mean {close!r}?" if close else ""
@@ -109,6 +109,8 @@ def _path(setup: Setup) -> Iterator[Fault]:
 
 def _typical(symbol: object, setup: Setup) -> np.float64:
     if isinstance(symbol, Array):
+        if (same_as := setup.system.quantities[symbol.name].same_as) is not None:
+            return evaluate(same_as, {each: _typical(each, setup) for each in same_as.free_symbols})
         return setup.bindings.sources[symbol.name].draw(np.array([setup.spec.seed])).mean()
     if isinstance(symbol, Number):
         return np.float64(setup.bindings.numbers[symbol])
@@ -140,7 +142,8 @@ def _leaks(setup: Setup) -> Iterator[Fault]:
     for key, entry in setup.spec.energy.items():
         for name, _ in instances(key, entry):
             for option in entry.declared_parameters() if name in leaks else ():
-                source = setup.bindings.parameters[f"{name}_{option}"]
+                tie = setup.bindings.ties.get(f"{name}_{option}")
+                source = setup.bindings.parameters[tie.target if tie else f"{name}_{option}"]
                 symbols = Array(f"{name}_{option}"), Number(f"energy.{name}.{option}")
                 divisors = {p.base for p in leaks[name].atoms(Pow) if p.exp.is_negative}
                 if divisors & {*symbols} and source.draw(np.array([setup.spec.seed])).min() <= 0:

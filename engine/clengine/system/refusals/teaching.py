@@ -54,7 +54,14 @@ def _learned(setup: Setup) -> Iterator[Fault]:
     if not system.learning:
         return
     moving = [t for t in system.terms if any(map(system.moves, t.groups))]
-    reached = {array.name for term in moving for array in term.energy.atoms(Array)}
+    arrays = {array for term in moving for array in term.energy.atoms(Array)}
+    read = system.upstream(name for term in moving for name in term.groups)
+    arrays.update(*(field.arrays for name, field in system.fields.items() if name in read))
+    reached = {
+        name
+        for name, quantity in system.quantities.items()
+        if any(Array(use.name) in arrays for use in system.uses_of(quantity))
+    }
     for name in system.groups:
         gain = system.quantities.get(f"{name}_gain")
         if gain and gain.learn and gain.name not in reached:
