@@ -25,6 +25,7 @@ OWN = {
     "abs": abs,
     "sign": lambda x: (x > 0) - (x < 0),
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "softplus": lambda x: max(x, 0) + math.log1p(math.exp(-abs(x))),
     "max": max,
     "min": min,
     "where": lambda condition, yes, no: yes if condition else no,

@@ -116,7 +116,6 @@ def test_the_reference_has_every_type_and_option(schema):
         section = page.split(f"\n## {kind}\n")[1].split("\n## ")[0]
         for name, declared in types.items():
             entry = section.split(f"### `{name}`\n")[1].split("\n### ")[0]
-            assert set(re.findall(r"^\| `(\w+)`", entry, re.M)) == declared.model_fields.keys() - {
-                "type"
-            }
+            keys = {field.alias or key for key, field in declared.model_fields.items()}
+            assert set(re.findall(r"^\| `(\w+)`", entry, re.M)) == keys - {"type"}
     assert "| `momentum` | number | `0` |" in page

@@ -46,12 +46,16 @@ MOST_PATTERNS_IN_LOCKSTEP = 128
 LEAST_GEMM_SIDE, LEAST_GEMM_WORK = 8, 2**19
 """Below these, the call of BLAS and its packing cost more than a plain loop."""
 
-# Loop nests (compiled/nests.py, compiled/loops.py, compiled/printer.py)
+# Loop nests (compiled/nests.py, compiled/loops.py, compiled/tiles.py, compiled/printer.py)
 
 LOOK_BACK = 6
 """An assignment looks for a nest to join among so many before it. That bounds the search."""
 MOST_FUSED_SUMS = 24
 """So many sums can be gathered on the way through a nest, with their rows still in the cache."""
+SHORTEST_TILED_SUM = 8
+"""For fewer summands, the loads that a tile would share are few beside its stores."""
+REGISTERS_OF_A_TILE, USUAL_TILE_LENGTH = 24, 6
+"""Of the 32 that come with 512 bits. Six sums of four registers need ten loads for 24 products."""
 LONG_ROW_BYTES, CACHE_BYTES = 1024, 2**19
 """A matrix with rows so long, which the cache cannot hold, is read row after row."""
 ROWS_AT_ONCE, REGISTERS_OF_A_ROW = 4, 2

@@ -294,10 +294,11 @@ class Parameter(Options):
             return given
         if not isinstance(given, dict):
             return {"init": given}
-        if "same_as" in given and (others := sorted(given.keys() - set(TIE), key=str)):
+        is_tied = given.get("same_as") is not None
+        if is_tied and (others := sorted(given.keys() - set(TIE), key=str)):
             message = f"this is the same array as {given['same_as']!r:.80}, so set it there."
             raise invalid(*(((key,), message) for key in others))
-        if given.get("transpose") and "same_as" not in given:
+        if given.get("transpose") and not is_tied:
             raise invalid((("transpose",), "this needs 'same_as'."))
         if "init" in given or not given.keys() & {"type", "file"}:
             return given

@@ -24,6 +24,7 @@ from clengine.backend.compiled.nests import (
 )
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.techniques import Technique
+from clengine.backend.compiled.tiles import Tile, tile_of
 from clengine.plan.ir.listing import quoted
 from clengine.plan.ir.statements import Assign, Ref, Scope, Span, reads
 from clengine.system.symbols import Axis
@@ -52,6 +53,10 @@ class NestWriter:
         if streams(nest.statements[0], self.layout):
             self._stream()
             return
+        if tile := tile_of(nest, self.layout):
+            self._in_tiles(tile)
+            self.printer.end_nest()
+            return
         sums = [self._start_reduction(reduction) for reduction in nest.fused_reductions]
         outer_axes = nest.axes if nest.vector is None else nest.axes[:-1]
         with ExitStack() as loops:
@@ -70,6 +75,50 @@ class NestWriter:
             with self._each(reduction.axes):
                 self.printer.assign(reduction, f"{_fold(reduction)}_of_lanes(load({place()}))")
         self.printer.end_nest()
+
+    def _in_tiles(self, tile: Tile) -> None:
+        nest, code = self.nest, self.code
+        assert nest.vector is not None
+        code.techniques.add(Technique.TILES)
+        (total,) = (statement for statement in nest.statements if statement.over)
+        sparse = sparse_factor(total, total.over[0], nest.vector) if len(total.over) == 1 else None
+        outer = [axis for axis in nest.axes[:-1] if axis != tile.axis]
+        whole, rest = divmod(tile.axis.size, tile.length)
+        with ExitStack() as loops:
+            listed = None
+            if sparse:
+                while any(sparse.has(axis) for axis in outer):
+                    loops.enter_context(self.along(outer.pop(0)))
+                listed = self._nonzero(sparse, total.over[0])
+            elif not self.divided:  # this part of the shared operand then stays in the cache
+                loops.enter_context(self.along(nest.vector, tile.width))
+            for axis in outer:
+                loops.enter_context(self.along(axis))
+            if self.printer.vector is None:
+                loops.enter_context(self.along(nest.vector, tile.width))
+            first = code.fresh("i")
+            with code.indented(f"for {first} in range(0, {whole * tile.length}, {tile.length}):"):
+                self._one_tile(tile.axis, [f"({first} + {k})" for k in range(tile.length)], listed)
+            if rest:
+                places = range(tile.axis.size - rest, tile.axis.size)
+                self._one_tile(tile.axis, list(map(str, places)), listed)
+
+    def _one_tile(self, axis: Axis, indices: list[str], only: Listed | None) -> None:
+        printer, code = self.printer, self.code
+        for statement in self.nest.statements:
+            totals = [code.fresh("total") for _ in indices] if statement.over else []
+            for total in totals:
+                code.line(f"{total} = fill(-0.0, {printer.width}, real)")
+            with ExitStack() as loops:
+                for summed in statement.over:
+                    loops.enter_context(self.along(summed, only=only))
+                for total, index in zip(totals, indices, strict=False):
+                    printer.indices[axis] = index
+                    for summand in sympy.Add.make_args(statement.value):
+                        code.line(f"{total} = {total} + {printer.real(summand)}")
+            for k, index in enumerate(indices):
+                printer.indices[axis] = index
+                printer.assign(statement, totals[k] if totals else printer.lanes(statement.value))
 
     def _list_nonzero_summands(self, loops: ExitStack) -> dict[Assign, Listed]:
         """For each sum with a sparse factor. Where an empty list leaves nothing to do, it skips."""
@@ -204,6 +253,9 @@ class NestWriter:
         at_once = ref.index[-1] == axis and self.layout.padded(axis.size) % SCAN == 0
         with self.along(axis, SCAN if at_once else 1):
             index, entry = self.printer.index(axis), self.printer.real(ref)
+            if at_once and axis.size % SCAN:
+                is_inside = f"below({self.printer.real(axis)}, {axis.size})"
+                entry = f"where({is_inside}, {entry}, 0.0)"
             if at_once:
                 code.line(f"{count} = note_nonzero({found}, {count}, {entry}, {index})")
             else:
