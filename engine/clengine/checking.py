@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from clengine.errors import SpecError
+from clengine.errors import Fault, SpecError
 from clengine.job.prepare import Job, job_of, prepare
 from clengine.job.schema import layout_of
 from clengine.plugin.files import Files
@@ -73,10 +73,21 @@ class Checked:
             raise SpecError(f"{path} cannot be resumed: {change}")
         if epochs is None:
             return self.layout
+        self._check_can_grow(path, epochs)
         tree = assign(self.job.experiment.tree, list(EPOCHS), epochs, str(path))
         return layout_of(
             prepare(validate_experiment(tree, self.registry.catalogue), self.job.files)
         )
+
+    def _check_can_grow(self, path: Path, epochs: int) -> None:
+        message = (
+            f"{path} cannot be extended: this reads 'steps' or 'epochs', so its {epochs} epochs "
+            "would have gone otherwise in a longer run. Run without --resume, or start 'from' it."
+        )
+        for setup, _ in (part for cohort in self.job.cohorts for part in cohort.parts):
+            if places := setup.bindings.schedules_by_length():
+                with located(setup.variant.tree):
+                    raise SpecError.of([Fault(message, place) for place in places])
 
 
 def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -> Checked:

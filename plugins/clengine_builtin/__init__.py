@@ -4,6 +4,7 @@ from clengine.plugin import hookimpl
 from clengine_builtin import (
     activations,
     arrays,
+    cifar,
     digits,
     fields,
     flows,
@@ -125,5 +126,6 @@ def clengine_data_sources() -> dict[str, type]:
         "arrays": arrays.Arrays,
         "mnist": mnist.Mnist,
         "fashion_mnist": mnist.FashionMnist,
+        "cifar10": cifar.Cifar10,
         "digits": digits.Digits,
     }

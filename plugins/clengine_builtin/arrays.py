@@ -1,5 +1,6 @@
 """Data given in the spec, from Python or in files."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -90,9 +91,12 @@ class Arrays(Split, DataSource):
     test: Annotated[Split | None, OR_HELD_OUT] = Field(
         default=None, description="Rows for the same groups, or a fraction of the training rows."
     )
+    validation: Annotated[Split | None, OR_HELD_OUT] = Field(  # type: ignore[assignment]
+        default=None, description="As `test`, for a second set that is only scored."
+    )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
-        train, test = self.patterns(files), None
+        train = self.patterns(files)
         about = {
             (part, name): (
                 each.about(files) if isinstance(each, Selection) else About(_frame_columns(each))
@@ -100,15 +104,18 @@ class Arrays(Split, DataSource):
             for part in Split.model_fields
             for name, each in getattr(self, part).items()
         }
-        if isinstance(self.test, Split):
-            with within("test"):
-                test = self.test.patterns(files).mapped(self._in_training_order)
-        return Data(train, test, about)
+        return Data(train, self._scored("test", files), about, self._scored("validation", files))
 
-    def _in_training_order(self, part: str, name: str, rows: Any) -> Any:
+    def _scored(self, key: str, files: Files) -> Patterns | None:
+        if not isinstance(split := getattr(self, key), Split):
+            return None
+        with within(key):
+            return split.patterns(files).mapped(partial(self._in_training_order, split))
+
+    def _in_training_order(self, split: Split, part: str, name: str, rows: Any) -> Any:
         """Two data frames with the same columns are matched by name."""
         trained = _frame_columns(getattr(self, part).get(name))
-        tested = _frame_columns(getattr(self.test, part)[name])
+        tested = _frame_columns(getattr(split, part)[name])
         if trained == tested or sorted(trained) != sorted(tested):
             return rows
         return rows[:, [tested.index(column) for column in trained]]

@@ -33,6 +33,9 @@ class Digits(DataSource):
     test: Annotated[Whole, OR_HELD_OUT] = Field(
         70, description="The next so many of each class, or a fraction."
     )
+    validation: Annotated[Whole | None, OR_HELD_OUT] = Field(  # type: ignore[assignment]
+        None, description="The last so many training images of each class, or a fraction."
+    )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:
         if find_spec("sklearn") is None:
@@ -45,10 +48,18 @@ class Digits(DataSource):
         last = self.train + (0 if isinstance(self.test, HeldOut) else self.test)
         if last > (fewest := int(one_hot.sum(axis=0).min())):
             raise SpecError(f"one class has only {fewest} images, not {last}.", "train")
+        learned = self.train - (self.validation if isinstance(self.validation, int) else 0)
+        if learned < 1:
+            message = f"of {self.train} images of each class, this leaves none to learn from."
+            raise SpecError(message, "validation")
         every = Patterns({self.input: pixels}, {self.target: one_hot})
-        test = every.taken((self.train <= rank) & (rank < last))
+
+        def ranked(first: int, stop: int) -> Patterns | None:
+            return every.taken((first <= rank) & (rank < stop)) if first < stop else None
+
         about = {
-            ("inputs", self.input): About(limits=[0.0, 16.0]),
+            ("inputs", self.input): About(limits=[0.0, 16.0], image=[1, 8, 8]),
             ("targets", self.target): About(classes=list("0123456789")),
         }
-        return Data(every.taken(rank < self.train), test if last > self.train else None, about)
+        train = every.taken(rank < learned)
+        return Data(train, ranked(self.train, last), about, ranked(learned, self.train))

@@ -7,32 +7,17 @@ import re
 import struct
 import zlib
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import platformdirs
 from pydantic import Field
 
-from clengine.plugin import (
-    OR_HELD_OUT,
-    About,
-    Count,
-    Data,
-    DataSource,
-    Files,
-    HeldOut,
-    Name,
-    Patterns,
-    SpecError,
-    SpecPath,
-    Whole,
-    within,
-)
-
-CLASSES = 10
+from clengine.plugin import Files, SpecError, SpecPath
+from clengine_builtin.images import Images
 
 
-class Mnist(DataSource):
+class Mnist(Images):
     """Pixels in 0..1 and one-hot targets, from IDX files, packed or not."""
 
     url: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -49,35 +34,14 @@ class Mnist(DataSource):
         None,
         description="A folder with the four files. By default they are downloaded to the cache.",
     )
-    input: Name = Field(default="input", description="The group that gets the pixels.")
-    target: Name = Field(default="output", description="The group that gets the classes.")
-    train: Count | None = Field(None, description="Use only the first so many training images.")
-    test: Annotated[Whole | None, OR_HELD_OUT] = Field(
-        None, description="The first so many test images (0 for none), or a fraction of the others."
-    )
 
-    def load(self, files: Files, dtype: np.dtype) -> Data:
-        train = self._split("train", "train", files, dtype)
-        is_read = self.test != 0 and not isinstance(self.test, HeldOut)
-        test = self._split("t10k", "test", files, dtype) if is_read else None
-        about = {
-            ("inputs", self.input): About(limits=[0.0, 1.0]),
-            ("targets", self.target): About(classes=self.classes),
-        }
-        return Data(train, test, about)
-
-    def _split(self, prefix: str, key: str, files: Files, dtype: np.dtype) -> Patterns:
-        with within("path"):
-            images = self._array(f"{prefix}-images-idx3-ubyte", 3, files)
-            labels = self._array(f"{prefix}-labels-idx1-ubyte", 1, files)
-            if len(images) != len(labels) or labels.max(initial=0) >= CLASSES:
-                raise SpecError(f"the {prefix} files do not hold one digit for each image.")
-        count = getattr(self, key) or len(images)
-        if count > len(images):
-            raise SpecError(f"there are only {len(images)} images.", key)
-        pixels = np.divide(images[:count].reshape(count, -1), 255, dtype=dtype)
-        one_hot = np.eye(CLASSES, dtype=dtype)[labels[:count]]
-        return Patterns({self.input: pixels}, {self.target: one_hot})
+    def images(self, split: str, files: Files) -> tuple[np.ndarray, np.ndarray]:
+        prefix = "train" if split == "train" else "t10k"
+        images = self._array(f"{prefix}-images-idx3-ubyte", 3, files)
+        labels = self._array(f"{prefix}-labels-idx1-ubyte", 1, files)
+        if len(images) != len(labels) or labels.max(initial=0) >= len(self.classes):
+            raise SpecError(f"the {prefix} files do not hold one digit for each image.")
+        return images[:, None], labels
 
     def _array(self, name: str, rank: int, files: Files) -> np.ndarray:
         path = _find(self.path, name) if self.path else self._download(name)

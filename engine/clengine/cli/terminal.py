@@ -63,7 +63,7 @@ def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:
         lines["energy"] = "{:.6g} at the start, {:.6g} at the end".format(
             *ends("trajectory_energy")
         )
-    for label in ("train", "test"):
+    for label in ("train", "validation", "test"):
         if name := main_score(label, variables, store.of_run):
             form = ".2%" if name.endswith("accuracy") else ".3g"
             lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"

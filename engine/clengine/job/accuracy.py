@@ -68,10 +68,10 @@ def predicted_unit(scores: np.ndarray) -> np.ndarray:
 
 
 def classes_of(setup: Setup) -> dict[str, Classes]:
-    """By group, judged by all training and test rows. It is empty unless the run classifies."""
+    """By group, judged by the rows of all sets. It is empty unless the run classifies."""
     data, found = setup.data, {}
     for name, train in data.train.targets.items():
-        rows = train if data.test is None else np.concatenate([train, data.test.targets[name]])
+        rows = np.concatenate([patterns.targets[name] for patterns in data.sets.values()])
         group = setup.system.groups[name]
         if group.component:
             return {}

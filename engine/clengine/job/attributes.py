@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from clengine.job.prepare import Job
-from clengine.result.attributes import Attributes
+from clengine.result.attributes import HELD_OUT_KEYS, Attributes
 from clengine.result.layout import FORMAT_VERSION
 from clengine.spec import yaml_text
 from clengine.spec.tree import Section
@@ -56,4 +56,5 @@ def _encodings(job: Job) -> str:
 
 
 def _described(data: Prepared) -> dict[str, Any]:
-    return {"patterns": len(data.train), "held_out": data.held_out.tolist()} | data.encodings
+    held_out = {key: data.held_out.get(label, []) for label, key in HELD_OUT_KEYS.items()}
+    return {"patterns": len(data.train)} | held_out | data.encodings

@@ -14,7 +14,7 @@ from clengine.plan.routines.routine import LiveName, Name, Routine, plan, plan_l
 from clengine.plugin.sources import Patterns
 from clengine.result.labels import NO_MARKS, Marks
 from clengine.system.parts import System
-from clengine.system.setup import EPOCH, STEP, Setup
+from clengine.system.setup import EPOCH, EPOCHS, STEP, STEPS, Setup
 
 
 class Family:
@@ -129,7 +129,10 @@ class Cohort:
 
     def schedules(self, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each schedule's name, and its value for each member at these steps."""
-        clock = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // self.counts.steps_per_epoch)}
+        counts = self.counts
+        clock: dict = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // counts.steps_per_epoch)}
+        # So that `step / steps` is 0 in a run of no epochs.
+        clock |= {STEPS: np.float64(counts.steps or 1), EPOCHS: np.float64(counts.epochs or 1)}
         for symbol in self.setup.bindings.schedules:
             with np.errstate(all="ignore"):
                 rows = [

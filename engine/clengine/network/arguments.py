@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from clengine.errors import SpecError, unknown
+from clengine.system.data import layouts
 from clengine.system.setup import Setup
 
 
@@ -69,7 +70,7 @@ class Form:
         self.spellings = {self.shape}
         """The shapes in which one row may come."""
         if picture := setup.spec.groups[name].shape:
-            self.spellings.add((*before, *picture, *after))
+            self.spellings.update((*before, *each, *after) for each in layouts(picture))
         if group.axis.size == 1:
             self.spellings.add((*before, *after))
         self.place: tuple[Any, ...] = ()

@@ -118,7 +118,8 @@ class Network:
         """The spec's rows as the network sees them, such as `data.train.inputs[group]`."""
         self._load_rows()
         data = self._cohort.setup.data
-        return Data(_read_only(data.train), data.test and _read_only(data.test))
+        sets = {name: _read_only(rows) for name, rows in data.sets.items()}
+        return Data(sets["train"], sets.get("test"), validation=sets.get("validation"))
 
     def relax(
         self,
@@ -170,6 +171,7 @@ class Network:
         The arguments are by group, as in the spec's `data`, or bare arrays where only one group
         takes rows. Under `reset: pattern`, `patterns` tells which training rows they are.
         """
+        self._check_length(1)
         stepper, state = self._stepped("train", inputs, targets, initial, patterns)
         metrics = self._checked_metrics(stepper, None)
         stepper.accept(state, self._steps)
@@ -205,6 +207,7 @@ class Network:
 
     def update(self, **states: State) -> None:
         """One step from given states, by the names of the rule's phases, with no relaxation."""
+        self._check_length(1)
         self._parameters.take_edits()
         rows, data = Rows(self._forms), {}
         for name in self._checked_phases(states):
@@ -236,6 +239,7 @@ class Network:
             check_whole("epochs", epochs, 0, int(MOST_PRESENTATIONS))
             steps = epochs * counts.steps_per_epoch
         check_whole("steps", steps, 0, int(MOST_PRESENTATIONS))
+        self._check_length(int(steps))
         self._parameters.take_edits()
         self._load_rows()
         if self._trainer is None:
@@ -397,6 +401,18 @@ class Network:
         if not (declared := self._cohort.setup.spec.learning):
             raise SpecError("this spec has no 'learning', and so no rule.")
         return declared.rule
+
+    def _check_length(self, steps: int) -> None:
+        """Past its end, a schedule such as a cosine would silently rise again."""
+        last = self._cohort.counts.steps
+        if self._steps + steps <= last or not self._cohort.system.learning:
+            return
+        for place in self._cohort.setup.bindings.schedules_by_length():
+            raise SpecError(
+                f"this reads 'steps' or 'epochs', so it ends after {last:,} steps, and the network "
+                f"would come to {self._steps + steps:,}. Set more 'learning.epochs'.",
+                *place,
+            )
 
     def _stepper(self, name: Name, count: int) -> Stepper:
         key = name, learning.batch_for(self._cohort, count)

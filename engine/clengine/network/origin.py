@@ -127,7 +127,7 @@ class Origin:
         return replace(self, tree=tree, stored=stored, cohort=cohort)
 
     def with_rows(self) -> Origin:
-        """With the training and test sets of its result."""
+        """With the training, validation and test sets of its result."""
         assert self.member
         return replace(self, data=self.member.data()).changed({})
 

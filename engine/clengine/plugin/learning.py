@@ -1,5 +1,6 @@
 """Rules, which turn phases into a gradient, and optimizers, which apply it."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ class Entry:
 
     value: Expr
     gradient: Expr
+    """With the weight decay in it."""
     rate: Expr
     memory: Mapping[str, Expr]
     count: Expr
@@ -96,9 +98,20 @@ class Optimizer(Plugin):
         0.01, ge=0, description="The learning rate of each parameter that has none of its own."
     )
     schedule: Formula | None = Field(
-        None, description="A formula in `step` and `epoch` that multiplies every rate."
+        None,
+        description="A formula in `step`, `epoch`, `steps` and `epochs` that multiplies each rate.",
+    )
+    weight_decay: float = Field(
+        0.0, ge=0, description="This times each parameter is added to its gradient, first of all."
     )
 
     @abstractmethod
     def update(self, entry: Entry) -> tuple[Expr, Mapping[str, Expr]]:
         """The change of the entry, and its new memory."""
+
+
+def decay_of(optimizer: Optimizer) -> Expr | float:
+    """The engine's part. A class that declares a `weight_decay` of its own applies it by itself."""
+    classes = (each for each in type(optimizer).__mro__ if each is not Optimizer)
+    is_own = any("weight_decay" in inspect.get_annotations(each) for each in classes)
+    return 0 if is_own else optimizer.weight_decay

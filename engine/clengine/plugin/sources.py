@@ -66,6 +66,14 @@ class About:
     """If it is on a fixed scale, as pixels are: the least and greatest value."""
     reading: dict[str, Any] = field(default_factory=dict)
     """The `header`, `encoding` or `sheet` that its file was read with."""
+    image: list[int] = field(default_factory=list)
+    """If each row is a flat image: its channels, rows and columns. A group's `shape` must agree."""
+    by_channel: bool = False
+    """Whether `mean` and `std` in a `transform` are those of each channel of the `image`."""
+
+
+HELD_OUT = ("validation", "test")
+"""The sets that are scored, and never learned from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,20 +82,28 @@ class Data:
     test: Patterns | None = None
     about: dict[tuple[str, str], About] = field(default_factory=dict)
     """By part and group."""
+    validation: Patterns | None = None
+
+    @property
+    def sets(self) -> dict[str, Patterns]:
+        """Those that there are, by name."""
+        every = {name: getattr(self, name) for name in ("train", *HELD_OUT)}
+        return {name: patterns for name, patterns in every.items() if patterns is not None}
 
 
 class HeldOut(Options):
-    """A test set that is drawn from the training rows. It is the same for every seed of a sweep."""
+    """A set that is drawn from the training rows. It is the same for every seed of a sweep."""
 
     fraction: float = Field(gt=0, lt=1, description="The share of the rows to hold out.")
     seed: Whole = Field(default=0, description="Of the split, apart from the spec's seed.")
 
-    def rows(self, count: int) -> np.ndarray:
-        """Those to hold out, in order."""
+    def rows(self, count: int, taken: Sequence[int] | np.ndarray = ()) -> np.ndarray:
+        """Those to hold out, in order. None is among the rows that another set has `taken`."""
         held = round(self.fraction * count)
-        if not 0 < held < count:
-            raise SpecError(f"of {count} rows, this leaves one set empty.", "test", "fraction")
-        return np.sort(np.random.default_rng(self.seed).permutation(count)[:held])
+        if not 0 < held < count - len(taken):
+            raise SpecError(f"of {count} rows, this leaves one set empty.", "fraction")
+        order = np.random.default_rng(self.seed).permutation(count)
+        return np.sort(order[~np.isin(order, taken)][:held])
 
 
 def _or_held_out(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -103,7 +119,19 @@ class _OrHeldOut(WrapValidator):
 
 
 OR_HELD_OUT = _OrHeldOut(_or_held_out)
-"""Annotates a source's field `test`, so that it may be `HeldOut` too. The engine applies that."""
+"""Annotates a source's `test` or `validation`, so that it may be `HeldOut` too.
+
+The engine applies that.
+"""
+
+
+class Augment(Options):
+    """Changes to each training image, drawn anew in each epoch. Scores see the plain images."""
+
+    shift: Whole = Field(
+        default=0, description="Move it by up to so many pixels along each axis, and fill with 0."
+    )
+    flip: bool = Field(default=False, description="Mirror it left to right, half of the time.")
 
 
 class Fitted(Options):
@@ -131,6 +159,13 @@ class DataSource(Plugin):
     fitted: dict[Literal["inputs", "targets", "initial"], dict[Name, Fitted]] = Field(
         default={},
         description="By part and group: what to use in place of the training rows' statistics.",
+    )
+
+    validation: HeldOut | None = Field(
+        default=None, description="A fraction of the training rows, to score and not learn from."
+    )
+    augment: Augment | None = Field(
+        default=None, description="Random changes to the inputs whose `shape` is that of an image."
     )
 
     @abstractmethod

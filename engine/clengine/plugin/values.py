@@ -264,7 +264,8 @@ class Parameter(Options):
     shared: bool = Field(default=False, description="One number for the whole term.")
     schedule: Formula | None = Field(
         default=None,
-        description="In `step` and `epoch`. It multiplies the rate if learned, and else the value.",
+        description="In `step`, `epoch`, `steps` and `epochs`. It multiplies the rate if learned, "
+        "and else the value.",
     )
     quantum: float | None = Field(
         default=None,

@@ -18,7 +18,7 @@ from clengine.job.cohorts import Cohort
 from clengine.job.prepare import prepare
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
-from clengine.plugin.sources import Fitted, Patterns
+from clengine.plugin.sources import HELD_OUT, Fitted, Patterns
 from clengine.plugin.values import Distribution, Parameter
 from clengine.result.history import History, Weights
 from clengine.result.migrate import other_maker
@@ -90,16 +90,17 @@ class Member:
 
     @cached_property
     def cohort(self) -> Cohort:
-        """As it ran, but without a test set of its own, which no replay reads."""
+        """As it ran, but without rows that were given only to be scored, which no replay reads."""
         tree = self._with_values(self.tree, self._lost_values())
-        if any(value_at(tree, ("data", "test", part)) for part in vars(Patterns())):
-            tree = assign(tree, ["data", "test"], None, tree.origin)
+        for label in HELD_OUT:
+            if any(value_at(tree, ("data", label, part)) for part in vars(Patterns())):
+                tree = assign(tree, ["data", label], None, tree.origin)
         tree = self._with_data_found(tree)
         refuse(missing_in(tree), GIVE_AGAIN)
         return self._prepared(tree)
 
     def data(self) -> Prepared:
-        """With its test set, if that is at hand."""
+        """With its validation and test sets, if those are at hand."""
         tree = self._with_data_found(self._with_values(self.tree, self._lost_values()))
         return (self.cohort if missing_in(tree) else self._prepared(tree)).setup.data
 

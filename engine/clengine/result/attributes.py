@@ -7,6 +7,8 @@ from typing import Any
 from clengine.result.layout import Layout
 
 Attributes = dict[str, Any]
+HELD_OUT_KEYS = {"test": "held_out", "validation": "held_out_for_validation"}
+"""Where the attribute `encodings` lists the rows that a `fraction` chose for each set."""
 
 
 def of_variables(layout: Layout) -> dict[str, Attributes]:
@@ -23,7 +25,7 @@ def of_variables(layout: Layout) -> dict[str, Attributes]:
 
 
 def main_score(label: str, variables: Container[Any], of_run: Mapping[Any, Any]) -> str | None:
-    """The variable that best sums up the `train` or `test` set: its accuracy, or else its loss."""
+    """The variable that best sums up a set such as `test`: its accuracy, or else its loss."""
     names = [f"{label}_accuracy", f"{label}_loss"]
     # Format 1 stored an accuracy for a regression too.
     if not json.loads(of_run["encodings"])["distinct"][0].get("has_classes", True):

@@ -13,6 +13,7 @@ import numpy as np
 
 from clengine.errors import SpecError, unknown
 from clengine.plugin.sources import Patterns
+from clengine.result.attributes import HELD_OUT_KEYS
 from clengine.result.sources import stored_tree
 from clengine.spec.sweep import Dimension, dimensions
 from clengine.spec.tree import Section
@@ -62,7 +63,7 @@ class Selection:
     @property
     def outline(self) -> Prepared:
         """The run's data without its rows."""
-        held_out = np.array(self._data.get("held_out", []), int)
+        held_out = {label: self._data.get(key, []) for label, key in HELD_OUT_KEYS.items()}
         return Prepared.outline(self.encodings, self.patterns, held_out)
 
     @cached_property

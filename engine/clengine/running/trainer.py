@@ -5,7 +5,6 @@ number. Schedules and random draws are functions of that number. So no digit dep
 are divided among calls, and one step at a time gives the numbers of a whole run.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +17,7 @@ from clengine.plan.routines.routine import Name
 from clengine.plugin.learning import ContinuousRule
 from clengine.result.shards import Arrays, state_of, weights_in
 from clengine.result.windows import OBSERVED
+from clengine.running.augmenting import Augmenter
 from clengine.running.driver import Driver, noise_keys
 from clengine.system.streams import uniforms
 
@@ -34,6 +34,15 @@ class Chunk:
     """By member and step. `adrift` and `misses` count the patterns with these two troubles."""
     weights: dict[str, np.ndarray]
     """By member and mark."""
+    motion: dict[str, np.ndarray]
+    """By member and moment, for the steps of a continuous rule that were watched."""
+
+    @classmethod
+    def joined(cls, chunks: list["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        kinds = zip(*(vars(chunk).values() for chunk in chunks), strict=True)
+        return cls(*({n: np.hstack([each[n] for each in kind]) for n in kind[0]} for kind in kinds))
 
 
 class Learner:
@@ -137,7 +146,9 @@ class Trainer(Learner):
         super().__init__(cohort, backend, "train", begun)
         self.done = done
         self._order: tuple[range, np.ndarray] = range(0), np.empty(0)
-        self.driver.bind_data(cohort.setup.data.train)
+        self._augmenter = Augmenter(cohort) if cohort.setup.data.augmentation else None
+        if not self._augmenter:
+            self.driver.bind_data(cohort.setup.data.train)
         self.driver.offer(state)
 
     def advance(
@@ -147,27 +158,34 @@ class Trainer(Learner):
 
         A continuous rule also keeps the motion during the steps in `watched`.
         """
+        at_once = self._augmenter.steps_at_once if self._augmenter else stop - self.done
+        firsts = range(self.done, stop, at_once)
+        return Chunk.joined([self._call(min(k + at_once, stop), marks, watched) for k in firsts])
+
+    def _call(self, stop: int, marks: np.ndarray, watched: np.ndarray) -> Chunk:
         steps = np.arange(self.done, stop)
         rows, shares = self.batches(steps)
-        self.bind_batches(rows, shares)
+        if self._augmenter:
+            data, places = self._augmenter.presented(steps, rows)
+            self.driver.offer(data)
+            self.bind_batches(places, shares, rows)
+        else:
+            self.bind_batches(rows, shares)
         self.bind_records(steps, marks, watched)
         self.driver.offer(self.clock(steps))
         self.driver.run()
         self.done = stop
         learned = (quantity.name for quantity in self.cohort.system.learned)
         weights = {name: self.driver.read(f"out:snapshot:{name}") for name in learned}
-        return Chunk(self.metrics(shares), weights)
+        ports = (name for name in self.driver.ports if name.startswith("out:motion:"))
+        motion = {name.removeprefix("out:motion:"): self.driver.read(name) for name in ports}
+        return Chunk(self.metrics(shares), weights, motion)
 
     def weights_at(self, step: int) -> Arrays:
         """Run on until so many steps are done, keeping nothing on the way."""
         while self.done < step:
             self.advance(min(self.done + UNWATCHED_AT_ONCE, step))
         return weights_in(self.state())
-
-    def motion(self) -> Iterator[tuple[str, np.ndarray]]:
-        for name in self.driver.names(Role.OUTPUT):
-            if name.startswith("out:motion:"):
-                yield name.removeprefix("out:motion:"), self.driver.read(name)
 
     def batches(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of each member's steps, and the share of each row in its step."""
@@ -199,7 +217,8 @@ def _only_where(condition: np.ndarray) -> np.ndarray:
 
 
 def _positions(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each of some consecutive values stands in `among`, or `SKIP`."""
+    """Where each of some consecutive values stands among those of them in `among`, or `SKIP`."""
+    among = among[(values[0] <= among) & (among <= values[-1])]
     positions = np.full(len(values), SKIP)
     positions[among - values[0]] = np.arange(len(among))
     return positions

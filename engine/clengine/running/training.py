@@ -120,7 +120,7 @@ class Training(Session):
         self.pending = chunk.weights
         yield from self._snapshots(first)
         if len(watched):
-            for key, values in self.trainer.motion():
+            for key, values in chunk.motion.items():
                 each = values.shape[1] // len(watched)
                 values = self._while_sound(values, np.repeat(watched + 1, each))
                 yield Record(trajectory_name(key), values, {"motion": periods.start * each})

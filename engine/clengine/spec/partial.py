@@ -13,7 +13,7 @@ from pydantic import create_model
 from clengine.errors import Fault, Place, SpecError, nearest
 from clengine.plugin.base import Catalogue
 from clengine.plugin.options import Options
-from clengine.plugin.sources import Patterns
+from clengine.plugin.sources import HELD_OUT, Patterns
 from clengine.spec.findings import Findings
 from clengine.spec.leaves import value_at
 from clengine.spec.schema import MOST_ENTRIES, Dynamics, Learning, Record, Spec, with_integrator
@@ -44,8 +44,8 @@ def _part_of(fault: Fault) -> Place:
             return section, key
         case ("data", part, group, *_) if part in DATA_PARTS:
             return "data", part, group
-        case ("data", "test", part, group, *_) if part in DATA_PARTS:
-            return "data", "test", part, group
+        case ("data", label, part, group, *_) if label in HELD_OUT and part in DATA_PARTS:
+            return "data", label, part, group
     return fault.place[:1]
 
 
@@ -116,7 +116,7 @@ def _sound_data(given: Any, catalogue: Catalogue, findings: Findings) -> Any:
 
     With a default in place of an option, it might start a download.
     """
-    for split in ((), ("test",)):
+    for split in ((), *((label,) for label in HELD_OUT)):
         for part in DATA_PARTS:
             groups = value_at(given, (*split, part))
             if not isinstance(groups, dict):

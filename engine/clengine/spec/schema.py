@@ -25,7 +25,7 @@ from clengine.spec.group import Group
 from clengine.spec.validation import without_removed
 
 MOST_ENTRIES = 1000
-Split = Literal["train", "test"]
+Split = Literal["train", "validation", "test"]
 
 
 def _named(default: Any, description: str) -> Any:
@@ -157,7 +157,7 @@ class Record(Options):
     patterns: Count | None = Field(None, description="Replay the first n patterns.")
     stride: Count | None = Field(None, description="Keep every n-th state, and the last.")
     evaluate: Annotated[list[Split], one_or_list(Split)] = Field(
-        ["test"], description="The sets to score after each epoch, where they exist."
+        ["validation", "test"], description="The sets to score after each epoch, where they exist."
     )
     observe: Annotated[list[str] | None, BeforeValidator(_names, str | list[str] | None)] = Field(
         None, description="Fields to replay. One of size 1 is also a metric along `step`."

@@ -12,7 +12,7 @@ from sympy import S
 
 from clengine.errors import Place, SpecError
 from clengine.plugin.files import Files
-from clengine.plugin.sources import Patterns
+from clengine.plugin.sources import HELD_OUT, Patterns
 from clengine.plugin.terms import GroupTerm
 from clengine.spec.findings import (
     ALL_VARIANTS,
@@ -141,9 +141,9 @@ def _data(variant: Variant, files: Files, findings: Findings) -> Prepared:
 def _can_judge_rows(place: Place, spec: Spec, findings: Findings) -> bool:
     """Whether all is there that decides if the data at `place` is right."""
     match place:
-        case ("data", "test", part, str(group), *_):
+        case ("data", "test" | "validation", part, str(group), *_):
             return _can_judge(group, spec, findings) and findings.has(("data", part, group))
-        case ("data", "test", *_):
+        case ("data", "test" | "validation", *_):
             return findings.has(ROWS)
         case ("data", "transform", group, *_):
             return findings.has(*(("data", part, group) for part in DATA_PARTS))
@@ -165,13 +165,16 @@ def _stand_in_rows(spec: Spec, findings: Findings) -> Prepared:
     if not _are_plain_roles(named, spec):
         findings.leave_out(*ROLES)
         return Prepared(Patterns())
-    for key in (*DATA_PARTS, "test"):
+    for key in (*DATA_PARTS, *HELD_OUT):
         findings.leave_out("data", key)
     rows = Patterns(**named).mapped(lambda *_: ANY_ROWS)
     encodings = vars(rows.mapped(lambda *_: Encoding([], [], [], [])))
     train = encoded(rows, encodings, spec)
-    has_test = getattr(spec.data, "test", None) is not None
-    return Prepared(train, train if has_test else None, encodings=encodings)
+    test, validation = (
+        None if getattr(spec.data, label, None) is None else train
+        for label in ("test", "validation")
+    )
+    return Prepared(train, test, validation=validation, encodings=encodings)
 
 
 def _are_plain_roles(named: dict[str, Any], spec: Spec) -> bool:

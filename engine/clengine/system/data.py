@@ -9,9 +9,10 @@ import numpy as np
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.parse import parse
 from clengine.plugin.files import Files
-from clengine.plugin.sources import About, Data, DataSource, Fitted, HeldOut, Patterns
+from clengine.plugin.sources import About, Augment, Data, DataSource, Fitted, HeldOut, Patterns
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
+from clengine.system.augmentation import Augmentation
 from clengine.system.encoding import VARIABLES, Encoding
 
 
@@ -19,12 +20,16 @@ from clengine.system.encoding import VARIABLES, Encoding
 class Prepared(Data):
     encodings: dict[str, dict[str, Encoding]] = field(default_factory=dict)
     """By part and group: how the source's rows became these."""
-    held_out: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    """The rows of the source that `test.fraction` chose."""
+    held_out: dict[str, list[int]] = field(default_factory=dict)
+    """By set: the rows of the source that its `fraction` chose."""
+    augmentation: Augmentation | None = None
 
     @classmethod
     def outline(
-        cls, encodings: dict[str, dict[str, Encoding]], patterns: int, held_out: np.ndarray
+        cls,
+        encodings: dict[str, dict[str, Encoding]],
+        patterns: int,
+        held_out: dict[str, list[int]],
     ) -> "Prepared":
         """Which groups have data, and how many rows. The rows themselves are empty."""
         train = Patterns(**encodings).mapped(lambda *_: np.empty((patterns, 0)))
@@ -44,13 +49,19 @@ def load_data(variant: Variant, files: Files) -> Prepared:
         key = (id(variant.tree["data"]), spec.dtype)
         given = files.once(key, lambda: _checked(source.load(files, np.dtype(spec.dtype))))
         used = [name for part in vars(given.train).values() for name in part]
-        shapes = [_shape(name, spec) if name in spec.groups else () for name in used]
+        shapes = [(_shape(n, spec), spec.groups[n].shape) if n in spec.groups else () for n in used]
         return files.once((key, repr(shapes)), lambda: _prepared(given, source, spec))
 
 
+def place_of(label: str) -> tuple[str, ...]:
+    """Of a set, within `data`."""
+    return () if label == "train" else (label,)
+
+
 def _checked(data: Data) -> Data:
-    for patterns, place in ((data.train, ()), (data.test, ("test",))):
-        for part, groups in vars(patterns).items() if patterns is not None else ():
+    for label, patterns in data.sets.items():
+        place = place_of(label)
+        for part, groups in vars(patterns).items():
             if groups.keys() != (wanted := getattr(data.train, part)).keys():
                 raise SpecError(
                     f"expected the groups of the training set: {list(wanted)}.", *place, part
@@ -66,12 +77,23 @@ def _checked(data: Data) -> Data:
     return data
 
 
+def _divided(data: Data, source: DataSource) -> tuple[Data, dict[str, list[int]]]:
+    """The test set is drawn first, so that it is the same with and without a validation set."""
+    held: dict[str, list[int]] = {}
+    whole, taken = data.train, list[int]()
+    for label in ("test", "validation"):
+        if isinstance(split := getattr(source, label, None), HeldOut):
+            with within(label):
+                held[label] = split.rows(len(whole), taken).tolist()
+            taken += held[label]
+    if not held:
+        return data, held
+    sets: dict[str, Any] = {label: whole.taken(np.array(rows)) for label, rows in held.items()}
+    return replace(data, train=whole.taken(np.delete(np.arange(len(whole)), taken)), **sets), held
+
+
 def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
-    held = np.empty(0, int)
-    if isinstance(split := getattr(source, "test", None), HeldOut):
-        held = split.rows(len(data.train))
-        rest = np.delete(np.arange(len(data.train)), held)
-        data = replace(data, train=data.train.taken(rest), test=data.train.taken(held))
+    data, held = _divided(data, source)
     used = [name for part in vars(data.train).values() for name in part]
     for name, formulas in source.transform.items():
         with within("transform", name):
@@ -93,10 +115,15 @@ def _prepared(data: Data, source: DataSource, spec: Spec) -> Prepared:
         return Encoding(formulas, **known).fitted(rows)
 
     encodings = vars(data.train.mapped(fitted))
-    train = encoded(data.train, encodings, spec)
-    with within("test"):
-        test = None if data.test is None else encoded(data.test, encodings, spec)
-    return Prepared(train, test, encodings=encodings, held_out=held)
+    sets: dict[str, Any] = {}
+    for label, patterns in data.sets.items():
+        with within(*place_of(label)):
+            sets[label] = encoded(patterns, encodings, spec)
+    augmentation = None
+    if isinstance(source.augment, Augment):  # a plugin may have an option of its own by this name
+        with within("augment"):
+            augmentation = Augmentation.of(source.augment, list(data.train.inputs), spec)
+    return Prepared(**sets, encodings=encodings, held_out=held, augmentation=augmentation)
 
 
 def _may_be_one_pattern(patterns: Patterns, rows: Any, units: int) -> bool:
@@ -135,6 +162,7 @@ def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec:
             raise SpecError(
                 f"{name!r} needs a unit for each of {len(encoding.classes)} classes: {listed}."
             )
+        _check_layout(encoding, name, spec)
         return _shaped_rows(encoding.apply(rows), name, spec)
 
     return patterns.mapped(each)
@@ -151,16 +179,37 @@ def _shape(name: str, spec: Spec) -> tuple[int, ...]:
     )
 
 
+def _check_layout(encoding: Encoding, name: str, spec: Spec) -> None:
+    """Flat images would fit any shape of their size, such as one with the channels last."""
+    shape = spec.groups[name].shape or []
+    if not encoding.image or len(shape) < 2:
+        return
+    channels, rows, columns = encoding.image
+    channels *= max(len(encoding.formulas), 1)
+    if shape not in ([channels, rows, columns], [channels * rows, columns]):
+        raise SpecError(
+            f"the group {name!r} has the shape {tuple(shape)}, and these images have "
+            f"{(channels, rows, columns)}: channels, rows and columns."
+        )
+
+
+def layouts(shape: list[int]) -> list[list[int]]:
+    """In which rows may come for a group of this shape. A single channel may be left out."""
+    return [shape, shape[1:]] if len(shape) == 3 and shape[0] == 1 else [shape]
+
+
 def _shaped_rows(rows: np.ndarray, name: str, spec: Spec) -> np.ndarray:
     group = spec.groups[name]
     points = (spec.path.points,) if spec.path else ()
     shape = _shape(name, spec)
-    pictured = (*points, *(group.shape or [group.count]), *shape[len(points) + 1 :])
-    accepted = [shape, pictured] + [(*points, *shape[len(points) + 1 :])] * (group.count == 1)
+    width = shape[len(points) + 1 :]
+    pictured = [(*points, *each, *width) for each in layouts(group.shape or [group.count])]
+    accepted = [shape, *pictured] + [(*points, *width)] * (group.count == 1)
     is_picture = len(shape) == 1 and math.prod(rows.shape[1:]) == group.count and not group.shape
     if not (rows.shape[1:] in accepted or is_picture) or not len(rows):
-        wanted = ", ".join(["patterns", *map(str, shape)])
-        raise SpecError(f"the group {name!r} needs shape ({wanted}), not {rows.shape}.")
+        forms = dict.fromkeys([shape, pictured[0]])
+        wanted = " or ".join(f"(patterns, {', '.join(map(str, each))})" for each in forms)
+        raise SpecError(f"the group {name!r} needs shape {wanted}, not {rows.shape}.")
     if max(float(rows.max()), -float(rows.min())) > float(np.finfo(spec.dtype).max):
         raise SpecError(f"these numbers are too large for {spec.dtype}. Scale them down.")
     return np.ascontiguousarray(rows.reshape(len(rows), *shape), spec.dtype)

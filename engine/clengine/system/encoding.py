@@ -1,6 +1,6 @@
 """How a user's rows become activities: one-hot classes, then `transform`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +29,8 @@ class Encoding:
     constant: float | None = None
     """The number that stood for every row."""
     reading: dict[str, Any] = field(default_factory=dict)
+    image: list[int] = field(default_factory=list)
+    by_channel: bool = False
 
     def fitted(self, rows: Any) -> "Encoding":
         needs_statistics = any(parse(formula).has(MEAN, STD) for formula in self.formulas)
@@ -42,10 +44,18 @@ class Encoding:
             return named
         plain = replace(named, formulas=[]).apply(rows)
         mean, std = np.atleast_1d(plain.mean(axis=0, dtype=float), plain.std(axis=0, dtype=float))
+        low, high = np.atleast_1d(plain.min(axis=0), plain.max(axis=0))
+        if self.by_channel:
+            variance = self._of_channel(np.mean, std**2) + self._of_channel(np.var, mean)
+            mean, std = self._of_channel(np.mean, mean), np.sqrt(variance)
+            low, high = self._of_channel(np.min, low), self._of_channel(np.max, high)
         # A column that never varies is only shifted.
-        return replace(
-            named, mean=mean.tolist(), std=np.where(np.ptp(plain, axis=0), std, 1).tolist()
-        )
+        return replace(named, mean=mean.tolist(), std=np.where(low < high, std, 1).tolist())
+
+    def _of_channel(self, statistic: Callable[..., np.ndarray], values: np.ndarray) -> np.ndarray:
+        """For each pixel: the statistic of the `values` of all pixels in its channel."""
+        found = statistic(values.reshape(self.image[0], -1), axis=1)
+        return found.repeat(values.size // len(found)).reshape(values.shape)
 
     def apply(self, rows: Any) -> np.ndarray:
         if isinstance(rows, Labels) and not self.classes:

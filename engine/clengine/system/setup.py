@@ -21,7 +21,8 @@ from clengine.system.symbols import Array, Axis, Number, Schedule, V, shape_of
 from clengine.system.values import Source, Symmetry
 
 P = TypeVar("P", bound=Options)
-STEP, EPOCH = Symbol("step"), Symbol("epoch")
+STEP, EPOCH, STEPS, EPOCHS = CLOCK = tuple(map(Symbol, ["step", "epoch", "steps", "epochs"]))
+"""What a schedule may read. The last two are the length of the run."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,13 @@ class Bindings:
             return 1
         symbol = Schedule(_dotted(place))
         with within("schedule"):
-            self.schedules[symbol] = parse(formula, [STEP.name, EPOCH.name])
+            self.schedules[symbol] = parse(formula, [each.name for each in CLOCK])
         return symbol
+
+    def schedules_by_length(self) -> list[Place]:
+        """The places of those that read `steps` or `epochs`, and so fit one length of run only."""
+        found = (s for s, formula in self.schedules.items() if formula.has(STEPS, EPOCHS))
+        return [(*symbol.name.split("."), "schedule") for symbol in found]
 
     def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
         if isinstance(value, Distribution):

@@ -13,7 +13,12 @@ def uniforms(seeds: np.ndarray, place: Place, count: int, first: int = 0) -> np.
     This is the SplitMix64 generator. Unlike NumPy's, it starts a million streams in one array
     operation, and reads any stretch of them with no state to keep.
     """
-    counters = np.arange(first + 1, first + count + 1, dtype=np.uint64)
+    return uniforms_at(seeds, place, np.arange(first, first + count, dtype=np.uint64))
+
+
+def uniforms_at(seeds: np.ndarray, place: Place, positions: np.ndarray) -> np.ndarray:
+    """The numbers at these positions of each seed's stream. Each seed may have a row of them."""
+    counters = positions.astype(np.uint64) + np.uint64(1)
     bits = _mixed(keys(seeds, place)[:, None] + counters * np.uint64(0x9E3779B97F4A7C15))
     return ((bits >> 12).view(np.int64) + 0.5) * 2.0**-52
 

@@ -18,7 +18,7 @@ from clengine.analysis.explain.document import (
 )
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank, listed, phrase, pulled_apart
 from clengine.analysis.explain.notation import TEACHING, Notation, derivative
-from clengine.plugin.learning import ContinuousRule, Entry
+from clengine.plugin.learning import ContinuousRule, Entry, decay_of
 from clengine.system.definition import Term
 from clengine.system.symbols import Array
 
@@ -69,7 +69,8 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
     old = {name: notation.own(name, "memory")(rank=Rank.STATE) for name in optimizer.memory}
     new = {name: phrase("#'", "{#}'", letter, rank=Rank.STATE) for name, letter in old.items()}
     count = notation.own("n")()
-    change, after = optimizer.update(Entry(theta, gradient, rate, old, count))
+    decay = decay_of(optimizer) if notation(decay_of(optimizer)) != 0 else 0
+    change, after = optimizer.update(Entry(theta, gradient + decay * theta, rate, old, count))
     opening = say("The optimizer {} changes each parameter {}", Name(optimizer.type), theta)
     if notation(sympy.Tuple(change)).has(*old.values()):
         change = change.xreplace({formula: new[name] for name, formula in after.items()})
@@ -87,8 +88,8 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
             factor, rest = pulled_apart(signal)
             if factor.has(TEACHING):  # which differs between phases
                 factor, rest = sympy.S.One, signal
-            given = Entry(entry, factor * Contrasted(rest), rates[quantity.name], old, count)
-            own, _ = optimizer.update(given)
+            slope = factor * Contrasted(rest) + decay * entry
+            own, _ = optimizer.update(Entry(entry, slope, rates[quantity.name], old, count))
             yield Equation.of(_change_of(entry), notation(own))
     if sympy.Tuple(change, *after.values()).has(count):
         yield say("{} counts the updates from 1.", count)

@@ -14,7 +14,7 @@ from clengine.analysis.explain.letters import Letter, Rank, Stem, phrase
 from clengine.formula.functions import exact
 from clengine.formula.indices import Table
 from clengine.system.fold import agreed
-from clengine.system.setup import EPOCH, STEP, Setup
+from clengine.system.setup import CLOCK, Setup
 from clengine.system.symbols import BETA, PATH_DT, Array, Number, Schedule
 
 GREEK = {
@@ -143,7 +143,7 @@ class Notation:
         """`formula` in letters. Those of its arrays that have entries get these `indices`."""
         formula = sympy.sympify(formula).xreplace(self.constants)
         meanings: dict[Expr, Expr] = {BETA: TEACHING}
-        meanings |= {s: Letter(s.name, rf"\mathrm{{{s.name}}}") for s in (STEP, EPOCH)}
+        meanings |= {s: Letter(s.name, rf"\mathrm{{{s.name}}}") for s in CLOCK}
         for symbol in sorted(formula.atoms(Number, Schedule, Array), key=str):
             has_entries = isinstance(symbol, Array) and self.system.quantities[symbol.name].axes
             rank = Rank.SCHEDULE if isinstance(symbol, Schedule) else None

@@ -98,13 +98,15 @@ def _add(figure: Figure, draw: Panel) -> str:
 
 def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
     learns = "learning" in contents.spec_of(result) or "step" in result.dims
-    test, train = (main_score(label, result, result.attrs) for label in ("test", "train"))
+    train, validation, test = (
+        main_score(label, result, result.attrs) for label in ("train", "validation", "test")
+    )
     if learns:
-        for name in (curves.main_curve(result), "contrast", test or train):
+        for name in (curves.main_curve(result), "contrast", validation, test or train):
             if name:
                 yield partial(curves.learning, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):
-        yield partial(sweep, result, test)
+        yield partial(sweep, result, validation or test)
     yield partial(motion.trajectories, member)
     if "trajectory_energy" in member:
         yield partial(motion.energy, member)

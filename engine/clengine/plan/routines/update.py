@@ -14,7 +14,7 @@ from clengine.plan.calculus.lowering import Edges, Lowering, stored_axes
 from clengine.plan.ir.builder import Builder
 from clengine.plan.ir.statements import Scope, When
 from clengine.plan.phases.noise import Noise
-from clengine.plugin.learning import Entry
+from clengine.plugin.learning import Entry, decay_of
 from clengine.system.definition import Term
 from clengine.system.parts import Quantity, System
 from clengine.system.symbols import Array, Axis, shape_of
@@ -65,6 +65,7 @@ def _apply(
     memory = {name: lowering.stored(f"memory {name}", quantity) for name in optimizer.memory}
     count = (lowering.series("count", Scope.SHARED).at(lowering.step) - 1) * turns + turn + 1
     rate = lowering.resolve(quantity.rate)
+    gradient += decay_of(optimizer) * value
     change, after = optimizer.update(Entry(value, gradient, rate, memory, count))
     if any(formula.has(*memory.values()) for formula in (change, *after.values())):
         gradient = builder.keep("gradient", gradient)

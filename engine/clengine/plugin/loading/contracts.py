@@ -72,7 +72,7 @@ def check_result(plugin: Plugin, method: str, hint: Any, result: Any) -> None:
     if not _fits(result, hint):
         raise Breach(f"{name} must return {_spelt(hint)}, not {result!r:.80}.")
     if hint is Data:
-        for rows in leaves([result.train, result.test]):
+        for rows in leaves([result.train, result.validation, result.test]):
             if not isinstance(rows, np.ndarray | Labels | float | None):
                 raise Breach(f"{name} must give rows as NumPy arrays, not {rows!r:.60}.")
     if hint == list[Phase]:

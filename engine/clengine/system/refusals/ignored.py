@@ -48,9 +48,9 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
         yield ("learning", "reset"), "no group has a random 'initial' to draw afresh"
     if spec.learning.reset != "initial" and isinstance(spec.learning.rule, ContinuousRule):
         yield ("learning", "reset"), "a continuous rule never starts again"
-    asks_for_test = "evaluate" in spec.record.model_fields_set and "test" in spec.record.evaluate
-    if asks_for_test and setup.data.test is None:
-        yield ("record", "evaluate"), "'data' has no 'test' set to score"
+    for label in spec.record.evaluate if "evaluate" in spec.record.model_fields_set else ():
+        if label not in setup.data.sets:
+            yield ("record", "evaluate"), f"'data' has no {label!r} set to score"
     rule = spec.learning.rule
     drifts = isinstance(rule, ContinuousRule) and not rule.periods_per_update()
     no_optimizer = "this form of the rule moves the parameters without an optimizer"

@@ -9,6 +9,7 @@ from clengine.formula.evaluate import evaluate
 from clengine.plugin import terms as declared
 from clengine.plugin.learning import ContinuousRule
 from clengine.spec.schema import Spec
+from clengine.system.data import place_of
 from clengine.system.parts import Group
 from clengine.system.setup import Setup
 from clengine.system.symbols import Array, V
@@ -75,8 +76,8 @@ def _held_values(setup: Setup) -> Iterator[Fault]:
     """A held activity outside the range of its activation has no leak energy."""
     system = setup.system
     leaky = {term.groups[0] for term in system.terms if term.is_leak}
-    for patterns, place in ((setup.data.train, ("data",)), (setup.data.test, ("data", "test"))):
-        for name, group in system.groups.items() if patterns is not None else ():
+    for label, patterns in setup.data.sets.items():
+        for name, group in system.groups.items():
             part = "inputs" if group.is_input else "targets"
             rows = getattr(patterns, part).get(name)
             if (
@@ -100,5 +101,5 @@ def _held_values(setup: Setup) -> Iterator[Fault]:
                 yield Fault(
                     f"{name!r} is held at these values, from {rows.min():g} to {rows.max():g}, but "
                     f"its activation stays within ({low}, {high}).",
-                    (*place, part, name),
+                    ("data", *place_of(label), part, name),
                 )
