@@ -10,6 +10,7 @@ from typing import Any
 from clengine.errors import Fault, SpecError
 from clengine.job.prepare import Job, job_of, prepare
 from clengine.job.schema import layout_of
+from clengine.job.stopping import check_watched
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
 from clengine.restoring.inherit import Inheritance
@@ -20,7 +21,7 @@ from clengine.result.layout import Layout
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.spec.findings import Findings, collecting
+from clengine.spec.findings import ROWS, Findings, collecting
 from clengine.spec.load import (
     Settings,
     Source,
@@ -126,6 +127,10 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
             check_ignored(list(setups), findings)
         else:
             job = _job(tree, registry, files, findings)
+        if findings.has(ROWS, ("learning", "stop")):
+            for cohort in job.cohorts:
+                with findings.noting():
+                    check_watched(cohort)
         findings.require(("record",))
         layout = layout_of(job)
     return Checked(job, layout, registry, of_plugins(registry, job.experiment, files), spec_files)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from clengine.analysis import stored
-from clengine.errors import SpecError, unknown
+from clengine.errors import SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
 from clengine.job.accuracy import predicted_unit
 from clengine.job.cohorts import Cohort
@@ -39,14 +39,18 @@ def predict(
 
     `data` is a `.csv` file or a data frame, whose columns are matched by name; an array or a
     `.npy` file, if one group takes rows; or a dict of these by group. No training file is needed.
-    The weights are the last that the result, or the selection from one, holds. `sources` has large
-    arrays or files of the run that the result lacks, such as the `initial` of a group.
+    The weights are the last that the result, or the selection from one, holds, unless `at` names a
+    `step` or is "best". `sources` has large arrays or files of the run that the result lacks, such
+    as the `initial` of a group.
     """
-    member = opening.member_of(result, at, plugins, sources)
+    labels, step = opening.labels_and_step(at)
+    member = opening.member_of(result, labels, plugins, sources)
     encodings = member.selection.encodings
     if not (encodings["targets"] and member.spec.learning):
         raise SpecError("this run learned no targets, so it has nothing to predict.")
-    step = _last_step(member)
+    step = _last_step(member) if step is None else step
+    with within("at"):
+        steps = member.step_of(step)
     given = Patterns(inputs=encodings["inputs"], initial=encodings["initial"])
     reading = [
         n for part in vars(given).values() for n, each in part.items() if each.constant is None
@@ -62,7 +66,7 @@ def predict(
     )
     rows = encoded(rows, encodings, member.spec)
     answers = _answers(stored.network_of(member, step), rows, list(encodings["targets"]))
-    return _described(answers, member.outline, encodings["targets"]).assign_attrs(step=step)
+    return _described(answers, member.outline, encodings["targets"]).assign_attrs(step=steps)
 
 
 def _last_step(member: Member) -> int:

@@ -8,13 +8,13 @@ from clengine.network import Network
 from clengine.network.arguments import check_whole
 from clengine.network.origin import Origin
 from clengine.plugin.sources import Patterns
-from clengine.restoring.member import Member
+from clengine.restoring.member import Member, Step
 from clengine.spec.load import Settings
 
 Result = str | Path | xr.Dataset
 
 
-def network_of(member: Member, step: int, settings: Settings = ()) -> Network:
+def network_of(member: Member, step: Step, settings: Settings = ()) -> Network:
     """With the weights and the schedules of this step."""
     origin = Origin.of_member(member, step)
     return Network(origin.changed(settings) if settings else origin)

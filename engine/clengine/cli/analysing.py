@@ -65,7 +65,13 @@ def gradcheck(
 def predict(
     result: Result,
     data: Annotated[Path, typer.Argument(help="New rows, as .csv or .npy.", metavar="DATA")],
-    at: Member = None,
+    at: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Choose a member of a sweep, such as seed=3, or the weights: step=100, or best.",
+            metavar="NAME=LABEL",
+        ),
+    ] = None,
     plugins: Plugins = None,
 ) -> None:
     """Apply a result's final weights to new rows, and print the answers as CSV."""

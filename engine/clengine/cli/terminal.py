@@ -11,6 +11,7 @@ import numpy as np
 
 from clengine.execution import Progress
 from clengine.result.attributes import main_score
+from clengine.result.best import STEPS_BEST
 from clengine.result.store import Store
 from clengine.running.activity import Activity
 
@@ -57,6 +58,8 @@ def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:
     ends = partial(_ends, store, status == "done")
     if len(store.layout.coordinates.get("step", ())):
         lines["steps"] = f"{store.read('steps_done').max():,}"
+        if stopped := _stopped(store, status):
+            lines["stopped"] = stopped
         curve = "loss" if "loss" in variables else "energy"
         lines[curve] = "{:.3g} at the start, {:.3g} at the end".format(*ends(curve, 0.01))
     elif "time" in store.layout.coordinates:
@@ -67,12 +70,47 @@ def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:
         if name := main_score(label, variables, store.of_run):
             form = ".2%" if name.endswith("accuracy") else ".3g"
             lines[name.replace("_", " ")] = f"{ends(name)[1]:{form}} at the end"
+            if (at_best := _at_best(store, status == "done", name)) is not None:
+                lines[name.replace("_", " ")] += f", {at_best:{form}} with the best weights"
+    if STEPS_BEST in variables:
+        steps = store.read(STEPS_BEST)[status == "done"]
+        if len(steps := steps[np.isfinite(steps)]):
+            lines["best weights"] = f"after step {np.median(steps):,.0f}"
     if unsettled:
         lines["unsettled"] = unsettled
     lines["time"] = f"{seconds:.1f} s on {store.of_run['backend']}"
     lines["result"] = str(path)
     width = max(map(len, lines))
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())
+
+
+def _stopped(store: Store, status: np.ndarray) -> str:
+    """When members met `learning.stop`, if any did before their last step."""
+    done, planned = store.read("steps_done"), np.zeros(len(status), np.int64)
+    for part in store.layout.parts:
+        planned[part.members] = part.marks["snapshot"].last
+    early = (status == "done") & (done < planned)
+    if not early.any():
+        return ""
+    if len(status) == 1:
+        return f"early, by learning.stop; the limit was {planned[0]:,} steps"
+    return f"{early.sum():,} early, after {done[early].min():,} to {done[early].max():,} steps"
+
+
+def _at_best(store: Store, members: np.ndarray, name: str) -> float | None:
+    """The median of a score at the epoch of each member's best weights, if any has those."""
+    if STEPS_BEST not in store.layout.variables:
+        return None
+    epochs = np.where(members, store.read(STEPS_BEST), np.nan)
+    for part in store.layout.parts:
+        epochs[part.members] /= part.marks["epoch"].every if name in part.variables else np.nan
+    found, first = [], 0
+    for block in _blocks(store, name):
+        (own,) = np.nonzero((first <= epochs) & (epochs < first + block.shape[1]))
+        found.append(block[own, epochs[own].astype(int) - first])
+        first += block.shape[1]
+    values = np.concatenate(found)
+    return float(np.median(values)) if len(values) else None
 
 
 def _blocks(store: Store, name: str) -> Iterator[np.ndarray]:
@@ -100,7 +138,8 @@ def _ends(store: Store, members: np.ndarray, name: str, share: float = 0) -> tup
     rows = rows[np.isfinite(rows).any(axis=1)]  # a member may have no steps at all
     if not len(rows):
         return math.nan, math.nan
-    known, count = np.isfinite(rows), max(1, int(share * rows.shape[1]))
+    known = np.isfinite(rows)
+    count = np.maximum(1, share * known.sum(axis=1, keepdims=True))
     first, last = known.cumsum(axis=1) <= count, known[:, ::-1].cumsum(axis=1)[:, ::-1] <= count
     means = [rows.mean(axis=1, where=known & end) for end in (first, last)]
     return float(np.median(means[0])), float(np.median(means[1]))

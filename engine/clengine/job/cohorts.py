@@ -13,6 +13,7 @@ from clengine.plan.routines.live import Request
 from clengine.plan.routines.routine import LiveName, Name, Routine, plan, plan_live
 from clengine.plugin.sources import Patterns
 from clengine.result.labels import NO_MARKS, Marks
+from clengine.spec.stop import Stop
 from clengine.system.parts import System
 from clengine.system.setup import EPOCH, EPOCHS, STEP, STEPS, Setup
 
@@ -88,6 +89,15 @@ class Cohort:
     @cached_property
     def seeds(self) -> np.ndarray:
         return np.concatenate([seeds for _, seeds in self.parts])
+
+    @property
+    def stop(self) -> Stop | None:
+        """All members watch the same thing, each with its own goal and patience."""
+        return self.setup.spec.learning.stop if self.setup.spec.learning else None
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.setup.spec.learning and self.setup.spec.learning.keep == "best")
 
     @property
     def scored_sets(self) -> dict[str, Patterns]:

@@ -68,12 +68,12 @@ def job_of(experiment: Experiment, setups: list[Setup], files: Files, findings: 
         teams: dict[tuple, list[tuple[Setup, np.ndarray, np.ndarray, dict]]] = {}
         for setup in relatives:
             at = tuple(setup.variant.position.get(d.name, slice(None)) for d in dimensions)
-            order = setup.spec.learning and setup.spec.learning.order
+            course = _course(setup)
             for seeds, members, edges in _by_edges(
                 setup, experiment.seeds_of(setup.variant), places[at].ravel()
             ):
-                shared = (id(setup.data), order, _readings(setup), *(id(e) for e in edges.values()))
-                key = (StepCounts.of(setup), recordings[setup], shared)
+                shared = (id(setup.data), course, *(id(e) for e in edges.values()))
+                key = (StepCounts.of(setup), _with_watched(recordings[setup], setup), shared)
                 teams.setdefault(key, []).append((setup, seeds, members, edges))
         for (counts, kept, _), team in teams.items():
             kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, counts.patterns)})
@@ -101,8 +101,20 @@ def _alike(setups: list[Setup], key_of: Any) -> list[list[Setup]]:
     return groups
 
 
-def _readings(setup: Setup) -> tuple[float, ...]:
-    return getattr(setup.spec.learning and setup.spec.learning.rule, "readings", tuple)()
+def _course(setup: Setup) -> tuple:
+    """What a cohort's members share of their learning, beyond the system and the step counts."""
+    if not (learning := setup.spec.learning):
+        return ()
+    readings = getattr(learning.rule, "readings", tuple)()
+    return learning.order, readings, learning.stop and learning.stop.watch, learning.keep
+
+
+def _with_watched(kept: Recording, setup: Setup) -> Recording:
+    """The set that `learning.stop` watches is scored, whatever `record.evaluate` says."""
+    stop = setup.spec.learning.stop if setup.spec.learning else None
+    if not stop or stop.scored_set in ("", *kept.evaluate):
+        return kept
+    return replace(kept, evaluate=(*kept.evaluate, stop.scored_set))
 
 
 def _by_edges(setup: Setup, seeds: np.ndarray, members: np.ndarray) -> Iterator[tuple]:

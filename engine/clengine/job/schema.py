@@ -14,6 +14,7 @@ from clengine.job.cohorts import Cohort
 from clengine.job.prepare import Job
 from clengine.job.timetable import moment_size, weights_size
 from clengine.plan.routines.frozen import frozen_phases
+from clengine.result.best import STEPS_BEST, best_name
 from clengine.result.labels import Labels, Marks, Ticks, counted, union
 from clengine.result.layout import (
     BY_STEP,
@@ -218,7 +219,7 @@ def _dims(system: System, axes: Iterable[Axis]) -> tuple[str, ...]:
 def _state_bytes(cohort: Cohort) -> int:
     if not (learning := cohort.system.learning):
         return 0
-    entries = (1 + len(learning.optimizer.memory)) * weights_size(cohort.system)
+    entries = (1 + cohort.keeps_best + len(learning.optimizer.memory)) * weights_size(cohort.system)
     return entries * np.dtype(cohort.system.dtype).itemsize * len(cohort.members)
 
 
@@ -241,6 +242,8 @@ def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[st
         dims = _dims(system, source.axes)
         dims = ("snapshot", *dims) if name in learned else dims
         yield name, Variable(dims, f"{source.place[-1]} of {source.place[1]}", place=source.place)
+    if cohort.keeps_best:
+        yield from _best(cohort)
     for name, subset in system.groups.items():
         if subset.root:
             yield (
@@ -256,6 +259,15 @@ def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[st
             yield f"{term}_{letter}", Variable(dims, long_name, "int32", place)
     if cohort.recording.patterns:
         yield from _trajectories(cohort)
+
+
+def _best(cohort: Cohort) -> Iterator[tuple[str, Variable]]:
+    yield STEPS_BEST, Variable((), "steps done before the best weights", "float64")
+    for quantity in cohort.system.learned:
+        source = cohort.setup.bindings.parameters[quantity.name]
+        dims = _dims(cohort.system, source.axes)
+        long_name = f"{quantity.name} after {STEPS_BEST} steps"
+        yield best_name(quantity.name), Variable(dims, long_name, place=source.place)
 
 
 def _trajectories(cohort: Cohort) -> Iterator[tuple[str, Variable]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ BUDGET = 100e6
 SHARES = {"metrics": 0.2, "weights": 0.4, "trajectories": 0.4}
 METRICS = 7
 FEW_PATTERNS = 16
+Steps = TypeVar("Steps", int, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class StepCounts:
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
-    def shown(self, steps: int) -> int:
+    def shown(self, steps: Steps) -> Steps:
         """The patterns, or periods, in the first so many steps."""
         if self.period_steps:
             return steps

@@ -17,14 +17,16 @@ from clengine.job.cohorts import Cohort
 from clengine.job.prepare import check_schedules
 from clengine.network.arguments import Form, Rows, entry, is_finite
 from clengine.network.parameters import Loader
+from clengine.network.stopping import Referee
 from clengine.plan.integration.verdicts import Trouble
 from clengine.plan.routines.routine import Name
 from clengine.plugin.sources import Patterns
-from clengine.result.shards import Arrays
+from clengine.result.shards import Arrays, weights_in
 from clengine.running.blame import advice_for
 from clengine.running.driver import Backend
 from clengine.running.health import Health, serious
 from clengine.running.observers import AT_ONCE
+from clengine.running.stopping import GOES_ON, Watch
 from clengine.running.trainer import METRICS, NO_STEPS, Learner, Trainer
 from clengine.system.data import encoded
 from clengine.system.setup import Setup
@@ -228,26 +230,51 @@ class Progress:
     state: Arrays
     metrics: Arrays
     """By step."""
+    watched: Arrays
+    """Those of the `Watch`, under `learning.stop`."""
+    has_stopped: bool = False
 
 
-def train(trainer: Trainer, arrays: Arrays, stop: int) -> Iterator[Progress]:
+def train(
+    trainer: Trainer, arrays: Arrays, stop: int, referee: Referee | None, watched: Arrays
+) -> Iterator[Progress]:
     """Chunk by chunk. After a failure it gives the steps before it, and then raises `RunError`."""
     counts, length = trainer.cohort.counts, 1
     epochs = -(-(stop - trainer.done) // counts.steps_per_epoch)
     health = Health(replace(trainer.cohort, counts=replace(counts, epochs=epochs)), {})
     trainer.driver.offer(arrays)
     state = {name: arrays[name] for name in trainer.state_ports}
+    watch = Watch(trainer.cohort, watched) if referee else None
+
+    def progress(done: int, state: Arrays, metrics: Arrays, has_stopped: bool = False) -> Progress:
+        by_step = {name: values[0, : done - first] for name, values in metrics.items()}
+        return Progress(done, state, by_step, dict(watch.arrays) if watch else {}, has_stopped)
+
+    first = trainer.done
+    if referee and watch and not watched:
+        has_stopped = referee.at_start(watch, first, weights_in(state))
+        yield progress(first, state, {}, has_stopped)
+        if has_stopped:
+            return
     while trainer.done < stop:
         first, begun = trainer.done, time.perf_counter()
         last = min(stop, first + length, first + max(1, AT_ONCE // 4 // counts.batch))
+        last = min(last, referee.end_of_chunk(watch, first)) if referee and watch else last
         check_schedules(trainer.cohort, np.arange(first, last))
-        metrics = trainer.advance(last).metrics
+        chunk = trainer.advance(last, watch.epoch_ends(first, last) if watch else NO_STEPS)
+        metrics = chunk.metrics
         failures = health.failures(first, metrics, np.ones(1, bool))
         before, state = state, trainer.state()
+        step = failures[0].step if failures else last
+        if referee and watch:
+            end = referee.after(watch, first, metrics["loss"][:, : step - first], chunk.weights)
+            if end != GOES_ON:
+                state = state if end == last else _last_sound(trainer, before, first, end)[1]
+                yield progress(end, state, metrics, has_stopped=True)
+                return
         if failures or not _are_finite(state):
-            step = failures[0].step if failures else last
             sound, state = _last_sound(trainer, before, first, step)
-            yield Progress(sound, state, {n: v[0, : sound - first] for n, v in metrics.items()})
+            yield progress(sound, state, metrics)
             if sound < step:
                 reason = "gives a parameter no finite value. The rate may be too large."
             elif failures[0].blown_up:
@@ -255,7 +282,7 @@ def train(trainer: Trainer, arrays: Arrays, stop: int) -> Iterator[Progress]:
             else:
                 reason = failure_text(trainer.cohort, failures[0].trouble)
             raise RunError(f"step {sound:,} {reason} The network stands before that step.")
-        yield Progress(last, state, {name: values[0] for name, values in metrics.items()})
+        yield progress(last, state, metrics)
         pace = CHUNK_SECONDS / (time.perf_counter() - begun)
         length = int(np.clip((last - first) * pace, 1, 32 * length))
 

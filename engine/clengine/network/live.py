@@ -22,6 +22,7 @@ from clengine.network.origin import Origin
 from clengine.network.parameters import Parameters
 from clengine.network.relaxing import Call, Relaxer
 from clengine.network.state import TROUBLE, State
+from clengine.network.stopping import Referee
 from clengine.plan.integration.verdicts import Trouble
 from clengine.plan.phases.relaxing import turns_of
 from clengine.plan.routines.routine import Name
@@ -32,6 +33,7 @@ from clengine.restoring.opening import Labels
 from clengine.result.shards import Arrays, state_of, weights_in
 from clengine.running import misses
 from clengine.running.driver import backend_for, load_backend
+from clengine.running.stopping import EPOCH_SUM, Watch
 from clengine.running.trainer import Trainer
 from clengine.spec.load import Settings
 from clengine.system.data import encoded
@@ -74,8 +76,9 @@ class Network:
     ) -> None:
         """`source` is a spec or a result, as a path or an object.
 
-        Of a result, `at` names a member of its sweep and perhaps a `step`, and `sources` has files
-        and large arrays that it cannot find. The backend is by default the result's, or numba.
+        Of a result, `at` names a member of its sweep and perhaps a `step`, or is "best". `sources`
+        has files and large arrays that it cannot find. The backend is by default the result's, or
+        numba.
         """
         is_origin = isinstance(source, Origin)
         origin = source if is_origin else Origin.of(source, at, set, plugins, sources)
@@ -93,6 +96,10 @@ class Network:
         self._fixed: dict[str, np.ndarray] = {}
         """The fixed parameters that have been edited."""
         self._trainer: Trainer | None = None
+        self._referee: Referee | None = None
+        self._watched: Arrays = {}
+        """What `learning.stop` has seen in `train`. It is replaced, and never changed."""
+        self._has_stopped = False
         self._reported: list[str] = []
         """The metrics that a step has."""
         self._forms = {name: Form(cohort.setup, name) for name in cohort.system.groups}
@@ -112,6 +119,11 @@ class Network:
     def steps(self) -> int:
         """How many steps it has learned. Schedules stand at this step."""
         return self._steps
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether `learning.stop` ended the last `train`."""
+        return self._has_stopped
 
     @property
     def data(self) -> Data:
@@ -228,7 +240,8 @@ class Network:
     def train(self, epochs: int | None = None, *, steps: int | None = None) -> Arrays:
         """Go on with the spec's own data, by default for its `epochs`. Returns each step's metrics.
 
-        After a failure or Ctrl-C, the network has done the steps that `steps` tells of.
+        It ends where `learning.stop` would end a run. After a failure or Ctrl-C, the network has
+        done the steps that `steps` tells of.
         """
         self._rule()
         if epochs is not None and steps is not None:
@@ -242,6 +255,8 @@ class Network:
         self._check_length(int(steps))
         self._parameters.take_edits()
         self._load_rows()
+        if self._referee is None and self._cohort.stop:
+            self._referee = Referee(self._cohort, self._backend)
         if self._trainer is None:
             self._trainer = Trainer(self._cohort, self._backend, {}, begun=self._begun)
             learning.make_room(self._arrays, self._trainer)
@@ -250,13 +265,17 @@ class Network:
         first = trainer.done = self._steps
         tally = np.zeros((1, 4))
         found: dict[str, list[np.ndarray]] = {name: [np.empty(0)] for name in self._reported}
-        for progress in learning.train(trainer, self._arrays, self._steps + int(steps)):
+        stop, self._has_stopped = self._steps + int(steps), False
+        for progress in learning.train(trainer, self._arrays, stop, self._referee, self._watched):
             self._advance(progress.state, progress.done)
+            self._watched, self._has_stopped = progress.watched, progress.has_stopped
+            if not progress.metrics:
+                continue
             for name, chunks in found.items():
                 chunks.append(progress.metrics[name])
             troubles = (progress.metrics[name][None] for name in ("adrift", "misses", "residual"))
             misses.count(tally, 0, *troubles)
-        self._trainer = trainer
+        self._trainer = None if self._has_stopped else trainer  # it may have failed further on
         tally[:, misses.SHOWN] = counts.shown(self._steps) - counts.shown(first)
         if note := misses.described(tally, [self._cohort], np.ones(1, bool)):
             self._warn(note)
@@ -310,7 +329,8 @@ class Network:
         self._parameters.take_edits()
         weights = weights_in(self._arrays)
         learned = {name: weights[name][0] for name in self._parameters.learned}
-        return self._origin.result(self._fixed, learned, self._steps, self._backend.name)
+        best = Watch(self._cohort, self._watched).news() if self._watched else []
+        return self._origin.result(self._fixed, learned, self._steps, self._backend.name, best)
 
     def copy(self) -> Network:
         """Another network that goes on exactly as this one would. They share their kernels."""
@@ -339,7 +359,7 @@ class Network:
         self._relaxer = Relaxer(cohort, self._backend, self._forms)
         self._reader = DataReader(cohort, self._forms)
         self._steppers: dict[tuple[str, int], Stepper] = {}
-        self._trainer = None
+        self._trainer = self._referee = None
         has_targets = bool(cohort.setup.data.train.targets)
         self._reported = [name for name in REPORTED if has_targets or name != "loss"]
 
@@ -372,6 +392,8 @@ class Network:
     def _advance(self, state: Arrays, steps: int) -> None:
         self._arrays.update(state)
         self._steps = steps
+        # `train` has the loss of its own steps only, so it passes over an epoch that has others.
+        self._watched = {name: each for name, each in self._watched.items() if name != EPOCH_SUM}
         self._parameters.show_updates()
 
     def _relaxed(self, call: Call) -> State:

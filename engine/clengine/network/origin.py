@@ -22,8 +22,8 @@ from clengine.job.prepare import Job, prepare
 from clengine.job.schema import constants, layout_of
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
-from clengine.restoring.member import Member, with_values
-from clengine.restoring.opening import Labels, labels_of, member_of
+from clengine.restoring.member import Member, Step, with_values
+from clengine.restoring.opening import Labels, labels_and_step, member_of
 from clengine.result.collect import Collector, InMemory
 from clengine.result.files import is_dataset
 from clengine.result.history import Weights
@@ -92,22 +92,19 @@ class Origin:
         return origin.changed({}) if checked.job.experiment.dimensions else origin
 
     @classmethod
-    def of_member(cls, member: Member, step: int | None) -> Origin:
+    def of_member(cls, member: Member, step: Step) -> Origin:
         """With the weights of this step, or the last that it holds."""
-        weights = member.weights(step)
-        step = member.history.last_step if step is None else int(step)
+        weights, steps = member.weights(step), member.step_of(step)
         tree, data = member.spec_without_data(), member.selection.outline
         origin = cls(tree, member.stored_spec, member.registry, Files(), member.outline, data)
-        origin = replace(origin, member=member, weights=weights, steps=step)
+        origin = replace(origin, member=member, weights=weights, steps=steps)
         return origin if member.has_all_values else origin.changed({})
 
     @classmethod
     def _of_result(
         cls, result: Any, at: Labels, settings: Settings, plugins: list[object], sources: Any
     ) -> Origin:
-        with within("at"):
-            labels = dict(labels_of(at))
-        step = labels.pop("step", None)
+        labels, step = labels_and_step(at)
         member = member_of(result, labels, plugins, sources)
         settings = settings if isinstance(settings, Mapping) else list(settings)
         keys = {path.partition(".")[0] for path, _, _ in read_settings(settings)}
@@ -119,7 +116,7 @@ class Origin:
         step = member.history.last_step if step is None else step
         start = {"from": {"file": member.result, "at": {"step": step}}}
         checked = check(start, set=settings, plugins=plugins)
-        return replace(cls.of(checked, (), (), (), None), steps=int(step))
+        return replace(cls.of(checked, (), (), (), None), steps=member.step_of(step))
 
     def changed(self, settings: Settings) -> Origin:
         tree, stored = apply_settings(self.tree, settings), apply_settings(self.stored, settings)
@@ -135,7 +132,9 @@ class Origin:
         """With these values for some parameters."""
         return self._prepared(with_values(self.tree, self.cohort.setup.spec, values))
 
-    def result(self, fixed: Weights, learned: Weights, steps: int, backend: str) -> xr.Dataset:
+    def result(
+        self, fixed: Weights, learned: Weights, steps: int, backend: str, best: list[Record]
+    ) -> xr.Dataset:
         """A result of one snapshot. `fixed` has the fixed parameters that have been edited."""
         job = self.job(fixed)
         (cohort,) = job.cohorts
@@ -148,7 +147,7 @@ class Origin:
         collector = Collector(layout, InMemory(layout))
         records = [Record(name, values[None, None]) for name, values in learned.items()]
         records += [Record("status", np.array([DONE])), Record("steps_done", np.array([steps]))]
-        for record in (*constants(cohort), *records):
+        for record in (*constants(cohort), *records, *best):
             collector.put(layout.parts[0], range(1), record)
         stored = with_values(self.stored, self.cohort.setup.spec, fixed)
         of_run = attributes.of_run(

@@ -17,7 +17,7 @@ from clengine.job.prepare import Job, prepare
 from clengine.plugin.base import Catalogue
 from clengine.plugin.files import Files
 from clengine.plugin.tables import plain_name
-from clengine.restoring.member import Member, with_init
+from clengine.restoring.member import Member, Step, with_init
 from clengine.result.sources import missing_in, refuse
 from clengine.spec.leaves import value_at
 from clengine.spec.load import Experiment, Variant, validate_experiment
@@ -51,7 +51,7 @@ class Inherited:
 
 
 class Inheritance:
-    def __init__(self, member: Member, step: int | None) -> None:
+    def __init__(self, member: Member, step: Step) -> None:
         with within("at"):
             weights = member.weights(step)
         self.tree = member.spec_with(weights)

@@ -20,6 +20,7 @@ from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.plugin.sources import HELD_OUT, Fitted, Patterns
 from clengine.plugin.values import Distribution, Parameter
+from clengine.result.best import BEST, STEPS_BEST
 from clengine.result.history import History, Weights
 from clengine.result.migrate import other_maker
 from clengine.result.provenance import changed_class
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 ROUNDING = {"float64": 1e-9, "float32": 1e-4}
 """How far a replay may be from a snapshot, as a share of the parameter's largest entry."""
 MOST_COMPARED = 16
+Step = int | str | None
+"""Chooses weights: those after so many steps, the `BEST`, or those where the selection ends."""
 GIVE_AGAIN = "Give it again, as 'sources' in Python or in the spec that starts 'from' the result."
 
 
@@ -117,14 +120,24 @@ class Member:
         missing = missing_in(self.tree).items()
         refuse({place: each for place, each in missing if "bounds" in place[2:]}, GIVE_AGAIN)
 
-    def weights(self, step: int | None) -> Weights:
-        """After so many steps, or where the selection ends. They are replayed if it lacks them."""
+    def step_of(self, step: Step) -> int:
         history = self.history
+        if _is_best(step):
+            return history.best[0]
         step = history.last_step if step is None else step
         step = int(step) if isinstance(step, np.integer) else step
         done = max(self.selection.steps_done, history.steps.max(initial=0))
         if type(step) is not int or not 0 <= step <= done:
-            raise SpecError(f"expected a step from 0 to {done}, not {step!r}.", "step")
+            best = f" or {BEST!r}" * (STEPS_BEST in self.result)
+            raise SpecError(f"expected a step from 0 to {done}{best}, not {step!r}.", "step")
+        return step
+
+    def weights(self, step: Step) -> Weights:
+        """They are replayed if the selection lacks them."""
+        history = self.history
+        if _is_best(step):
+            return history.best[1]
+        step = self.step_of(step)
         if (stored := history.at(step)) is not None:
             return stored
         trainer = self._trainer_before(step)
@@ -217,6 +230,10 @@ class Member:
         (cohort,) = prepare(validate_experiment(tree, self.registry.catalogue), files, data).cohorts
         self.sources.check_read(files.hashes)
         return cohort
+
+
+def _is_best(step: Step) -> bool:
+    return isinstance(step, str) and step == BEST
 
 
 def _of_the_member(weights: Weights) -> Weights:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from clengine.errors import SpecError, within
 from clengine.plugin.loading.registry import Registry, discover
-from clengine.restoring.member import Member
+from clengine.restoring.member import Member, Step
+from clengine.result.best import BEST
 from clengine.result.files import read
 from clengine.result.provenance import changed_class
 from clengine.spec import yaml_text
@@ -38,10 +39,22 @@ def registry_of(result: xr.Dataset, plugins: Iterable[object]) -> Registry:
 
 
 def labels_of(at: Labels) -> Mapping[str, Any]:
-    return at if isinstance(at, Mapping) else dict(map(_label, at))
+    """The bare word `best` stands for `step=best`."""
+    if isinstance(at, Mapping):
+        return at
+    return dict(map(_label, [at] if isinstance(at, str) else at))
+
+
+def labels_and_step(at: Labels) -> tuple[dict[str, Any], Step]:
+    with within("at"):
+        labels = dict(labels_of(at))
+    step = labels.pop("step", None)
+    return labels, step
 
 
 def _label(text: str) -> tuple[str, Any]:
+    if text == BEST:
+        return "step", BEST
     name, equals, label = text.partition("=")
     if not equals:
         raise SpecError(f"expected name=label, such as seed=3, not {text!r}.")

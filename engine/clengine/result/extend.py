@@ -13,7 +13,7 @@ from clengine.result.layout import Part
 from clengine.result.netcdf import BLOCK
 from clengine.result.shards import Record, Shard
 from clengine.result.store import MOST_UNSAVED, FileStore
-from clengine.result.windows import FOLDS, MEANS, Windows
+from clengine.result.windows import FOLDS, OBSERVED, Windows, as_stored, is_mean, padded, sizes_of
 
 log = logging.getLogger("clengine")
 GROWING = ("step", "epoch", "snapshot", "trace", "motion")
@@ -60,8 +60,8 @@ def _carried_over(shard: Shard, old: Collector, new: Collector) -> Shard | None:
     for name, variable in after.variables.items():
         if variable.dims[:1] and variable.dims[0] in GROWING:
             records = _records(old, before, shard.members, name, kept)
-            if name in FOLDS and windows[0] != windows[1]:
-                records = _merged(records, *windows, done, arrays)
+            if variable.dims == ("step",) and windows[0] != windows[1]:
+                records = _merged(records, *windows, shard.steps_reached, arrays)
             for record in records:
                 new.put(after, shard.members, record)
     new.put(after, shard.members, Record("steps_done", shard.steps_recorded))
@@ -107,17 +107,23 @@ def _records(
 
 
 def _merged(
-    records: Iterator[Record], short: int, long: int, done: int, arrays: dict[str, np.ndarray]
+    records: Iterator[Record],
+    short: int,
+    long: int,
+    ends: np.ndarray,
+    arrays: dict[str, np.ndarray],
 ) -> Iterator[Record]:
     """Windows of metrics joined into longer ones. The last is left unfinished in `arrays`."""
     if not (blocks := list(records)):
         return
-    name = blocks[0].name
+    variable = blocks[0].name
+    name = variable if variable in FOLDS else OBSERVED + variable
     folded = np.hstack([block.values for block in blocks]).astype(float)
-    folded *= short if name in MEANS else 1
-    folded[:, -1:] = arrays[f"window/{name}"]
+    starts = np.arange(folded.shape[1]) * short
+    sizes = sizes_of(starts, short, ends)
+    folded *= sizes if is_mean(name) else 1
+    folded[:, -1:] = arrays.get(f"window/{name}", np.nan)  # none, if all stopped at step 0
     windows = Windows(long // short, {})
-    merged = windows.fold(name, 0, folded)
+    merged = windows.fold(name, 0, padded(name, folded, sizes > 0))
     arrays[f"window/{name}"] = windows.unfinished[name]
-    sizes = np.minimum(long, done - np.arange(0, done, long))
-    yield Record(name, merged / sizes if name in MEANS else merged)
+    yield Record(variable, as_stored(name, merged, sizes_of(starts[:: long // short], long, ends)))

@@ -1,11 +1,12 @@
-"""The weights that a result holds of one member: its snapshots, and those that it had reached."""
+"""The weights that a result holds of one member: its snapshots, its best, and those reached."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from clengine.errors import SpecError
+from clengine.result.best import STEPS_BEST, best_name
 from clengine.result.checkpoint import latest_shard
 from clengine.result.files import checkpoint_of
 from clengine.result.reached import STEPS_REACHED, reached_name, weights_of
@@ -75,6 +76,15 @@ class History:
             raise SpecError("this selection holds no weights of this member.")
         return step
 
+    @cached_property
+    def best(self) -> tuple[int, Weights]:
+        """Their step, and the weights."""
+        if STEPS_BEST not in self.selection.result:
+            raise SpecError("this holds no best weights. A run keeps them by 'keep: best'.")
+        if not (found := self._beside_snapshots(STEPS_BEST, best_name)):
+            raise SpecError("this member has no best weights: it keeps none, or ended too soon.")
+        return found
+
     def _snapshot(self, step: int) -> Weights | None:
         if step > self.selection.steps_done:
             return None
@@ -96,21 +106,35 @@ class History:
     @cached_property
     def _reached(self) -> tuple[int, Weights] | None:
         """They stand for the snapshots still to come, so a selection of earlier ones lacks them."""
+        if self.selection.status == "done" and self.learned:
+            return self._stopped_with()
         if self.selection.status != "interrupted" or not self.learned:
             return None
-        found = self._reached_in_result() or self._reached_in_checkpoint()
+        found = self._beside_snapshots(STEPS_REACHED, reached_name) or self._reached_in_checkpoint()
         if found and found[0] <= self.labels.max() and _are_finite(found[1]):
             return found
         return None
 
-    def _reached_in_result(self) -> tuple[int, Weights] | None:
-        selection = self.selection
-        if STEPS_REACHED not in selection.result:
+    def _stopped_with(self) -> tuple[int, Weights] | None:
+        """A member that met `learning.stop` has its last weights in each of its later snapshots."""
+        done = self.selection.steps_done
+        later = np.flatnonzero(self.labels > done)
+        if not len(later) or self._snapshot(done):
             return None
-        if np.isnan(step := selection.values(selection.variable(STEPS_REACHED), ())):
+        every = (self._snapshots(int(place), ()) for place in later[::-1])
+        return next(((done, weights) for weights in every if _are_finite(weights)), None)
+
+    def _beside_snapshots(
+        self, steps: str, name_of: Callable[[str], str]
+    ) -> tuple[int, Weights] | None:
+        """One set of weights in variables of their own, and their step."""
+        selection = self.selection
+        if steps not in selection.result:
+            return None
+        if np.isnan(step := selection.values(selection.variable(steps), ())):
             return None
         return int(step), {
-            q.name: selection.values(selection.variable(reached_name(q.name)), q.axes)
+            q.name: selection.values(selection.variable(name_of(q.name)), q.axes)
             for q in self.learned
         }
 
@@ -123,7 +147,7 @@ class History:
         shard = latest_shard(folder, selection.result.attrs, selection.place)
         if not shard or shard.steps_recorded.item() > selection.steps_done:
             return None
-        return shard.position.done, {n: w[0] for n, w in weights_of(shard.arrays).items()}
+        return shard.steps_reached.item(), {n: w[0] for n, w in weights_of(shard.arrays).items()}
 
 
 def _are_finite(weights: Weights) -> bool:

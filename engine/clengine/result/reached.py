@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from clengine.result.layout import Layout, Part, Variable, clash
-from clengine.result.shards import INTERRUPTED, Arrays, Record, Shard, weights_in
+from clengine.result.shards import DONE, INTERRUPTED, Arrays, Record, Shard, weights_in
 
 STEPS_REACHED = "steps_reached"
 
@@ -62,7 +62,7 @@ def weight_records(shard: Shard) -> list[Record]:
 
 
 def step_records(shard: Shard) -> list[Record]:
-    return [Record(STEPS_REACHED, np.where(_under_way(shard), shard.position.done, np.nan))]
+    return [Record(STEPS_REACHED, np.where(_under_way(shard), shard.steps_reached, np.nan))]
 
 
 def void_records(shard: Shard) -> list[Record]:
@@ -70,4 +70,5 @@ def void_records(shard: Shard) -> list[Record]:
 
 
 def _under_way(shard: Shard) -> np.ndarray:
-    return (shard.arrays["/status"] == INTERRUPTED) & (not shard.position.is_finished)
+    """One that has stopped is `done` in the result only once its shard is finished."""
+    return np.isin(shard.arrays["/status"], (INTERRUPTED, DONE)) & (not shard.position.is_finished)

@@ -50,6 +50,8 @@ class Position:
     """How many of the calls that those take are done; in a simulation, portions of patterns."""
     fraction: float = 0.0
     is_finished: bool = False
+    has_stopped: bool = False
+    """Whether `learning.stop` has left no member that learns. Only their weights are carried on."""
     cause: str = ""
     """Why the member `blamed`, by its place in the flattened sweep, diverged."""
     blamed: int = 0
@@ -79,6 +81,12 @@ class Shard:
     def steps_recorded(self) -> np.ndarray:
         """What the result says of its members as `steps_done`."""
         return np.minimum(self.arrays.get(STEPS_DONE, 0), max(self.position.recorded, 0))
+
+    @property
+    def steps_reached(self) -> np.ndarray:
+        """Those that the weights in its state are of. A member that has stopped keeps its own."""
+        has_stopped = self.arrays["/status"] == DONE
+        return np.where(has_stopped, self.arrays.get(STEPS_DONE, 0), self.position.done)
 
     def places(self, parts: list[Part]) -> np.ndarray:
         """Of its members, in the flattened sweep."""

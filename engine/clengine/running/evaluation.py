@@ -76,8 +76,13 @@ class EvaluationQueue:
             self.replayer = Replayer(cohort, backend, routine, copies(count, self.traces_at_once))
             self.observers.append(self.replayer)
 
-    def calls(self, after: int, stop: int, steps: list[int], weights: Arrays) -> list[Call]:
-        """For the marks up to `stop`. `weights` are by member and by these `steps`."""
+    def calls(
+        self, after: int, stop: int, steps: list[int], weights: Arrays, sets: list[str]
+    ) -> list[Call]:
+        """For the marks up to `stop`, with scores of these `sets`.
+
+        `weights` are by member and by these `steps`.
+        """
         cohort = self.cohort
         calls: list[Call] = []
 
@@ -85,10 +90,10 @@ class EvaluationQueue:
             own = np.searchsorted(steps, batch.steps)
             return lambda: observer.loaded({n: w[:, own] for n, w in weights.items()}, batch.steps)
 
-        for batch in self._batches("epoch", after, stop):
+        for batch in self._batches("epoch", after, stop) if sets else ():
             load = loader(self.scorer, batch)
-            for label, patterns in cohort.scored_sets.items():
-                portions = self.scorer.portions(len(patterns), 1)
+            for label in sets:
+                portions = self.scorer.portions(len(cohort.scored_sets[label]), 1)
                 calls += [partial(self._score, load, batch, label, rows) for rows in portions]
         for batch in self._batches("trace", after, stop):
             load = loader(self.replayer, batch)

@@ -18,7 +18,11 @@ def tally_of(shard: Shard) -> np.ndarray:
 
 
 def count(
-    tally: np.ndarray, shown: int, adrift: np.ndarray, bad_steps: np.ndarray, residual: np.ndarray
+    tally: np.ndarray,
+    shown: int | np.ndarray,
+    adrift: np.ndarray,
+    bad_steps: np.ndarray,
+    residual: np.ndarray,
 ) -> None:
     """Add so many patterns. The last three arrays are by member, and then by pattern or step."""
     tally[:, SHOWN] += shown

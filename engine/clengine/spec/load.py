@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from clengine.errors import Fault, SpecError, unknown, within
 from clengine.plugin.base import Catalogue, selected
@@ -34,11 +34,19 @@ class ModelChoice(Options):
     )
 
 
+def _or_best(given: Any) -> Any:
+    return {"step": "best"} if isinstance(given, str) and given == "best" else given
+
+
 class StoredStart(Options):
     """One member of a result, with its weights at one step."""
 
     file: SpecPath = Field(description="A result (`.nc`), or a spec.")
-    at: dict[str, Any] = Field({}, description="A label for each sweep dimension, and a `step`.")
+    at: Annotated[dict[str, Any], BeforeValidator(_or_best, dict[str, Any] | Literal["best"])] = (
+        Field(
+            {}, description="A label for each sweep dimension, and a `step`, which may be `best`."
+        )
+    )
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from clengine.plugin.options import (
 from clengine.plugin.sources import DataSource
 from clengine.plugin.terms import Term
 from clengine.spec.group import Group
+from clengine.spec.stop import Stop
 from clengine.spec.validation import without_removed
 
 MOST_ENTRIES = 1000
@@ -140,6 +141,11 @@ class Learning(Options):
     )
     metrics: Metrics | None = Field(
         default=None, description="In place of the teacher's loss and score."
+    )
+    stop: Stop | None = Field(default=None, description="Ends a member before its last epoch.")
+    keep: Literal["last", "best"] = Field(
+        default="last",
+        description="`best` also stores the weights at the best value of what `stop` watches.",
     )
 
 

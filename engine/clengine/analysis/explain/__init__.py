@@ -7,7 +7,15 @@ that `explain` calls make the sections of a `document`, and `formats` and `print
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from clengine.analysis.explain import extent, integration, learning, motion, network, phases
+from clengine.analysis.explain import (
+    extent,
+    integration,
+    learning,
+    motion,
+    network,
+    phases,
+    training,
+)
 from clengine.analysis.explain.document import Block, Name
 from clengine.analysis.explain.formats import Latex, Markdown, Text
 from clengine.analysis.explain.notation import Notation
@@ -66,6 +74,7 @@ def explain(
         *phases.phases(notation, first.counts),
         *learning.rule(notation),
         *learning.loss(notation, is_scored=bool(first.scored_sets)),
+        *training.training(first),
         *extent.sizes(checked),
     ]
     legend = network.legend(notation, before + after)

@@ -14,8 +14,9 @@ from clengine.analysis.plots.reading import last_filled
 from clengine.errors import SpecError, unknown
 from clengine.result.files import read
 from clengine.result.reached import STEPS_REACHED, reached_name
-from clengine.result.selection import chosen, sweep_of
+from clengine.result.selection import Selection, chosen, sweep_of
 from clengine.spec import yaml_text
+from clengine.spec.leaves import value_at
 from clengine.spec.tree import Section
 
 MOST_SEEDS = 1000
@@ -42,10 +43,14 @@ def swept(result: xr.Dataset) -> list[str]:
 
 def variant(result: xr.Dataset, at: Mapping[str, Any]) -> tuple[dict[str, Any], Section]:
     """A member's labels and its spec as given. What `at` leaves open is the first label."""
+    member = _chosen(result, at)
+    return {str(name): label.item() for name, label in member.result.coords.items()}, member.tree
+
+
+def _chosen(result: xr.Dataset, at: Mapping[str, Any]) -> Selection:
     grid = {d.name: d.labels for d in sweep_of(result, _tree(result.attrs["spec_as_given"]))}
     firsts = {name: labels[0].item() for name, labels in grid.items()}
-    member = chosen(xr.Dataset(coords=grid, attrs=result.attrs), firsts | dict(at))
-    return {name: member.result[name].item() for name in grid}, member.tree
+    return chosen(xr.Dataset(coords=grid, attrs=result.attrs), firsts | dict(at))
 
 
 def selected(result: xr.Dataset) -> dict[str, Any]:
@@ -78,11 +83,31 @@ def reached(result: xr.Dataset) -> xr.Dataset:
     done = int(result["steps_done"].max())
     if STEPS_REACHED in result and "snapshot" in result.coords and not swept(result):
         result = _with_weights_reached(result)
+    have_stopped = stopped(result).all()
     for dim, last in {"step": done - 1, "snapshot": done, "trace": done}.items():
         if dim in result.dims:  # by bisection, which leaves a long axis unread
             count = bisect_right(result[dim].variable, last)
-            result = result.isel({dim: slice(max(count, 1))})
+            if dim != "step" and count < result.sizes[dim] and have_stopped:
+                result = _ending_at(result, dim, count, done)
+            else:
+                result = result.isel({dim: slice(max(count, 1))})
     return result
+
+
+def stopped(result: xr.Dataset) -> xr.DataArray:
+    """By member: whether `learning.stop` ended it before the last snapshot."""
+    is_watched = spec_of(result).get("learning", {}).get("stop")
+    if not (is_watched and {"status", "steps_done", "snapshot"} <= set(result.variables)):
+        return xr.DataArray(False)
+    return (result["status"] == "done") & (result["steps_done"] < result["snapshot"].max())
+
+
+def _ending_at(result: xr.Dataset, dim: str, count: int, done: int) -> xr.Dataset:
+    """The first `count` labels, and the next, which repeats the weights of the step `done`."""
+    labels = result[dim][: count + 1].values.clip(max=done)
+    labels = labels[: len(np.unique(labels))]
+    kept = result.isel({dim: slice(len(labels))})
+    return kept.assign_coords({dim: (dim, labels, result[dim].attrs)})
 
 
 def _with_weights_reached(member: xr.Dataset) -> xr.Dataset:
@@ -152,6 +177,13 @@ def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:
 def encodings(result: xr.Dataset) -> dict[str, Any]:
     """How the first member read its data."""
     return json.loads(result.attrs["encodings"])["distinct"][0]
+
+
+def steps_per_epoch(member: xr.Dataset) -> int:
+    own = _chosen(member, selected(member))
+    batch = value_at(own.tree, ("learning", "batch")) or 1
+    periods = value_at(own.tree, ("learning", "rule", "periods_per_pattern")) or 1
+    return int(math.ceil(own.patterns / batch) * periods)
 
 
 def entries_per_epoch(result: xr.Dataset) -> int:

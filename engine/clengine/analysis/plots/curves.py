@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import Windows, windows
+from clengine.result.best import STEPS_BEST
 
 WINDOWS = 400
 LOOK_BACK = 5
@@ -33,7 +34,7 @@ def learning(
     curves = [(label, part, _curve(part, name, dim)) for label, part in members]
     if not any(np.isfinite(curve.mean).any() for *_, curve in curves):
         raise NothingToDraw(f"the result has no finite {name}.")
-    ax, marked = style.axes(ax), False
+    ax, marked, has_best = style.axes(ax), False, False
     for colour, (label, part, curve) in zip(style.COLOURS, curves, strict=False):
         kept = np.isfinite(curve.mean).any(0)
         x, means = curve.x[kept], curve.mean[:, kept]
@@ -47,6 +48,11 @@ def learning(
         if spikes and name in EXTREMES and "loss" in part and (name == "loss" or not seeds):
             loss = curve if name == "loss" else _curve(part, "loss", dim)
             marked |= _mark(ax, curve, spiking(loss.high), colour)
+        if not seeds and (best := _best(part, dim)) is not None:
+            ax.axvline(best, color=colour, ls=":", lw=1, gid="best")
+            has_best = True
+    if has_best:
+        style.key(ax, "best weights", ls=":", lw=1, color=style.GREY)
     if marked:
         style.key(
             ax,
@@ -61,6 +67,8 @@ def learning(
     words = [contents.caption(result, array)]
     if contents.swept(result):
         words.append(unfinished(result))
+    if early := int(contents.stopped(result).sum()):
+        words.append(f"{early:,} stopped early" if contents.swept(result) else "stopped early")
     if seeds:
         words.append(f"median and quartiles of {seeds}")
     elif any((curve.high > curve.low).any() for *_, curve in curves):
@@ -126,6 +134,13 @@ def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
         further = epoch_windows(part, part[extreme], WINDOWS)
         low, high = np.fmin(low, further.low), np.fmax(high, further.high)
     return Windows(x, *map(np.atleast_2d, (mean, low, high)))
+
+
+def _best(member: xr.Dataset, dim: str) -> float | None:
+    """The step or the epoch of the best weights."""
+    if STEPS_BEST not in member or np.isnan(step := member[STEPS_BEST].item()):
+        return None
+    return step if dim == "step" else step / contents.steps_per_epoch(member)
 
 
 def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bool:

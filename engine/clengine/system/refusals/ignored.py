@@ -51,6 +51,9 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
     for label in spec.record.evaluate if "evaluate" in spec.record.model_fields_set else ():
         if label not in setup.data.sets:
             yield ("record", "evaluate"), f"'data' has no {label!r} set to score"
+    stop = spec.learning.stop
+    if stop and stop.goal is None and not stop.patience and spec.learning.keep != "best":
+        yield ("learning", "stop"), "it has no 'below', 'above' or 'patience', and 'keep' is last"
     rule = spec.learning.rule
     drifts = isinstance(rule, ContinuousRule) and not rule.periods_per_update()
     no_optimizer = "this form of the rule moves the parameters without an optimizer"

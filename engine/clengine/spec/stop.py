@@ -1,0 +1,54 @@
+"""The keys of `learning.stop`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from clengine.plugin.options import Count, Options, invalid
+
+Watched = Literal[
+    "loss",
+    "train_loss",
+    "train_accuracy",
+    "validation_loss",
+    "validation_accuracy",
+    "test_loss",
+    "test_accuracy",
+]
+
+
+class Stop(Options):
+    """Ends each member after the first epoch at which any of its conditions holds."""
+
+    watch: Watched = Field(
+        description="A score, or `loss`: the mean over the steps of the epoch. The best value is "
+        "the smallest of a loss, and the largest of an accuracy."
+    )
+    below: float | None = Field(None, description="Stop once a loss is less than this.")
+    above: float | None = Field(
+        None, ge=0, lt=1, description="Stop once an accuracy is more than this."
+    )
+    patience: Count | None = Field(
+        None, description="Stop once so many epochs in a row have brought no better value."
+    )
+
+    @property
+    def scored_set(self) -> str:
+        """Empty if it watches the steps themselves."""
+        return self.watch.rpartition("_")[0]
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.watch.endswith("accuracy")
+
+    @property
+    def goal(self) -> float | None:
+        return self.above if self.is_accuracy else self.below
+
+    @model_validator(mode="after")
+    def _in_its_direction(self) -> Self:
+        if self.is_accuracy and self.below is not None:
+            raise invalid((("below",), "a larger accuracy is better. Write 'above'."))
+        if not self.is_accuracy and self.above is not None:
+            raise invalid((("above",), "a smaller loss is better. Write 'below'."))
+        return self
