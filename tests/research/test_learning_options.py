@@ -53,6 +53,28 @@ def test_states_are_carried_as_reset_says(reset, batch, backend):
     )
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("rule", "flow"), [("contrastive", "rate"), ("alternating", "gradient")])
+def test_each_phase_goes_on_from_its_own_end(rule, flow, batch, backend):
+    history, free, forced = [0.3], np.zeros(batch), np.full(batch, np.nan)
+    for first in list(range(0, 3, batch)) * 3:
+        rows, w = np.arange(first, min(first + batch, 3)), history[-1]
+        place = rows - first
+        free[place] = relaxed(free[place], w, rows, 0)
+        unlearned = w - 0.1 * np.mean(X[rows] * free[place])
+        start = np.where(np.isnan(forced), free, forced)[place]
+        forced[place] = relaxed(start, unlearned if rule == "alternating" else w, rows, 1)
+        history.append(unlearned + 0.1 * np.mean(X[rows] * forced[place]))
+    changes = {"learning.reset": "each_phase", "learning.batch": batch, "dynamics.flow": flow}
+    changes["learning.rule"] = {"type": rule, "start": "free"}
+    np.testing.assert_allclose(weights(changes, backend), history)
+
+
+def test_each_phase_is_refused_where_the_way_from_the_free_state_is_the_signal():
+    with pytest.raises(clengine.SpecError, match=r"learning\.reset.* Use 'previous'"):
+        weights({"learning.reset": "each_phase", "learning.rule": "continual_propagation"})
+
+
 def test_a_fresh_start_is_drawn_for_each_presentation():
     changes = {
         "groups.y.initial": {"type": "uniform", "low": 1, "high": 3},

@@ -105,7 +105,7 @@ def _course(setup: Setup) -> tuple:
     """What a cohort's members share of their learning, beyond the system and the step counts."""
     if not (learning := setup.spec.learning):
         return ()
-    readings = getattr(learning.rule, "readings", tuple)()
+    readings: tuple = getattr(learning.rule, "readings", tuple)()
     return learning.order, readings, learning.stop and learning.stop.watch, learning.keep
 
 

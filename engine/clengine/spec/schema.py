@@ -128,11 +128,13 @@ class Learning(Options):
     order: Literal["shuffled", "cyclic", "random"] = Field(
         default="shuffled", description="Of the patterns. `random` draws with replacement."
     )
-    reset: Literal["initial", "fresh", "previous", "pattern"] = Field(
+    reset: Literal["initial", "fresh", "previous", "pattern", "each_phase"] = Field(
         default="initial",
         description="Where a step's phases start. `fresh`: a new draw of a random `initial`. "
         "`previous`: where the same place in the last batch ended its last phase. "
-        "`pattern`: the pattern's own last free state. Scoring and replays carry no state.",
+        "`pattern`: the pattern's own last free state. "
+        "`each_phase`: each phase where it ended in the same place of the last batch, and at first "
+        "as the rule says. Scoring and replays carry no state.",
     )
     measurement_noise: float = Field(
         default=0.0,

@@ -39,6 +39,7 @@ RESETS = {
     "fresh": "the starting state, drawn anew",
     "previous": "the end of the last step's last phase",
     "pattern": "this pattern's last free state",
+    "each_phase": "the starting state",
 }
 
 
@@ -100,6 +101,8 @@ def _table(notation: Notation, timetable: StepCounts, found: list[Phase]) -> Tab
         start: Any = RESETS[system.learning.reset if system.learning else "initial"]
         if phase.start:
             start = say("the end of {}{}", Name(phase.start), ", backward" * phase.backward)
+        if system.learning and system.learning.reset == "each_phase":
+            start = say("its own last end, and at first {}", start)
         steps = getattr(timetable, f"{length_of(system, phase)}_steps")
         length = counted(steps, "sweep" if isinstance(system.integrator, Solver) else "step")
         name: Any = Name(phase.name)

@@ -22,6 +22,8 @@ class Pattern:
     noise: Noise
     carried: dict[str, tuple[Expr, Expr]] = field(default_factory=dict)
     """Whether an earlier step has left a `u` to start from, and that `u`."""
+    own_ends: dict[str, dict[str, tuple[Expr, Expr]]] = field(default_factory=dict)
+    """The same by phase, where each goes on from its own end, whatever the rule starts it from."""
     masks: dict[str, tuple[Expr, Activity]] = field(default_factory=dict)
     """For a group of which this presentation holds some units: which, and at what."""
 

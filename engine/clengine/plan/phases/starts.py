@@ -23,6 +23,8 @@ def first_u(context: PhaseContext, group: Group) -> Expr:
         u = context.lowering.bounded(
             group, context.pattern.first_u(context.lowering, group, forward)
         )
+    if own_end := _own_end(context, group):
+        u = Where(*own_end, u)
     return _holding(context, group, u, lambda subset: _held_u(context, subset, {}))
 
 
@@ -31,8 +33,13 @@ def first_v(context: PhaseContext, group: Group, u: Expr) -> Expr:
     gain = context.lowering.system.quantities.get(f"{group.name}_gain")
     # An update may lie between the phases. Then the variable that moves is the one that goes on.
     if context.start and (context.moves_v(group) or not (gain and gain.learn)):
-        v = context.start.own[group.name].v
+        own_end, started = _own_end(context, group), context.start.own[group.name].v
+        v = Where(own_end[0], v, started) if own_end else started
     return _holding(context, group, v, lambda subset: context.held_at(subset).v)
+
+
+def _own_end(context: PhaseContext, group: Group) -> tuple[Expr, Expr] | None:
+    return context.pattern.own_ends.get(context.phase.name, {}).get(group.name)
 
 
 def first_state(context: PhaseContext, group: Group) -> Expr:

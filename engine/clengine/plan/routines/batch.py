@@ -1,6 +1,6 @@
 """Carrying the states of a step's patterns over to its update, and on to later steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -13,19 +13,21 @@ from clengine.plan.ir.builder import external
 from clengine.plan.ir.statements import Ref, Scope, When, axes_of
 from clengine.plan.phases.context import PhaseResult
 from clengine.plan.phases.pattern import Pattern
+from clengine.plugin.learning import Phase
 from clengine.system.symbols import Axis
 
 
 class Batch:
     """A batch of one needs no copies: its states are still there at the update."""
 
-    def __init__(self, lowering: Lowering) -> None:
+    def __init__(self, lowering: Lowering, phases: Sequence[Phase] = ()) -> None:
         assert lowering.system.learning
         self.lowering, self.builder, self.learning = (
             lowering,
             lowering.builder,
             lowering.system.learning,
         )
+        self.phases = [phase.name for phase in phases]
         self.size = self.learning.batch
         self.axes = (Axis(".slot", self.size),) if self.size > 1 else ()
         self.slot = self.axes[0] if self.axes else sympy.S.Zero
@@ -48,7 +50,12 @@ class Batch:
             if self.axes:
                 slot = loops.enter_context(self.builder.loop("slot", self.size, patterns=self.size))
             pattern = Pattern.fetch(self.lowering, self._position(slot))
-            yield slot, self._position(slot), replace(pattern, carried=self._carried(slot))
+            if self.learning.reset == "each_phase":
+                ends = {phase: self._carried(slot, phase) for phase in self.phases}
+                pattern = replace(pattern, own_ends=ends)
+            elif self.learning.reset in ("previous", "pattern"):
+                pattern = replace(pattern, carried=self._carried(slot))
+            yield slot, self._position(slot), pattern
 
     def kept(self, ending: PhaseResult, slot: Expr) -> PhaseResult:
         return _mapped(ending, lambda value, group: self._keep(value, group, slot))
@@ -77,17 +84,16 @@ class Batch:
         for old, new in zip(_arrays(variables), _arrays(values), strict=True):
             self.builder.assign(old, new)
 
-    def _carried(self, slot: Expr) -> dict[str, tuple[Ref, Ref]]:
+    def _carried(self, slot: Expr, phase: str = "") -> dict[str, tuple[Ref, Ref]]:
         system, reset = self.lowering.system, self.learning.reset
-        if reset not in ("previous", "pattern"):
-            return {}
+        port = f"carried {phase}" if phase else "carried"
         rows = self.lowering.series("training rows", Scope.MEMBER, "index")
         row = rows.at(self._position(slot)) if reset == "pattern" else slot
         known = self.lowering.series("carried", Scope.MEMBER).at(row)
         found = {}
         for group in system.free:
             axes = system.state_axes(group.name)
-            found[group.name] = known, external(f"carried:{group.name}", Scope.MEMBER, axes, row)
+            found[group.name] = known, external(f"{port}:{group.name}", Scope.MEMBER, axes, row)
         return found
 
     def carry(self, endings: list[PhaseResult]) -> None:
@@ -98,9 +104,10 @@ class Batch:
         """
         builder, reset = self.builder, self.learning.reset
         if reset == "previous":
-            for name, (known, state) in self._carried(self.slot).items():
-                builder.assign(state, Where(self.share, endings[-1].u[name], state))
-                builder.assign(known, Where(self.share, 1, known))
+            self._leave(endings[-1])
+        elif reset == "each_phase":
+            for phase, ending in zip(self.phases, endings, strict=True):
+                self._leave(ending, phase)
         elif reset == "pattern":
             present = self.lowering.series("present", Scope.SHARED, "index")
             with (
@@ -110,6 +117,11 @@ class Batch:
                 for name, (known, state) in self._carried(slot).items():
                     builder.assign(state, self.recalled(endings[0], slot).u[name])
                     builder.assign(known, 1)
+
+    def _leave(self, ending: PhaseResult, phase: str = "") -> None:
+        for name, (known, state) in self._carried(self.slot, phase).items():
+            self.builder.assign(state, Where(self.share, ending.u[name], state))
+            self.builder.assign(known, Where(self.share, 1, known))
 
 
 def _mapped(ending: PhaseResult, change: Callable[[Expr, str | None], Expr]) -> PhaseResult:

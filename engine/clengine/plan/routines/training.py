@@ -59,7 +59,7 @@ def _add_gradients(
 
 
 def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
-    batch = Batch(lowering)
+    batch = Batch(lowering, phases)
     kept: dict[str, PhaseResult] = {}
     continual = [phase for phase in phases if phase.continual]
     lengths = [steps_of(lowering, phase) for phase in continual]

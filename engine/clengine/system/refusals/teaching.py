@@ -29,6 +29,10 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
     taught = [group for group in groups.values() if group.loss is not None]
     if spec.learning and spec.dynamics.beta:
         yield Fault("the rule sets β. This applies only without 'learning'.", ("dynamics", "beta"))
+    is_tied = any(phase.continual or phase.backward for phase in phases)
+    if spec.learning and spec.learning.reset == "each_phase" and is_tied:
+        message = "this rule learns from the way that one phase leads on from the end of another."
+        yield Fault(f"{message} Use 'previous'.", ("learning", "reset"))
     if betas != {0} and not taught:
         yield Fault("this needs a teacher in 'energy', such as teacher_forcing.", place)
     if nudges and not any(group.has_target for group in groups.values()):
