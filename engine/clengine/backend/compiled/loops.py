@@ -9,6 +9,7 @@ import math
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 
 import sympy
 from sympy import Expr
@@ -25,6 +26,7 @@ from clengine.backend.compiled.nests import (
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.techniques import Technique
 from clengine.backend.compiled.tiles import Tile, tile_of
+from clengine.formula.functions import AtMost, Below, FloorDivide, Remainder, Where
 from clengine.plan.ir.listing import quoted
 from clengine.plan.ir.statements import Assign, Ref, Scope, Span, reads
 from clengine.system.symbols import Axis
@@ -290,6 +292,10 @@ class NestWriter:
             width = max(printer.width, self.layout.members)
         else:
             width = self._width(inner, statements)
+        limits: list[Expr] = []
+        if inner is None and len(statements) == 1:
+            limits, rest = _limits_of(first, printer.vector)
+            statements = [replace(first, value=rest)]
         totals = [code.fresh("total") for _ in statements]
         for total, statement in zip(totals, statements, strict=True):
             code.line(f"{total} = fill({NEUTRAL[statement.how]}, {width}, real)")
@@ -311,6 +317,10 @@ class NestWriter:
                 elif axis != inner:
                     loops.enter_context(self.along(axis, only=only))
             if inner is None:
+                for limit in limits:
+                    low, high = map(printer.index, limit.args)
+                    gap = " + 1" if isinstance(limit, Below) else ""
+                    loops.enter_context(code.indented(f"if {low}{gap} <= {high}:"))
                 accumulate()
                 return totals
             self._in_masked_vectors(inner, width, accumulate)
@@ -381,6 +391,29 @@ class NestWriter:
             accumulate()
         with code.indented("else:"):
             accumulate(f"below(ramp({printer.width}, real), {axis.size % printer.width})")
+
+
+def _limits_of(statement: Assign, vector: Axis | None) -> tuple[list[Expr], Expr]:
+    """The comparisons of indices without which a summand is 0, and the summand where they hold.
+
+    At the border of an image most summands are such, and a branch spares their loads.
+    """
+    value = statement.value
+    if statement.how != "sum" or not isinstance(value, Where) or value.args[2] != 0:
+        return [], value
+    limits = sympy.Mul.make_args(value.args[0])
+    are_of_indices = all(
+        isinstance(limit, Below | AtMost) and all(map(_is_whole, limit.args)) for limit in limits
+    )
+    if not are_of_indices or (vector and value.args[0].has(vector)):
+        return [], value
+    return list(limits), value.args[1]
+
+
+def _is_whole(value: Expr) -> bool:
+    if isinstance(value, sympy.Add | sympy.Mul | Remainder | FloorDivide):
+        return all(map(_is_whole, value.args))
+    return isinstance(value, sympy.Integer | Axis)
 
 
 def _fold(statement: Assign) -> str:
