@@ -26,6 +26,7 @@ def clengine_models() -> dict[str, type]:
     return {
         "layered": models.Layered,
         "hopfield": models.Hopfield,
+        "convolutional": models.Convolutional,
         "resistive": models.Resistive,
         "predictive_coding": models.PredictiveCoding,
         "xy": models.XY,

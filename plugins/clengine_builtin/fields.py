@@ -56,6 +56,11 @@ def _pixel(source: Units, channel: Axis, row: Expr, column: Expr) -> Access:
     return source.at(channel, row, column) if len(source.shape) == 3 else source.at(row, column)
 
 
+def windows(side: int, kernel: int, stride: int, padding: int = 0) -> int:
+    """How many fit along one side of an image."""
+    return (side + 2 * padding - kernel) // stride + 1
+
+
 def _places(source: Units, kernel: int, stride: int, padding: int) -> tuple[Axis, Axis]:
     """The rows and columns at which a window fits."""
     _, *sides = _image_shape(source)
@@ -66,7 +71,7 @@ def _places(source: Units, kernel: int, stride: int, padding: int) -> tuple[Axis
             f"has the shape {list(source.shape)}.",
             "kernel",
         )
-    rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in sides)
+    rows, columns = (windows(side, kernel, stride, padding) for side in sides)
     return Axis("y", rows), Axis("x", columns)
 
 

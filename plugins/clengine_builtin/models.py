@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from clengine.plugin import Activation, Count, Formula, Model, Parameter, Term
+from clengine.plugin import Activation, Count, Formula, Model, Parameter, SpecError, Term, Whole
+from clengine_builtin.fields import windows
 
 # Editors are told their types. They are checked at the places that a model puts them in.
 AnActivation = Annotated[Any, PlainValidator(lambda given: given, Activation)]
@@ -86,6 +87,62 @@ class Hopfield(Layered):
         default={"init": _by_fan_in(0.7)}, description="The parameter w of every layer."
     )
     teacher: ATerm = Field(default="teacher_forcing", description="The term on the output.")
+
+
+class Convolutional(Model):
+    """A convolutional Hopfield network: each map is driven by the pooled filters of the one before.
+
+    Groups: `input`, `hidden1`, `hidden2`, ... Fields: the convolutions `layer1`, ..., their
+    `pooled1`, ..., and the linear read-out `output`. Terms: `link1`, ..., `leak`, `teacher`.
+    """
+
+    shape: list[Count] = Field(
+        min_length=2, max_length=3, description="Of an input, such as `[1, 28, 28]`."
+    )
+    channels: list[Count] = Field(min_length=1, description="Of each hidden map.")
+    outputs: Count = Field(description="The size of the read-out.")
+    kernel: Count | list[Count] = Field(default=3, description="One for all layers, or for each.")
+    padding: Whole | list[Whole] = Field(default=0, description="One for all layers, or for each.")
+    pool: Count | list[Count] = Field(
+        default=2, description="The window of max pooling, for all layers or each. 1 is none."
+    )
+    activation: AnActivation = Field(default="hard_sigmoid", description="Of the hidden maps.")
+    teacher: ATerm = Field(default="cross_entropy", description="The term on the output.")
+
+    def _by_layer(self, option: str) -> list[int]:
+        given, count = getattr(self, option), len(self.channels)
+        if isinstance(given, list) and len(given) != count:
+            raise SpecError(f"there are {count} layers, and {len(given)} values here.", option)
+        return given if isinstance(given, list) else [given] * count
+
+    def expand(self) -> dict[str, Any]:
+        groups: dict[str, Any] = {"input": {"shape": self.shape}}
+        fields: dict[str, Any] = {}
+        energy: dict[str, Any] = {}
+        below, sides = "input", self.shape[-2:]
+        options = (self._by_layer(option) for option in ("kernel", "padding", "pool"))
+        layers = zip(self.channels, *options, strict=True)
+        for k, (channels, kernel, padding, pool) in enumerate(layers, 1):
+            name, drive = f"hidden{k}", f"layer{k}"
+            fields[drive] = {"type": "convolution", "of": below, "channels": channels}
+            fields[drive] |= {"kernel": kernel, "padding": padding}
+            if pool > 1:
+                drive = f"pooled{k}"
+                fields[drive] = {"type": "pool", "of": f"layer{k}", "kernel": pool}
+            pooled = [windows(side, kernel, 1, padding) // pool for side in sides]
+            if min(pooled) < 1:
+                raise SpecError(
+                    f"layer {k} needs a window of the shape {[kernel + pool - 1] * 2}, and "
+                    f"{below!r} has {sides}, padded by {padding}.",
+                    "channels",
+                )
+            groups[name] = {"shape": [channels, *pooled], "activation": self.activation}
+            energy[f"link{k}"] = {"type": "site", "group": name, "formula": f"-v * {drive}"}
+            below, sides = name, pooled
+        fields["output"] = {"type": "linear", "of": below, "size": self.outputs}
+        energy["leak"] = {"type": "integral_leak", "group": list(groups)[1:]}
+        energy["teacher"] = _on_output(self.teacher)
+        return {"groups": groups, "fields": fields, "energy": energy}
 
 
 class Resistive(Layers):

@@ -3,15 +3,15 @@
 import itertools
 from collections import Counter
 
-import delta
 import numpy as np
 import pytest
 import xarray as xr
-from delta import run
 from scipy import ndimage
 
 import clengine
+import delta
 from clengine.running import augmenting, runner
+from delta import run
 
 IMAGES = np.random.default_rng(1).uniform(0.1, 1, (3, 2, 3, 4))
 MOVES = list(itertools.product((-1, 0, 1), (-1, 0, 1), (False, True)))

@@ -2,13 +2,13 @@
 
 from typing import ClassVar
 
-import delta
 import numpy as np
 import pytest
-from delta import FIRST, X, Y, gradient, run
 
 import clengine
+import delta
 from clengine.plugin import Optimizer, hookimpl
+from delta import FIRST, X, Y, gradient, run
 
 COSINE = {"rate": 0.2, "schedule": "(1 + cos(pi * step / steps)) / 2 * (1 - epoch / epochs)"}
 

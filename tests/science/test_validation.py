@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-import delta
 import numpy as np
 import pytest
-from delta import X, Y, loss, run
 
 import clengine
+import delta
+from delta import X, Y, loss, run
 
 OWN = {"inputs": {"x": X[8:]}, "targets": {"y": Y[8:]}}
 

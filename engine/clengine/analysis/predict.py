@@ -64,7 +64,7 @@ def predict(
             else each.constant
         )
     )
-    rows = encoded(rows, encodings, member.spec)
+    rows = encoded(rows, encodings, member.outline.setup.sizes)
     answers = _answers(stored.network_of(member, step), rows, list(encodings["targets"]))
     return _described(answers, member.outline, encodings["targets"]).assign_attrs(step=steps)
 

@@ -64,12 +64,13 @@ class Form:
     def __init__(self, setup: Setup, name: str) -> None:
         system, group = setup.system, setup.system.groups[name]
         self.name, self.root = name, system.root_of(name).name
+        self.is_field = group.field is not None
         self.shape = tuple(axis.size for axis in system.state_axes(name))
         before = self.shape[:1] if system.path else ()
         after = self.shape[len(before) + 1 :]
         self.spellings = {self.shape}
         """The shapes in which one row may come."""
-        if picture := setup.spec.groups[name].shape:
+        if picture := list(group.layout):
             self.spellings.update((*before, *each, *after) for each in layouts(picture))
         if group.axis.size == 1:
             self.spellings.add((*before, *after))

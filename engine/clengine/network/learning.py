@@ -27,7 +27,7 @@ from clengine.running.driver import Backend
 from clengine.running.health import Health, serious
 from clengine.running.observers import AT_ONCE
 from clengine.running.stopping import GOES_ON, Watch
-from clengine.running.trainer import METRICS, NO_STEPS, Learner, Trainer
+from clengine.running.trainer import NO_STEPS, Learner, Trainer
 from clengine.system.data import encoded
 from clengine.system.setup import Setup
 
@@ -110,7 +110,7 @@ def _constant_row(setup: Setup, part: str, name: str) -> np.ndarray | None:
     constant = setup.data.encodings[part][name].constant
     if constant is None:
         return None
-    one = encoded(Patterns(**{part: {name: constant}}), setup.data.encodings, setup.spec)
+    one = encoded(Patterns(**{part: {name: constant}}), setup.data.encodings, setup.sizes)
     return getattr(one, part)[name]
 
 
@@ -142,7 +142,7 @@ class Stepper(Learner):
         """Whether its last step was. One that failed may have left NaN in the kernel's padding."""
         self.largest = float(np.finfo(cohort.system.dtype).max)
         self.bind_records(np.zeros(1, int), NO_STEPS, NO_STEPS)
-        self._metric_ports = [f"out:{name}" for name in METRICS]
+        self._metric_ports = [f"out:{name}" for name in self.metric_names]
         self._ahead, self._clock = range(0), dict[str, np.ndarray]()
         self._count, self._shares = 0, np.empty(0)
 
@@ -165,11 +165,11 @@ class Stepper(Learner):
         """The metrics of the last step, and how its phases ended."""
         if self.cohort.counts.batch == 1:
             values = [self.driver.read(name).item() for name in self._metric_ports]
-            found = dict(zip(METRICS, values, strict=True))
+            found = dict(zip(self.metric_names, values, strict=True))
         else:
             found = self._over_batch()
         trouble = found.pop("trouble")
-        if trouble <= Trouble.ADRIFT and not math.isfinite(sum(found.values())):
+        if trouble <= Trouble.ADRIFT and not math.isfinite(sum(found[n] for n in REPORTED)):
             trouble = Trouble.DIVERGED
         return found, Trouble(int(trouble)) if trouble else Trouble.NONE
 
@@ -185,10 +185,10 @@ class Stepper(Learner):
     def _over_batch(self) -> dict[str, float]:
         """As `Learner.metrics` has them, in fewer calls of NumPy."""
         rows = np.concatenate([self.driver.read(name) for name in self._metric_ports])
-        by_name = dict(zip(METRICS, rows.tolist(), strict=True))
+        by_name = dict(zip(self.metric_names, rows.tolist(), strict=True))
         with np.errstate(all="ignore"):
             means = (rows * self._shares).sum(axis=-1, dtype=float).tolist()
-        found = dict(zip(METRICS, means, strict=True))
+        found = dict(zip(self.metric_names, means, strict=True))
         found["residual"], found["trouble"] = max(by_name["residual"]), max(by_name["trouble"])
         found["unconverged"] = sum(by_name["unconverged"][: self._count])
         if found["trouble"] == Trouble.BAD_STEPS and Trouble.NO_MINIMUM not in by_name["trouble"]:

@@ -31,6 +31,7 @@ from clengine.plugin.learning import ContinuousRule, Rule
 from clengine.plugin.sources import Data, Patterns
 from clengine.restoring.opening import Labels
 from clengine.result.shards import Arrays, state_of, weights_in
+from clengine.result.windows import OBSERVED
 from clengine.running import misses
 from clengine.running.driver import backend_for, load_backend
 from clengine.running.stopping import EPOCH_SUM, Watch
@@ -100,9 +101,13 @@ class Network:
         self._watched: Arrays = {}
         """What `learning.stop` has seen in `train`. It is replaced, and never changed."""
         self._has_stopped = False
-        self._reported: list[str] = []
-        """The metrics that a step has."""
-        self._forms = {name: Form(cohort.setup, name) for name in cohort.system.groups}
+        self._reported: dict[str, str] = {}
+        """The metrics that a step has, each with its name in a kernel's output."""
+        self._forms = {
+            name: Form(cohort.setup, name)
+            for name, group in cohort.system.groups.items()
+            if not group.is_hidden
+        }
         self._use(cohort)
         learned = {
             quantity.name: cohort.drawn(quantity.name)[0] for quantity in cohort.system.learned
@@ -272,7 +277,7 @@ class Network:
             if not progress.metrics:
                 continue
             for name, chunks in found.items():
-                chunks.append(progress.metrics[name])
+                chunks.append(progress.metrics[self._reported[name]])
             troubles = (progress.metrics[name][None] for name in ("adrift", "misses", "residual"))
             misses.count(tally, 0, *troubles)
         self._trainer = None if self._has_stopped else trainer  # it may have failed further on
@@ -321,7 +326,7 @@ class Network:
             for name in by_group.keys() - encodings.get(part, {}).keys():
                 raise SpecError(unknown(f"group with {part}", name, encodings.get(part, ())), part)
             given[part] = {name: np.atleast_1d(values) for name, values in by_group.items()}
-        found = encoded(Patterns(**given), encodings, self._cohort.setup.spec)
+        found = encoded(Patterns(**given), encodings, self._cohort.setup.sizes)
         return found.inputs, found.targets
 
     def result(self) -> xr.Dataset:
@@ -350,7 +355,8 @@ class Network:
         raise TypeError("a Network holds machine code, and cannot be pickled. Keep its result().")
 
     def __repr__(self) -> str:
-        groups = ", ".join(f"{n}: {g.axis.size}" for n, g in self._cohort.system.groups.items())
+        own = (g for g in self._cohort.system.groups.values() if not g.field)
+        groups = ", ".join(f"{group.name}: {group.axis.size}" for group in own)
         name = self._cohort.setup.spec.name
         return f"<Network {name} ({groups}) after {self._steps:,} steps, on {self._backend.name}>"
 
@@ -361,7 +367,8 @@ class Network:
         self._steppers: dict[tuple[str, int], Stepper] = {}
         self._trainer = self._referee = None
         has_targets = bool(cohort.setup.data.train.targets)
-        self._reported = [name for name in REPORTED if has_targets or name != "loss"]
+        self._reported = {name: name for name in REPORTED if has_targets or name != "loss"}
+        self._reported |= {name: OBSERVED + name for name in cohort.system.metrics}
 
     def _set_parameters(self, values: dict[str, np.ndarray]) -> None:
         system, sources = self._cohort.system, self._cohort.setup.bindings.parameters
@@ -491,7 +498,7 @@ class Network:
             raise RunError(f"a phase of step {self._steps:,} {reason} Nothing was learned.", result)
         if trouble:
             self._warn(ADRIFT.format(metrics["residual"]))
-        return {name: metrics[name] for name in self._reported}
+        return {name: metrics[key] for name, key in self._reported.items()}
 
     def _checked_phases(self, states: Mapping[str, State]) -> list[str]:
         """Those whose states the rule reads."""

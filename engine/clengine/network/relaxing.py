@@ -72,7 +72,10 @@ class Relaxer:
     def __init__(self, cohort: Cohort, backend: Backend, forms: Mapping[str, Form]) -> None:
         self.cohort, self.backend, self.forms = cohort, backend, forms
         self.system = cohort.system
-        self.roots = [name for name, form in forms.items() if form.root == name]
+        self.roots = [
+            name for name, form in forms.items() if form.root == name and not form.is_field
+        ]
+        self.fields = [name for name, form in forms.items() if form.is_field]
         teachers = (term for term in self.system.terms if term.energy.has(BETA))
         self.taught = {term.groups[0] for term in teachers}
         self.taught |= {name for name, group in self.system.groups.items() if group.hold}
@@ -90,6 +93,8 @@ class Relaxer:
             parts = self.parts_of("start", start, rows)
         elif start is not None:
             initial = rows.by_group("start", start)
+            for name in initial.keys() & self.fields:
+                raise SpecError("a field has no state to start from.", entry("start", name))
         return Call(rows, held, targets, beta, self._steps(duration, beta), initial, parts)
 
     def call_of_measured(self, v: Any, targets: Any, beta: Any) -> Call:
@@ -271,7 +276,7 @@ class Relaxer:
         if "key0" in driver.ports:
             driver.offer(noise_keys(self.cohort.seeds, "frozen", first_draw, count))
         driver.run()
-        parts = {name: driver.read(f"out:state:{name}")[0] for name in self.roots}
+        parts = {name: driver.read(f"out:state:{name}")[0] for name in self.roots + self.fields}
         return parts, driver.read("out:summary")[0]
 
     def _run_in_portions(
@@ -283,7 +288,7 @@ class Relaxer:
             some = {name: rows[first : first + MOST_PATTERNS] for name, rows in data.items()}
             count = min(MOST_PATTERNS, call.rows.count - first)
             found.append(self._run(kernel, call, some, count, first_draw + first))
-        parts = {name: np.concatenate([each[name] for each, _ in found]) for name in self.roots}
+        parts = {name: np.concatenate([each[name] for each, _ in found]) for name in found[0][0]}
         return parts, np.concatenate([summary for _, summary in found])
 
 

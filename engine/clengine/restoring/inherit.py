@@ -23,6 +23,7 @@ from clengine.spec.leaves import value_at
 from clengine.spec.load import Experiment, Variant, validate_experiment
 from clengine.spec.sweep import dimensions
 from clengine.spec.tree import Section, assign, located
+from clengine.spec.yaml_text import plain
 from clengine.system.definition import Term
 from clengine.system.encoding import Encoding
 from clengine.system.parts import System
@@ -87,6 +88,7 @@ class Inheritance:
         for variant in experiment.variants:
             with located(variant.tree):
                 self._check_bounds_of_subsets(variant)
+                self._check_sources_of_fields(variant)
         # The new edges are known only once the spec is built, for which the shapes must fit.
         if any(moving):
             stand_ins = {each: self._stand_in(each) for own in moving for each in own}
@@ -183,10 +185,32 @@ class Inheritance:
                     message = "the result has these for other units. Give them anew."
                     raise SpecError(message, *path, "bounds")
 
+    def _kept_by_fields(self, variant: Variant) -> Iterator[tuple[str, Place]]:
+        """Each field, with the path of each parameter that has the result's values."""
+        for name, entry in (variant.spec.fields or {}).items():
+            for option in entry.declared_parameters():
+                path = ("fields", name, *option_keys(entry, option))
+                stored = _given(self.tree, path, INIT)
+                if stored is not None and stored is _given(variant.tree, path, INIT):
+                    yield name, path
+
+    def _check_sources_of_fields(self, variant: Variant) -> None:
+        """The values of a field's parameter are by position, so what it reads must stay."""
+        for name, path in self._kept_by_fields(variant):
+            places = [("fields", name, "of"), ("fields", name, "edges")]
+            for group in self.outline.system.upstream([name]):
+                places += [("groups", group, "units"), ("fields", group, "edges")]
+            for place in places:
+                before, now = (plain(value_at(tree, place)) for tree in (self.tree, variant.tree))
+                if before != now:
+                    changed = ".".join(place)
+                    raise SpecError(f"the result has this for another {changed}. {ANEW}", *path)
+
     def _check_names(self, setup: Setup, inherited: list[Inherited]) -> None:
         system, terms = setup.system, {each.term for each in inherited}
         groups = [group for term in system.terms if term.name in terms for group in term.groups]
-        roots = {system.root_of(group).name for group in groups}
+        groups += [name for name, _ in self._kept_by_fields(setup.variant)]
+        roots = {system.root_of(group).name for group in system.upstream(groups)}
         names = _names_of_data(setup.data.encodings)
         for group, own in setup.bindings.unit_names.items():
             names["nodes", group] = own

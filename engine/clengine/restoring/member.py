@@ -262,6 +262,15 @@ def _with_stored_structure(tree: Section, selection: Selection) -> Section:
             edges = selection.edges(key, len(term["groups"]))
             if edges is not None and edges.any():  # all are 0 until the run has begun
                 tree = assign(tree, ["energy", key, "edges"], edges, tree.origin)
+    for name, entry in (tree.get("fields") or {}).items():
+        given = value_at(entry, ("edges",))
+        is_listed = isinstance(given, list) or any(
+            value_at(given, (k,)) for k in ("file", "same_as")
+        )
+        if given is not None and (missing_in(given) or not is_listed):
+            edges = selection.edges(name, 2, name)
+            if edges is not None and edges.any():
+                tree = assign(tree, ["fields", name, "edges"], edges, tree.origin)
     for name, group in tree["groups"].items():
         is_lost = isinstance(value_at(group, ("units",)), Missing)
         if is_lost and (units := selection.indices(f"{name}_unit", name)) is not None:
@@ -274,13 +283,13 @@ def _parameter_at(place: Place, tree: Section) -> tuple[list[str], list[str]] | 
     match place:
         case ("groups", str(group), "gain", *_):
             return ["groups", group, "gain"], [f"{group}_gain"]
-        case ("energy", str(key), "parameters", str(option), *_):
-            path = ["energy", key, "parameters", option]
-        case ("energy", str(key), str(option), *_) if option != "edges":
-            path = ["energy", key, option]
+        case ("energy" | "fields" as section, str(key), "parameters", str(option), *_):
+            path = [section, key, "parameters", option]
+        case ("energy" | "fields" as section, str(key), str(option), *_) if option != "edges":
+            path = [section, key, option]
         case _:
             return None
-    groups = value_at(tree, ("energy", key, "group"))
+    groups = value_at(tree, (section, key, "group"))
     terms = [f"{key}_{group}" for group in groups] if isinstance(groups, list) else [key]
     return path, [f"{term}_{option}" for term in terms]
 
@@ -331,6 +340,10 @@ def with_values(tree: Section, spec: Spec, values: Weights) -> Section:
             for option in options:
                 path = ["energy", name, *option_keys(term, option)]
                 tree = with_init(tree, path, values.get(f"{name}_{option}"))
+    for name, entry in (spec.fields or {}).items():
+        for option in entry.declared_parameters():
+            path = ["fields", name, *option_keys(entry, option)]
+            tree = with_init(tree, path, values.get(f"{name}_{option}"))
     for name in spec.groups:
         tree = with_init(tree, ["groups", name, "gain"], values.get(f"{name}_gain"))
     return tree

@@ -98,8 +98,9 @@ class Selection:
         found = self.values(self.result[name], [Axis(dim, self.result.sizes[dim])])
         return found[np.isfinite(found)].astype(np.int32)
 
-    def edges(self, term: str, legs: int) -> np.ndarray | None:
-        ends = [self.indices(f"{term}_{letter}", f"{term}_edge") for letter in "ijklmnop"[:legs]]
+    def edges(self, term: str, legs: int, dim: str = "") -> np.ndarray | None:
+        dim = dim or f"{term}_edge"
+        ends = [self.indices(f"{term}_{letter}", dim) for letter in "ijklmnop"[:legs]]
         known = [each for each in ends if each is not None]
         return np.column_stack(known) if len(known) == legs else None
 

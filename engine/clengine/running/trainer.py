@@ -53,6 +53,7 @@ class Learner:
         assert cohort.setup.spec.learning
         self.cohort, self.begun, self.learning = cohort, begun, cohort.setup.spec.learning
         self.backend, self.driver = backend, Driver(cohort, backend, cohort.family.routine(name))
+        self.metric_names = [*METRICS, *(OBSERVED + name for name in cohort.system.metrics)]
         self.state_ports = self.driver.names(Role.STATE)
         weights = state_of(dict.fromkeys(cohort.setup.bindings.parameters, np.empty(0)))
         self.memory = [name for name in self.state_ports if name not in weights]
@@ -114,9 +115,8 @@ class Learner:
 
     def metrics(self, shares: np.ndarray) -> Arrays:
         """Of the last call, by member and step. See `Chunk`."""
-        ports = {name: f"out:{name}" for name in METRICS}
-        ports |= {OBSERVED + name: f"out:observed:{name}" for name in self.cohort.system.metrics}
-        found = {n: self.driver.read(port).reshape(-1, *shares.shape) for n, port in ports.items()}
+        read = self.driver.read
+        found = {n: read(f"out:{n}").reshape(-1, *shares.shape) for n in self.metric_names}
         found["adrift"] = found["trouble"] == Trouble.ADRIFT
         found["misses"] = found["trouble"] == Trouble.BAD_STEPS
         return {name: _over_batch(name, values, shares) for name, values in found.items()}

@@ -56,7 +56,7 @@ class Group(Options):
     initial: Annotated[Any, PlainValidator(_initial), written_as("initial")] = Field(
         default=0.0,
         description="`u` at the start of a phase. `forward` is the forward pass: where the "
-        "projections from earlier groups are least.",
+        "predictions by earlier groups are met best.",
     )
     mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
     bounds: Bounds | None = Field(

@@ -28,10 +28,10 @@ from clengine.spec.schema import Spec
 from clengine.system.data import Prepared, encoded, load_data
 from clengine.system.encoding import Encoding
 from clengine.system.groups import with_metrics
-from clengine.system.network import NetworkBuilder, with_fields_as_groups
+from clengine.system.network import NetworkBuilder
 from clengine.system.parts import Group, Learning, System, Term, TimePath
 from clengine.system.refusals import motion, networks, sizes, teaching
-from clengine.system.setup import Bindings, Setup
+from clengine.system.setup import Bindings, Setup, with_fields_as_groups
 from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
 
 WHOLE: tuple[Place, ...] = (

@@ -14,15 +14,14 @@ from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
 from clengine.plugin.sources import Patterns
 from clengine.spec.findings import Findings, collecting
-from clengine.spec.group import Group as GroupEntry
 from clengine.spec.schema import Spec
 from clengine.system.arrays import Arrays, LeftOut
 from clengine.system.definition import Term
 from clengine.system.fields import EDGES, FieldBuilder
 from clengine.system.groups import group_of, subset_of, with_data
-from clengine.system.parts import Group, TimePath
+from clengine.system.parts import TimePath
 from clengine.system.refusals import sizes
-from clengine.system.setup import Bindings
+from clengine.system.setup import Bindings, with_fields_as_groups
 from clengine.system.terms import TermBuilder, instances, option_keys
 
 
@@ -150,15 +149,3 @@ class NetworkBuilder:
         for name in self.bindings.ties:
             with self.findings.part(*places[name], "same_as"):
                 self.bindings.tie(name)
-
-
-def with_fields_as_groups(spec: Spec, groups: dict[str, Group]) -> Spec:
-    """For what needs only their sizes, as data does."""
-    entries = {
-        name: GroupEntry.model_construct(
-            size=group.axis.size, shape=list(group.layout) or None, components=group.width
-        )
-        for name, group in groups.items()
-        if group.field and not group.is_hidden
-    }
-    return spec.model_copy(update={"groups": spec.groups | entries}) if entries else spec

@@ -16,7 +16,7 @@ from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.system.definition import Field, Term
-from clengine.system.symbols import BETA, Array, Axis, Component, V, Variable, leg
+from clengine.system.symbols import BETA, INTEGRAL, Array, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
 
@@ -217,9 +217,9 @@ class System:
                 found.add(name)
         return [name for name in self.fields if name in found]
 
-    def roots_under(self, term: Term) -> set[str]:
-        """The groups that a term acts on, directly or through fields."""
-        reached = (self.root_of(name) for name in self.upstream(term.groups))
+    def roots_under(self, names: Iterable[str]) -> set[str]:
+        """The groups whose units these groups, subsets and fields are, or are computed from."""
+        reached = (self.root_of(name) for name in self.upstream(names))
         return {group.name for group in reached if not group.field}
 
     @property
@@ -244,6 +244,22 @@ class System:
 
     def projections_into(self, group: str) -> list[Term]:
         return [t for t in self.terms if t.is_projection and t.groups[1] == group]
+
+    def predictions_of(self, group: str) -> list[tuple[Term, int]]:
+        """The terms by which earlier groups predict this one, each with the group's leg.
+
+        They are the projections into it, and its site terms that read only earlier groups.
+        """
+        order = list(self.groups)
+        found = [(term, 1) for term in self.projections_into(group)]
+        for term in self.terms:
+            if not term.is_per_unit or term.groups[0] != group or term.energy.has(BETA, INTEGRAL):
+                continue
+            roots = self.roots_under(term.groups[1:])
+            later = [name for name in roots if order.index(name) >= order.index(group)]
+            if roots and all(self.groups[name].is_input for name in later):
+                found.append((term, 0))
+        return found
 
     def moves(self, group: str) -> bool:
         if self.groups[group].field:

@@ -12,11 +12,12 @@ from clengine.formula.parse import parse
 from clengine.plugin.files import Files
 from clengine.plugin.options import Options, float_options
 from clengine.plugin.values import Distribution, Normal, Parameter, fixed_array
+from clengine.spec.group import Group as GroupEntry
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
 from clengine.system.data import Prepared
 from clengine.system.edges import EdgeList, EdgeSource
-from clengine.system.parts import Quantity, System
+from clengine.system.parts import Group, Quantity, System
 from clengine.system.symbols import Array, Axis, Number, Schedule, V, shape_of
 from clengine.system.values import Source, Symmetry
 
@@ -239,3 +240,19 @@ class Setup:
     @property
     def spec(self) -> Spec:
         return self.variant.spec
+
+    @property
+    def sizes(self) -> Spec:
+        return with_fields_as_groups(self.spec, self.system.groups)
+
+
+def with_fields_as_groups(spec: Spec, groups: dict[str, Group]) -> Spec:
+    """For what needs only their sizes, as data does."""
+    entries = {
+        name: GroupEntry.model_construct(
+            size=group.axis.size, shape=list(group.layout) or None, components=group.width
+        )
+        for name, group in groups.items()
+        if group.field and not group.is_hidden
+    }
+    return spec.model_copy(update={"groups": spec.groups | entries}) if entries else spec

@@ -6,6 +6,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Where, absolute, clip, sign
+from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.frames import frames
 from clengine.plan.calculus.lowering import SATURATED, Activity, View
 from clengine.plan.calculus.placing import contract
@@ -56,10 +57,12 @@ def with_held(context: PhaseContext, group: Group, state: Expr, arrays: dict[str
 
 
 def _forward(context: PhaseContext, group: Group) -> Expr:
-    """The `x` at which the projections into a group are least, given the groups before it."""
+    """The `x` at which the predictions of a group are least, given the groups before it."""
     lowering, seen = context.lowering, dict(context.held)
-    terms = lowering.system.projections_into(group.name)
-    for source in (lowering.system.root_of(term.groups[0]) for term in terms):
+    system = lowering.system
+    terms = system.predictions_of(group.name)
+    read = [name for term, own in terms for k, name in enumerate(term.groups) if k != own]
+    for source in (system.groups[name] for name in sorted(system.roots_under(read))):
         if source.name not in seen:
             seen[source.name] = lowering.activated(
                 source, context.gain(source) * first_u(context, source)
@@ -67,13 +70,13 @@ def _forward(context: PhaseContext, group: Group) -> Expr:
     view = View(
         with_subsets(lowering, seen) | {group.name: Activity(sympy.S.Zero, sympy.S.Zero)}, {}
     )
-    point = lowering.system.point
+    view = with_fields(lowering, view, [n for n in system.fields if n in system.upstream(read)])
     pull, stiffness = (
         sum(
             part
-            for term in terms
-            for frame in frames(lowering, term, term.energy, group.name, group.axis, point)
-            for part in contract(lowering, view, term, frame, term.energy.diff(leg(1), order))
+            for term, own in terms
+            for frame in frames(lowering, term, term.energy, group.name, group.axis, system.point)
+            for part in contract(lowering, view, term, frame, term.energy.diff(leg(own), order))
         )
         for order in (1, 2)
     )

@@ -56,7 +56,7 @@ def _readings(relaxation: Relaxation) -> Iterator[tuple[str, Expr]]:
     for term in system.terms:
         alone = copy.copy(lowering)
         alone.system = replace(system, terms=(term,))
-        roots = system.roots_under(term)
+        roots = system.roots_under(term.groups)
         yield (
             f"energy/{term.name}/{system.root_of(term.groups[-1]).name}",
             absolute(energy(alone, view)),

@@ -1,6 +1,6 @@
 """The routines of a live network, whose caller holds the states and decides what is held.
 
-A state crosses the ports as one array for each group that is no subset:
+A state crosses the ports as one array for each field, and each group that is no subset:
 
     state[row, V_PART]       the activity
     state[row, U_PART]       the state behind it, or NaN where the unit is held or was only measured
@@ -106,6 +106,8 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         summary = {"energy": energy(lowering, view)} | convergence([result])
         if not request.moves:
             summary["residual"] = _imbalance(context, result, forces)
+        if request.with_forces:
+            forces |= _forces_on_fields(lowering, view)
         _store_state(context, result, view, forces, position)
         port = external("out:summary", Scope.MEMBER, (Axis(".part", len(SUMMARY)),), position)
         for place, name in enumerate(SUMMARY):
@@ -158,6 +160,16 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
 
 def _roots(system: System) -> list[Group]:
     return [group for group in system.groups.values() if not (group.root or group.field)]
+
+
+def _shown(system: System) -> list[Group]:
+    """The groups and fields that a state has an array for."""
+    return [group for group in system.groups.values() if not (group.root or group.is_hidden)]
+
+
+def _forces_on_fields(lowering: Lowering, view: View) -> dict[str, Expr]:
+    fields = (group.name for group in _shown(lowering.system) if group.field)
+    return {name: -sum_over_incident(lowering, view, name, derive.slope) for name in fields}
 
 
 def _is_number(value: Expr) -> Expr:
@@ -247,7 +259,7 @@ def _store_state(
     context: PhaseContext, result: PhaseResult, view: View, forces: dict[str, Expr], row: Expr
 ) -> None:
     lowering = context.lowering
-    for group in _roots(lowering.system):
+    for group in _shown(lowering.system):
         name = group.name
         v, u = view.seen[name].v, sympy.nan
         if group in context.moving:

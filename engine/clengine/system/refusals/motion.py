@@ -29,7 +29,7 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
     if not free:
         yield Fault("every group is an input, so nothing can move.", ("groups",))
     for group in free:
-        terms = [term for term in system.terms if group.name in system.roots_under(term)]
+        terms = [term for term in system.terms if group.name in system.roots_under(term.groups)]
         if not terms:
             close = nearest(group.name, system.groups.keys() - {group.name})
             hint = f" Did you mean {close!r}?" if close else ""

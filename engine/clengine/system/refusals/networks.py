@@ -105,17 +105,19 @@ def _faults_of(term: Term, system: System) -> Iterator[str]:
 def _starts(setup: Setup) -> Iterator[Fault]:
     system, order = setup.system, list(setup.system.groups)
     for group in (group for group in system.free if group.starts_forward):
-        terms = system.projections_into(group.name)
-        sources = [system.root_of(term.groups[0]) for term in terms]
+        terms = system.predictions_of(group.name)
+        read = [name for term, own in terms for k, name in enumerate(term.groups) if k != own]
+        sources = [system.groups[name] for name in system.roots_under(read)]
         in_order = all(s.is_input or order.index(s.name) < order.index(group.name) for s in sources)
-        curvatures = [term.energy.diff(leg(1), 2) for term in terms]
+        curvatures = [(term.energy.diff(leg(own), 2), leg(own)) for term, own in terms]
         if any(system.projections_into(subset.name) for subset in system.aliases(group.name)[1:]):
             message = "'forward' needs projections into the whole group, not into a subset."
             yield Fault(message, ("groups", group.name, "initial"))
-        elif not (terms and in_order) or any(
-            curvature == 0 or curvature.has(leg(1)) for curvature in curvatures
-        ):
-            message = "'forward' needs a projection from an earlier group that is quadratic in v."
+        elif not (terms and in_order) or any(each == 0 or each.has(v) for each, v in curvatures):
+            message = (
+                "'forward' needs a projection from an earlier group that is quadratic in v, or "
+                "such a site term that names a field of earlier groups."
+            )
             yield Fault(message, ("groups", group.name, "initial"))
 
 
