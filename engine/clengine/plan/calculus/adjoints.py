@@ -131,16 +131,19 @@ class Adjoints:
         for place, formula in enumerate(field.formulas):
             adjoint = self.of_field(name).xreplace({group.component: sympy.Integer(place)})
             slope, mask = summands.placed(formula.diff(variable))
-            if field.reduce == "max":
-                has_lost = self.view.inner[winner_key(name)] - rank_in_window(field)
-                total += Where(has_lost, 0, adjoint * slope)
-            elif field.reduce == "logsumexp":
-                whole = shaped_value(self.view, name, field)
-                whole -= self.lowering.resolve(field.offset, self.view)
-                total += adjoint * slope * exp(summands.placed(formula)[0] - whole)
-            else:
-                total += adjoint * slope
+            total += self.share(name, summands, formula, adjoint * slope)
         return total, mask
+
+    def share(self, name: str, summands: Summands, formula: Expr, value: Expr) -> Expr:
+        """`value` times the derivative of a field by one of its summands."""
+        field = summands.field
+        if field.reduce == "max":
+            return Where(self.view.inner[winner_key(name)] - rank_in_window(field), 0, value)
+        if field.reduce == "logsumexp":
+            whole = shaped_value(self.view, name, field)
+            whole -= self.lowering.resolve(field.offset, self.view)
+            return value * exp(summands.placed(formula)[0] - whole)
+        return value
 
     def _gathered(
         self, name: str, summands: Summands, k: int, variable: Expr, targets: tuple[Axis, ...]
