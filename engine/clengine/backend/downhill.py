@@ -6,22 +6,31 @@ a step would stall, an escape is added: the direction in which the energy falls 
 """
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 
-from clengine.backend import tuning
-from clengine.backend.sparse import factored, from_entries
+from clengine.backend import matrices
+from clengine.backend.matrices import Matrix, Solver, largest
 
-Solver = Callable[[np.ndarray], np.ndarray]
+Shifted = Callable[[float], Solver | None]
+"""Gives a solver for `S + shift`, if that is positive definite."""
 
 MOST_REFINEMENTS, INVERSE_ITERATIONS = 20, 8
 # A force along a zero mode is real if it exceeds so many roundings of the other forces.
 ROUNDINGS = 100
 # A state is stalled at a saddle if its force is below this share of curvature times size.
 STALLED = 0.01
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The sizes against which a force or a curvature is small."""
+
+    norm: float
+    state: float
+    force: float
+    epsilon: float
 
 
 def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -36,76 +45,61 @@ def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
     moving = np.flatnonzero(sides[1])
     if not len(moving):
         return found
-    matrix = _matrix(entries, sides.shape[1])[moving][:, moving]
+    matrix = matrices.from_list(entries, sides.shape[1])[moving][:, moving]
     force, probe = sides[:2, moving].astype(float)
-    size = float(sides[2, 0])
-    norm = float(abs(matrix).sum(axis=0).max())
-    least = epsilon ** (2 / 3) * (norm or 1)
-    if solve := _solver(matrix, least):
-        step = _without_zero_modes(matrix, solve, least, force)
-        escape = least * solve(force - matrix @ step)
-        if _largest(escape) <= ROUNDINGS * epsilon * (norm * size + _largest(force)):
-            escape = np.zeros(len(moving))
-    else:
-        step, escape = _where_concave(matrix, (least, 2 * norm), force, probe, size or 1)
-        found[2] = 1
-    found[0, moving], found[1, moving] = step, escape / (_largest(escape) or 1)
+    scale = Scale(matrices.norm_of(matrix), float(sides[2, 0]), largest(force), epsilon)
+
+    def solver(shift: float) -> Solver | None:
+        return matrices.positive_solver(matrices.plus_diagonal(matrix, shift))
+
+    found[0, moving], found[1, moving], found[2] = descent(matrix, solver, force, probe, scale)
     return found
 
 
-def _matrix(entries: np.ndarray, size: int) -> Any:
-    if (
-        size >= tuning.LEAST_SPARSE_UNKNOWNS
-        and entries.shape[1] <= tuning.MOST_SPARSE_FILL * size**2
-    ):
-        return from_entries(entries, size)
-    rows, columns = entries[:2].astype(np.int64)
-    return np.bincount(rows * size + columns, entries[2], size**2).reshape(size, size)
+def descent(
+    matrix: Matrix, solver: Shifted, force: np.ndarray, probe: np.ndarray, scale: Scale
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """What `downhill` returns, within whatever space the `solver` keeps to."""
+    least = scale.epsilon ** (2 / 3) * (scale.norm or 1)
+    if solve := solver(least):
+        step = _without_zero_modes(matrix, solve, least, force)
+        escape = least * solve(force - matrix @ step)
+        if largest(escape) <= ROUNDINGS * scale.epsilon * (scale.norm * scale.state + scale.force):
+            escape = np.zeros(len(force))
+    else:
+        shifts = least, 2 * scale.norm
+        step, escape = _where_concave(solver, shifts, force, probe, scale.state or 1)
+    return step, escape / (largest(escape) or 1), not solve
 
 
-def _without_zero_modes(matrix: Any, solve: Solver, shift: float, force: np.ndarray) -> np.ndarray:
+def _without_zero_modes(
+    matrix: Matrix, solve: Solver, shift: float, force: np.ndarray
+) -> np.ndarray:
     """`solve` is shifted. Of what it returns, `shift * solve` of that again is a zero mode."""
     step, last = np.zeros(len(force)), np.inf
     for _ in range(MOST_REFINEMENTS):
         shifted = solve(force - matrix @ step)
         correction = shifted - shift * solve(shifted)
-        if not _largest(correction) < 0.8 * last:  # only rounding is left
+        if not largest(correction) < 0.8 * last:  # only rounding is left
             break
-        step, last = step + correction, _largest(correction)
+        step, last = step + correction, largest(correction)
     return step
 
 
 def _where_concave(
-    matrix: Any, shifts: tuple[float, float], force: np.ndarray, probe: np.ndarray, size: float
+    solver: Shifted, shifts: tuple[float, float], force: np.ndarray, probe: np.ndarray, size: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lowest eigenvalue lies between minus these two `shifts`."""
     low, high = shifts
     while high > 1.2 * low:
         middle = (low * high) ** 0.5
-        low, high = (low, middle) if _solver(matrix, middle) else (middle, high)
-    solve = _solver(matrix, 1.5 * high)
+        low, high = (low, middle) if solver(middle) else (middle, high)
+    solve = solver(1.5 * high)
     assert solve
     step = solve(force)
-    if _largest(force) > STALLED * low * size:
+    if largest(force) > STALLED * low * size:
         return step, np.zeros(len(force))
     escape = probe
     for _ in range(INVERSE_ITERATIONS):
-        escape = solve(escape / _largest(escape))
+        escape = solve(escape / largest(escape))
     return step, escape if escape @ force >= 0 else -escape
-
-
-def _solver(matrix: Any, shift: float) -> Solver | None:
-    """For `matrix + shift`, if that is positive definite."""
-    size = matrix.shape[0]
-    if not isinstance(matrix, np.ndarray):
-        factors = factored(matrix + shift * scipy.sparse.eye_array(size, format="csc"), True)
-        return factors and factors.solve
-    try:
-        cholesky = scipy.linalg.cho_factor(matrix + shift * np.eye(size), check_finite=False)
-    except np.linalg.LinAlgError:
-        return None
-    return lambda side: scipy.linalg.cho_solve(cholesky, side, check_finite=False)
-
-
-def _largest(vector: np.ndarray) -> float:
-    return float(np.abs(vector).max())

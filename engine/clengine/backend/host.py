@@ -12,12 +12,17 @@ class Host:
 
     def __init__(self) -> None:
         self._sparse: Any = None
+        self._subproblems: Any = None
 
     def solve(
         self, method: HostMethod, matrix: np.ndarray, base: np.ndarray, sides: np.ndarray
     ) -> np.ndarray:
-        from clengine.backend import downhill, sparse
+        from clengine.backend import downhill, sparse, subproblem
 
+        if method in (HostMethod.THROUGH_FIELDS, HostMethod.THROUGH_FIELDS_DEFINITE):
+            self._subproblems = self._subproblems or subproblem.Subproblems()
+            definite = method is HostMethod.THROUGH_FIELDS_DEFINITE
+            return self._subproblems.solve(matrix, base, sides, definite)
         if method is HostMethod.DOWNHILL_BAND:
             return downhill.downhill(sparse.entries_of_band(matrix), sides)
         if method is HostMethod.DOWNHILL:

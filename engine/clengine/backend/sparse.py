@@ -71,9 +71,9 @@ def _factored(entries: bytes, size: int, definite: bool) -> tuple[Any, Any]:
     return matrix, factored(matrix, definite)
 
 
-def factored(matrix: Any, definite: bool) -> Any:
-    """SuperLU's factors, or None. Without pivoting, a symmetric matrix is positive definite just if
-    all its pivots are positive."""
+def factored(matrix: Any, definite: bool, negative: int = 0) -> Any:
+    """SuperLU's factors, or None. Without pivoting, the pivots of a symmetric matrix have the signs
+    of its eigenvalues. If it should be `definite`, all but so many `negative` ones are positive."""
     if not np.isfinite(matrix.data).all():
         return None
     try:
@@ -85,4 +85,5 @@ def factored(matrix: Any, definite: bool) -> Any:
     if not definite:
         return factors
     is_unpivoted = np.array_equal(factors.perm_r, factors.perm_c)
-    return factors if is_unpivoted and (factors.U.diagonal() > 0).all() else None
+    positive = np.count_nonzero(factors.U.diagonal() > 0)
+    return factors if is_unpivoted and positive == matrix.shape[0] - negative else None

@@ -21,6 +21,7 @@ from clengine.plan.routines.live import PARTS, U_PART, V_PART, Request
 from clengine.plugin.dynamics import Solver
 from clengine.result.shards import Arrays
 from clengine.running.driver import Backend, Driver, noise_keys
+from clengine.running.hessian import read_hessian
 from clengine.running.observers import MOST_PATTERNS, usual_patterns
 from clengine.system.parts import System
 from clengine.system.refusals import motion, networks
@@ -174,14 +175,7 @@ class Relaxer:
         kernel.driver.offer({f"state:{name}": values for name, values in parts.items()})
         kernel.driver.offer({f"targets:{name}": state.targets[name] for name in targets})
         kernel.driver.run()
-        row, column, values = kernel.driver.read("out:entries")[0]
-        unknowns = {name: kernel.driver.read(f"out:unknowns:{name}")[0] for name in free}
-        size = sum(numbers.size for numbers in unknowns.values())
-        whole = sparse.csr_array((values, (row.astype(int), column.astype(int))), (size, size))
-        kept = np.concatenate([unknowns[name][free[name]] for name in free]).astype(int)
-        matrix = whole[kept][:, kept]
-        matrix.eliminate_zeros()
-        return matrix
+        return read_hessian(kernel.driver, free)
 
     def _is_free(self, name: str, state: State) -> np.ndarray:
         is_free = ~np.isnan(state.parts[name][0, U_PART])

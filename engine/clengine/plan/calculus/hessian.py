@@ -34,6 +34,13 @@ Entries = tuple[Expr, Expr, Expr]
 """Rows, columns and values, over some axes. Entries at one place add up."""
 
 
+def counted_over(axes: tuple[Axis, ...], entries: Entries) -> Entries:
+    """The sum of `entries` over some axes, of which they may lack a few."""
+    row, column, value = entries
+    present = axes_of(sympy.Tuple(*entries))
+    return row, column, value * math.prod(axis.size for axis in axes if axis not in present)
+
+
 class Hessian:
     """Numbers the unknowns, point by point. Its dicts are by group, with a value for each unit."""
 
@@ -54,13 +61,13 @@ class Hessian:
             if not steepness.is_Number:
                 steepness = Larger(steepness, self.system.epsilon**2)
             self.scales[name] = keep("scale", sympy.sqrt(steepness))
-            self.slopes[name] = keep("slope", self._around(name, derive.slope))
-            self.leaks[name] = keep("leak", self._around(name, derive.leak))
-            curvature = self._around(name, derive.curvature)
+            self.slopes[name] = keep("slope", self.around(name, derive.slope))
+            self.leaks[name] = keep("leak", self.around(name, derive.leak))
+            curvature = self.around(name, derive.curvature)
             self.diagonal[name] = keep("diagonal", self.leaks[name] + steepness * curvature)
 
-    def _around(self, name: str, operator: Operator) -> Expr:
-        return sum_over_incident(self.lowering, self.view, name, operator, self.own[name])
+    def around(self, name: str, operator: Operator) -> Expr:
+        return sum_over_incident(self.lowering, self.view, name, operator, self.own.get(name))
 
     def position(self, group: Group, at: Fixed) -> Expr:
         path, within = (
@@ -76,14 +83,17 @@ class Hessian:
             )
         return (point * self.at_a_point + within).xreplace(at)
 
-    def couplings(self, movable: dict[str, Expr]) -> list[Entries]:
-        """All but the diagonal. A unit that is not `movable` has none."""
-        scales = {
+    def scales_of(self, movable: dict[str, Expr]) -> dict[str, Expr]:
+        return {
             name: self.lowering.builder.keep("scale", Where(movable[name], scale, 0))
             for name, scale in self.scales.items()
         }
+
+    def couplings(self, movable: dict[str, Expr]) -> list[Entries]:
+        """All but the diagonal. A unit that is not `movable` has none."""
+        scales = self.scales_of(movable)
         found: list[Entries] = []
-        for name in filter(self._is_seen, self.own):
+        for name in filter(self._is_seen, scales):
             group = self.system.groups[name]
             for place in range(group.width):
                 at = {group.component: sympy.Integer(place)} if group.component else {}
@@ -127,7 +137,7 @@ class Hessian:
         def scale_of(each: Group) -> Expr:
             return gathered(lowering, each, scales[each.root or each.name])
 
-        mine = None if group.root else self.own[group.name]
+        mine = None if group.root else self.own.get(group.name)
         for term, frame, formula in surroundings(lowering, view, group.name, at):
             by_entry = {group.axis: frame.span.owners.at(*frame.over)} if frame.span else {}
             for k, other in enumerate(self.system.groups[name] for name in term.groups):
@@ -145,6 +155,7 @@ class Hessian:
                     value = Where(scale, scale * value / lowering.path_dt, 0)
                     found = self.position(group, at), self.position(other, there), value
                     row, column, value = (part.xreplace(by_entry) for part in found)
+                    row, column, value = counted_over(frame.over, (row, column, value))
                     yield row, column, self._with_shared_sums(value, other.width)
 
     def _with_shared_sums(self, value: Expr, width: int) -> Expr:

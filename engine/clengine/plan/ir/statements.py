@@ -149,6 +149,10 @@ class HostMethod(IntEnum):
     """`backend/downhill.py`, for rows, columns and values."""
     DOWNHILL_BAND = 3
     """The same for a band, of which the diagonal and the entries above it are read."""
+    THROUGH_FIELDS = 4
+    """`backend/subproblem.py`, for the entries of a chain. Its links are in `base`."""
+    THROUGH_FIELDS_DEFINITE = 5
+    """The same, toward a minimum."""
 
 
 @dataclass(frozen=True)

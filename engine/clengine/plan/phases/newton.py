@@ -5,6 +5,9 @@ minimised. A unit that would cross its bound stops there (Bertsekas's projected 
 the step is halved until the energy falls. Where the Hessian is not clearly positive, its diagonal
 is raised until it is. Near a balance that would stall, so there `backend/downhill.py` supplies a
 step that leaves saddles, and that leaves zero modes alone.
+
+Where fields move or are held, the kernel has only the factors of the Hessian. The step, with its
+bounds, then comes from `subproblem.py`.
 """
 
 from dataclasses import dataclass
@@ -14,17 +17,18 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
+from clengine.plan.calculus.chain import Chain, hessian_of
 from clengine.plan.calculus.energy import energy_change
-from clengine.plan.calculus.hessian import Entries, Hessian
+from clengine.plan.calculus.hessian import Entries
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
 from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref, Solve, axes_of
+from clengine.plan.ir.subproblem import WORST_CONDITION
 from clengine.plan.phases.context import PhaseContext
-from clengine.system.parts import System
-from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable, X, leg
+from clengine.plan.phases.subproblem import ByGroup, Solution, Subproblem
+from clengine.system.degrees import is_quadratic
+from clengine.system.symbols import Axis, V, X
 
-# A matrix worse than this leaves fewer than about three digits of a solution.
-WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
 # With fewer unknowns, a dense factorisation is done before a sparse one has begun.
 LEAST_SPARSE = 150
 MOST_HALVINGS, MOST_SHIFTS = 60, 40
@@ -32,8 +36,6 @@ MOST_HALVINGS, MOST_SHIFTS = 60, 40
 FIRST_SHIFT, FAR = 0.02, 0.001
 # The step at a solution is noise of so many roundings, times the condition number.
 ROUNDINGS = 16
-
-ByGroup = dict[str, Expr]
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class _Newton:
         self.context, self.view, self.own, self.earlier = context, view, own, earlier
         lowering = self.lowering = context.lowering
         self.system, self.builder = lowering.system, lowering.builder
-        self.hessian = Hessian(lowering, view, own)
+        self.hessian = hessian_of(lowering, view, own, {})
         self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
         has_sparse_terms = not all(term.is_dense for term in self.system.terms)
         self.is_sparse = has_sparse_terms and self.hessian.size >= LEAST_SPARSE
@@ -72,6 +74,28 @@ class _Newton:
         arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
         table = lowering.table(f"probe{size}", size, lambda edges: arbitrary, "real")
         self.probe = {name: table.at(row) for name, row in self.hessian.rows.items()}
+
+    def through_fields(self, movable: ByGroup, size: Expr, definite: bool) -> Solution:
+        assert isinstance(self.hessian, Chain)
+        problem = Subproblem(self.hessian, movable)
+        for name in self.own:
+            problem.add_units(name, self.inward(name), self.walls(name))
+        return problem.solved(size, definite)
+
+    def size(self) -> Expr:
+        return self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
+
+    def walls(self, name: str) -> list[Expr | None]:
+        """The bounds on `x`."""
+        group = self.system.groups[name]
+        gain = self.context.gain(group)
+        return [None if u is None else gain * u for u in self.lowering.limits(group.bounds)]
+
+    def inward(self, name: str) -> Expr:
+        """The probe, turned away from any bound that a unit is at."""
+        (low, high), probe, x = self.walls(name), self.probe[name], self.own[name].x
+        turned = probe if low is None else Where(AtMost(x, low), absolute(probe), probe)
+        return turned if high is None else Where(AtMost(high, x), -absolute(probe), turned)
 
     def matrix(self, diagonal: ByGroup, movable: ByGroup) -> Ref:
         hessian = self.hessian
@@ -106,6 +130,9 @@ class _Newton:
         )
         return self.builder.keep("largest", greatest(list(sizes)))
 
+    def noise(self, condition: Expr) -> Expr:
+        return ROUNDINGS * self.system.epsilon * Larger(condition, 1)
+
     def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
         """`u` and `v` after these changes of `x`."""
         states = {}
@@ -120,6 +147,12 @@ class _Newton:
 
 class _ToStationaryState(_Newton):
     def step(self) -> Step:
+        if isinstance(self.hessian, Chain):
+            found = self.through_fields(self.free, self.size(), definite=False)
+            changes = {name: y / self.hessian.scales[name] for name, y in found.steps.items()}
+            return Step(
+                self.moved(changes), AtMost(sympy.oo, found.condition), self.noise(found.condition)
+            )
         hessian, free, names = self.hessian, self.free, list(self.own)
         # The row of a held unit only needs a size like the others'.
         usual = self.largest(hessian.diagonal)
@@ -140,7 +173,7 @@ class _ToStationaryState(_Newton):
         return Step(
             self.moved(changes),
             singular=Below(norm, sympy.oo) * (1 - regular),
-            noise=ROUNDINGS * self.system.epsilon * Larger(condition, 1),
+            noise=self.noise(condition),
             hessian=matrix.buffer if self.is_sparse else None,
         )
 
@@ -151,14 +184,32 @@ class _ToMinimum(_Newton):
         movable, forced = {}, {}
         for name in names:
             movable[name], forced[name] = self._stopped(name)
+        if isinstance(hessian, Chain):
+            found = self.through_fields(movable, self.size(), definite=True)
+        else:
+            found = self._in_kernel(movable)
+        steps, escapes = found.steps, found.escapes
+        changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
+        is_escaping, noise = Below(0, self.largest(escapes)), self.noise(found.condition)
+        if is_quadratic(self.system):  # one step solves it, or else it has no minimum
+            has_none = builder.copy("lost", Larger(is_escaping, found.is_concave))
+            states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
+            return Step(states, has_none * (1 - found.is_concave), noise, hessian=found.hessian)
+        share = self._searched(changes, found)
+        states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in names})
+        is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
+        must_go_on = greatest([Below(share, 1), found.is_shifted, is_escaping, Below(0, is_woken)])
+        return Step(states, sympy.S.Zero, noise, builder.keep("on", must_go_on), found.hessian)
+
+    def _in_kernel(self, movable: ByGroup) -> Solution:
+        hessian, builder, names = self.hessian, self.builder, list(self.own)
         # The row of a unit that stands apart only needs a size like the others'.
         diagonal = {
             n: builder.keep("diagonal", Where(movable[n] + Below(0, d), d, 1))
             for n, d in hessian.diagonal.items()
         }
         forces = {n: Where(movable[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names}
-        size = self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
-        is_quadratic, shift = _is_quadratic(self.system), builder.variable("shift", 0)
+        size, shift = self.size(), builder.variable("shift", 0)
         growth, is_regular = builder.variable("growth", 0), builder.variable("regular", 0)
         with builder.loop("shift", MOST_SHIFTS):
             shifted = {n: builder.keep("diagonal", d + shift) for n, d in diagonal.items()}
@@ -178,7 +229,7 @@ class _ToMinimum(_Newton):
             builder.assign(
                 is_regular, is_positive * Below(growth, WORST_CONDITION[self.system.dtype])
             )
-            if is_quadratic:
+            if is_quadratic(self.system):
                 builder.break_unless(sympy.S.Zero)
             else:
                 self._raise_shift(shift, is_regular, forces, size)
@@ -189,7 +240,7 @@ class _ToMinimum(_Newton):
         with builder.when(1 - is_regular):
             if unfactored is not None:
                 builder.assign(middle, unfactored)
-            probe = {n: Where(movable[n], self._inward(n), 0) for n in names}
+            probe = {n: Where(movable[n], self.inward(n), 0) for n in names}
             safe = self.sides(forces, probe, dict.fromkeys(names, size))
             method = HostMethod.DOWNHILL if self.is_sparse else HostMethod.DOWNHILL_BAND
             builder.emit(HostSolve(method, matrix.buffer, matrix.buffer, safe))
@@ -198,19 +249,10 @@ class _ToMinimum(_Newton):
                 builder.assign(escapes[name], Where(size, size, 1) * self.side(safe, 1)[name])
             builder.assign(is_concave, safe.at(2, 0))
             builder.assign(condition, self.system.epsilon ** (-1 / 3))
-        changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
-        is_escaping = Below(0, self.largest(dict(escapes)))
-        noise = ROUNDINGS * self.system.epsilon * Larger(condition, 1)
         shared = matrix.buffer if self.is_sparse else None
-        if is_quadratic:  # one step solves it, or else it has no minimum
-            has_none = builder.copy("lost", Larger(is_escaping, is_concave))
-            states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
-            return Step(states, has_none * (1 - is_concave), noise, hessian=shared)
-        share = self._searched(changes, escapes, size)
-        states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in names})
-        is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
-        must_go_on = greatest([Below(share, 1), Below(0, shift), is_escaping, Below(0, is_woken)])
-        return Step(states, sympy.S.Zero, noise, builder.keep("on", must_go_on), shared)
+        return Solution(
+            dict(steps), dict(escapes), size, condition, is_concave, Below(0, shift), hessian=shared
+        )
 
     def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:
         """Far from balance, any shift that makes the Hessian positive will do, and costs least."""
@@ -228,19 +270,13 @@ class _ToMinimum(_Newton):
     def _variable(self, name: str, value: Expr) -> Ref:
         return self.builder.variable("step", value, self.system.state_axes(name))
 
-    def _walls(self, name: str) -> list[Expr | None]:
-        """The bounds on `x`."""
-        group = self.system.groups[name]
-        gain = self.context.gain(group)
-        return [None if u is None else gain * u for u in self.lowering.limits(group.bounds)]
-
     def _stopped(self, name: str) -> tuple[Expr, Expr]:
         """Which units take part in the solve, and the change of `x` of those that do not."""
         hessian, now, keep = self.hessian, self.own[name], self.builder.keep
         slope, stiffness = hessian.slopes[name], Larger(hessian.diagonal[name], 0)
         stops, change = sympy.S.Zero, sympy.S.Zero
-        for outward, wall in zip((-1, 1), self._walls(name), strict=True):
-            if wall is not None:
+        for outward, wall in zip((-1, 1), self.walls(name), strict=True):
+            if wall is not None and not isinstance(hessian, Chain):
                 gap, push = outward * (wall - now.x), -outward * slope
                 # Moving alone it would pass the bound. With no curvature, it has to be there.
                 passes = Where(
@@ -261,21 +297,15 @@ class _ToMinimum(_Newton):
         movable = keep("movable", Where(stops, 0, self.free[name]))
         return movable, keep("forced", Where(self.free[name], change, 0))
 
-    def _inward(self, name: str) -> Expr:
-        """The probe, turned away from any bound that a unit is at."""
-        (low, high), probe, x = self._walls(name), self.probe[name], self.own[name].x
-        turned = probe if low is None else Where(AtMost(x, low), absolute(probe), probe)
-        return turned if high is None else Where(AtMost(high, x), -absolute(probe), turned)
-
-    def _searched(self, changes: ByGroup, escapes: dict[str, Ref], size: Expr) -> Expr:
+    def _searched(self, changes: ByGroup, found: Solution) -> Expr:
         """The share of the step that lowers the energy. An escape, a guess, shrinks faster."""
-        builder = self.builder
+        builder, escapes, size = self.builder, found.escapes, found.size
         changes = {name: builder.keep("change", change) for name, change in changes.items()}
-        length, leap = self.largest(changes), self.largest(dict(escapes))
+        length, leap = self.largest(changes), self.largest(escapes)
         # The energy cannot tell so short a step from its own rounding, and need not.
         shortest = builder.keep("shortest", self.system.epsilon ** (1 / 3) * size)
         # Where the energy is flat, as for saturated units, the rounding of a state can raise it.
-        stiffest = self._stiffest()
+        stiffest = self._stiffest() if found.stiffest is None else found.stiffest
         slack = builder.keep("slack", stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2)
         share = builder.variable("share", 1)
         with builder.loop("search", MOST_HALVINGS):
@@ -289,23 +319,3 @@ class _ToMinimum(_Newton):
             builder.break_unless(1 - AtMost(rise, slack))
             builder.assign(share, share / 2)
         return share
-
-
-def _is_quadratic(system: System) -> bool:
-    """Whether the energy is, in the states of all units, and no bound is in the way."""
-    if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
-        return False
-    factor = sympy.Dummy()
-    for term in system.terms:
-        moving = {leg(k).name for k, name in enumerate(term.groups) if system.moves(name)}
-        powers = dict.fromkeys(moving, 1) | ({INTEGRAL.name: 2} if moving else {})
-        scaled = term.energy.xreplace(
-            {
-                symbol: factor ** powers[symbol.name] * symbol
-                for symbol in term.energy.atoms(Variable, Component)
-                if symbol.name in powers
-            }
-        )
-        if not scaled.is_polynomial(factor) or scaled.diff(factor, 3) != 0:
-            return False
-    return True

@@ -16,9 +16,9 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Where, absolute
+from clengine.plan.calculus.chain import NO_LINKS, Chain, hessian_of
 from clengine.plan.calculus.energy import energy, sum_over_incident
 from clengine.plan.calculus.fields import with_fields
-from clengine.plan.calculus.hessian import Hessian
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.calculus.subsets import with_subsets
@@ -135,6 +135,7 @@ def update_from_states(lowering: Lowering) -> None:
 def second_derivatives(lowering: Lowering, request: Request) -> None:
     """d²E/dv² at one state, as a list of entries, in all units of the groups that are not inputs.
 
+    With `out:links` they are the two lists of `plan/calculus/chain.py`.
     `out:unknowns:<group>` has the number of each unit among the rows and columns.
     """
     system, builder, row = lowering.system, lowering.builder, sympy.S.Zero
@@ -142,9 +143,10 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
     view = View(with_subsets(lowering, given), _targets(lowering, "targets", row), request.beta)
     view = with_fields(lowering, view)
     own = {group.name: given[group.name] for group in system.free}
-    hessian = Hessian(lowering, view, own)
+    hessian = hessian_of(lowering, view, own, {})
     hessian.scales = dict.fromkeys(own, sympy.S.One)  # in v, and not in Newton's variables
-    entries = hessian.couplings(dict.fromkeys(own, sympy.S.One))
+    every = dict.fromkeys(own, sympy.S.One)
+    entries = hessian.couplings(every)
     for name, activity in own.items():
         inverse = system.groups[name].activation.inverse
         leak = hessian.leaks[name]
@@ -153,9 +155,11 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
         entries.append((hessian.rows[name], hessian.rows[name], diagonal))
         unknowns = external(f"out:unknowns:{name}", Scope.MEMBER, system.state_axes(name))
         builder.assign(unknowns, hessian.rows[name])
-    listed = hessian.listed(entries).buffer
-    axes = tuple(map(Axis, (".part", ".entry"), listed.shape))
-    builder.assign(external("out:entries", Scope.MEMBER, axes), listed.at(*axes))
+    links = hessian.links(every) if isinstance(hessian, Chain) else NO_LINKS
+    for port, each in (("entries", entries), ("links", links)):
+        listed = hessian.listed(each).buffer
+        axes = tuple(map(Axis, (".part", ".entry"), listed.shape))
+        builder.assign(external(f"out:{port}", Scope.MEMBER, axes), listed.at(*axes))
 
 
 def _roots(system: System) -> list[Group]:

@@ -1,0 +1,50 @@
+"""What a kernel and `backend/subproblem.py` hand each other, in the `sides` of a `HostSolve`.
+
+A row has a column for each unit, and then one for each entry of a held field.
+"""
+
+from enum import IntEnum
+
+# A matrix worse than this leaves fewer than about three digits of a solution.
+WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
+
+
+class Given(IntEnum):
+    FORCE = 0
+    """Of a held entry: how far it is below its value."""
+    PROBE = 1
+    """Arbitrary numbers, and 0 for a unit that stands still or an entry that is not held."""
+    LOW = 2
+    HIGH = 3
+    """The bounds on the step."""
+    SETTINGS = 4
+
+
+class Setting(IntEnum):
+    UNITS = 0
+    HELD = 1
+    """How many columns each kind has."""
+    SIZE = 2
+    """Of the largest state."""
+
+
+class Found(IntEnum):
+    STEP = 0
+    """Of a held entry: the change of its multiplier."""
+    ESCAPE = 1
+    """See `backend/downhill.py`."""
+    PENALTY = 2
+    """The stiffness with which a line search is to hold each entry."""
+    REPORT = 3
+
+
+class Report(IntEnum):
+    CONDITION = 0
+    """It is infinite if a stationary state was sought, and the matrix is singular."""
+    CONCAVE = 1
+    DEPENDENT = 2
+    """Whether the gradients of the held entries are."""
+    STIFFEST = 3
+    """The largest diagonal entry."""
+    DISTANCE = 4
+    """How far the units must move to meet the farthest constraint."""

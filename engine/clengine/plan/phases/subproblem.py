@@ -1,0 +1,83 @@
+"""Newton's step through fields: what the kernel hands to `backend/subproblem.py`, and gets back."""
+
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr
+
+from clengine.formula.functions import Where
+from clengine.plan.calculus.chain import Chain
+from clengine.plan.calculus.hessian import Entries
+from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve
+from clengine.plan.ir.subproblem import Found, Given, Report, Setting
+from clengine.system.symbols import Axis
+
+ByGroup = dict[str, Expr]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Of the linear problem of one step, in the variables of `plan/calculus/hessian.py`."""
+
+    steps: ByGroup
+    escapes: ByGroup
+    """Where the step would stall: a guess at a way down, as long as the largest state."""
+    size: Expr
+    """Of the largest state."""
+    condition: Expr
+    is_concave: Expr
+    is_shifted: Expr
+    """Whether the step is that of a stiffer energy, and so no measure of the way that is left."""
+    stiffest: Expr | None = None
+    """The largest diagonal entry, where the kernel does not know it."""
+    hessian: Buffer | None = None
+
+
+class Subproblem:
+    def __init__(self, chain: Chain, movable: ByGroup) -> None:
+        self.chain, self.movable, self.builder = chain, movable, chain.lowering.builder
+        columns = max(chain.size + chain.held_count, len(Setting), len(Report))
+        axes = Axis(".side", len(Given)), Axis(".column", columns)
+        self.sides = self.builder.variable("sides", 0, axes).buffer
+
+    def add_units(self, name: str, probe: Expr, walls: list[Expr | None]) -> None:
+        chain, movable = self.chain, self.movable[name]
+        scale, x = chain.scales[name], chain.own[name].x
+        low, high = (
+            outward * sympy.oo if wall is None else scale * (wall - x)
+            for outward, wall in zip((-1, 1), walls, strict=True)
+        )
+        force, probe = Where(movable, -scale * chain.slopes[name], 0), Where(movable, probe, 0)
+        given = {Given.FORCE: force, Given.PROBE: probe, Given.LOW: low, Given.HIGH: high}
+        for side, value in given.items():
+            self.builder.assign(self.sides.at(int(side), chain.rows[name]), value)
+
+    def solved(self, size: Expr, definite: bool) -> Solution:
+        chain, builder, sides = self.chain, self.builder, self.sides
+        settings = {Setting.UNITS: chain.size, Setting.HELD: chain.held_count, Setting.SIZE: size}
+        for setting, value in settings.items():
+            builder.assign(sides.at(int(Given.SETTINGS), int(setting)), value)
+        entries: list[Entries] = [
+            (row, row, Where(self.movable[name], chain.diagonal[name], 0))
+            for name, row in chain.rows.items()
+        ]
+        matrix = chain.listed(entries + chain.couplings(self.movable))
+        links = chain.listed(chain.links(self.movable))
+        method = HostMethod.THROUGH_FIELDS_DEFINITE if definite else HostMethod.THROUGH_FIELDS
+        builder.emit(HostSolve(method, matrix.buffer, links.buffer, sides))
+        steps, escapes = (self._found(side, chain.rows) for side in (Found.STEP, Found.ESCAPE))
+        escapes = {name: Where(size, size, 1) * escape for name, escape in escapes.items()}
+        condition, is_concave, stiffest = (
+            self._report(each) for each in (Report.CONDITION, Report.CONCAVE, Report.STIFFEST)
+        )
+        return Solution(steps, escapes, size, condition, is_concave, is_concave, stiffest)
+
+    def _found(self, side: Found, rows: ByGroup) -> ByGroup:
+        state_axes = self.chain.system.state_axes
+        return {
+            name: self.builder.copy("found", self.sides.at(int(side), row), state_axes(name))
+            for name, row in rows.items()
+        }
+
+    def _report(self, what: Report) -> Expr:
+        return self.builder.copy("report", self.sides.at(int(Found.REPORT), int(what)))

@@ -1,0 +1,46 @@
+"""The degree of an energy or a field, as a polynomial in the units that move."""
+
+import math
+
+import sympy
+from sympy import Expr
+
+from clengine.system.parts import System
+from clengine.system.symbols import INTEGRAL, Component, Variable, X, leg
+
+HIGHEST = 2
+"""Any higher degree counts as infinite."""
+
+
+def is_quadratic(system: System) -> bool:
+    """Whether the energy is, in the states of all units, and no bound is in the way."""
+    if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
+        return False
+    degrees = _degrees(system)
+    return all(_degree(term.energy, term.groups, degrees) <= 2 for term in system.terms)
+
+
+def _degrees(system: System) -> dict[str, float]:
+    """Of each group and field."""
+    degrees: dict[str, float] = {name: int(system.moves(name)) for name in system.groups}
+    for name, field in system.fields.items():
+        if degrees[name] and field.reduce != "sum":
+            degrees[name] = math.inf
+        elif degrees[name]:
+            degrees[name] = max(_degree(f, field.term.groups, degrees) for f in field.formulas)
+    return degrees
+
+
+def _degree(formula: Expr, groups: tuple[str, ...], degrees: dict[str, float]) -> float:
+    powers = {leg(k).name: degrees[name] for k, name in enumerate(groups)}
+    powers[INTEGRAL.name] = 2 * degrees[groups[0]]
+    moving = [symbol for symbol in formula.atoms(Variable, Component) if powers.get(symbol.name)]
+    if any(powers[symbol.name] > HIGHEST for symbol in moving):
+        return math.inf
+    factor = sympy.Dummy()
+    scaled = formula.xreplace({each: factor ** powers[each.name] * each for each in moving})
+    if scaled.is_polynomial(factor):
+        for degree in range(HIGHEST + 1):
+            if scaled.diff(factor, degree + 1) == 0:
+                return degree
+    return math.inf
