@@ -11,24 +11,21 @@ from clengine.plugin import (
     About,
     Count,
     Data,
-    DataSource,
     Files,
     HeldOut,
-    Name,
     Patterns,
     SpecError,
     Whole,
 )
+from clengine_builtin.images import LabelledImages
 
 
-class Digits(DataSource):
+class Digits(LabelledImages):
     """scikit-learn's 8 by 8 digits: pixels in 0..16 and one-hot targets.
 
     It needs the extra `[digits]`.
     """
 
-    input: Name = Field(default="input", description="The group that gets the pixels.")
-    target: Name = Field(default="output", description="The group that gets the classes.")
     train: Count = Field(100, description="The first so many images of each class.")
     test: Annotated[Whole, OR_HELD_OUT] = Field(
         70, description="The next so many of each class, or a fraction."
@@ -52,14 +49,13 @@ class Digits(DataSource):
         if learned < 1:
             message = f"of {self.train} images of each class, this leaves none to learn from."
             raise SpecError(message, "validation")
-        every = Patterns({self.input: pixels}, {self.target: one_hot})
+        every = self.patterns(pixels, one_hot)
 
         def ranked(first: int, stop: int) -> Patterns | None:
             return every.taken((first <= rank) & (rank < stop)) if first < stop else None
 
-        about = {
-            ("inputs", self.input): About(limits=[0.0, 16.0], image=[1, 8, 8]),
-            ("targets", self.target): About(classes=list("0123456789")),
-        }
+        about = self.by_role(
+            About(limits=[0.0, 16.0], image=[1, 8, 8]), About(classes=list("0123456789"))
+        )
         train = every.taken(rank < learned)
         return Data(train, ranked(self.train, last), about, ranked(learned, self.train))

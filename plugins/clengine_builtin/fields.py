@@ -1,8 +1,9 @@
 """Types of fields."""
 
-from typing import Literal
+import math
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from sympy import Expr
 
 from clengine.plugin import (
@@ -30,14 +31,29 @@ BIAS = Parameter(init=0.0, learn=True)
 class Linear(IndexedField):
     """`Σ_i w[i, j] x[i] + b[j]`."""
 
-    size: Count = Field(description="The number of entries.")
+    size: Count | None = Field(default=None, description="The number of entries.")
+    shape: list[Count] | None = Field(default=None, description="Their layout, in place of `size`.")
     w: Parameter = Field(default=WEIGHT, description="The weights, by source and entry.")
     b: Parameter = Field(default=BIAS, description="The bias of each entry.")
 
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        if not (self.size or self.shape):
+            raise ValueError("a linear field needs a 'size'.")
+        if self.size and self.shape and math.prod(self.shape) != self.size:
+            raise ValueError(f"the shape {self.shape} does not hold {self.size} entries.")
+        return self
+
     def definition(self, source: Units) -> FieldDefinition:
-        i, j = source.axis, Axis("entry", self.size)
+        i, j = source.axis, Axis("entry", self.size or math.prod(self.shape or []))
         return FieldDefinition(
-            [j], "w * x", {"x": source.at(i)}, [i], offset="b", parameters={"w": [i, j]}
+            [j],
+            "w * x",
+            {"x": source.at(i)},
+            [i],
+            offset="b",
+            parameters={"w": [i, j]},
+            shape=self.shape,
         )
 
 

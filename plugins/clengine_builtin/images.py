@@ -1,10 +1,10 @@
 """What the sources of labelled images share: their options, and how their sets are divided."""
 
 from abc import abstractmethod
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from clengine.plugin import (
     OR_HELD_OUT,
@@ -21,15 +21,45 @@ from clengine.plugin import (
     within,
 )
 
+T = TypeVar("T")
 
-class Images(DataSource):
+
+class LabelledImages(DataSource):
+    """Gives the pixels and the classes of some images to the groups that its options name."""
+
+    input: Name | None = Field(default="input", description="The group that gets the pixels.")
+    target: Name | None = Field(default="output", description="The group that gets the classes.")
+    reconstruct: Name | None = Field(
+        default=None, description="A group whose target is the image itself."
+    )
+
+    @model_validator(mode="after")
+    def _named_apart(self) -> Self:
+        if not (self.input or self.target or self.reconstruct):
+            raise ValueError("no group gets any data. Give 'input', 'target' or 'reconstruct'.")
+        if self.reconstruct and self.reconstruct == self.target:
+            raise ValueError(f"{self.target!r} would get the classes too. Write 'target: null'.")
+        return self
+
+    def by_role(self, pixels: T, classes: T) -> dict[tuple[str, str], T]:
+        """By part and group."""
+        roles = [("inputs", self.input, pixels), ("targets", self.target, classes)]
+        roles.append(("targets", self.reconstruct, pixels))
+        return {(part, group): value for part, group, value in roles if group}
+
+    def patterns(self, pixels: np.ndarray, one_hot: np.ndarray) -> Patterns:
+        parts: dict[str, dict[str, Any]] = {"inputs": {}, "targets": {}}
+        for (part, group), rows in self.by_role(pixels, one_hot).items():
+            parts[part][group] = rows
+        return Patterns(**parts)
+
+
+class Images(LabelledImages):
     """Pixels in 0..1 and one-hot targets, from a training set and a test set of bytes."""
 
     classes: ClassVar[list[str]]
     by_channel: ClassVar[bool] = False
 
-    input: Name = Field(default="input", description="The group that gets the pixels.")
-    target: Name = Field(default="output", description="The group that gets the classes.")
     train: Count | None = Field(None, description="Use only the first so many training images.")
     test: Annotated[Whole | None, OR_HELD_OUT] = Field(
         None, description="The first so many test images (0 for none), or a fraction of the others."
@@ -53,9 +83,7 @@ class Images(DataSource):
                 raise SpecError(message, "validation")
             train, validation = train.taken(slice(learned)), train.taken(slice(learned, None))
         pixels = About(limits=[0.0, 1.0], image=shape, by_channel=self.by_channel)
-        classes = About(classes=self.classes)
-        about = {("inputs", self.input): pixels, ("targets", self.target): classes}
-        return Data(train, test, about, validation)
+        return Data(train, test, self.by_role(pixels, About(classes=self.classes)), validation)
 
     def _split(self, key: str, files: Files, dtype: np.dtype) -> tuple[Patterns, list[int]]:
         with within("path"):
@@ -65,4 +93,4 @@ class Images(DataSource):
             raise SpecError(f"there are only {len(images)} images.", key)
         pixels = np.divide(images[:count].reshape(count, -1), 255, dtype=dtype)
         one_hot = np.eye(len(self.classes), dtype=dtype)[labels[:count]]
-        return Patterns({self.input: pixels}, {self.target: one_hot}), list(images.shape[1:])
+        return self.patterns(pixels, one_hot), list(images.shape[1:])

@@ -23,9 +23,21 @@ def digits(tmp_path):
     return {"data.path": tmp_path, "data.train": 300}
 
 
+@pytest.fixture
+def colour_images(tmp_path):
+    """Two images of noise in each of the files of CIFAR-10."""
+    random = np.random.default_rng(0)
+    for name in [*(f"data_batch_{k}" for k in range(1, 6)), "test_batch"]:
+        records = random.integers(0, 256, (2, 3073), np.uint8)
+        records[:, 0] %= 10
+        (tmp_path / f"{name}.bin").write_bytes(records.tobytes())
+    return {"data.path": tmp_path}
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in SPECS.glob("*.yaml")))
-def test_it_passes_the_check(name, digits):
-    settings = digits if name.startswith("mnist") else {}
+def test_it_passes_the_check(name, digits, colour_images):
+    settings = digits if "mnist" in name else {}
+    settings = colour_images if "cifar" in name else settings
     assert clengine.check(SPECS / f"{name}.yaml", set=settings).name == name
 
 
@@ -59,6 +71,27 @@ def test_the_layered_network_learns_to_classify(digits):
     accuracy = clengine.run(SPECS / "mnist.yaml", set=settings)["test_accuracy"]
     assert accuracy[0] < 0.4
     assert accuracy[-1] > 0.95
+
+
+def test_the_convolutional_network_learns_to_classify(digits):
+    settings = {"model.channels": [4, 8], "learning.epochs": 8, "record.trajectories": "none"}
+    result = clengine.run(SPECS / "mnist_convolution.yaml", set=digits | settings)
+    assert result["test_accuracy"][0] < 0.4
+    assert result["test_accuracy"][-1] > 0.9
+
+
+def test_the_memory_recalls_every_digit_from_its_upper_half():
+    result = clengine.run(SPECS / "associative_memory.yaml", backend="numpy")
+    recalled = result["image_v"].isel(time=-1).squeeze()
+    np.testing.assert_allclose(recalled, np.loadtxt(SPECS / "digits.csv", delimiter=","), atol=0.01)
+
+
+def test_the_autoencoder_learns_to_give_its_input_back(digits):
+    settings = digits | {"learning.batch": 10, "record.trajectories": "none"}
+    loss = clengine.run(SPECS / "mnist_autoencoder.yaml", set=settings, backend="numpy")[
+        "test_loss"
+    ]
+    assert loss[-1] < loss[0] / 4
 
 
 def test_frozen_input_weights_stay_bit_for_bit():

@@ -55,6 +55,8 @@ class FieldDefinition:
     """A formula in parameters, which is added once."""
     parameters: dict[str, list[Axis]] = field(default_factory=dict)
     """The axes of each `Parameter`. One that is left out has an entry for each of the field's."""
+    shape: list[int] | None = None
+    """Of a field with one axis: how its entries are laid out, as in an image."""
 
 
 class IndexedField(FieldType):

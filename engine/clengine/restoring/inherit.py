@@ -59,7 +59,7 @@ class Inheritance:
         """What the new spec is laid over."""
         self.outline, self.sources = member.outline, member.sources
         self.names = _names_of_data(member.selection.encodings)
-        for group in self.outline.system.groups:
+        for group in self.outline.setup.sizes.groups:
             stored = member.result.get(f"{group}_name")
             if stored is not None and stored.dtype.kind in "OU":  # and not a parameter `name`
                 names = stored.sortby(group).values.ravel().tolist()

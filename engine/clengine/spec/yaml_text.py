@@ -180,8 +180,12 @@ def plain(tree: Any) -> Any:
     if isinstance(tree, Parameter) and tree.same_as is not None:
         return {key: plain(value) for key, value in tree if key in TIE and value is not None}
     if isinstance(tree, BaseModel):
-        names = {name: field.alias or name for name, field in type(tree).model_fields.items()}
-        return {names[name]: plain(value) for name, value in tree if value is not None}
+        fields = type(tree).model_fields
+        return {
+            fields[name].alias or name: plain(value)
+            for name, value in tree
+            if value is not None or fields[name].default is not None
+        }
     if isinstance(tree, dict):
         return {str(key): plain(value) for key, value in tree.items()}
     if isinstance(tree, list):

@@ -142,7 +142,8 @@ class FieldBuilder:
             formula_in(given.offset, **own),
         )
         definition = Field(term, axes, (formula,), given.reduce if summed else "sum", offset)
-        return self.arrays.add(name, axis, definition, shape_of(axes) if len(axes) > 1 else ())
+        layout = shape_of(axes) if len(axes) > 1 else tuple(given.shape or ())
+        return self.arrays.add(name, axis, definition, layout)
 
     def _of_edges(self, name: str, entry: declared.EdgeField) -> Group:
         source = self._source(name, entry.of)
@@ -189,6 +190,8 @@ def _problems(
         yield "it needs an axis, and each must have a name of its own."
     if any(not isinstance(axis.size, int) or axis.size < 1 for axis in axes):
         yield "the size of an axis must be a whole number from 1 up."
+    if given.shape and shape_of(given.axes) != (math.prod(given.shape),):
+        yield f"the shape {given.shape} needs one axis, with as many entries."
     for variable, access in given.activities.items():
         yield from problems_of_indices(variable, access)
         if access.group != source.name or access.lag != 0:

@@ -36,7 +36,11 @@ class NetworkBuilder:
     ) -> None:
         self.spec, self.bindings, self.path, self.findings = spec, bindings, path, findings
         self.fields = spec.fields or {}
-        self.arrays = Arrays(bindings, findings, field_names=list(self.fields))
+        self.arrays = Arrays(
+            bindings,
+            findings,
+            field_names=[name for name in self.fields if name not in spec.groups],
+        )
         self.groups = self.arrays.groups
         self.term_builder = TermBuilder(bindings, self.arrays, path, first_seed)
         self.field_builder = FieldBuilder(self.arrays, self.term_builder)
@@ -102,12 +106,14 @@ class NetworkBuilder:
                     raise SpecError(unknown("field", name, self.fields))
 
     def _add_field(self, name: str) -> None:
-        group = self.field_builder.build(name, self.fields[name])
+        self.field_builder.build(name, self.fields[name])
+        group = self.groups.pop(name)  # until it is known to fit
         points = self.path.axis.size if self.path else 1
         sizes.check_memory(64 * points * group.axis.size, "this field")
         for option in self.fields[name].declared_parameters():
             if source := self.bindings.parameters.get(f"{name}_{option}"):
                 sizes.check_memory(16 * math.prod(source.shape), "this parameter", option)
+        self.groups[name] = group
 
     def _declare(self, key: str, name: str, groups: list[str]) -> None:
         sizes.check_term(key, with_fields_as_groups(self.spec, self.groups))
@@ -116,6 +122,9 @@ class NetworkBuilder:
     def add_terms(self, train: Patterns) -> list[Term]:
         for name, group in self.groups.items():
             self.groups[name] = with_data(group, train)
+            if group.field and name in train.initial:
+                with self.findings.noting("data", "initial", name):
+                    raise SpecError("a field has no state to start from.")
         terms: list[Term] = []
         names: set[str] = set()
         sized = with_fields_as_groups(self.spec, self.groups)
