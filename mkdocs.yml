@@ -15,6 +15,7 @@ nav:
   - Using it:
       - tutorial.md
       - concepts.md
+      - training.md
       - explain.md
       - network.md
       - analysis.md

@@ -117,7 +117,8 @@ def test_an_extension_is_the_longer_run(stop, epochs):
 
 def test_an_extension_joins_the_windows_of_a_member_that_stopped(monkeypatch):
     monkeypatch.setattr("clengine.job.timetable.BUDGET", 30_000)
-    changes = {"record": {"weights": "ends", "trajectories": "none"}}
+    changes = {"record": {"weights": "ends", "trajectories": "none", "observe": ["power"]}}
+    changes["fields"] = {"power": "mean(y**2)"}
     short = run(spec(BY_LOSS, RATES, 10), changes, output="run.nc")
     longer = run(spec(BY_LOSS, RATES, 40), changes, output="run.nc", resume=True)
     assert short["step"][1] < longer["step"][1]
