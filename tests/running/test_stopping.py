@@ -200,6 +200,15 @@ def test_a_network_stops_where_the_run_does(stop, backend):
     np.testing.assert_array_equal(at_once.parameters["link_w"], unwatched["link_w"][at_once.steps])
 
 
+def test_an_editor_accepts_these_keys():
+    validator = pytest.importorskip("jsonschema").Draft7Validator(clengine.schema())
+    given = clengine.spec.yaml_text.plain(spec(BY_PATIENCE))
+    given["data"]["augment"] = {"shift": 1, "flip": True}
+    assert validator.is_valid(given | {"from": {"file": "run.nc", "at": "best"}})
+    assert validator.is_valid({"data": {"type": "cifar10", "validation": {"fraction": 0.1}}})
+    assert not validator.is_valid({"learning": {"stop": {"watch": "los"}}})
+
+
 def test_the_summary_the_equations_and_the_plots_tell_of_it():
     weights, losses, best = by_hand(BY_PATIENCE)
     text = yaml.safe_dump(clengine.spec.yaml_text.plain(spec(BY_PATIENCE)))

@@ -13,7 +13,7 @@ FOLDS = {
 }
 SOURCES = {source for source, _ in FOLDS.values()}
 MEANS = ("contrast", "loss", "energy")
-NEUTRAL = {np.add: 0.0, np.maximum: -np.inf, np.minimum: np.inf}
+NEUTRAL: dict[np.ufunc, float] = {np.add: 0.0, np.maximum: -np.inf, np.minimum: np.inf}
 OBSERVED = "observed:"
 """Before the name of a field that is a metric. Its windows hold its mean."""
 
