@@ -117,7 +117,8 @@ def test_an_extension_is_the_longer_run(stop, epochs):
 
 def test_an_extension_joins_the_windows_of_a_member_that_stopped(monkeypatch):
     monkeypatch.setattr("clengine.job.timetable.BUDGET", 30_000)
-    changes = {"record": {"weights": "ends", "trajectories": "none"}}
+    changes = {"record": {"weights": "ends", "trajectories": "none", "observe": ["power"]}}
+    changes["fields"] = {"power": "mean(y**2)"}
     short = run(spec(BY_LOSS, RATES, 10), changes, output="run.nc")
     longer = run(spec(BY_LOSS, RATES, 40), changes, output="run.nc", resume=True)
     assert short["step"][1] < longer["step"][1]
@@ -197,6 +198,15 @@ def test_a_network_stops_where_the_run_does(stop, backend):
         net.train(steps=1)
     unwatched = run(spec(None), {"learning.keep": "last", "record.weights": 1}, backend)
     np.testing.assert_array_equal(at_once.parameters["link_w"], unwatched["link_w"][at_once.steps])
+
+
+def test_an_editor_accepts_these_keys():
+    validator = pytest.importorskip("jsonschema").Draft7Validator(clengine.schema())
+    given = clengine.spec.yaml_text.plain(spec(BY_PATIENCE))
+    given["data"]["augment"] = {"shift": 1, "flip": True}
+    assert validator.is_valid(given | {"from": {"file": "run.nc", "at": "best"}})
+    assert validator.is_valid({"data": {"type": "cifar10", "validation": {"fraction": 0.1}}})
+    assert not validator.is_valid({"learning": {"stop": {"watch": "los"}}})
 
 
 def test_the_summary_the_equations_and_the_plots_tell_of_it():
