@@ -15,6 +15,7 @@ nav:
   - Using it:
       - tutorial.md
       - concepts.md
+      - fields.md
       - training.md
       - explain.md
       - network.md

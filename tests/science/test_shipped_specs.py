@@ -87,11 +87,10 @@ def test_the_memory_recalls_every_digit_from_its_upper_half():
 
 
 def test_the_autoencoder_learns_to_give_its_input_back(digits):
-    settings = digits | {"learning.batch": 10, "record.trajectories": "none"}
-    loss = clengine.run(SPECS / "mnist_autoencoder.yaml", set=settings, backend="numpy")[
-        "test_loss"
-    ]
-    assert loss[-1] < loss[0] / 4
+    settings = digits | {"learning.epochs": 100, "record.trajectories": "none"}
+    loss = clengine.run(SPECS / "mnist_autoencoder.yaml", set=settings)["test_loss"]
+    of_the_mean_image = 780 * 0.07 * 0.93  # each pixel is lit in 7% of the images
+    assert loss[-1] < of_the_mean_image / 2
 
 
 def test_frozen_input_weights_stay_bit_for_bit():

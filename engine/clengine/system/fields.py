@@ -89,15 +89,16 @@ class FieldBuilder:
             widest = [arrays.widest(n for n in names if n not in options) for names in named]
         axis = Axis(name, widest[0].axis.size if widest[0] else 1)
         # A parameter has the size of what it stands beside, and is one number if that differs.
-        along = [each and each.axis for each in widest]
-        along[0] = along[0] and axis
-        axes = {}
+        along = [each.axis if each else Axis(name, 1) for each in widest]
+        along[0] = axis
+        axes: dict[str, tuple[Axis, ...]] = {}
         for option in entry.declared_parameters():
             beside = [each for each, names in zip(along, named, strict=True) if option in names]
             if not beside:
                 raise SpecError(f"the parameter {option!r} is not in the formula.")
-            is_alike = all(beside) and len(set(shape_of(beside))) == 1
-            axes[option] = (min(beside, key=lambda a: (a != axis, a.name)),) if is_alike else ()
+            first = min(beside, key=lambda each: (each != axis, each.name))
+            is_alike = set(shape_of(beside)) == {first.size}
+            axes[option] = (first,) if is_alike and first.size > 1 else ()
         own = self._own_names(name, entry, axes)
         with within(*key):
             formula = arrays.without_reductions(

@@ -12,6 +12,7 @@ from functools import partial
 
 from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
+from clengine.plugin.fields import FieldType
 from clengine.plugin.sources import Patterns
 from clengine.spec.findings import Findings, collecting
 from clengine.spec.schema import Spec
@@ -147,6 +148,7 @@ class NetworkBuilder:
                         terms.append(term)
 
     def _tie_parameters(self) -> None:
+        owners: list[tuple[Place, str, FieldType | declared.Term]]
         owners = [(("fields", name), name, entry) for name, entry in self.fields.items()]
         for key, term in self.spec.energy.items():
             owners += [(("energy", key), name, term) for name, _ in instances(key, term)]

@@ -3,8 +3,8 @@
     out[axes] = reduce_over formula(v0[indices], v1[indices], ...) + offset
 
 Terms read a field flat, as they read a group. A field with several axes also has a **shaped**
-value, in which an image is stored with its channel last. A convolution then runs along whole vectors
-of channels, whatever its stride and padding.
+value, in which an image is stored with its channel last. A convolution then runs along whole
+vectors of channels, whatever its stride and padding.
 """
 
 import math
@@ -67,6 +67,7 @@ def rank_in_window(field: Field) -> Expr:
 def by_component(group: Group, values: list[Expr]) -> Expr:
     *others, whole = values
     for place, value in enumerate(others):
+        assert group.component is not None
         whole = Where(group.component - place, whole, value)
     return whole
 
