@@ -60,7 +60,9 @@ def _learned(setup: Setup) -> Iterator[Fault]:
         return
     moving = [t for t in system.terms if any(map(system.moves, t.groups))]
     arrays = {array for term in moving for array in term.energy.atoms(Array)}
-    read = system.upstream(name for term in moving for name in term.groups)
+    # A held field is a constraint, and its multiplier is a signal for its parameters.
+    given = [name for name, group in system.groups.items() if group.is_input or group.has_target]
+    read = system.upstream([*given, *(name for term in moving for name in term.groups)])
     arrays.update(*(field.arrays for name, field in system.fields.items() if name in read))
     reached = {
         name
