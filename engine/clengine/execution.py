@@ -24,6 +24,7 @@ from clengine.running.dispatch import turns
 from clengine.running.driver import backend_for
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
+from clengine.running.singular import NO_SOLUTION
 from clengine.running.workers import Thread, Workers, make_workers
 from clengine.spec.load import Settings, Source
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 log = logging.getLogger("clengine")
+VERBS = {"diverged": "diverged", "singular": "met a singular problem"}
+"""By status, for the failures whose cause is looked for."""
 Progress = Callable[[float, float], None]
 
 
@@ -158,21 +161,18 @@ def _report(store: Store, known: Position | None) -> None:
     if failures < status.size:
         message = f"{failures:,} of {status.size:,} members failed. See the result's status."
     elif (status == "singular").all():
-        message = (
-            f"{who} met a singular problem{when}: dE/dv = 0 has no solution, or many. On a path, a "
-            "natural frequency may match a mode of the interval. Elsewhere, a force may act on "
-            "units that nothing holds."
-        )
+        message = f"{who} met a singular problem{when}: {NO_SOLUTION}"
     elif (status == "no minimum").all():
         message = (
             f"{who} lost its minimum{when}: the push away from the target is stronger than what "
             "holds the outputs. Use a smaller beta, or the variant 'positive'."
         )
-    if known and status[known.blamed] == "diverged":
+    if known and status[known.blamed] in VERBS:
         places = np.unravel_index(known.blamed, [len(each) for each in swept.values()])
         labels = ", ".join(f"{dim}={swept[dim][k]}" for dim, k in zip(swept, places, strict=True))
         count = f"{failures:,} of {status.size:,} members failed. The one with {labels}"
-        message = f"{count if status.size > 1 else 'the run'} diverged {known.cause}"
+        verb = VERBS[status[known.blamed]]
+        message = f"{count if status.size > 1 else 'the run'} {verb} {known.cause}"
     if failures == status.size:
         raise RunError(message, store.dataset())
     log.warning("%s", message)

@@ -28,6 +28,7 @@ class Newton(Solver):
     """
 
     finds_saddles = True
+    holds_fields = True
 
     def sweep(self, landscape: Landscape) -> None:
         landscape.newton_step()

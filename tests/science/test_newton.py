@@ -5,6 +5,8 @@ import pytest
 from scipy.optimize import lsq_linear, minimize
 from small import failure, last, one_unit, run
 
+import clengine
+
 NEWTON = "dynamics={integrator: newton, duration: 60}"
 STRUT = """
 groups:
@@ -70,8 +72,42 @@ def test_a_floating_network_keeps_its_mean(side, dtype, backend):
 
 
 def test_a_force_along_a_zero_mode_has_no_solution():
-    _, result = failure(lattice(3), NEWTON, "energy.push={type: bias, group: n, b: 0.01}")
-    assert result["status"] == "singular"
+    message, result = failure(lattice(3), NEWTON, "energy.push={type: bias, group: n, b: 0.01}")
+    assert result["status"] == "singular" and "all units of 'n' would drift" in message
+
+
+LOOSE = """
+groups:
+  n: {size: 5, components: 2, initial: [[0, 0], [0, -1], [5, 0], [6.3, 0.1], [5.4, 0.7]]}
+  hook: {of: n, units: [0]}
+energy:
+  bars: {type: spring, groups: [n, n], edges: [[0, 1], [2, 3], [3, 4], [2, 4]]}
+  weight: {type: site, group: n, formula: "v[1] / 10"}
+data: {inputs: {hook: [[[0, 0]]]}}
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_body_that_falls_for_ever_is_named(dtype):
+    """Far enough away, rounding would hide its weight."""
+    message, result = failure(LOOSE, NEWTON, f"dtype={dtype}", backend="numpy")
+    assert result["status"] == "singular" and "the units 2, 3, 4 of 'n' would drift" in message
+
+
+def test_a_live_network_and_a_learning_one_name_what_drifts():
+    spec = {
+        "groups": {"n": {"size": 4}, "out": {"of": "n", "units": [1]}},
+        "energy": {
+            "wires": {"type": "resistor", "groups": ["n", "n"], "edges": [[0, 1], [2, 3]]},
+            "push": {"type": "bias", "group": "n", "b": [1, -1, 0, 1]},
+        },
+        "data": {"targets": {"out": [[1]]}},
+        "learning": {"rule": "coupled_learning"},
+    }
+    with pytest.raises(clengine.RunError, match="the units 2, 3 of 'n' would drift"):
+        clengine.Network(spec, set=[NEWTON], backend="numpy").relax({})
+    with pytest.raises(clengine.RunError, match=r"phase 'free': .* the units 2, 3 of 'n' would"):
+        clengine.run(spec, set=[NEWTON], backend="numpy")
 
 
 def test_a_free_triangle_keeps_its_centre():

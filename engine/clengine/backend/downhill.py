@@ -12,6 +12,7 @@ import numpy as np
 
 from clengine.backend import matrices
 from clengine.backend.matrices import Matrix, Solver, largest
+from clengine.plan.ir.subproblem import Terrain
 
 Shifted = Callable[[float], Solver | None]
 """Gives a solver for `S + shift`, if that is positive definite."""
@@ -19,6 +20,8 @@ Shifted = Callable[[float], Solver | None]
 MOST_REFINEMENTS, INVERSE_ITERATIONS = 20, 8
 # A force along a zero mode is real if it exceeds so many roundings of the other forces.
 ROUNDINGS = 100
+# An escape at most doubles the state, so a force spends a few steps within this factor of that.
+FADING = 8
 # A state is stalled at a saddle if its force is below this share of curvature times size.
 STALLED = 0.01
 
@@ -36,7 +39,7 @@ class Scale:
 def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """`sides` are the forces, a probe that is 0 for units that stand still, and the state's size.
 
-    Returns the step, an escape whose largest entry is 1 or 0, and whether the energy is concave.
+    Returns the step, an escape whose largest entry is 1 or 0, and the `Terrain`.
     """
     found, epsilon = np.zeros(sides.shape), float(np.finfo(sides.dtype).eps)
     if not (np.isfinite(entries).all() and np.isfinite(sides).all()):
@@ -58,18 +61,20 @@ def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
 def descent(
     matrix: Matrix, solver: Shifted, force: np.ndarray, probe: np.ndarray, scale: Scale
-) -> tuple[np.ndarray, np.ndarray, bool]:
+) -> tuple[np.ndarray, np.ndarray, Terrain]:
     """What `downhill` returns, within whatever space the `solver` keeps to."""
     least = scale.epsilon ** (2 / 3) * (scale.norm or 1)
     if solve := solver(least):
         step = _without_zero_modes(matrix, solve, least, force)
         escape = least * solve(force - matrix @ step)
-        if largest(escape) <= ROUNDINGS * scale.epsilon * (scale.norm * scale.state + scale.force):
+        noise = ROUNDINGS * scale.epsilon * (scale.norm * scale.state + scale.force)
+        terrain = Terrain.FADING if noise < largest(escape) <= FADING * noise else Terrain.CONVEX
+        if largest(escape) <= noise:
             escape = np.zeros(len(force))
     else:
-        shifts = least, 2 * scale.norm
+        shifts, terrain = (least, 2 * scale.norm), Terrain.CONCAVE
         step, escape = _where_concave(solver, shifts, force, probe, scale.state or 1)
-    return step, escape / (largest(escape) or 1), not solve
+    return step, escape / (largest(escape) or 1), terrain
 
 
 def _without_zero_modes(

@@ -20,7 +20,7 @@ from clengine.backend import downhill, matrices, tuning
 from clengine.backend.chain import composed
 from clengine.backend.held import Constraints, HeldSolver
 from clengine.backend.matrices import Matrix, Solver, largest
-from clengine.plan.ir.subproblem import WORST_CONDITION, Found, Given, Report, Setting
+from clengine.plan.ir.subproblem import WORST_CONDITION, Found, Given, Report, Setting, Terrain
 
 MOST_PIVOTS, ROUNDINGS = 100, 16
 # The constraints see a stopped unit so faintly. If they need it all the same, their multipliers
@@ -34,12 +34,12 @@ class _Solution:
     multipliers: np.ndarray
     condition: float
     escape: np.ndarray | None = None
-    is_concave: bool = False
+    terrain: Terrain = Terrain.CONVEX
 
     @property
     def is_plain(self) -> bool:
         """Whether it is the one solution of its equations."""
-        return self.escape is None and not self.is_concave and bool(np.isfinite(self.step).all())
+        return self.escape is None and not self.terrain and bool(np.isfinite(self.step).all())
 
 
 class _Face:
@@ -88,13 +88,11 @@ class _Face:
         rounding = largest(left)
         left -= held.gradients.T @ held.multipliers(left)
         scale = downhill.Scale(self.norm, size + largest(closing), rounding, self.epsilon)
-        step, escape, is_concave = downhill.descent(
-            self.matrix, self._solver, left, self.probe, scale
-        )
+        step, escape, terrain = downhill.descent(self.matrix, self._solver, left, self.probe, scale)
         step += closing
         multipliers = held.multipliers(force - self.matrix @ step)
         condition = self.epsilon ** (-1 / 3)
-        return _Solution(step, multipliers, condition, escape if escape.any() else None, is_concave)
+        return _Solution(step, multipliers, condition, escape if escape.any() else None, terrain)
 
     def stopping(self, stops: np.ndarray) -> "_Face":
         matrix = matrices.scaled(matrices.scaled(self.matrix, ~stops), ~stops[:, None])
@@ -187,7 +185,7 @@ class _Model:
     ) -> None:
         report = found[Found.REPORT]
         found[Found.STEP, self.moving] = solution.step
-        report[Report.CONDITION], report[Report.CONCAVE] = solution.condition, solution.is_concave
+        report[Report.CONDITION], report[Report.TERRAIN] = solution.condition, solution.terrain
         report[Report.STIFFEST] = self.whole.stiffest
         if solution.escape is not None:
             found[Found.ESCAPE, self.moving] = solution.escape

@@ -26,6 +26,7 @@ from clengine.running.blame import advice_for
 from clengine.running.driver import Backend
 from clengine.running.health import Health, serious
 from clengine.running.observers import AT_ONCE
+from clengine.running.singular import reason_for
 from clengine.running.stopping import GOES_ON, Watch
 from clengine.running.trainer import NO_STEPS, Learner, Trainer
 from clengine.system.data import encoded
@@ -39,13 +40,13 @@ CHUNK_SECONDS = 0.5
 FAILURES = {
     Trouble.NO_MINIMUM: "lost its minimum: the push away from the target is stronger than what "
     "holds the outputs. Use a smaller beta.",
-    Trouble.SINGULAR: "met a singular problem: dE/dv = 0 has no solution, or many. A force may "
-    "act on units that nothing holds.",
 }
 
 
-def failure_text(cohort: Cohort, trouble: Trouble) -> str:
+def failure_text(cohort: Cohort, trouble: Trouble, drift: Arrays | None = None) -> str:
     """What follows "the relaxation" or "step 7" in a message."""
+    if trouble >= Trouble.SINGULAR:
+        return f"met a singular problem: {reason_for(cohort.setup, trouble, drift or {})}"
     verb = "had unstable steps" if trouble is Trouble.BAD_STEPS else "diverged"
     return FAILURES.get(trouble) or f"{verb}. {advice_for(cohort, trouble)}"
 

@@ -417,7 +417,8 @@ class Network:
                 others = int(state.failed.sum()) - 1
                 subject += f" of row {troubles.index(worst)}"
                 subject += f", like that of {others:,} other(s)," if others else ""
-            raise RunError(f"{subject} {failure_text(self._cohort, Trouble(int(worst)))}", state)
+            reason = failure_text(self._cohort, Trouble(int(worst)), state.drift)
+            raise RunError(f"{subject} {reason}", state)
         if worst == Trouble.ADRIFT and is_meant_to_settle:
             self._warn(ADRIFT.format(np.max(state.residual)))
 

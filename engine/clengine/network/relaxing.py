@@ -17,7 +17,7 @@ from clengine.network.arguments import Form, Rows, check_real, entry
 from clengine.network.parameters import Loader
 from clengine.network.state import ENERGY, TROUBLE, State
 from clengine.plan.integration.verdicts import Trouble
-from clengine.plan.routines.live import PARTS, U_PART, V_PART, Request
+from clengine.plan.routines.live import FORCE_PART, PARTS, U_PART, V_PART, Request
 from clengine.plugin.dynamics import Solver
 from clengine.result.shards import Arrays
 from clengine.running.driver import Backend, Driver, noise_keys
@@ -25,6 +25,7 @@ from clengine.running.hessian import read_hessian
 from clengine.running.observers import MOST_PATTERNS, usual_patterns
 from clengine.system.parts import System
 from clengine.system.refusals import motion, networks
+from clengine.system.refusals.fields import why_not_held
 from clengine.system.refusals.sizes import MOST_STEPS
 from clengine.system.symbols import BETA
 
@@ -115,7 +116,7 @@ class Relaxer:
         held = {
             name: whole[form.root][form.place]
             for name, form in self.forms.items()
-            if self.system.groups[name].is_input
+            if self.system.groups[name].is_input and not form.is_field
         }
         return Call(rows, held, targets, beta, 0, {}, parts)
 
@@ -150,8 +151,16 @@ class Relaxer:
             parts, summary = self._run(kernel, call, data, rows.count, first_draw)
         else:
             parts, summary = self._run_in_portions(kernel, call, data, first_draw)
+        drift = self._drift(parts, summary)
         _blank_failures(parts, summary)
-        return State(self.forms, parts, summary, rows.is_many, targets, call.beta)
+        return State(self.forms, parts, summary, rows.is_many, targets, call.beta, drift)
+
+    def _drift(self, parts: Arrays, summary: np.ndarray) -> Arrays | None:
+        troubles = summary[:, TROUBLE].tolist()
+        if Trouble.SINGULAR not in troubles:
+            return None
+        row = troubles.index(Trouble.SINGULAR)
+        return {name: parts[name][row, FORCE_PART].copy() for name in self.roots}
 
     def hessian(self, state: Any, arrays: Arrays, step: int) -> Any:
         from scipy import sparse
@@ -219,7 +228,7 @@ class Relaxer:
         key = *names, bool(call.start), call.steps > 0, call.with_forces, usual
         if key not in self._kernels:
             unmasked = frozenset(call.held).difference(call.rows.masked)
-            whole = unmasked.intersection(self.roots)
+            whole = unmasked.intersection(self.roots + self.fields)
             request = Request(
                 held=whole,
                 partly_held=frozenset(held) - whole,
@@ -247,6 +256,9 @@ class Relaxer:
         if request.moves and request.partly_held and _marches(self.system):
             raise SpecError("a motion from rest can hold only whole groups.", "held")
         system = replace(request, held=unmasked).applied_to(self.system)
+        for name in sorted(set(held).intersection(self.fields)):
+            if reason := why_not_held(system, name):
+                raise SpecError(f"this holds the field {name!r}. {reason}", entry("held", name))
         if not system.free or (request.continues and not request.moves):
             return
         setup = replace(self.cohort.setup, system=replace(system, terms=self.system.terms))

@@ -22,7 +22,7 @@ class State:
     call had many rows, these lie along a first axis, and `energy` and `residual` are arrays.
     """
 
-    __slots__ = ("beta", "forms", "is_many", "parts", "summary", "targets")
+    __slots__ = ("beta", "drift", "forms", "is_many", "parts", "summary", "targets")
 
     def __init__(
         self,
@@ -32,10 +32,13 @@ class State:
         is_many: bool,
         targets: dict[str, np.ndarray],
         beta: float,
+        drift: dict[str, np.ndarray] | None = None,
     ) -> None:
         """`parts` and `summary` are by row, as `plan/routines/live.py` lays them out."""
         self.forms, self.parts, self.summary, self.is_many = forms, parts, summary, is_many
         self.targets, self.beta = targets, beta
+        self.drift = drift
+        """Of the first row that met a singular problem: the direction of any drift."""
 
     @property
     def v(self) -> Mapping[str, np.ndarray]:

@@ -158,6 +158,8 @@ class Solver(Integrator):
     keeps_bounds: ClassVar[bool] = True
     finds_saddles: ClassVar[bool] = False
     """Whether it can make an action stationary. It then keeps no bounds."""
+    holds_fields: ClassVar[bool] = False
+    """Whether a field can be held, as it can if every move is a `newton_step`."""
 
     @abstractmethod
     def sweep(self, landscape: Landscape) -> None: ...

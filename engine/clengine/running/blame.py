@@ -13,6 +13,7 @@ from clengine.plan.routines.frozen import frozen_phases
 from clengine.plugin.dynamics import External, FixedStep
 from clengine.result.shards import Arrays
 from clengine.running.observers import Observer
+from clengine.running.singular import reason_for
 
 LARGE = 1e3
 
@@ -20,12 +21,13 @@ LARGE = 1e3
 def explain(
     cohort: Cohort,
     backend: Backend,
-    advice: str,
+    trouble: Trouble,
     weights: Arrays,
     step: int,
     patterns: np.ndarray,
     stretch: range | None = None,
     start: Arrays | None = None,
+    blown_up: str = "",
 ) -> str:
     """For a cohort of one. A simulation gives a `stretch` of its motion, and the `start` of it."""
     observer = Observer(replace(cohort, usual=1), backend, cohort.family.routine("blame"), 1)
@@ -58,6 +60,15 @@ def explain(
     else:
         when = f"at step {step:,}, in the phase {phase!r}"
     which = f", on pattern {patterns[row]}" if cohort.counts.patterns > 1 else ""
+    if trouble >= Trouble.SINGULAR:
+        mine = f"{phase}/drift/"
+        drift = {n[len(mine) :]: a[0, 0, row] for n, a in found.items() if n.startswith(mine)}
+        return f"{when}{which}: {reason_for(cohort.setup, trouble, drift)}"
+    advice = (
+        f"The {blown_up}, so the rate may be too large."
+        if blown_up
+        else advice_for(cohort, trouble)
+    )
     if sound["state"] < LARGE and not np.isfinite(sound[suspect]):
         advice = "Its formula or its force has no finite value there."
     for name, source in cohort.setup.bindings.parameters.items():
@@ -69,6 +80,8 @@ def explain(
 
 
 def advice_for(cohort: Cohort, trouble: Trouble) -> str:
+    if trouble >= Trouble.SINGULAR:
+        return f"The problem is singular: {reason_for(cohort.setup, trouble, {})}"
     integrator, dt = cohort.setup.spec.dynamics.integrator, cohort.counts.dt
     cure = "Use a smaller dt, or name no integrator."
     if isinstance(integrator, FixedStep) and trouble is Trouble.BAD_STEPS:

@@ -17,7 +17,7 @@ from clengine.plan.ir.ports import Role
 from clengine.plugin.dynamics import External
 from clengine.result.shards import DIVERGED, INTERRUPTED, SINGULAR, Record, Shard
 from clengine.running import misses
-from clengine.running.blame import advice_for, explain
+from clengine.running.blame import explain
 from clengine.running.observers import AT_ONCE, AT_THE_END, Replayer, blank_after_divergence
 from clengine.running.session import Session, trajectory_name
 
@@ -92,7 +92,7 @@ class Simulation(Session):
             values = np.where(lost, np.nan, ends[key])[:, None, :, None]
             yield Record(trajectory_name(key), values, {"pattern": rows.start})
         for status, failed in (
-            (SINGULAR, trouble == Trouble.SINGULAR),
+            (SINGULAR, trouble >= Trouble.SINGULAR),
             (DIVERGED, lost | (trouble >= Trouble.BAD_STEPS)),
         ):
             self.status[failed.any(axis=1) & (self.status == INTERRUPTED)] = status
@@ -109,6 +109,6 @@ class Simulation(Session):
             cohort, position = self.cohort.part(range(member, member + 1)), self.position
             start = {n: values[member, row][None, None] for n, values in self.variables.items()}
             pattern, stretch = np.array([rows.start + row]), range(position.done, stop)
-            advice = advice_for(cohort, Trouble(int(trouble[member, row])))
-            position.cause = explain(cohort, self.backend, advice, {}, 0, pattern, stretch, start)
+            worst = Trouble(int(trouble[member, row]))
+            position.cause = explain(cohort, self.backend, worst, {}, 0, pattern, stretch, start)
             position.blamed = int(cohort.members[0])

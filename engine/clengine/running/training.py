@@ -38,7 +38,7 @@ from clengine.running.session import Session, trajectory_name
 from clengine.running.stopping import GOES_ON, Watch, with_some
 from clengine.running.trainer import Trainer
 
-STATUS_OF = {Trouble.SINGULAR: SINGULAR, Trouble.NO_MINIMUM: NO_MINIMUM}
+STATUS_OF = {Trouble.SINGULAR: SINGULAR, Trouble.UNMET: SINGULAR, Trouble.NO_MINIMUM: NO_MINIMUM}
 
 
 class Training(Session):
@@ -206,7 +206,7 @@ class Training(Session):
             self.status[failure.member] = STATUS_OF.get(failure.trouble, DIVERGED)
             if (
                 self.explains
-                and self.status[failure.member] == DIVERGED
+                and self.status[failure.member] in (DIVERGED, SINGULAR)
                 and not self.position.cause
             ):
                 self._find_cause(failure)
@@ -266,13 +266,12 @@ class Training(Session):
         member, step = failure.member, failure.step
         cohort = self.cohort.part(range(member, member + 1))
         self.position.blamed = int(cohort.members[0])
-        advice = advice_for(cohort, failure.trouble)
-        if failure.blown_up:
-            advice = f"The {failure.blown_up}, so the rate may be too large."
         state = {name: values[member : member + 1] for name, values in self.state.items()}
         trainer = Trainer(cohort, self.backend, state, self.last_shard.position.done)
         rows, weights = trainer.batches(np.array([step]))[0].ravel(), trainer.weights_at(step)
-        self.position.cause = explain(cohort, self.backend, advice, weights, step, rows)
+        self.position.cause = explain(
+            cohort, self.backend, failure.trouble, weights, step, rows, blown_up=failure.blown_up
+        )
 
     def _while_sound(
         self, values: np.ndarray, steps: np.ndarray, is_of_weights: bool = False

@@ -30,7 +30,7 @@ from clengine.system.encoding import Encoding
 from clengine.system.groups import with_metrics
 from clengine.system.network import NetworkBuilder
 from clengine.system.parts import Group, Learning, System, Term, TimePath
-from clengine.system.refusals import motion, networks, sizes, teaching
+from clengine.system.refusals import fields, motion, networks, sizes, teaching
 from clengine.system.setup import Bindings, Setup, with_fields_as_groups
 from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
 
@@ -83,7 +83,11 @@ def _setup(
     setup = Setup(variant, system, bindings, data)
     if findings.has(*WHOLE, SUITED):
         # The first kind causes many of the rest.
-        faults = list(networks.faults(setup)) or [*teaching.faults(setup), *motion.faults(setup)]
+        faults = list(networks.faults(setup)) or [
+            *teaching.faults(setup),
+            *motion.faults(setup),
+            *fields.faults(setup),
+        ]
         if faults:
             findings.add(faults)
             findings.leave_out(*SUITED)

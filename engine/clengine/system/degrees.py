@@ -1,6 +1,7 @@
 """The degree of an energy or a field, as a polynomial in the units that move."""
 
 import math
+from collections.abc import Iterable
 
 import sympy
 from sympy import Expr
@@ -12,11 +13,13 @@ HIGHEST = 2
 """Any higher degree counts as infinite."""
 
 
-def is_quadratic(system: System) -> bool:
-    """Whether the energy is, in the states of all units, and no bound is in the way."""
+def is_quadratic(system: System, held: Iterable[str]) -> bool:
+    """Whether the energy is, the `held` fields are linear, and no bound is in the way."""
     if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
         return False
     degrees = _degrees(system)
+    if any(degrees[name] > 1 for name in held):
+        return False
     return all(_degree(term.energy, term.groups, degrees) <= 2 for term in system.terms)
 
 

@@ -96,7 +96,10 @@ def slope_through_fields(lowering: Lowering, view: View, group: str) -> Expr:
 
 
 def adjoints_of(lowering: Lowering, view: View) -> Adjoints:
-    return Adjoints(lowering, view, lambda name: _over_terms(lowering, view, name, slope, None, {}))
+    def on_field(name: str) -> Expr:
+        return _over_terms(lowering, view, name, slope, None, {}) + view.multiplier(name)
+
+    return Adjoints(lowering, view, on_field)
 
 
 def _over_terms(

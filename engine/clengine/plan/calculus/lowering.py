@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sympy
@@ -48,6 +48,14 @@ class View:
     """What fields keep beside their flat values. See `fields.py`."""
     through_fields: dict[str, Expr] = field(default_factory=dict)
     """For a group that is moving: the slope through fields, if that is to stay as it was."""
+
+    def multiplier(self, name: str) -> Expr:
+        """What holds a field at its value, or 0."""
+        return self.inner.get(f"{name}.multiplier", sympy.S.Zero)
+
+    def with_multipliers(self, multipliers: Mapping[str, Expr]) -> "View":
+        named = {f"{name}.multiplier": value for name, value in multipliers.items()}
+        return replace(self, inner=self.inner | named)
 
 
 def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:

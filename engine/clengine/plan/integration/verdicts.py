@@ -1,6 +1,6 @@
 """How a phase has ended, and the tests that tell a failure from a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import sympy
@@ -26,11 +26,13 @@ class Trouble(IntEnum):
     """A fixed step was unstable, or an adaptive one collapsed."""
     DIVERGED = 4
     SINGULAR = 5
+    UNMET = 6
+    """Held fields were dependent, or could not be met."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Each field but the residual is 1 or 0."""
+    """Each field but the residual and the drift is 1 or 0."""
 
     residual: Expr = sympy.S.Zero
     unsettled: Expr = sympy.S.Zero
@@ -38,6 +40,9 @@ class Verdict:
     bad_steps: Expr = sympy.S.Zero
     runaway: Expr = sympy.S.Zero
     singular: Expr = sympy.S.Zero
+    unmet: Expr = sympy.S.Zero
+    drift: dict[str, Expr] = field(default_factory=dict)
+    """Where it is `singular`: the direction of a force along zero modes, by group."""
 
     def trouble(self, pushes_away: Expr) -> Expr:
         is_lost = Larger(self.runaway, 1 - Below(self.residual, sympy.oo))
@@ -45,7 +50,8 @@ class Verdict:
             pushes_away * (1 - self.bad_steps), int(Trouble.NO_MINIMUM), int(Trouble.DIVERGED)
         )
         milder = Where(self.bad_steps, int(Trouble.BAD_STEPS), int(Trouble.ADRIFT) * self.adrift)
-        return Where(self.singular, int(Trouble.SINGULAR), Where(is_lost, loss, milder))
+        worst = Where(self.singular, int(Trouble.SINGULAR), Where(is_lost, loss, milder))
+        return Where(self.unmet, int(Trouble.UNMET), worst)
 
 
 # A state runs away if it has grown so many times past 1 and past its start, and if at its present

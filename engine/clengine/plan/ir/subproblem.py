@@ -9,6 +9,16 @@ from enum import IntEnum
 WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
 
 
+class Terrain(IntEnum):
+    """What `backend/downhill.py` finds the energy to be like."""
+
+    FADING = -1
+    """Flat, with a force along it that rounding will hide once the state has gone a little on."""
+    CONVEX = 0
+    """Or flat."""
+    CONCAVE = 1
+
+
 class Given(IntEnum):
     FORCE = 0
     """Of a held entry: how far it is below its value."""
@@ -41,7 +51,7 @@ class Found(IntEnum):
 class Report(IntEnum):
     CONDITION = 0
     """It is infinite if a stationary state was sought, and the matrix is singular."""
-    CONCAVE = 1
+    TERRAIN = 1
     DEPENDENT = 2
     """Whether the gradients of the held entries are."""
     STIFFEST = 3

@@ -48,6 +48,10 @@ class PhaseContext:
     holds: dict[str, Hold] = field(default_factory=dict)
     """Of the groups that are held, and yet have a state."""
     moving: list[Group] = field(default_factory=list)
+    held_fields: dict[str, tuple[Expr, Expr]] = field(default_factory=dict)
+    """Which entries of a field are held, and at what. A view has what the units give it."""
+    multipliers: dict[str, Expr] = field(default_factory=dict)
+    """Of those fields, once a solver has made them."""
 
     def __post_init__(self) -> None:
         lowering, phase = self.lowering, self.phase
@@ -70,6 +74,11 @@ class PhaseContext:
                     self.holds[name] = hold
             if not (group.root or group.field) and (name not in self.held or name in self.holds):
                 self.moving.append(group)
+            if group.field and name in self.held:
+                self.held_fields[name] = sympy.S.One, self.held.pop(name).v
+            elif group.field and name in self.pattern.masks:
+                is_held, activity = self.pattern.masks[name]
+                self.held_fields[name] = is_held, activity.v
 
     @property
     def pushes_away(self) -> Expr:
@@ -144,7 +153,7 @@ class PhaseContext:
             seen | known.seen, self.pattern.targets, self.beta, arrays or {}, pinned, known.inner
         )
         missing = [name for name in self.lowering.system.fields if name not in known.seen]
-        return with_fields(self.lowering, view, missing)
+        return with_fields(self.lowering, view.with_multipliers(self.multipliers), missing)
 
     def measured(self, view: View, time: Expr | int = 0) -> View:
         """The view with the noise of a measurement on the activity of every free group."""

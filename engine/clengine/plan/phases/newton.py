@@ -10,7 +10,7 @@ Where fields move or are held, the kernel has only the factors of the Hessian. T
 bounds, then comes from `subproblem.py`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import sympy
@@ -23,8 +23,9 @@ from clengine.plan.calculus.hessian import Entries
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
 from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref, Solve, axes_of
-from clengine.plan.ir.subproblem import WORST_CONDITION
+from clengine.plan.ir.subproblem import WORST_CONDITION, Terrain
 from clengine.plan.phases.context import PhaseContext
+from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.subproblem import ByGroup, Solution, Subproblem
 from clengine.system.degrees import is_quadratic
 from clengine.system.symbols import Axis, V, X
@@ -49,23 +50,27 @@ class Step:
     """Whether the state is no solution, however little it has changed."""
     hessian: Buffer | None = None
     """Where it is sparse: its entries, so that later phases can share its factors."""
+    unmet: Expr = sympy.S.Zero
+    """Whether the held fields are dependent, or cannot be met. The states are NaN then."""
+    drift: ByGroup = field(default_factory=dict)
+    """The direction of a force along zero modes, or 0."""
 
 
-def step(
-    context: PhaseContext, view: View, own: dict[str, Activity], earlier: Buffer | None
-) -> Step:
+def step(context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields) -> Step:
     kind = _ToStationaryState if context.lowering.system.has_action else _ToMinimum
-    return kind(context, view, own, earlier).step()
+    return kind(context, view, own, held).step()
 
 
 class _Newton:
     def __init__(
-        self, context: PhaseContext, view: View, own: dict[str, Activity], earlier: Buffer | None
+        self, context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields
     ) -> None:
-        self.context, self.view, self.own, self.earlier = context, view, own, earlier
+        self.context, self.view, self.own, self.held = context, view, own, held
+        self.earlier = context.start.hessian if context.start else None
         lowering = self.lowering = context.lowering
         self.system, self.builder = lowering.system, lowering.builder
-        self.hessian = hessian_of(lowering, view, own, {})
+        self.hessian = hessian_of(lowering, view, own, held.masks)
+        self.is_quadratic = is_quadratic(self.system, held.masks)
         self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
         has_sparse_terms = not all(term.is_dense for term in self.system.terms)
         self.is_sparse = has_sparse_terms and self.hessian.size >= LEAST_SPARSE
@@ -80,7 +85,18 @@ class _Newton:
         problem = Subproblem(self.hessian, movable)
         for name in self.own:
             problem.add_units(name, self.inward(name), self.walls(name))
+        for name in self.held.masks:
+            problem.add_held(name, self.held.gap(self.view, name))
         return problem.solved(size, definite)
+
+    def unmet(self, found: Solution, changes: ByGroup) -> Expr:
+        """Whether the constraints are dependent, or these changes come no nearer to them."""
+        if not self.held.masks:
+            return sympy.S.Zero
+        slight = self.system.epsilon**0.5
+        is_stuck = AtMost(self.largest(changes), slight * found.distance)
+        is_far = Below(slight * found.size, found.distance)
+        return self.builder.copy("unmet", Larger(found.are_dependent, is_stuck * is_far))
 
     def size(self) -> Expr:
         return self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
@@ -150,9 +166,11 @@ class _ToStationaryState(_Newton):
         if isinstance(self.hessian, Chain):
             found = self.through_fields(self.free, self.size(), definite=False)
             changes = {name: y / self.hessian.scales[name] for name, y in found.steps.items()}
-            return Step(
-                self.moved(changes), AtMost(sympy.oo, found.condition), self.noise(found.condition)
-            )
+            unmet = self.unmet(found, changes)
+            self.held.advance(found, sympy.S.One)
+            states = self.moved({n: Where(unmet, sympy.nan, changes[n]) for n in changes})
+            singular = AtMost(sympy.oo, found.condition)
+            return Step(states, singular, self.noise(found.condition), unmet=unmet)
         hessian, free, names = self.hessian, self.free, list(self.own)
         # The row of a held unit only needs a size like the others'.
         usual = self.largest(hessian.diagonal)
@@ -191,15 +209,31 @@ class _ToMinimum(_Newton):
         steps, escapes = found.steps, found.escapes
         changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
         is_escaping, noise = Below(0, self.largest(escapes)), self.noise(found.condition)
-        if is_quadratic(self.system):  # one step solves it, or else it has no minimum
+        drift = {name: Where(found.is_concave, 0, escapes[name]) for name in names}
+        if self.is_quadratic:  # one step solves it, or else it has no minimum
             has_none = builder.copy("lost", Larger(is_escaping, found.is_concave))
             states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
-            return Step(states, has_none * (1 - found.is_concave), noise, hessian=found.hessian)
+            self.held.advance(found, sympy.S.One)
+            singular = has_none * (1 - found.is_concave)
+            return Step(
+                states,
+                singular,
+                noise,
+                hessian=found.hessian,
+                unmet=found.are_dependent,
+                drift=drift,
+            )
         share = self._searched(changes, found)
-        states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in names})
+        changes = {n: share * changes[n] + share**3 * escapes[n] for n in names}
+        unmet = self.unmet(found, changes)
+        self.held.advance(found, share)
+        # A few more such leaps, and the state would seem to be at rest.
+        drifts = builder.copy("drifts", found.is_fading * AtMost(1, share))
+        states = self.moved({n: Where(unmet + drifts, sympy.nan, changes[n]) for n in names})
         is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
         must_go_on = greatest([Below(share, 1), found.is_shifted, is_escaping, Below(0, is_woken)])
-        return Step(states, sympy.S.Zero, noise, builder.keep("on", must_go_on), found.hessian)
+        must_go_on = builder.keep("on", must_go_on)
+        return Step(states, drifts, noise, must_go_on, found.hessian, unmet, drift)
 
     def _in_kernel(self, movable: ByGroup) -> Solution:
         hessian, builder, names = self.hessian, self.builder, list(self.own)
@@ -229,14 +263,14 @@ class _ToMinimum(_Newton):
             builder.assign(
                 is_regular, is_positive * Below(growth, WORST_CONDITION[self.system.dtype])
             )
-            if is_quadratic(self.system):
+            if self.is_quadratic:
                 builder.break_unless(sympy.S.Zero)
             else:
                 self._raise_shift(shift, is_regular, forces, size)
         condition = builder.variable("condition", growth)
         steps = {n: self._variable(n, y) for n, y in self.side(sides, 0).items()}
         escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
-        is_concave = builder.variable("concave", 0)
+        terrain = builder.variable("terrain", int(Terrain.CONVEX))
         with builder.when(1 - is_regular):
             if unfactored is not None:
                 builder.assign(middle, unfactored)
@@ -247,11 +281,11 @@ class _ToMinimum(_Newton):
             for name in names:
                 builder.assign(steps[name], self.side(safe, 0)[name])
                 builder.assign(escapes[name], Where(size, size, 1) * self.side(safe, 1)[name])
-            builder.assign(is_concave, safe.at(2, 0))
+            builder.assign(terrain, safe.at(2, 0))
             builder.assign(condition, self.system.epsilon ** (-1 / 3))
         shared = matrix.buffer if self.is_sparse else None
         return Solution(
-            dict(steps), dict(escapes), size, condition, is_concave, Below(0, shift), hessian=shared
+            dict(steps), dict(escapes), size, condition, terrain, Below(0, shift), hessian=shared
         )
 
     def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:
@@ -315,7 +349,9 @@ class _ToMinimum(_Newton):
             for name, (u, v) in states.items():
                 x = self.context.gain(self.system.groups[name]) * u
                 trial[name] = Activity(v, Where(self.free[name], x, self.own[name].x))
-            rise = energy_change(self.lowering, self.view, self.context.view(trial))
+            after = self.context.view(trial)
+            rise = energy_change(self.lowering, self.view, after)
+            rise += self.held.rise(self.view, after, found)
             builder.break_unless(1 - AtMost(rise, slack))
             builder.assign(share, share / 2)
         return share

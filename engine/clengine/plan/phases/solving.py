@@ -13,11 +13,13 @@ from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import Part, greatest
 from clengine.plan.integration.settling import Settling
 from clengine.plan.integration.verdicts import Verdict, runs_away
-from clengine.plan.ir.statements import Buffer, Ref
+from clengine.plan.ir.statements import Ref
 from clengine.plan.phases import descent, marching, newton, starts
 from clengine.plan.phases.context import PhaseContext, PhaseResult
+from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.kept_fields import KeptFields
 from clengine.plugin.dynamics import Solver
+from clengine.system.degrees import is_quadratic
 from clengine.system.parts import Group
 from clengine.system.symbols import Axis, V, X
 
@@ -51,7 +53,9 @@ class SolverRelaxation:
         )
         self.first_size = builder.keep("size", self._size())
         self.newton: newton.Step | None = None
-        self.kept_fields = KeptFields(context)
+        self.kept_fields, self.held_fields = KeptFields(context), HeldFields(context)
+        self.unmet = builder.variable("unmet", 0) if context.held_fields else None
+        self.drift = {name: builder.variable("drift", 0, u.index) for name, u in self.u.items()}
         self.settling: Settling | None = None
         if system.tolerance != 0:
             self.settling = Settling(builder, [Part(v) for v in self.v.values()], system.tolerance)
@@ -61,6 +65,9 @@ class SolverRelaxation:
         named = {f"u:{n}": u for n, u in self.u.items()} | {f"v:{n}": v for n, v in self.v.items()}
         named |= {"change": self.change, "sweeps": self.sweeps, "singular": self.singular}
         named |= {"unsettled": self.unsettled, "adrift": self.adrift}
+        if self.unmet:
+            named |= {f"multiplier:{n}": m for n, m in self.held_fields.multipliers.items()}
+            named["unmet"] = self.unmet
         return named | (self.settling.variables if self.settling else {})
 
     def own(self) -> dict[str, Activity]:
@@ -79,7 +86,7 @@ class SolverRelaxation:
             if self.settling:
                 builder.break_unless(self.unsettled * AtMost(0, self.change))
             else:  # after a sweep that changed nothing, the rest would change nothing either
-                builder.break_unless(Below(0, self.change))
+                builder.break_unless(Below(0, self.change) + self._is_unproven())
             before = [builder.copy("before", v, v.index) for v in self.v.values()]
             last_change = builder.copy("last", self.change)
             builder.assign(self.change, 0)
@@ -89,6 +96,12 @@ class SolverRelaxation:
                 self.settling.note()
                 self._judge(self.settling, before, last_change)
 
+    def _is_unproven(self) -> Expr:
+        """The first step finds the multipliers, and only the next sees their curvature."""
+        if not self.unmet or is_quadratic(self.system, self.context.held_fields):
+            return sympy.S.Zero
+        return AtMost(self.sweeps, 1) * AtMost(0, self.change)
+
     def _judge(self, settling: Settling, before: list[Ref], last_change: Expr) -> None:
         builder, change, tolerance = self.builder, self.change, self.system.tolerance
         if self.solver.marches:
@@ -97,7 +110,8 @@ class SolverRelaxation:
             allowed = Larger(
                 tolerance * Smaller(settling.reach, 1), self.newton.noise * settling.size
             )
-            builder.assign(self.unsettled, Larger(Below(allowed, change), self.newton.must_go_on))
+            goes_on = Larger(Below(allowed, change), self.newton.must_go_on)
+            builder.assign(self.unsettled, Where(self._is_unproven(), 1, goes_on))
             is_far = Larger(Below(0.01 * settling.reach, change), self.newton.must_go_on)
             builder.assign(self.adrift, self.unsettled * is_far)
         else:
@@ -120,6 +134,12 @@ class SolverRelaxation:
     def finish(self) -> PhaseResult:
         runaway = runs_away(self.first_size, self._size(), self.change, self.sweeps)
         verdict = Verdict(self.change, runaway=runaway, singular=self.singular)
+        if self.newton and self.newton.drift:
+            sizes = ((absolute(each), each.index) for each in self.drift.values())
+            singular = Larger(self.singular, runaway * Below(0, self.builder.largest(*sizes)))
+            verdict = replace(verdict, singular=singular, drift=dict(self.drift))
+        if self.unmet:
+            verdict = replace(verdict, unmet=self.unmet)
         if self.settling:
             verdict = replace(verdict, unsettled=self.unsettled, adrift=self.adrift)
         hessian = self.newton.hessian if self.newton else None
@@ -160,10 +180,13 @@ class SolverRelaxation:
         self.kept_fields.refresh(self.own(), [group])
 
     def newton_step(self) -> None:
-        start, view = self.context.start, self._view([])
-        earlier: Buffer | None = start.hessian if start else None
-        step = self.newton = newton.step(self.context, view, self.own(), earlier)
+        view = self._view([])
+        step = self.newton = newton.step(self.context, view, self.own(), self.held_fields)
+        if self.unmet:
+            self.builder.assign(self.unmet, Larger(self.unmet, step.unmet))
         self.builder.assign(self.singular, Larger(self.singular, step.singular))
+        for name, drift in step.drift.items():
+            self.builder.assign(self.drift[name], drift)
         for group in self.context.moving:
             self._note_switches(view, group, step.states[group.name][0])
             self._move(view, group, *step.states[group.name], {})

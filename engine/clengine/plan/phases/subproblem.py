@@ -1,15 +1,15 @@
 """Newton's step through fields: what the kernel hands to `backend/subproblem.py`, and gets back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Where
+from clengine.formula.functions import AtMost, Where
 from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.hessian import Entries
 from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve
-from clengine.plan.ir.subproblem import Found, Given, Report, Setting
+from clengine.plan.ir.subproblem import Found, Given, Report, Setting, Terrain
 from clengine.system.symbols import Axis
 
 ByGroup = dict[str, Expr]
@@ -25,12 +25,27 @@ class Solution:
     size: Expr
     """Of the largest state."""
     condition: Expr
-    is_concave: Expr
+    terrain: Expr
     is_shifted: Expr
-    """Whether the step is that of a stiffer energy, and so no measure of the way that is left."""
+    """Whether the kernel has raised the diagonal, so that the step falls short."""
     stiffest: Expr | None = None
     """The largest diagonal entry, where the kernel does not know it."""
     hessian: Buffer | None = None
+    multipliers: ByGroup = field(default_factory=dict)
+    """Their changes, by held field."""
+    penalties: ByGroup = field(default_factory=dict)
+    distance: Expr = sympy.S.Zero
+    """How far the units must move to meet the farthest constraint."""
+    are_dependent: Expr = sympy.S.Zero
+    """Whether the constraints are. The steps are NaN then."""
+
+    @property
+    def is_concave(self) -> Expr:
+        return AtMost(int(Terrain.CONCAVE), self.terrain)
+
+    @property
+    def is_fading(self) -> Expr:
+        return AtMost(self.terrain, int(Terrain.FADING))
 
 
 class Subproblem:
@@ -52,6 +67,10 @@ class Subproblem:
         for side, value in given.items():
             self.builder.assign(self.sides.at(int(side), chain.rows[name]), value)
 
+    def add_held(self, name: str, gap: Expr) -> None:
+        for side, value in ((Given.FORCE, gap), (Given.PROBE, self.chain.held[name])):
+            self.builder.assign(self.sides.at(int(side), self.chain.held_rows[name]), value)
+
     def solved(self, size: Expr, definite: bool) -> Solution:
         chain, builder, sides = self.chain, self.builder, self.sides
         settings = {Setting.UNITS: chain.size, Setting.HELD: chain.held_count, Setting.SIZE: size}
@@ -67,10 +86,19 @@ class Subproblem:
         builder.emit(HostSolve(method, matrix.buffer, links.buffer, sides))
         steps, escapes = (self._found(side, chain.rows) for side in (Found.STEP, Found.ESCAPE))
         escapes = {name: Where(size, size, 1) * escape for name, escape in escapes.items()}
-        condition, is_concave, stiffest = (
-            self._report(each) for each in (Report.CONDITION, Report.CONCAVE, Report.STIFFEST)
+        condition, terrain, stiffest = (
+            self._report(each) for each in (Report.CONDITION, Report.TERRAIN, Report.STIFFEST)
         )
-        return Solution(steps, escapes, size, condition, is_concave, is_concave, stiffest)
+        solution = Solution(steps, escapes, size, condition, terrain, sympy.S.Zero, stiffest)
+        if not chain.held:
+            return solution
+        return replace(
+            solution,
+            multipliers=self._found(Found.STEP, chain.held_rows),
+            penalties=self._found(Found.PENALTY, chain.held_rows),
+            distance=self._report(Report.DISTANCE),
+            are_dependent=self._report(Report.DEPENDENT),
+        )
 
     def _found(self, side: Found, rows: ByGroup) -> ByGroup:
         state_axes = self.chain.system.state_axes

@@ -10,6 +10,7 @@ from sympy import Expr
 from clengine.formula.functions import Below, absolute
 from clengine.plan.calculus.energy import energy, sum_over_incident
 from clengine.plan.calculus.lowering import Lowering
+from clengine.plan.ir.builder import external
 from clengine.plan.ir.statements import Scope
 from clengine.plan.phases.relaxing import Relaxation, relax, steps_of
 from clengine.plan.routines.frozen import each_pattern, frozen_phases, take_up
@@ -41,7 +42,12 @@ def blame(lowering: Lowering) -> None:
             relaxation.advance(sympy.S.One, begun + time)
 
     with each_pattern(lowering) as (position, pattern):
-        relax(lowering, pattern, frozen_phases(lowering.system), watch=watch)
+        endings = relax(lowering, pattern, frozen_phases(lowering.system), watch=watch)
+        for phase, ending in endings.items():
+            for group, drift in ending.verdict.drift.items():
+                axes = lowering.system.state_axes(group)
+                port = external(f"out:{phase}/drift/{group}", Scope.MEMBER, axes, position)
+                builder.assign(port, drift)
 
 
 def _readings(relaxation: Relaxation) -> Iterator[tuple[str, Expr]]:

@@ -4,7 +4,7 @@ A state crosses the ports as one array for each field, and each group that is no
 
     state[row, V_PART]       the activity
     state[row, U_PART]       the state behind it, or NaN where the unit is held or was only measured
-    state[row, FORCE_PART]   -dE/dv
+    state[row, FORCE_PART]   -dE/dv, or after a singular problem the direction of any drift
 
 A group that is held whole is an input of the routine. One that is held in part has a row of
 values with NaN in its free units, so every mask shares one kernel.
@@ -49,7 +49,7 @@ class Request:
     """All about a relaxation that shapes its kernel."""
 
     held: frozenset[str]
-    """The groups that are held whole. None of them, nor of the next, is a subset."""
+    """The groups and fields that are held whole. None of them, nor of the next, is a subset."""
     partly_held: frozenset[str] = frozenset()
     targets: frozenset[str] = frozenset()
     """The groups whose teachers act. There are none at β = 0."""
@@ -95,6 +95,7 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         else:
             result = _unmoved(context)
         own = {group.name: result.own[group.name] for group in context.moving}
+        context.multipliers = {name: result.view.multiplier(name) for name in context.held_fields}
         view = context.view(own, "others_see_state")
         forces = {
             group.name: -sum_over_incident(
@@ -107,7 +108,10 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         if not request.moves:
             summary["residual"] = _imbalance(context, result, forces)
         if request.with_forces:
-            forces |= _forces_on_fields(lowering, view)
+            forces |= _forces_on_fields(context, view)
+        for name in (group.name for group in _roots(lowering.system)):
+            drift = result.verdict.drift.get(name, 0)
+            forces[name] = Where(result.verdict.singular, drift, forces.get(name, sympy.nan))
         _store_state(context, result, view, forces, position)
         port = external("out:summary", Scope.MEMBER, (Axis(".part", len(SUMMARY)),), position)
         for place, name in enumerate(SUMMARY):
@@ -171,9 +175,14 @@ def _shown(system: System) -> list[Group]:
     return [group for group in system.groups.values() if not (group.root or group.is_hidden)]
 
 
-def _forces_on_fields(lowering: Lowering, view: View) -> dict[str, Expr]:
+def _forces_on_fields(context: PhaseContext, view: View) -> dict[str, Expr]:
+    """On a held entry, the network pushes back with its multiplier."""
+    lowering = context.lowering
     fields = (group.name for group in _shown(lowering.system) if group.field)
-    return {name: -sum_over_incident(lowering, view, name, derive.slope) for name in fields}
+    forces = {name: -sum_over_incident(lowering, view, name, derive.slope) for name in fields}
+    for name, (is_held, _) in context.held_fields.items():
+        forces[name] = Where(is_held, view.multiplier(name), forces[name])
+    return forces
 
 
 def _is_number(value: Expr) -> Expr:
@@ -268,7 +277,7 @@ def _store_state(
         v, u = view.seen[name].v, sympy.nan
         if group in context.moving:
             u = Where(view.pinned[name], sympy.nan, result.u[name])
-        if name in context.pattern.masks:  # exactly as given, and not by way of its u
+        if name in context.pattern.masks and not group.field:  # as given, not by way of its u
             is_held, held = context.pattern.masks[name]
             v = Where(is_held, held.v, v)
         for part, value in ((V_PART, v), (U_PART, u), (FORCE_PART, forces.get(name, sympy.nan))):
@@ -289,6 +298,15 @@ def _as_the_rule_sees(lowering: Lowering, phase: Phase, row: Expr) -> View:
             else:
                 activity = lowering.held(group, targets[group.name])
         seen[group.name] = activity
-    return with_fields(
-        lowering, View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
-    )
+    multipliers = {
+        name: _part(lowering, f"state {phase.name}", Scope.SHARED, name, row, FORCE_PART)
+        for name in system.fields
+        if _holds(phase, system.groups[name])
+    }
+    view = View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
+    return with_fields(lowering, view.with_multipliers(multipliers))
+
+
+def _holds(phase: Phase, group: Group) -> bool:
+    is_clamped = group.hold is not None and phase.beta != 0
+    return group.is_input or (group.has_target and (is_clamped or phase.nudge is not None))
