@@ -26,6 +26,9 @@ class Digits(LabelledImages):
     It needs the extra `[digits]`.
     """
 
+    classes: list[Annotated[int, Field(ge=0, le=9)]] = Field(
+        default=list(range(10)), min_length=2, description="The digits to tell apart."
+    )
     train: Count = Field(100, description="The first so many images of each class.")
     test: Annotated[Whole, OR_HELD_OUT] = Field(
         70, description="The next so many of each class, or a fraction."
@@ -40,7 +43,10 @@ class Digits(LabelledImages):
         from sklearn.datasets import load_digits
 
         pixels, labels = load_digits(return_X_y=True)
-        one_hot = np.eye(10)[labels]
+        if len(set(self.classes)) < len(self.classes):
+            raise SpecError("a digit is listed twice.", "classes")
+        is_wanted = np.isin(labels, self.classes)
+        pixels, one_hot = pixels[is_wanted], np.eye(10)[labels[is_wanted]][:, self.classes]
         rank = (one_hot.cumsum(axis=0) * one_hot).sum(axis=1) - 1  # within its class
         last = self.train + (0 if isinstance(self.test, HeldOut) else self.test)
         if last > (fewest := int(one_hot.sum(axis=0).min())):
@@ -55,7 +61,7 @@ class Digits(LabelledImages):
             return every.taken((first <= rank) & (rank < stop)) if first < stop else None
 
         about = self.by_role(
-            About(limits=[0.0, 16.0], image=[1, 8, 8]), About(classes=list("0123456789"))
+            About(limits=[0.0, 16.0], image=[1, 8, 8]), About(classes=list(map(str, self.classes)))
         )
         train = every.taken(rank < learned)
         return Data(train, ranked(self.train, last), about, ranked(learned, self.train))
