@@ -36,11 +36,13 @@ def clengine_models() -> dict[str, type]:
 def clengine_terms() -> dict[str, type]:
     return {
         "quadratic_coupling": terms.QuadraticCoupling,
+        "directed_coupling": terms.DirectedCoupling,
         "bias": terms.Bias,
         "integral_leak": terms.IntegralLeak,
         "higher_order": terms.HigherOrder,
         "cosine_oscillator": terms.CosineOscillator,
         "resistor": terms.Resistor,
+        "transistor": terms.Transistor,
         "delayed_cyclic": terms.DelayedCyclic,
         "spring": terms.Spring,
         "projection": terms.Projection,

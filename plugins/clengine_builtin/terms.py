@@ -1,6 +1,8 @@
-"""Terms of the free energy."""
+"""Terms of the free energy, and stated forces."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from clengine.plugin import (
     ActionTerm,
@@ -28,6 +30,17 @@ class QuadraticCoupling(PairTerm):
 
     def has_diagonal(self) -> bool:
         return self.diagonal
+
+
+class DirectedCoupling(PairTerm):
+    """The force `Σ_i w[i, j] vi` on each unit `j` of the second group, and none on the first.
+
+    Within a group, `w[i, j]` and `w[j, i]` are two numbers, and the diagonal is 0.
+    """
+
+    forces = ("0", "w * vi")
+    is_directed = True
+    w: Parameter = Field(default=WEIGHT, description="The weight.")
 
 
 class Bias(SiteTerm):
@@ -63,6 +76,14 @@ class CosineOscillator(PairTerm):
 
     energy = "-w * cos(vi - vj)"
     w: Parameter = Field(default=WEIGHT, description="The weight.")
+    lag: Parameter | None = Field(
+        default=None,
+        description="Sakaguchi's phase lag. The force on `i` is then `-w sin(vi - vj + lag)`, and "
+        "there is no energy.",
+    )
+
+    def force_formulas(self) -> list[str]:
+        return ["-w * sin(vi - vj + lag)", "-w * sin(vj - vi + lag)"] if self.lag else []
 
 
 class Resistor(PairTerm):
@@ -70,6 +91,28 @@ class Resistor(PairTerm):
 
     energy = "g * (vi - vj)**2 / 2"
     g: Parameter = Field(default=Parameter(init=1.0, learn=True), description="The conductance.")
+
+
+# From i to j. An end whose voltage is above `gate - threshold` is pinched off.
+CURRENT = "strength / 2 * (max(gate - threshold - vj, 0)**2 - max(gate - threshold - vi, 0)**2)"
+
+
+class Transistor(PairTerm):
+    """A channel whose gate is held at a learned voltage. Its current has no energy.
+
+    Below saturation the current is `strength (gate - threshold - (vi + vj) / 2) (vi - vj)`.
+    """
+
+    forces = (f"-{CURRENT}", CURRENT)
+    gate: Parameter = Field(
+        default=Parameter(init=2.0, learn=True), description="The voltage of the gate."
+    )
+    threshold: Parameter = Field(
+        default=Parameter(init=0.62), description="How far above an end the gate must be."
+    )
+    strength: Parameter = Field(
+        default=Parameter(init=1.0), description="The conductance per volt on the gate."
+    )
 
 
 class Spring(PairTerm):
@@ -110,17 +153,48 @@ class UserFormula(UserParameters):
         return self.formula
 
 
-class Site(UserFormula, SiteTerm):
+class UserFormulaOrForce(UserParameters):
+    formula: Formula | None = Field(default=None, description="The energy of one element.")
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if self.formula is None and not self.force_formulas():
+            raise ValueError("this needs a 'formula', or else a 'force'.")
+        if self.formula is not None and self.force_formulas():
+            raise ValueError("give a 'formula' or a 'force'. For both, write two terms.")
+        return self
+
+    def energy_formula(self) -> str:
+        return self.formula or "0"
+
+
+class Site(UserFormulaOrForce, SiteTerm):
     """A formula in `v`, `gain` and `integral`, the integral of the inverse activation.
 
     With `target` it is a teacher, and is multiplied by β. The formula is then the loss.
     """
 
     loss_is_energy = True
+    force: Formula | None = Field(
+        default=None, description="In place of `formula`: the force on one unit."
+    )
+
+    def force_formulas(self) -> list[str]:
+        return [] if self.force is None else [self.force]
 
 
-class Pair(UserFormula, PairTerm):
+class Pair(UserFormulaOrForce, PairTerm):
     """A formula in `vi` and `vj`."""
+
+    force: list[Formula] | None = Field(
+        default=None,
+        min_length=2,
+        max_length=2,
+        description="In place of `formula`: the force on `i`, and that on `j`.",
+    )
+
+    def force_formulas(self) -> list[str]:
+        return self.force or []
 
 
 class Projection(UserFormula, ProjectionTerm):

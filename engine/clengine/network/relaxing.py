@@ -73,7 +73,7 @@ class Relaxer:
         self.cohort, self.backend, self.forms = cohort, backend, forms
         self.system = cohort.system
         self.roots = [name for name, form in forms.items() if form.root == name]
-        teachers = (term for term in self.system.terms if term.energy.has(BETA))
+        teachers = (term for term in self.system.terms if term.formula.has(BETA))
         self.taught = {term.groups[0] for term in teachers}
         self.taught |= {name for name, group in self.system.groups.items() if group.hold}
         self._kernels: dict[tuple, _Kernel] = {}

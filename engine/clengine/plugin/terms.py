@@ -73,10 +73,16 @@ class Term(Plugin):
 
     kind = "term"
     energy: ClassVar[str]
+    forces: ClassVar[tuple[str, ...]] = ()
+    """In place of `energy`: the force on each unit of an element, such as on `vi` and on `vj`."""
 
     def energy_formula(self) -> str:
         """Override this where the formula depends on the options."""
         return self.energy
+
+    def force_formulas(self) -> list[str]:
+        """Override this where the forces depend on the options. With any, there is no energy."""
+        return list(self.forces)
 
     def declared_parameters(self) -> dict[str, Parameter]:
         return {name: value for name, value in self if isinstance(value, Parameter)}
@@ -133,6 +139,8 @@ class PairTerm(Term):
         default=None,
         description="Only these sets of units count: index rows, a file or a generator.",
     )
+    is_directed: ClassVar[bool] = False
+    """Whether, within one group, `(i, j)` and `(j, i)` are two pairs, with their own parameters."""
 
     def has_diagonal(self) -> bool:
         """Whether, within one group, each unit also pairs with itself, at half weight."""

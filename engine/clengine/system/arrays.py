@@ -26,7 +26,7 @@ from clengine.system.definition import Field, Term
 from clengine.system.meanings import bind, in_components
 from clengine.system.parts import Activation, Group, Quantity
 from clengine.system.setup import Bindings
-from clengine.system.symbols import INTEGRAL, TARGET, Array, Axis, V, X, leg, shape_of
+from clengine.system.symbols import INTEGRAL, TARGET, Array, Axis, V, X, is_work, leg, shape_of
 
 IDENTITY = Activation(X, V, V**2 / 2, (None, None))
 
@@ -155,7 +155,7 @@ class Arrays:
             if self.named(name).axis.size > 1:
                 _check_sizes(group, self.named(name))
         is_by_unit = {"v", "target", "integral"} & {*names_in(formula)} - own.keys()
-        if others and axis.size > 1 and not (is_by_unit or self.widest(others)):
+        if others and axis.size > 1 and not (is_by_unit or is_work(formula) or self.widest(others)):
             raise SpecError(
                 f"this is one number, and would count once for each of the {axis.size} units of "
                 f"{group.name!r}. Make it a field, and put the term on that."

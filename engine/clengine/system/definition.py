@@ -11,6 +11,12 @@ One value of all the axes is an **element**. Every structure is this sum with ot
     action        Σ_i      f(v[i], v[i] at t + 1)
     projection    Σ_j      f(v[j], Drive(w[i,j] v[i]))        where Drive sums over i
 
+A term with stated forces has no energy. Its formula is minus their virtual work,
+
+    work = force_0 · shift(v0) + force_1 · shift(v1) + ...
+
+so the same sums, symmetries and products serve, and `derive.slope` takes a leg's slope from either.
+
 A field is such a sum too, with some axes left open:
 
     linear        out[j]     = Σ_i      w[i,j] v[i] + b[j]
@@ -29,7 +35,7 @@ from sympy import Expr
 from clengine.formula.indices import Axis, Lookup
 from clengine.plugin.terms import Access
 from clengine.system.derive import Drive
-from clengine.system.symbols import INTEGRAL, POINT_WEIGHT, Array, Component, Variable, leg
+from clengine.system.symbols import INTEGRAL, POINT_WEIGHT, Array, Component, Variable, leg, shift
 
 
 @dataclass(frozen=True)
@@ -49,12 +55,16 @@ class Term:
     owners: tuple[str | None, ...]
     """For each axis: the group whose units it runs over, if there is one."""
     energy: Expr = sympy.S.Zero
+    work: Expr = sympy.S.Zero
+    """Of its stated forces."""
     measure: Expr = POINT_WEIGHT
     """What each point of a path counts for."""
     summed: tuple[Axis, ...] = ()
     """Those of the axes that `Drive` sums over, inside the formula."""
     mirrors: tuple[Mirror, ...] = ()
     """An element and its mirror images count once together, and share their parameters."""
+    is_ordered: bool = False
+    """Whether it has an element for each ordered pair of distinct units of one group."""
     diagonal: bool = False
     """Whether an element that joins a unit to itself counts too, at half weight."""
     symmetric: bool = False
@@ -73,6 +83,31 @@ class Term:
         return tuple(access.group for access in self.legs)
 
     @property
+    def formula(self) -> Expr:
+        """All that moves units: its energy, or else minus the work of its stated forces."""
+        return self.energy - self.work
+
+    @property
+    def forces(self) -> tuple[Expr, ...]:
+        """If they are stated: that on each leg. A vector keeps the `shift` of each component."""
+        if self.work == 0:
+            return ()
+        shifts = [shift(leg(k)) for k in range(len(self.legs))]
+        present = self.work.atoms(Variable, Component)
+        return tuple(
+            sympy.Add(
+                self.work.diff(own),
+                *(s * self.work.diff(s) for s in present - {own} if s.name == own.name),
+            )
+            for own in shifts
+        )
+
+    def acts_on(self, k: int) -> bool:
+        """A stated force may read a leg that it does not move."""
+        present = (symbol.name for symbol in self.work.atoms(Variable, Component))
+        return self.work == 0 or shift(leg(k)).name in present
+
+    @property
     def is_leak(self) -> bool:
         return any(s.name == INTEGRAL.name for s in self.energy.atoms(Variable, Component))
 
@@ -86,6 +121,8 @@ class Term:
     @property
     def distinct(self) -> list[tuple[int, int]]:
         """The places of the axes that would join a unit to itself where they are equal."""
+        if self.is_ordered:
+            return [(0, 1)]
         return [mirror.swapped for mirror in self.mirrors if mirror.reversed is None]
 
     @property
@@ -98,7 +135,7 @@ class Term:
 
     def is_summed(self, symbol: Expr) -> bool:
         """Whether a leg's variable or a parameter stands inside `Drive`."""
-        return any(drive.has(symbol) for drive in self.energy.atoms(Drive))
+        return any(drive.has(symbol) for drive in self.formula.atoms(Drive))
 
     @property
     def inner_legs(self) -> list[int]:

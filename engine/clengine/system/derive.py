@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AbsPower
-from clengine.system.symbols import INTEGRAL, Component, Number, V, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, Component, Number, V, Variable, X, is_work, leg, shift
 
 # Past this, multiplying a formula out costs more than it saves, and loses digits.
 MOST_PRODUCTS = 4
@@ -22,7 +22,12 @@ class Drive(sympy.Function):
 
 @lru_cache(maxsize=4096)
 def slope(energy: Expr, own: Variable) -> Expr:
-    """dE/dv for the leg `own`. The integral of the inverse activation has the slope `X`."""
+    """dE/dv for the leg `own`, or minus the stated force on it, from a term's `formula`.
+
+    The integral of the inverse activation has the slope `X`.
+    """
+    if is_work(energy):
+        return energy.diff(shift(own))
     if own != V:  # the integral is that of the first leg
         return energy.diff(own)
     return energy.diff(own) + X * energy.diff(INTEGRAL)

@@ -27,7 +27,7 @@ def agreed(setups: Sequence[Setup], also: Collection[Expr] = ()) -> dict[Expr, E
 def folded(setups: Sequence[Setup]) -> System:
     """The system that these setups share, with each 0, 1 and exponent they agree on written in."""
     system = setups[0].system
-    formulas = [term.energy for term in system.terms]
+    formulas = [term.formula for term in system.terms]
     formulas += [formula for field in system.fields.values() for formula in field.formulas]
     constants = agreed(setups, {n for formula in formulas for n in exponents(formula)})
     for formula in formulas:

@@ -21,9 +21,13 @@ from clengine.system.symbols import BETA, Array, Axis, Component, V, Variable, l
 Bounds = tuple[Expr | None, Expr | None]
 
 
+def _activities(formula: Expr, activity: Variable) -> list[Expr]:
+    return [s for s in formula.atoms(Variable, Component) if s.name == activity.name]
+
+
 def is_periodic(formula: Expr, activity: Variable) -> bool:
     """Whether it depends on this activity, and is unchanged by adding 2π to any component of it."""
-    present = [s for s in formula.atoms(Variable, Component) if s.name == activity.name]
+    present = _activities(formula, activity)
     turned = (formula.xreplace({symbol: symbol + 2 * sympy.pi}) for symbol in present)
     return bool(present) and all(each == formula for each in turned)
 
@@ -172,6 +176,11 @@ class System:
         return any(term.is_action for term in self.terms)
 
     @property
+    def has_forces(self) -> bool:
+        """Whether any force is stated, so that the motion descends no energy."""
+        return any(term.work != 0 for term in self.terms)
+
+    @property
     def point(self) -> Axis | None:
         """The axis along the path, if there is one."""
         return self.path.axis if self.path else None
@@ -219,7 +228,8 @@ class System:
 
     def roots_under(self, term: Term) -> set[str]:
         """The groups that a term acts on, directly or through fields."""
-        reached = (self.root_of(name) for name in self.upstream(term.groups))
+        moved = (name for k, name in enumerate(term.groups) if term.acts_on(k))
+        reached = (self.root_of(name) for name in self.upstream(moved))
         return {group.name for group in reached if not group.field}
 
     @property
@@ -256,7 +266,7 @@ class System:
         """Whether a force may jump, or have an infinite slope."""
         kinds = [fn.Below, fn.AtMost, fn.Larger, fn.Smaller, fn.AbsPower, fn.SignedPower]
         kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
-        formulas = [term.energy for term in self.terms]
+        formulas = [term.formula for term in self.terms]
         for name in self.upstream(group for term in self.terms for group in term.groups):
             if (field := self.groups[name].field) and self.moves(name):
                 if field.reduce == "max":
@@ -275,9 +285,11 @@ class System:
             (term, leg(k))
             for term in self.terms
             for k, name in enumerate(term.groups)
-            if self.root_of(name) is root and not term.energy.has(BETA)
+            if self.root_of(name) is root and not term.formula.has(BETA)
         ]
-        return all(not term.is_leak and is_periodic(term.energy, v) for term, v in legs)
+        # A constant force is the same after a turn, though its energy would not be.
+        legs = [(term, v) for term, v in legs if term.work == 0 or _activities(term.work, v)]
+        return bool(legs) and all(not t.is_leak and is_periodic(t.formula, v) for t, v in legs)
 
     def keeps_state(self, hold: Hold) -> bool:
         """Whether a held group still moves. A solver goes straight to where a velocity leads."""

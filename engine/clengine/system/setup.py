@@ -164,7 +164,8 @@ class Bindings:
                 f"{what} has the shape {shape_of(axes)}, and this needs {shape_of(own.axes)}.{hint}"
             )
         elif tie.symmetry and not tie.symmetry.is_kept_by(source.symmetry):
-            raise SpecError(f"within one group this must be symmetric, and {tie.target!r} is not.")
+            needed = "0 on its diagonal" if tie.symmetry.term.is_ordered else "symmetric"
+            raise SpecError(f"within one group this must be {needed}, and {tie.target!r} is not.")
         renamed = tuple(zip(axes, own.axes, strict=True))
         self.quantities[name] = replace(own, same_as=self.symbols[tie.target], renamed=renamed)
 

@@ -76,11 +76,16 @@ def _tuples(dense: Term, entry: declared.PairTerm | declared.TupleTerm) -> Struc
     diagonal = False
     if isinstance(entry, declared.PairTerm):
         names, diagonal = ["vi", "vj"], entry.has_diagonal()
+        if diagonal and entry.is_directed:
+            raise SpecError("a directed term joins no unit to itself.", "diagonal")
     if diagonal and (dense.groups[0] != dense.groups[1] or entry.edges is not None):
         raise SpecError("only a term within one group, without edges, has one.", "diagonal")
     variables: dict[str, Expr] = {variable: leg(k) for k, variable in enumerate(names)}
     if entry.edges is not None:  # `on_edges` follows, once they have been read
         return Structure(dense, variables)
+    if isinstance(entry, declared.PairTerm) and entry.is_directed:
+        is_within = dense.groups[0] == dense.groups[1]
+        return Structure(replace(dense, is_ordered=is_within), variables)
     pairs = itertools.combinations(range(len(names)), 2)
     # In this order the swaps form a sorting network, so one pass over them settles every entry.
     mirrors = [Mirror((a, b)) for a, b in pairs if dense.groups[a] == dense.groups[b]][::-1]

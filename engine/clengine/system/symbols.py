@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sympy import Symbol
+from sympy import Expr, Symbol
 
 from clengine.formula.indices import Axis, Tagged
 
@@ -45,6 +45,16 @@ def leg(k: int) -> Variable:
     return Variable(f"v{k}")
 
 
+def shift(activity: Variable) -> Variable:
+    """A virtual displacement of a leg. The force on that leg is its factor in a term's `work`."""
+    return Variable(SHIFT + activity.name)
+
+
+def is_work(formula: Expr) -> bool:
+    return any(symbol.name.startswith(SHIFT) for symbol in formula.atoms(Variable, Component))
+
+
+SHIFT = "shift of "
 V = leg(0)
 X = Variable("x")  # gain * u, the argument of the activation
 U = Variable("u")

@@ -13,7 +13,7 @@ import sympy
 from sympy import Expr
 
 from clengine.system import normal_form
-from clengine.system.symbols import Component, Variable, leg
+from clengine.system.symbols import Component, Variable, leg, shift
 
 SMOOTH = normal_form.ODD | normal_form.EVEN | {"sin", "cos", "exp", "log", "Log1p", "Sigmoid"}
 
@@ -76,17 +76,22 @@ def _twins(groups: tuple[str, ...]) -> Iterator[tuple[int, int]]:
 
 def _activities(formula: Expr, legs: Sequence[int]) -> list[Expr]:
     """The symbols of these legs, or of their components."""
-    names = {leg(k).name for k in legs}
+    return _named(formula, {leg(k).name for k in legs})
+
+
+def _named(formula: Expr, names: set[str]) -> list[Expr]:
     found = (symbol for symbol in formula.atoms(Variable, Component) if symbol.name in names)
     return sorted(found, key=lambda symbol: (symbol.name, getattr(symbol, "tag", ())))
 
 
 def _renaming(formula: Expr, legs: dict[int, int]) -> dict[Expr, Expr]:
     """Moves the symbols of each leg to another leg."""
+    moves = {leg(old): leg(new) for old, new in legs.items()}
+    moves |= {shift(old): shift(new) for old, new in moves.items()}
     return {
-        symbol: Component(leg(new).name, symbol.place) if type(symbol) is Component else leg(new)
-        for old, new in legs.items()
-        for symbol in _activities(formula, [old])
+        symbol: Component(new.name, symbol.place) if type(symbol) is Component else new
+        for old, new in moves.items()
+        for symbol in _named(formula, {old.name})
     }
 
 

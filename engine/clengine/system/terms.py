@@ -1,7 +1,7 @@
 """From the entries of `energy` to terms."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ from clengine.system.symbols import (
     Axis,
     V,
     leg,
+    shift,
 )
 from clengine.system.values import Symmetry
 
@@ -126,20 +127,22 @@ class TermBuilder:
         is_site = isinstance(term, declared.SiteTerm)
         with within(*self._formula_key(term)):
             parse = self.arrays.parsed if is_site else parse_with_vectors
-            written = parse(term.energy_formula(), names)
+            written = _written(shell, term, names, lambda text: parse(text, names))
         used = {symbol.name for symbol in written.free_symbols}
         if "drive" in used:
             used |= inner
         for unused in term.declared_parameters().keys() - used:
             raise SpecError(f"the parameter {unused!r} is not in the formula.")
-        if type(term).energy_formula is declared.Term.energy_formula:  # nothing else can read one
+        if _has_fixed_formulas(term):  # nothing else can read one
             for unused in float_options(term).keys() - used:
                 raise SpecError(f"the option {unused!r} is not in the formula of {term.type!r}.")
         if is_site:
             with within(*self._formula_key(term)):
                 shell, written = self.arrays.on_site(shell, written, names, found.own)
         energy = bind(written, names)
-        if not energy.has(*(leg(k) for k in range(len(shell.legs))), INTEGRAL, V_DOT):
+        is_stated = bool(term.force_formulas())
+        activities = (leg(k) for k in range(len(shell.legs)))
+        if not (is_stated or energy.has(*activities, INTEGRAL, V_DOT)):
             raise SpecError("the formula depends on no unit's activity.")
         is_teacher = is_site and "target" in used
         if shell.is_action:
@@ -151,12 +154,20 @@ class TermBuilder:
         if isinstance(term, declared.SiteTerm) and is_teacher:
             is_first = self.groups[groups[0]].loss is None
             self._teach(term, groups[0], None)
-            if term.loss_is_energy and (is_first or self.groups[groups[0]].loss_terms):
+            is_loss = term.loss_is_energy and not is_stated
+            if is_loss and (is_first or self.groups[groups[0]].loss_terms):
                 self.groups[groups[0]] = _with_loss_term(self.groups[groups[0]], name, energy)
             energy = BETA * energy
+        if is_stated:
+            with within(*self._formula_key(term)):
+                return _with_forces(
+                    shell, -energy, bare is not None and _is_alike(term, bare, shell)
+                )
         if isinstance(term, declared.IndexedTerm):
             return replace(shell, energy=energy)
-        if bare is None or symmetry.has_symmetric_slopes(bare, shell.groups):
+        if bare is None or (
+            _is_alike(term, bare, shell) and symmetry.has_symmetric_slopes(bare, shell.groups)
+        ):
             return replace(shell, energy=energy, symmetric=True)
         if shell.repeats == 1:
             return replace(shell, energy=energy, symmetric=False)
@@ -180,14 +191,14 @@ class TermBuilder:
             and isinstance(term, declared.PairTerm | declared.TupleTerm | declared.DelayTerm)
         ):
             return None
-        formula = bind(parse_with_vectors(term.energy_formula()), names)
+        formula = bind(_written(shell, term, names, parse_with_vectors), names)
         return in_components(formula, [self.groups[name] for name in shell.groups])
 
     def _edge_axis(self, key: str, shell: Term, term: Any, bare: Expr | None) -> Axis:
         ends = Ends(
             shell.groups,
             symbols.shape_of(shell.axes),
-            is_directed=bare is not None and not symmetry.has_symmetric_values(bare, shell.groups),
+            is_directed=bare is not None and not _is_alike(term, bare, shell),
             loops_act=bare is None or bool(symmetry.symbols_acting_on_diagonal(bare, shell.groups)),
         )
         place = ("energy", key, "edges")
@@ -241,7 +252,7 @@ class TermBuilder:
         self, shell: Term, term: declared.Term, bare: Expr | None, option: str
     ) -> Symmetry | None:
         """Which entries of a parameter are one number."""
-        if bare is None or shell.repeats == 1:
+        if bare is None or not (shell.mirrors or shell.is_ordered):
             return None
         acting = symmetry.symbols_acting_on_diagonal(bare, shell.groups)
         has_key = "diagonal" in type(term).model_fields
@@ -251,6 +262,12 @@ class TermBuilder:
     @staticmethod
     def _formula_key(term: declared.Term) -> list[str]:
         """The option that its formula is written in, if there is one."""
+        if forces := term.force_formulas():
+            return [
+                key
+                for key, text in term
+                if isinstance(text, str | list) and text in (forces, *forces)
+            ][-1:]
         formula = term.energy_formula()
         keys = [k for k, text in term if k != "type" and isinstance(text, str) and text in formula]
         return keys[-1:]
@@ -272,6 +289,46 @@ class TermBuilder:
             return first
         later = {V: leg(1), V_DOT: (leg(1) - V) / PATH_DT, TIME: TIME + PATH_DT}
         return (first + energy.xreplace(later)) / 2
+
+
+def _written(
+    shell: Term, term: declared.Term, names: dict[str, Expr], parse: Callable[[str], Expr]
+) -> Expr:
+    """Its energy, or minus the virtual work of its forces."""
+    if not (texts := term.force_formulas()):
+        return parse(term.energy_formula())
+    if isinstance(term, declared.ActionTerm):
+        raise SpecError("an action has no stated force. Add one as a term of its own.")
+    legs = {leg(k) for k in range(len(shell.legs))}
+    moved = {name: meaning for name, meaning in names.items() if meaning in legs}
+    if len(texts) != len(moved):
+        raise SpecError(f"expected a force on each of {', '.join(moved)}, not {len(texts)} forces.")
+    forces = [parse(text) for text in texts]
+    if any(bind(force, names).has(INTEGRAL) for force in forces):
+        raise SpecError("a force cannot use 'integral'. Add an integral_leak.")
+    if all(force == 0 for force in forces):
+        raise SpecError("the force is always 0.")
+    return -sympy.Add(*(f * shift(v) for f, v in zip(forces, moved.values(), strict=True)))
+
+
+def _has_fixed_formulas(term: declared.Term) -> bool:
+    methods = ("energy_formula", "force_formulas")
+    return all(getattr(type(term), name) is getattr(declared.Term, name) for name in methods)
+
+
+def _is_alike(term: declared.Term, bare: Expr, shell: Term) -> bool:
+    """Whether the order of an element's units within one group does not matter."""
+    is_directed = isinstance(term, declared.PairTerm) and term.is_directed
+    return not is_directed and symmetry.has_symmetric_values(bare, shell.groups)
+
+
+def _with_forces(shell: Term, work: Expr, is_alike: bool) -> Term:
+    if shell.mirrors and not is_alike:
+        raise SpecError(
+            "within one group the forces must be swapped when the units are, and no proof of that "
+            "was found. For forces with a direction, list the 'edges', or use directed_coupling."
+        )
+    return replace(shell, work=work, symmetric=is_alike)
 
 
 def _momenta_at_rest(energy: Expr, group: Group) -> tuple[Expr, ...]:

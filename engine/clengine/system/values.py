@@ -68,8 +68,10 @@ class Symmetry:
 
     def is_kept_by(self, other: "Symmetry | None") -> bool:
         """Whether an array with that symmetry has this one too."""
-        if other is None or other.term.mirrors != self.term.mirrors:
+        if other is None or not (self.term.is_ordered or other.term.mirrors == self.term.mirrors):
             return False
+        if self.term.is_ordered:
+            return other.term.skips_self_pairs
         return self.term.diagonal or not other.term.diagonal
 
     def check(self, array: np.ndarray) -> None:

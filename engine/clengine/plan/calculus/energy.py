@@ -17,7 +17,7 @@ from clengine.plan.calculus.placing import contract
 from clengine.plan.calculus.subsets import activity_of, membership, spread
 from clengine.system.definition import Term
 from clengine.system.derive import is_separable, slope
-from clengine.system.symbols import BETA, INTEGRAL, TARGET, Axis, Component, V, Variable, leg
+from clengine.system.symbols import BETA, INTEGRAL, TARGET, Axis, Component, V, Variable, leg, shift
 
 Operator = Callable[[Expr, Variable], Expr]
 """Turns a term's formula into another, such as its slope, given the variable of the own leg."""
@@ -29,7 +29,7 @@ THROUGH_FIELDS = Variable("through fields")
 def surroundings(
     lowering: Lowering, view: View, group: str, at: Fixed
 ) -> Iterator[tuple[Term, Frame, Expr]]:
-    """Each frame around a unit of `group`, with its formula.
+    """Each frame around a unit of `group`, with its formula, of which `slope` takes the force.
 
     In that formula, the component that `at` names has the plain symbol of the own leg.
     """
@@ -37,7 +37,7 @@ def surroundings(
     unit, component = system.groups[group].axis, system.groups[group].component
     point = system.point
     for term in system.terms:
-        formula = term.energy.xreplace({BETA: view.beta})
+        formula = term.formula.xreplace({BETA: view.beta})
         if group not in term.groups or formula == 0:
             continue
         others = list(term.groups)
@@ -47,10 +47,13 @@ def surroundings(
         whole = bool(others) and still and is_separable(formula, len(term.groups))
         here = (unit, point) if whole else (at.get(unit, unit), point and at.get(point, point))
         for frame in frames(lowering, term, formula, group, *here):
+            if not term.acts_on(frame.own):
+                continue
             plain = dict(frame.merged)
             if component:
                 frame = replace(frame, component=at[component])
-                own = (V, INTEGRAL) if frame.own == 0 else (leg(frame.own),)
+                own = [leg(frame.own), shift(leg(frame.own))]
+                own += [INTEGRAL] if frame.own == 0 else []
                 plain |= {Component(v.name, int(at[component])): v for v in own}
             yield term, frame, formula.xreplace(plain)
 

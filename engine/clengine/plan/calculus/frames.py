@@ -24,7 +24,7 @@ from clengine.system import incidence
 from clengine.system.definition import Term
 from clengine.system.derive import is_separable
 from clengine.system.incidence import Incidence
-from clengine.system.symbols import POINT_WEIGHT, Array, Axis, leg, twin
+from clengine.system.symbols import POINT_WEIGHT, Array, Axis, leg, shift, twin
 
 NEARBY_ROWS = 2048
 
@@ -124,7 +124,7 @@ def _lowered(lowering: Lowering, term: Term, found: Incidence, meanings: dict[Ex
 
 def multiplicity(term: Term) -> Expr:
     """What the derivative of one element counts for in a parameter that is stored mirrored."""
-    is_apart = sympy.S.One
+    is_apart = term.axes[0] - term.axes[1] if term.is_ordered else sympy.S.One
     for mirror in term.mirrors:
         gap = term.axes[mirror.swapped[0]] - term.axes[mirror.swapped[1]]
         if mirror.reversed is not None:
@@ -153,7 +153,8 @@ def _of_distinct_units(lowering: Lowering, term: Term, formula: Expr, frame: Fra
         gaps = (frame.units[a] - frame.units[b] for a, b in term.distinct)
         found = [replace(frame, mask=sympy.Mul(*gaps))]
     if term.diagonal:
-        merged = {leg(1 - frame.own): leg(frame.own)}
+        other, own = leg(1 - frame.own), leg(frame.own)
+        merged = {other: own, shift(other): shift(own)}
         found.append(replace(alone, weight=frame.weight / 2, share=sympy.S.One, merged=merged))
     return found
 

@@ -91,7 +91,7 @@ class Hessian:
                     found += self._couplings(self.system.groups[alias], at, scales)
         for term in self.system.terms:
             sources = (self.system.root_of(term.groups[k]).name for k in term.inner_legs)
-            if any(map(self._is_seen, sources)):
+            if term.work == 0 and any(map(self._is_seen, sources)):
                 found.append(self._between_sources(term, scales))
         return [entries for entries in found if entries[2] != 0]
 

@@ -16,7 +16,7 @@ from clengine.system.symbols import BETA
 class KeptFields:
     def __init__(self, context: PhaseContext) -> None:
         self.context, self.system = context, context.lowering.system
-        terms = (t for t in self.system.terms if t.energy.xreplace({BETA: context.beta}) != 0)
+        terms = (t for t in self.system.terms if t.formula.xreplace({BETA: context.beta}) != 0)
         self.in_energy = self.system.upstream(name for term in terms for name in term.groups)
         self.view = View({}, {})
         """It has only the fields that are kept: those that move, and that the energy reads."""

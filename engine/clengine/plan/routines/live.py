@@ -72,7 +72,7 @@ class Request:
             )
             for name, group in system.groups.items()
         }
-        terms = (t for t in system.terms if not t.energy.has(BETA) or t.groups[0] in self.targets)
+        terms = (t for t in system.terms if not t.formula.has(BETA) or t.groups[0] in self.targets)
         return replace(system, groups=groups, terms=tuple(terms), learning=None)
 
     @property

@@ -47,7 +47,10 @@ def check_class(declared: type[Plugin]) -> None:
     ):
         raise Breach(f"{name} must subclass FormulaField, IndexedField or EdgeField.")
     needs_no_energy = issubclass(declared, Term) and (
-        issubclass(declared, HoldTerm) or declared.energy_formula is not Term.energy_formula
+        issubclass(declared, HoldTerm)
+        or bool(getattr(declared, "forces", True))
+        or declared.energy_formula is not Term.energy_formula
+        or declared.force_formulas is not Term.force_formulas
     )
     for base in engine_bases(declared):
         for key, hint in inspect.get_annotations(base).items():
@@ -62,6 +65,8 @@ def check_class(declared: type[Plugin]) -> None:
             try:
                 if hint is str and key != "kind":
                     parse_with_vectors(value)
+                for force in value if key == "forces" else ():
+                    parse_with_vectors(force)
             except SpecError as error:
                 raise Breach(f"{name}.{key}, {error}") from None
 

@@ -121,7 +121,7 @@ def _constants(setup: Setup) -> Iterator[Fault]:
     """Such as a division by a parameter that is fixed at 0."""
     for key, entry in setup.spec.energy.items():
         names = dict(instances(key, entry))
-        for energy in (term.energy for term in setup.system.terms if term.name in names):
+        for energy in (term.formula for term in setup.system.terms if term.name in names):
             if not _has_value(energy, setup.bindings.numbers):
                 message = "with these values of its parameters, the formula has no finite value."
                 yield Fault(message, ("energy", key))

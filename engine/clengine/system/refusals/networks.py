@@ -94,7 +94,7 @@ def _faults_of(term: Term, system: System) -> Iterator[str]:
     if any(group.component for group in groups) and (term.diagonal or term.summed):
         yield "this term is for units with one component."
     gain = system.quantities.get(f"{groups[0].root}_gain")
-    if gain and gain.learn and term.energy.has(Array(gain.name)):
+    if gain and gain.learn and term.formula.has(Array(gain.name)):
         yield f"the gain of {groups[0].root!r} learns, so this term must act on the whole group."
     is_solved = isinstance(system.integrator, Solver) and not system.integrator.marches
     moves_a_source = any(system.moves(term.groups[k]) for k in term.inner_legs)

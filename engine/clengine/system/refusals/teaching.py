@@ -54,7 +54,7 @@ def _learned(setup: Setup) -> Iterator[Fault]:
     if not system.learning:
         return
     moving = [t for t in system.terms if any(map(system.moves, t.groups))]
-    arrays = {array for term in moving for array in term.energy.atoms(Array)}
+    arrays = {array for term in moving for array in term.formula.atoms(Array)}
     read = system.upstream(name for term in moving for name in term.groups)
     arrays.update(*(field.arrays for name, field in system.fields.items() if name in read))
     reached = {
