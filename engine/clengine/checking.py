@@ -7,9 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from clengine.errors import SpecError
+from clengine.errors import Fault, SpecError
 from clengine.job.prepare import Job, job_of, prepare
 from clengine.job.schema import layout_of
+from clengine.job.stopping import check_watched
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry, discover
 from clengine.restoring.inherit import Inheritance
@@ -20,7 +21,7 @@ from clengine.result.layout import Layout
 from clengine.result.opening import check_fits
 from clengine.result.provenance import changed_class, of_plugins
 from clengine.result.resume import EPOCHS, earlier_epochs
-from clengine.spec.findings import Findings, collecting
+from clengine.spec.findings import ROWS, Findings, collecting
 from clengine.spec.load import (
     Settings,
     Source,
@@ -73,10 +74,21 @@ class Checked:
             raise SpecError(f"{path} cannot be resumed: {change}")
         if epochs is None:
             return self.layout
+        self._check_can_grow(path, epochs)
         tree = assign(self.job.experiment.tree, list(EPOCHS), epochs, str(path))
         return layout_of(
             prepare(validate_experiment(tree, self.registry.catalogue), self.job.files)
         )
+
+    def _check_can_grow(self, path: Path, epochs: int) -> None:
+        message = (
+            f"{path} cannot be extended: this reads 'steps' or 'epochs', so its {epochs} epochs "
+            "would have gone otherwise in a longer run. Run without --resume, or start 'from' it."
+        )
+        for setup, _ in (part for cohort in self.job.cohorts for part in cohort.parts):
+            if places := setup.bindings.schedules_by_length():
+                with located(setup.variant.tree):
+                    raise SpecError.of([Fault(message, place) for place in places])
 
 
 def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -> Checked:
@@ -115,6 +127,10 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
             check_ignored(list(setups), findings)
         else:
             job = _job(tree, registry, files, findings)
+        if findings.has(ROWS, ("learning", "stop")):
+            for cohort in job.cohorts:
+                with findings.noting():
+                    check_watched(cohort)
         findings.require(("record",))
         layout = layout_of(job)
     return Checked(job, layout, registry, of_plugins(registry, job.experiment, files), spec_files)

@@ -13,8 +13,9 @@ from clengine.plan.routines.live import Request
 from clengine.plan.routines.routine import LiveName, Name, Routine, plan, plan_live
 from clengine.plugin.sources import Patterns
 from clengine.result.labels import NO_MARKS, Marks
+from clengine.spec.stop import Stop
 from clengine.system.parts import System
-from clengine.system.setup import EPOCH, STEP, Setup
+from clengine.system.setup import EPOCH, EPOCHS, STEP, STEPS, Setup
 
 
 class Family:
@@ -90,6 +91,15 @@ class Cohort:
         return np.concatenate([seeds for _, seeds in self.parts])
 
     @property
+    def stop(self) -> Stop | None:
+        """All members watch the same thing, each with its own goal and patience."""
+        return self.setup.spec.learning.stop if self.setup.spec.learning else None
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.setup.spec.learning and self.setup.spec.learning.keep == "best")
+
+    @property
     def scored_sets(self) -> dict[str, Patterns]:
         sets = {name: getattr(self.setup.data, name) for name in self.recording.evaluate}
         return {n: rows for n, rows in sets.items() if rows is not None and self.system.learning}
@@ -129,7 +139,10 @@ class Cohort:
 
     def schedules(self, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each schedule's name, and its value for each member at these steps."""
-        clock = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // self.counts.steps_per_epoch)}
+        counts = self.counts
+        clock: dict = {STEP: 1.0 * steps, EPOCH: 1.0 * (steps // counts.steps_per_epoch)}
+        # So that `step / steps` is 0 in a run of no epochs.
+        clock |= {STEPS: np.float64(counts.steps or 1), EPOCHS: np.float64(counts.epochs or 1)}
         for symbol in self.setup.bindings.schedules:
             with np.errstate(all="ignore"):
                 rows = [

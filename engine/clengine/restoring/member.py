@@ -18,8 +18,9 @@ from clengine.job.cohorts import Cohort
 from clengine.job.prepare import prepare
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
-from clengine.plugin.sources import Fitted, Patterns
+from clengine.plugin.sources import HELD_OUT, Fitted, Patterns
 from clengine.plugin.values import Distribution, Parameter
+from clengine.result.best import BEST, STEPS_BEST
 from clengine.result.history import History, Weights
 from clengine.result.migrate import other_maker
 from clengine.result.provenance import changed_class
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 ROUNDING = {"float64": 1e-9, "float32": 1e-4}
 """How far a replay may be from a snapshot, as a share of the parameter's largest entry."""
 MOST_COMPARED = 16
+Step = int | str | None
+"""Chooses weights: those after so many steps, the `BEST`, or those where the selection ends."""
 GIVE_AGAIN = "Give it again, as 'sources' in Python or in the spec that starts 'from' the result."
 
 
@@ -90,16 +93,17 @@ class Member:
 
     @cached_property
     def cohort(self) -> Cohort:
-        """As it ran, but without a test set of its own, which no replay reads."""
+        """As it ran, but without rows that were given only to be scored, which no replay reads."""
         tree = self._with_values(self.tree, self._lost_values())
-        if any(value_at(tree, ("data", "test", part)) for part in vars(Patterns())):
-            tree = assign(tree, ["data", "test"], None, tree.origin)
+        for label in HELD_OUT:
+            if any(value_at(tree, ("data", label, part)) for part in vars(Patterns())):
+                tree = assign(tree, ["data", label], None, tree.origin)
         tree = self._with_data_found(tree)
         refuse(missing_in(tree), GIVE_AGAIN)
         return self._prepared(tree)
 
     def data(self) -> Prepared:
-        """With its test set, if that is at hand."""
+        """With its validation and test sets, if those are at hand."""
         tree = self._with_data_found(self._with_values(self.tree, self._lost_values()))
         return (self.cohort if missing_in(tree) else self._prepared(tree)).setup.data
 
@@ -116,14 +120,24 @@ class Member:
         missing = missing_in(self.tree).items()
         refuse({place: each for place, each in missing if "bounds" in place[2:]}, GIVE_AGAIN)
 
-    def weights(self, step: int | None) -> Weights:
-        """After so many steps, or where the selection ends. They are replayed if it lacks them."""
+    def step_of(self, step: Step) -> int:
         history = self.history
+        if _is_best(step):
+            return history.best[0]
         step = history.last_step if step is None else step
         step = int(step) if isinstance(step, np.integer) else step
         done = max(self.selection.steps_done, history.steps.max(initial=0))
         if type(step) is not int or not 0 <= step <= done:
-            raise SpecError(f"expected a step from 0 to {done}, not {step!r}.", "step")
+            best = f" or {BEST!r}" * (STEPS_BEST in self.result)
+            raise SpecError(f"expected a step from 0 to {done}{best}, not {step!r}.", "step")
+        return step
+
+    def weights(self, step: Step) -> Weights:
+        """They are replayed if the selection lacks them."""
+        history = self.history
+        if _is_best(step):
+            return history.best[1]
+        step = self.step_of(step)
         if (stored := history.at(step)) is not None:
             return stored
         trainer = self._trainer_before(step)
@@ -216,6 +230,10 @@ class Member:
         (cohort,) = prepare(validate_experiment(tree, self.registry.catalogue), files, data).cohorts
         self.sources.check_read(files.hashes)
         return cohort
+
+
+def _is_best(step: Step) -> bool:
+    return isinstance(step, str) and step == BEST
 
 
 def _of_the_member(weights: Weights) -> Weights:

@@ -22,10 +22,11 @@ from clengine.plugin.options import (
 from clengine.plugin.sources import DataSource
 from clengine.plugin.terms import Term
 from clengine.spec.group import Group
+from clengine.spec.stop import Stop
 from clengine.spec.validation import without_removed
 
 MOST_ENTRIES = 1000
-Split = Literal["train", "test"]
+Split = Literal["train", "validation", "test"]
 
 
 def _named(default: Any, description: str) -> Any:
@@ -127,11 +128,13 @@ class Learning(Options):
     order: Literal["shuffled", "cyclic", "random"] = Field(
         default="shuffled", description="Of the patterns. `random` draws with replacement."
     )
-    reset: Literal["initial", "fresh", "previous", "pattern"] = Field(
+    reset: Literal["initial", "fresh", "previous", "pattern", "each_phase"] = Field(
         default="initial",
         description="Where a step's phases start. `fresh`: a new draw of a random `initial`. "
         "`previous`: where the same place in the last batch ended its last phase. "
-        "`pattern`: the pattern's own last free state. Scoring and replays carry no state.",
+        "`pattern`: the pattern's own last free state. "
+        "`each_phase`: each phase where it ended in the same place of the last batch, and at first "
+        "as the rule says. Scoring and replays carry no state.",
     )
     measurement_noise: float = Field(
         default=0.0,
@@ -140,6 +143,11 @@ class Learning(Options):
     )
     metrics: Metrics | None = Field(
         default=None, description="In place of the teacher's loss and score."
+    )
+    stop: Stop | None = Field(default=None, description="Ends a member before its last epoch.")
+    keep: Literal["last", "best"] = Field(
+        default="last",
+        description="`best` also stores the weights at the best value of what `stop` watches.",
     )
 
 
@@ -157,7 +165,7 @@ class Record(Options):
     patterns: Count | None = Field(None, description="Replay the first n patterns.")
     stride: Count | None = Field(None, description="Keep every n-th state, and the last.")
     evaluate: Annotated[list[Split], one_or_list(Split)] = Field(
-        ["test"], description="The sets to score after each epoch, where they exist."
+        ["validation", "test"], description="The sets to score after each epoch, where they exist."
     )
     observe: Annotated[list[str] | None, BeforeValidator(_names, str | list[str] | None)] = Field(
         None, description="Fields to replay. One of size 1 is also a metric along `step`."

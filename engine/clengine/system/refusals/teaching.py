@@ -9,6 +9,7 @@ from clengine.formula.evaluate import evaluate
 from clengine.plugin import terms as declared
 from clengine.plugin.learning import ContinuousRule
 from clengine.spec.schema import Spec
+from clengine.system.data import place_of
 from clengine.system.parts import Group
 from clengine.system.setup import Setup
 from clengine.system.symbols import Array, V
@@ -28,6 +29,10 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
     taught = [group for group in groups.values() if group.loss is not None]
     if spec.learning and spec.dynamics.beta:
         yield Fault("the rule sets β. This applies only without 'learning'.", ("dynamics", "beta"))
+    is_tied = any(phase.continual or phase.backward for phase in phases)
+    if spec.learning and spec.learning.reset == "each_phase" and is_tied:
+        message = "this rule learns from the way that one phase leads on from the end of another."
+        yield Fault(f"{message} Use 'previous'.", ("learning", "reset"))
     if betas != {0} and not taught:
         yield Fault("this needs a teacher in 'energy', such as teacher_forcing.", place)
     if nudges and not any(group.has_target for group in groups.values()):
@@ -75,8 +80,8 @@ def _held_values(setup: Setup) -> Iterator[Fault]:
     """A held activity outside the range of its activation has no leak energy."""
     system = setup.system
     leaky = {term.groups[0] for term in system.terms if term.is_leak}
-    for patterns, place in ((setup.data.train, ("data",)), (setup.data.test, ("data", "test"))):
-        for name, group in system.groups.items() if patterns is not None else ():
+    for label, patterns in setup.data.sets.items():
+        for name, group in system.groups.items():
             part = "inputs" if group.is_input else "targets"
             rows = getattr(patterns, part).get(name)
             if (
@@ -100,5 +105,5 @@ def _held_values(setup: Setup) -> Iterator[Fault]:
                 yield Fault(
                     f"{name!r} is held at these values, from {rows.min():g} to {rows.max():g}, but "
                     f"its activation stays within ({low}, {high}).",
-                    (*place, part, name),
+                    ("data", *place_of(label), part, name),
                 )
