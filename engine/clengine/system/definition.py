@@ -108,6 +108,11 @@ class Term:
         return self.work == 0 or shift(leg(k)).name in present
 
     @property
+    def moved(self) -> list[str]:
+        """The groups and fields that it acts on."""
+        return [name for k, name in enumerate(self.groups) if self.acts_on(k)]
+
+    @property
     def is_leak(self) -> bool:
         return any(s.name == INTEGRAL.name for s in self.energy.atoms(Variable, Component))
 
