@@ -114,6 +114,7 @@ def clengine_rules() -> dict[str, type]:
         "equilibrium_propagation": rules.EquilibriumPropagation,
         "continual_propagation": rules.ContinualPropagation,
         "coupled_learning": rules.CoupledLearning,
+        "local": rules.Local,
         "oscillating": oscillating.Oscillating,
     }
 

@@ -1,4 +1,4 @@
-"""Rules that compare separate phases."""
+"""Rules that read the ends of separate phases."""
 
 from abc import abstractmethod
 from typing import Literal
@@ -40,6 +40,15 @@ class Echo(Rule):
     def phases(self) -> list[Phase]:
         forced = Phase("forced", beta=1, weight=1, start="free", backward=True)
         return [Phase("free", weight=-1), forced]
+
+
+class Local(Rule):
+    """Only the free phase. Each learned parameter moves by its own `update`."""
+
+    has_gradient = False
+
+    def phases(self) -> list[Phase]:
+        return [Phase("free")]
 
 
 class FiniteDifference(Rule):

@@ -17,6 +17,7 @@ from clengine.formula import functions as fn
 from clengine.formula.cost import LARGEST_EXPONENT, check_cost, degree
 from clengine.formula.evaluate import evaluate
 from clengine.formula.guards import masked
+from clengine.formula.phases import PhasesAsNames
 from clengine.formula.reductions import LogSumExp, Mean, Sum, entry_by_entry, softmax
 from clengine.formula.table import BY_NODE, TABLE
 from clengine.formula.vectors import Dot, Entry, Norm, written_out
@@ -62,8 +63,13 @@ def parse_with_vectors(text: str, variables: Collection[str] | None = None) -> E
     return formula
 
 
+def parse_update(text: str) -> Expr:
+    """With a name for each variable in each phase, and for each draw. See `phases.py`."""
+    return entry_by_entry(_parse(" ".join(text.split()), has_phases=True))
+
+
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> Expr:
+def _parse(text: str, has_phases: bool = False) -> Expr:
     if len(text) > LONGEST:
         raise SpecError(f"a formula may have {LONGEST} characters, and this one has {len(text)}.")
     if re.search(r"\blambda\b", text):
@@ -78,7 +84,7 @@ def _parse(text: str) -> Expr:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):  # Python turns ϕ into φ, but the spec's keys keep it
                 node.id = text.encode()[node.col_offset : node.end_col_offset].decode()
-        return _convert(tree.body, 0)
+        return _convert(PhasesAsNames(FUNCTIONS).visit(tree.body) if has_phases else tree.body, 0)
     except SyntaxError as error:
         hint = "Write as in Python (2*v), and in quotes if there is a comma."
         raise SpecError(f"in {text!r}: {error.msg.rstrip('.')}. {hint}") from None

@@ -34,6 +34,10 @@ class Phase:
 
 class Rule(Plugin):
     kind = "rule"
+    has_gradient: ClassVar[bool] = True
+    """Without one, no phase needs a weight, and each learned parameter needs an `update`."""
+    is_exact: ClassVar[bool] = False
+    """An exact rule ignores stated updates, and has a gradient for stated forces too."""
     duration: Positive | None = Field(None, description="The length of the taught phases.")
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -22,7 +23,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from clengine.errors import Place, SpecError, nearest, unknown
-from clengine.formula.parse import parse_with_vectors
+from clengine.formula.parse import parse_update, parse_with_vectors
 
 LONGEST_NAME = 84
 NAME = re.compile(r"(\w|[^\x00-\xa0\ud800-\udfff])[^\x00-\x1f\x7f./\\=\ud800-\udfff]*(?<!\s)")
@@ -170,11 +171,11 @@ def _name(text: str) -> str:
     return str(text)
 
 
-def _formula(given: Any) -> str:
+def _formula(given: Any, parse: Callable[[str], object] = parse_with_vectors) -> str:
     if isinstance(given, bool) or not isinstance(given, str | int | float):
         raise ValueError(f"expected a formula, not {given!r:.60}.")
     try:
-        parse_with_vectors(str(given))
+        parse(str(given))
     except SpecError as error:
         raise ValueError(str(error)) from None
     return str(given)
@@ -197,5 +198,8 @@ Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**63)]
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, AfterValidator(_name)]
-Formula = Annotated[str, PlainValidator(_formula), written_as("formula")]
+Formula = Annotated[str, PlainValidator(lambda given: _formula(given)), written_as("formula")]
+UpdateFormula = Annotated[
+    str, PlainValidator(lambda given: _formula(given, parse_update)), written_as("formula")
+]
 SpecPath = Annotated[Path, PlainValidator(_path, str)]

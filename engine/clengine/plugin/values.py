@@ -13,7 +13,15 @@ from clengine.errors import SpecError, nearest, unknown
 from clengine.plugin.files import Files
 from clengine.plugin.formats import SUFFIXES, MatrixTable
 from clengine.plugin.numeric import numbers
-from clengine.plugin.options import Formula, Options, SpecPath, invalid, untyped, written_as
+from clengine.plugin.options import (
+    Formula,
+    Options,
+    SpecPath,
+    UpdateFormula,
+    invalid,
+    untyped,
+    written_as,
+)
 from clengine.plugin.sparse import SparseMatrix, is_sparse
 from clengine.plugin.tables import Column
 from clengine.plugin.text_layout import UnclearHeader
@@ -266,6 +274,12 @@ class Parameter(Options):
         default=None,
         description="In `step`, `epoch`, `steps` and `epochs`. It multiplies the rate if learned, "
         "and else the value.",
+    )
+    update: UpdateFormula | None = Field(
+        default=None,
+        description="The direction in which each entry moves, in place of minus the gradient. It "
+        "may use `free(x)` and the rule's other phases, the term's parameters, `gradient`, `step`, "
+        "`epoch` and `random()`.",
     )
     quantum: float | None = Field(
         default=None,

@@ -35,7 +35,16 @@ from sympy import Expr
 from clengine.formula.indices import Axis, Lookup
 from clengine.plugin.terms import Access
 from clengine.system.derive import Drive
-from clengine.system.symbols import INTEGRAL, POINT_WEIGHT, Array, Component, Variable, leg, shift
+from clengine.system.symbols import (
+    INTEGRAL,
+    POINT_WEIGHT,
+    Array,
+    Component,
+    PhaseName,
+    Variable,
+    leg,
+    shift,
+)
 
 
 @dataclass(frozen=True)
@@ -175,6 +184,19 @@ class Term:
     def is_projection(self) -> bool:
         """Whether each unit of its second group is driven by all units of its first."""
         return self.is_dense and self.owners == self.groups and self.summed == self.axes[:-1] != ()
+
+
+@dataclass(frozen=True)
+class Update:
+    """The direction in which a parameter moves. See `updates.py`."""
+
+    elements: Term
+    """Those of its owner, with a leg for each group or field that the formula names."""
+    formula: Expr
+
+    @property
+    def phases(self) -> set[str]:
+        return {phase.name for phase in self.formula.atoms(PhaseName)}
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from functools import partial
 from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
 from clengine.plugin.sources import Patterns
+from clengine.plugin.values import Parameter
 from clengine.spec.findings import Findings, collecting
 from clengine.spec.schema import Spec
 from clengine.system.arrays import Arrays, LeftOut
@@ -22,7 +23,10 @@ from clengine.system.groups import group_of, subset_of, with_data
 from clengine.system.parts import TimePath
 from clengine.system.refusals import sizes
 from clengine.system.setup import Bindings, with_fields_as_groups
+from clengine.system.symbols import V
 from clengine.system.terms import TermBuilder, instances, option_keys
+from clengine.system.updates import Owner, check_symmetric, update_of
+from clengine.system.values import Source
 
 
 class NetworkBuilder:
@@ -123,6 +127,7 @@ class NetworkBuilder:
             self._is_built(("energy", key), partial(self._add_entry, key, sized, names, terms))
         if self.findings.has(("groups",), ("fields",), ("energy",)):
             self._tie_parameters()
+            self._add_updates({term.name: term for term in terms})
         return terms
 
     def _add_entry(self, key: str, sized: Spec, names: set[str], terms: list[Term]) -> None:
@@ -138,14 +143,48 @@ class NetworkBuilder:
                         terms.append(term)
 
     def _tie_parameters(self) -> None:
-        owners = [(("fields", name), name, entry) for name, entry in self.fields.items()]
-        for key, term in self.spec.energy.items():
-            owners += [(("energy", key), name, term) for name, _ in instances(key, term)]
-        places: dict[str, Place] = {
-            f"{name}_{option}": (*place, *option_keys(entry, option))
-            for place, name, entry in owners
-            for option in entry.declared_parameters()
-        }
+        places = {name: place for name, (place, _) in parameters_of(self.spec).items()}
         for name in self.bindings.ties:
             with self.findings.part(*places[name], "same_as"):
                 self.bindings.tie(name)
+
+    def _add_updates(self, terms: dict[str, Term]) -> None:
+        learning, quantities = self.spec.learning, self.bindings.quantities
+        if not (learning and self.findings.has(("learning", "rule"))) or learning.rule.is_exact:
+            return
+        for name, (place, parameter) in parameters_of(self.spec).items():
+            if not (parameter.update and parameter.learn):
+                continue
+            source = self.bindings.parameters[name]
+            with self.findings.part(*place, "update"):
+                owner = self._owner(source, terms)
+                own_place = (*source.place, "update")
+                update = update_of(parameter.update, own_place, owner, self.arrays, learning.rule)
+                if source.symmetry and owner.elements.mirrors:
+                    check_symmetric(update, owner.elements.groups)
+                quantities[name] = replace(quantities[name], update=update)
+
+    def _owner(self, source: Source, terms: dict[str, Term]) -> Owner:
+        section, name, option = map(str, source.place)
+        if section == "energy":
+            return self.term_builder.owner(terms[name])
+        own = {option: self.bindings.symbols[f"{name}_{option}"]}
+        if section == "groups":
+            return Owner(Term.on_units(name, name, self.groups[name].axis), own | {"v": V})
+        return Owner(Term(name, (), source.axes, (None,) * len(source.axes)), own)
+
+
+def parameters_of(spec: Spec) -> dict[str, tuple[Place, Parameter]]:
+    """By their names in the result, with where they stand in the spec."""
+    found: dict[str, tuple[Place, Parameter]] = {
+        f"{name}_gain": (("groups", name, "gain"), group.gain)
+        for name, group in spec.groups.items()
+        if not group.of
+    }
+    owners = [(("fields", name), name, entry) for name, entry in (spec.fields or {}).items()]
+    for key, term in spec.energy.items():
+        owners += [(("energy", key), name, term) for name, _ in instances(key, term)]
+    for place, name, entry in owners:
+        for option, parameter in entry.declared_parameters().items():
+            found[f"{name}_{option}"] = (*place, *option_keys(entry, option)), parameter
+    return found

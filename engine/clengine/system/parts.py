@@ -15,7 +15,7 @@ from clengine.formula import functions as fn
 from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.definition import Field, Term
+from clengine.system.definition import Field, Term, Update
 from clengine.system.symbols import BETA, INTEGRAL, Array, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
@@ -44,6 +44,7 @@ class Quantity:
     effective: Expr | None = None
     """What the energy sees of it, in `V` for its own value, if the hardware is not exact."""
     update_quantum: Expr | None = None
+    update: Update | None = None
     same_as: Expr | None = None
     """Of one that is not stored: what stands for the parameter that it is."""
     renamed: tuple[tuple[Axis, Axis], ...] = ()
@@ -250,6 +251,12 @@ class System:
         symbol = Array(quantity.name)
         tied = (q for q in self.quantities.values() if q.same_as and q.same_as.has(symbol))
         return [quantity, *tied]
+
+    def owner_of(self, quantity: Quantity) -> Term | None:
+        """The term whose elements the entries of a parameter belong to."""
+        if quantity.update:
+            return quantity.update.elements
+        return next((t for t in self.terms if t.formula.has(Array(quantity.name))), None)
 
     def projections_into(self, group: str) -> list[Term]:
         return [t for t in self.terms if t.is_projection and t.groups[1] == group]

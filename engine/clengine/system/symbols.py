@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sympy import Expr, Symbol
+from sympy import Expr, Function, Symbol
 
 from clengine.formula.indices import Axis, Tagged
 
@@ -29,6 +29,18 @@ class Component(Tagged):
     @property
     def place(self) -> int:
         return self.tag[0]
+
+
+class Draw(Symbol):
+    """One `random()` of an update."""
+
+
+class PhaseName(Symbol):
+    pass
+
+
+class InPhase(Function):
+    """`InPhase(x, phase)`, in an update: the value of `x` at the end of that phase."""
 
 
 def twin(axis: Axis, copy: int) -> Axis:
@@ -62,6 +74,7 @@ INTEGRAL = Variable("integral")
 TARGET = Variable("target")
 TARGET_U = Variable("target_u")
 BETA = Variable("beta")
+GRADIENT = Variable("gradient")
 NORMAL_DRAW = Variable("normal draw")
 UNIFORM_DRAW = Variable("uniform draw")
 TIME = Variable("t")

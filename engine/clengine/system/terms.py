@@ -9,13 +9,14 @@ import sympy
 from sympy import Expr
 
 from clengine.errors import Place, SpecError, within
-from clengine.formula.parse import parse_with_vectors
+from clengine.formula.parse import parse_update, parse_with_vectors
+from clengine.formula.phases import phase_and_name
 from clengine.plugin import terms as declared
 from clengine.plugin.base import Plugin
 from clengine.plugin.options import float_options
 from clengine.spec.findings import collecting
 from clengine.system import symbols, symmetry
-from clengine.system.arrays import Arrays
+from clengine.system.arrays import Arrays, names_in
 from clengine.system.definition import Term
 from clengine.system.derive import Drive
 from clengine.system.edges import Ends, generated_edges, listed_edges
@@ -35,6 +36,7 @@ from clengine.system.symbols import (
     leg,
     shift,
 )
+from clengine.system.updates import Owner
 from clengine.system.values import Symmetry
 
 MOST_ORDERS = 24
@@ -131,10 +133,10 @@ class TermBuilder:
         used = {symbol.name for symbol in written.free_symbols}
         if "drive" in used:
             used |= inner
-        for unused in term.declared_parameters().keys() - used:
+        for unused in term.declared_parameters().keys() - used - _in_updates(term):
             raise SpecError(f"the parameter {unused!r} is not in the formula.")
         if _has_fixed_formulas(term):  # nothing else can read one
-            for unused in float_options(term).keys() - used:
+            for unused in float_options(term).keys() - used - _in_updates(term):
                 raise SpecError(f"the option {unused!r} is not in the formula of {term.type!r}.")
         if is_site:
             with within(*self._formula_key(term)):
@@ -180,6 +182,16 @@ class TermBuilder:
             )
         # The two units of a pair have no order, so at a tie, as in max(vi, vj), they share a force.
         return replace(shell, energy=symmetry.symmetrised(energy, shell.groups), symmetric=True)
+
+    def owner(self, term: Term) -> Owner:
+        """What an update of one of its parameters may name."""
+        structure = self.declarations[term.name].structure
+        names = structure.variables | self.declarations[term.name].own
+        if structure.drive:
+            names["drive"] = Drive(bind(parse_with_vectors(structure.drive), names))
+        if term.is_action:
+            names["v_dot"] = (leg(1) - V) / PATH_DT
+        return Owner(term, names)
 
     def _bare_formula(
         self, shell: Term, term: declared.Term, names: dict[str, Expr]
@@ -309,6 +321,12 @@ def _written(
     if all(force == 0 for force in forces):
         raise SpecError("the force is always 0.")
     return -sympy.Add(*(f * shift(v) for f, v in zip(forces, moved.values(), strict=True)))
+
+
+def _in_updates(term: declared.Term) -> set[str]:
+    """The names that the updates of its parameters read."""
+    texts = (each.update for each in term.declared_parameters().values() if each.update)
+    return {phase_and_name(name)[1] for text in texts for name in names_in(parse_update(text))}
 
 
 def _has_fixed_formulas(term: declared.Term) -> bool:

@@ -86,13 +86,11 @@ def meanings_in(
     system = lowering.system
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
-    entry = dict(frame.values)
+    entry = entry_of(lowering, term, frame)
     if system.path:
         meanings[TIME] = frame.points[0] * system.path.dt
     if term.is_per_unit:
         group = system.groups[term.groups[0]]
-        # The gain of a subset is an array over its root.
-        entry[system.root_of(group.name).axis] = index_in_root(lowering, group, frame.units[0])
         meanings[X] = activities[0].x.xreplace(where[0])
         meanings[INTEGRAL] = group.activation.integral.xreplace({X: meanings[X], V: meanings[V]})
         meanings[TARGET] = view.targets.get(group.name, TARGET).xreplace(where[0])
@@ -112,6 +110,15 @@ def meanings_in(
             v: meanings[v].xreplace(chosen) for v in (leg(frame.own), X, INTEGRAL) if v in meanings
         }
     return meanings
+
+
+def entry_of(lowering: Lowering, term: Term, frame: Frame) -> dict[Expr, Expr]:
+    """What the axes of a parameter stand for in a frame."""
+    if not (term.legs and term.is_per_unit):
+        return frame.values
+    # The gain of a subset is an array over its root.
+    group, root = lowering.system.groups[term.groups[0]], lowering.system.root_of(term.groups[0])
+    return frame.values | {root.axis: index_in_root(lowering, group, frame.units[0])}
 
 
 def standing(lowering: Lowering, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:

@@ -104,7 +104,7 @@ class Gradients:
             summands += [
                 weight * product for product in placed(lowering, view, term, frame, signal)
             ]
-        return _counted(term, self._outer_products(summands, axes, frame.over))
+        return _counted(term, self.outer_products(summands, axes, frame.over))
 
     def _in_fields(self, quantity: Quantity) -> Expr:
         axes = stored_axes(self.system, quantity)
@@ -117,10 +117,10 @@ class Gradients:
                     if len(field.axes) > 1:  # the channels of the image run along the vectors
                         order = tuple(sorted(axes, key=lambda a: a == channel_last(field.axes)[-1]))
                     by_axes.setdefault((order, over), []).append(weight * point_weight * signal)
-        parts = (self._outer_products(summands, *key) for key, summands in by_axes.items())
+        parts = (self.outer_products(summands, *key) for key, summands in by_axes.items())
         return sympy.Add(*parts)
 
-    def _outer_products(
+    def outer_products(
         self, summands: list[Expr], axes: tuple[Axis, ...], among: tuple[Axis, ...]
     ) -> Expr:
         """Phases that share a factor, as they share a held input, make one outer product."""

@@ -16,8 +16,9 @@ from clengine.plan.ir.statements import Scope, When
 from clengine.plan.phases.noise import Noise
 from clengine.plugin.learning import Entry, decay_of
 from clengine.system.definition import Term
+from clengine.system.derive import Drive
 from clengine.system.parts import Quantity, System
-from clengine.system.symbols import Array, Axis, shape_of
+from clengine.system.symbols import INTEGRAL, Array, Axis, shape_of
 from clengine.system.values import Symmetry
 
 
@@ -26,24 +27,31 @@ def update(
     gradient_of: Callable[[Quantity], Expr],
     turn: Expr | int = 0,
     turns: Expr | int = 1,
+    quantities: list[Quantity] | None = None,
 ) -> None:
-    """The update number `turn`, from 0, of the `turns` that a step makes."""
+    """The update number `turn`, from 0, of the `turns` that a step makes to these, or to all."""
     system, builder = lowering.system, lowering.builder
+    quantities = system.learned if quantities is None else quantities
     # A gradient that reads learned parameters is stored before any of them changes. The others
     # are computed right where they are applied, so that a backend need never store them.
     early = {
         quantity.name: builder.copy(
             "gradient", gradient_of(quantity), stored_axes(system, quantity)
         )
-        for quantity in system.learned
+        for quantity in quantities
         if _reads_parameters(system, quantity)
     }
-    for quantity in system.learned:
+    for quantity in quantities:
         _apply(lowering, quantity, early.get(quantity.name) or gradient_of(quantity), turn, turns)
 
 
 def _reads_parameters(system: System, quantity: Quantity) -> bool:
     learned = [Array(use.name) for each in system.learned for use in system.uses_of(each)]
+    if quantity.update:
+        formula = quantity.update.formula
+        # An entry may read itself. A drive reads all of them, and an integral reads the gain.
+        if formula.has(Drive, INTEGRAL, *set(learned) - {Array(quantity.name)}):
+            return True
     for symbol in (Array(use.name) for use in system.uses_of(quantity)):
         for term in system.terms:
             # A leak's signal reads the gain, through x.
@@ -91,16 +99,32 @@ def _quantised(
     lowering: Lowering, quantity: Quantity, change: Expr, axes: tuple[Axis, ...], turn: Expr | int
 ) -> Expr:
     """Rounded up or down at random, so that on average no small change is lost."""
-    assert lowering.system.learning and quantity.update_quantum is not None
-    noise = Noise.at(lowering, lowering.step * lowering.system.learning.batch)
-    draw = noise.uniform(f"update {quantity.name}", axes, turn)
+    assert quantity.update_quantum is not None
+    draw = _noise_of_step(lowering).uniform(f"update {quantity.name}", axes, turn)
     steps = lowering.builder.copy(
         "quanta", Floor(Divide(change, quantity.update_quantum) + draw), axes
     )
-    owners = [term for term in lowering.system.terms if term.energy.has(Array(quantity.name))]
-    if axes and owners and owners[0].repeats > 1:  # entries that are one number move as one
-        steps = steps.xreplace(_first_of_tied(lowering, owners[0]))
-    return quantity.update_quantum * steps
+    return quantity.update_quantum * _as_one(lowering, quantity, steps)
+
+
+def drawn(lowering: Lowering, quantity: Quantity, purpose: str) -> Expr:
+    """Between 0 and 1, for each entry in this step."""
+    axes = stored_axes(lowering.system, quantity)
+    draw = _noise_of_step(lowering).uniform(f"{purpose} {quantity.name}", axes)
+    return _as_one(lowering, quantity, lowering.builder.copy("draw", draw, axes))
+
+
+def _noise_of_step(lowering: Lowering) -> Noise:
+    assert lowering.system.learning
+    return Noise.at(lowering, lowering.step * lowering.system.learning.batch)
+
+
+def _as_one(lowering: Lowering, quantity: Quantity, value: Expr) -> Expr:
+    """Entries that are one number all get the value of the first."""
+    owner = lowering.system.owner_of(quantity)
+    if quantity.axes and owner and owner.repeats > 1:
+        return value.xreplace(_first_of_tied(lowering, owner))
+    return value
 
 
 def _first_of_tied(lowering: Lowering, term: Term) -> dict[Axis, Expr]:
@@ -128,8 +152,8 @@ def within_bounds(lowering: Lowering, quantity: Quantity, value: Expr) -> Expr:
 
 def exists(lowering: Lowering, quantity: Quantity) -> Expr:
     """0 for an entry that stands for no element, such as that of a unit with itself."""
-    owners = [term for term in lowering.system.terms if term.energy.has(Array(quantity.name))]
-    return multiplicity(owners[0]) if owners and quantity.axes else sympy.S.One
+    owner = lowering.system.owner_of(quantity)
+    return multiplicity(owner) if owner and quantity.axes else sympy.S.One
 
 
 def snapshot(lowering: Lowering) -> None:

@@ -19,7 +19,7 @@ from clengine.formula.table import function_of
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Solver
 from clengine.plugin.fields import EdgeField, FieldType, FormulaField, IndexedField
-from clengine.plugin.learning import ContinuousRule, Optimizer, Phase
+from clengine.plugin.learning import ContinuousRule, Optimizer, Phase, Rule
 from clengine.plugin.loading.providers import Breach
 from clengine.plugin.sources import Data
 from clengine.plugin.tables import Labels
@@ -81,7 +81,7 @@ def check_result(plugin: Plugin, method: str, hint: Any, result: Any) -> None:
             if not isinstance(rows, np.ndarray | Labels | float | None):
                 raise Breach(f"{name} must give rows as NumPy arrays, not {rows!r:.60}.")
     if hint == list[Phase]:
-        for problem in _phase_problems(result, isinstance(plugin, ContinuousRule)):
+        for problem in _phase_problems(result, _needs_weights(plugin)):
             raise Breach(f"{name}: {problem}")
     if isinstance(plugin, Optimizer) and set(result[1]) != set(plugin.memory):
         raise Breach(f"{name} returns the memory {tuple(result[1])}, but declares {plugin.memory}.")
@@ -149,7 +149,11 @@ def _spelt(hint: Any) -> str:
     return re.sub(r"\w+\.(?=\w)", "", inspect.formatannotation(hint))
 
 
-def _phase_problems(phases: list[Phase], is_continuous: bool) -> Iterator[str]:
+def _needs_weights(rule: Plugin) -> bool:
+    return isinstance(rule, Rule) and rule.has_gradient and not isinstance(rule, ContinuousRule)
+
+
+def _phase_problems(phases: list[Phase], needs_weights: bool) -> Iterator[str]:
     if not phases or phases[0].beta not in (0, 0.0) or phases[0].nudge is not None:
         yield "the first phase must be the free one, with no beta and no nudge."
     earlier: dict[str, Phase] = {}
@@ -167,5 +171,5 @@ def _phase_problems(phases: list[Phase], is_continuous: bool) -> Iterator[str]:
         elif earlier[phase.start].update > phase.update:
             yield f"{phase.name!r} has an earlier update than its start, {phase.start!r}."
         earlier[phase.name] = phase
-    if not is_continuous and all(phase.weight == 0 for phase in phases):
+    if needs_weights and all(phase.weight == 0 for phase in phases):
         yield "no phase has a weight, so nothing would be learned."

@@ -6,12 +6,10 @@ from clengine.errors import Fault, Place
 from clengine.plugin.dynamics import Solver
 from clengine.plugin.learning import ContinuousRule
 from clengine.plugin.options import Options
-from clengine.plugin.values import Parameter
 from clengine.spec.findings import ALL_VARIANTS, ROLES, Findings
-from clengine.spec.schema import Spec
 from clengine.spec.yaml_text import plain
+from clengine.system.network import parameters_of
 from clengine.system.setup import Setup
-from clengine.system.terms import option_keys
 
 SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "components"}
 DECIDING = (ALL_VARIANTS, ("sweep",), ("groups",), ("dynamics", "integrator"), ("learning", "rule"))
@@ -59,8 +57,9 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
     no_optimizer = "this form of the rule moves the parameters without an optimizer"
     for key in _changed(spec.learning.optimizer) - {"type"} if drifts else ():
         yield ("learning", "optimizer", key), no_optimizer
-    for place, parameter in _parameters(spec):
-        for key in _changed(parameter) & {"rate", "update_quantum"} if not parameter.learn else ():
+    for place, parameter in parameters_of(spec).values():
+        of_learning = _changed(parameter) & {"rate", "update", "update_quantum"}
+        for key in of_learning if not parameter.learn else ():
             yield (*place, key), "the parameter does not have 'learn: true'"
         of_updates = _changed(parameter) & {"rate", "schedule", "update_quantum"}
         for key in of_updates if drifts and parameter.learn else ():
@@ -72,14 +71,3 @@ def _changed(options: Options) -> set[str]:
     defaults = {key: field.default for key, field in type(options).model_fields.items()}
     defaults["activation"] = {"type": defaults.get("activation")}
     return {key for key, value in options if plain(value) != plain(defaults[key])}
-
-
-def _parameters(spec: Spec) -> Iterator[tuple[Place, Parameter]]:
-    for name, group in spec.groups.items():
-        yield ("groups", name, "gain"), group.gain
-    for name, field in (spec.fields or {}).items():
-        for option, parameter in field.declared_parameters().items():
-            yield ("fields", name, *option_keys(field, option)), parameter
-    for key, term in spec.energy.items():
-        for option, parameter in term.declared_parameters().items():
-            yield ("energy", key, *option_keys(term, option)), parameter

@@ -1,22 +1,26 @@
 """Rules, teachers and targets that do not belong together."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from sympy import S
 
-from clengine.errors import Fault
+from clengine.errors import Fault, Place
 from clengine.formula.evaluate import evaluate
 from clengine.plugin import terms as declared
 from clengine.plugin.learning import ContinuousRule
 from clengine.spec.schema import Spec
 from clengine.system.data import place_of
-from clengine.system.parts import Group
+from clengine.system.definition import Term
+from clengine.system.network import parameters_of
+from clengine.system.parts import Group, System
 from clengine.system.setup import Setup
-from clengine.system.symbols import Array, V
+from clengine.system.symbols import GRADIENT, Array, V
 
 
 def faults(setup: Setup) -> Iterator[Fault]:
-    yield from _learned(setup)
+    yield from list(_without_direction(setup)) or _learned(setup)
     yield from _held_values(setup)
 
 
@@ -37,10 +41,12 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
         yield Fault("this needs a teacher in 'energy', such as teacher_forcing.", place)
     if nudges and not any(group.has_target for group in groups.values()):
         yield Fault("this rule needs 'data.targets'.", place)
+    only_scores = spec.learning and not spec.learning.rule.has_gradient
     for group in groups.values():
         if group in taught and not group.has_target and betas != {0}:
             yield Fault(f"the teacher of {group.name!r} has no targets.", ("data", "targets"))
-        if group.has_target and group not in taught and not nudges and (taught or betas == {0}):
+        is_read = group in taught or nudges or only_scores
+        if group.has_target and not is_read and (taught or betas == {0}):
             message = f"nothing reads these targets. Add a teacher for {group.name!r} to 'energy'."
             yield Fault(message, ("data", "targets", group.name))
     continuous = spec.learning and isinstance(spec.learning.rule, ContinuousRule)
@@ -54,19 +60,51 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
             )
 
 
-def _learned(setup: Setup) -> Iterator[Fault]:
-    system = setup.system
-    if not system.learning:
-        return
-    moving = [t for t in system.terms if any(map(system.moves, t.groups))]
-    arrays = {array for term in moving for array in term.formula.atoms(Array)}
-    read = system.upstream(name for term in moving for name in term.groups)
+def _read_by(system: System, terms: list[Term]) -> set[str]:
+    """The parameters of these terms, and of the fields that they read."""
+    arrays = {array for term in terms for array in term.formula.atoms(Array)}
+    read = system.upstream(name for term in terms for name in term.groups)
     arrays.update(*(field.arrays for name, field in system.fields.items() if name in read))
-    reached = {
+    return {
         name
         for name, quantity in system.quantities.items()
         if any(Array(use.name) in arrays for use in system.uses_of(quantity))
     }
+
+
+def _without_direction(setup: Setup) -> Iterator[Fault]:
+    """Learned parameters that the rule has no gradient for."""
+    system = setup.system
+    if not system.learning or (rule := system.learning.rule).is_exact:
+        return
+    parameters = parameters_of(setup.spec)
+    of_forces = _read_by(system, [term for term in system.terms if term.work != 0])
+    with_gradient = _read_by(system, [replace(term, work=S.Zero) for term in system.terms])
+    messages: dict[Place, str] = {}  # one for a term on several groups
+    for quantity in system.learned:
+        place = parameters[quantity.name][0]
+        if quantity.update:
+            if quantity.update.formula.has(GRADIENT) and quantity.name not in with_gradient:
+                messages[*place, "update"] = "this is in no energy, so it has no 'gradient'."
+        elif not rule.has_gradient:
+            messages[place] = (
+                f"the rule {rule.type} has no gradient, so this needs an 'update', or "
+                "'learn: false'."
+            )
+        elif quantity.name in of_forces:
+            messages[place] = (
+                "a stated force has no energy to learn from. Give this an 'update' or "
+                "'learn: false', or use the rule recurrent_backprop."
+            )
+    yield from (Fault(message, place) for place, message in messages.items())
+
+
+def _learned(setup: Setup) -> Iterator[Fault]:
+    system = setup.system
+    if not system.learning:
+        return
+    reached = _read_by(system, [t for t in system.terms if any(map(system.moves, t.groups))])
+    reached |= {quantity.name for quantity in system.learned if quantity.update}
     for name in system.groups:
         gain = system.quantities.get(f"{name}_gain")
         if gain and gain.learn and gain.name not in reached:
