@@ -24,7 +24,6 @@ from clengine.network.relaxing import Call, Relaxer
 from clengine.network.state import TROUBLE, State
 from clengine.network.stopping import Referee
 from clengine.plan.integration.verdicts import Trouble
-from clengine.plan.phases.relaxing import turns_of
 from clengine.plan.routines.routine import Name
 from clengine.plan.routines.training import SCALE
 from clengine.plugin.learning import ContinuousRule, Rule
@@ -508,7 +507,9 @@ class Network:
             raise SpecError("this rule learns along a motion, and not from the ends of phases.")
         for name in states.keys() - {phase.name for phase in phases}:
             raise SpecError(unknown("phase", name, [phase.name for phase in phases]), name)
-        needed = [p.name for turn in turns_of(phases) for p, weight in turn.items() if weight != 0]
+        stated = (each.update for each in self._cohort.system.learned if each.update)
+        named = {name for update in stated for name in update.phases}
+        needed = [phase.name for phase in phases if phase.weight != 0 or phase.name in named]
         if any(name not in states for name in needed):
             call = ", ".join(f"{name}=..." for name in needed)
             raise SpecError(f"this rule compares several phases. Write update({call}).")

@@ -31,6 +31,7 @@ from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.pattern import Pattern
 from clengine.plan.phases.relaxing import convergence, relax, turns_of
 from clengine.plan.routines.batch import Batch
+from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.frozen import each_pattern
 from clengine.plan.routines.update import update
 from clengine.plugin.learning import Phase
@@ -119,17 +120,22 @@ def update_from_states(lowering: Lowering) -> None:
     system, batch = lowering.system, Batch(lowering)
     assert system.learning
     row = lowering.series("rows", Scope.MEMBER, "index").at(batch.slot)
+    phases = system.learning.rule.phases()
     turns = [
         {phase: weight for phase, weight in turn.items() if weight != 0}
-        for turn in turns_of(system.learning.rule.phases())
+        for turn in turns_of(phases)
     ]
+    last = learned_last(system, phases)
+    in_turns = [quantity for quantity in system.learned if quantity not in last]
     turns = [turn for turn in turns if turn]
     # All are read before any update, as a gain that learns has a part in them.
-    views = {phase: _as_the_rule_sees(lowering, phase, row) for turn in turns for phase in turn}
+    views = {phase: _as_the_rule_sees(lowering, phase, row) for phase in phases}
     for number, turn in enumerate(turns):
         weighted = [(weight * batch.share, views[phase]) for phase, weight in turn.items()]
         signal = Gradients(lowering, weighted, batch.axes)
-        update(lowering, signal, number, len(turns))
+        update(lowering, signal, number, len(turns), in_turns)
+    if last:
+        update(lowering, Directions(lowering, views, batch.share, batch.axes), quantities=last)
 
 
 def second_derivatives(lowering: Lowering, request: Request) -> None:

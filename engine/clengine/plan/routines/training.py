@@ -13,12 +13,15 @@ from clengine.plan.ir.statements import Scope
 from clengine.plan.phases.context import PhaseResult
 from clengine.plan.phases.relaxing import measure, relax, steps_of, turns_of
 from clengine.plan.routines.batch import Batch
+from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.update import snapshot, update
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Quantity
 from clengine.system.symbols import Number
 
-Apply = Callable[[Lowering, Callable[[Quantity], Expr], Expr | int, Expr | int], None]
+Apply = Callable[
+    [Lowering, Callable[[Quantity], Expr], Expr | int, Expr | int, list[Quantity]], None
+]
 SCALE = Number("scale")
 
 
@@ -51,9 +54,13 @@ def estimate(lowering: Lowering) -> None:
 
 
 def _add_gradients(
-    lowering: Lowering, gradient_of: Callable[[Quantity], Expr], *turn: object
+    lowering: Lowering,
+    gradient_of: Callable[[Quantity], Expr],
+    turn: object,
+    turns: object,
+    quantities: list[Quantity],
 ) -> None:
-    for quantity in lowering.system.learned:
+    for quantity in quantities:
         total = lowering.stored("gradient", quantity)
         lowering.builder.assign(total, total + gradient_of(quantity))
 
@@ -65,11 +72,13 @@ def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
     lengths = [steps_of(lowering, phase) for phase in continual]
     turns = turns_of(phases)
     updates = [turn for turn in turns if any(weight != 0 for weight in turn.values())]
+    last = learned_last(lowering.system, phases)
+    in_turns = [quantity for quantity in lowering.system.learned if quantity not in last]
 
     def learn(signals: list[tuple[Expr | float, View]], number: Expr | int) -> None:
         weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
         signal = Gradients(lowering, weighted, batch.axes)
-        apply(lowering, signal, number, len(updates) + sum(lengths))
+        apply(lowering, signal, number, len(updates) + sum(lengths), in_turns)
 
     for turn in turns:
         with batch.patterns() as (slot, position, pattern):
@@ -97,4 +106,7 @@ def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
             learn(signals, len(updates) + sum(lengths[:k]) + time)
             batch.overwrite(before, after)
         kept[phase.name] = before
+    if last:
+        ends = {p: replace(kept[p.name].signal_view, beta=sympy.sympify(p.beta)) for p in phases}
+        apply(lowering, Directions(lowering, ends, batch.share, batch.axes), 0, 1, last)
     batch.carry([kept[phase.name] for phase in phases])
