@@ -76,7 +76,7 @@ class Relaxer:
             name for name, form in forms.items() if form.root == name and not form.is_field
         ]
         self.fields = [name for name, form in forms.items() if form.is_field]
-        teachers = (term for term in self.system.terms if term.energy.has(BETA))
+        teachers = (term for term in self.system.terms if term.formula.has(BETA))
         self.taught = {term.groups[0] for term in teachers}
         self.taught |= {name for name, group in self.system.groups.items() if group.hold}
         self._kernels: dict[tuple, _Kernel] = {}

@@ -29,7 +29,7 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
     if not free:
         yield Fault("every group is an input, so nothing can move.", ("groups",))
     for group in free:
-        terms = [term for term in system.terms if group.name in system.roots_under(term.groups)]
+        terms = [term for term in system.terms if group.name in system.roots_under(term.moved)]
         if not terms:
             close = nearest(group.name, system.groups.keys() - {group.name})
             hint = f" Did you mean {close!r}?" if close else ""
@@ -121,7 +121,7 @@ def _constants(setup: Setup) -> Iterator[Fault]:
     """Such as a division by a parameter that is fixed at 0."""
     for key, entry in setup.spec.energy.items():
         names = dict(instances(key, entry))
-        for energy in (term.energy for term in setup.system.terms if term.name in names):
+        for energy in (term.formula for term in setup.system.terms if term.name in names):
             if not _has_value(energy, setup.bindings.numbers):
                 message = "with these values of its parameters, the formula has no finite value."
                 yield Fault(message, ("energy", key))
