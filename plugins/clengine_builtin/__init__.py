@@ -115,6 +115,7 @@ def clengine_rules() -> dict[str, type]:
         "continual_propagation": rules.ContinualPropagation,
         "coupled_learning": rules.CoupledLearning,
         "local": rules.Local,
+        "recurrent_backprop": rules.RecurrentBackprop,
         "oscillating": oscillating.Oscillating,
     }
 

@@ -51,6 +51,19 @@ class Local(Rule):
         return [Phase("free")]
 
 
+class RecurrentBackprop(Rule):
+    """The exact gradient of the teachers' energy at the free state, or else of the loss.
+
+    It solves for the adjoint, within `dynamics.tolerance` and its `duration`. It ignores stated
+    updates, so a sweep can set it beside them.
+    """
+
+    is_exact = True
+
+    def phases(self) -> list[Phase]:
+        return [Phase("free")]
+
+
 class FiniteDifference(Rule):
     """Estimates a gradient from small pushes on the free state."""
 

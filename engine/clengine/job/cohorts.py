@@ -106,7 +106,8 @@ class Cohort:
 
     @cached_property
     def marks(self) -> dict[str, Marks]:
-        """After how many steps each thing is recorded. `motion` has the periods that are."""
+        """After how many steps each thing is recorded. `motion` and `angle_step` are taken during
+        the step that follows."""
         counts, kept = self.counts, self.recording
         chosen = {
             "snapshot": (self.system.learning, counts.steps, kept.weights),
@@ -114,6 +115,9 @@ class Cohort:
             "trace": (kept.patterns and not counts.period_steps, counts.steps, kept.trajectories),
             "motion": (kept.patterns and counts.period_steps, counts.steps - 1, kept.trajectories),
         }
+        every = kept.gradient_angle or 1
+        last_angle = (counts.steps - 1) // every * every
+        chosen["angle_step"] = (kept.gradient_angle and counts.steps, last_angle, every)
         return {n: Marks.of(last, k) if on else NO_MARKS for n, (on, last, k) in chosen.items()}
 
     @property

@@ -141,6 +141,8 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
         "phase": np.array([phase.name for phase in frozen_phases(system)]),
         "time": Ticks(cohort.moments, counts.dt),
     }
+    if cohort.marks["angle_step"]:
+        coordinates["angle_step"] = Ticks(cohort.marks["angle_step"])
     if cohort.scored_sets:
         coordinates["epoch"] = counted(counts.epochs + 1)
     if recording.patterns and counts.period_steps:
@@ -244,6 +246,11 @@ def _variables(cohort: Cohort, classes: dict[str, Classes]) -> Iterator[tuple[st
         yield name, Variable(dims, f"{source.place[-1]} of {source.place[1]}", place=source.place)
     if cohort.keeps_best:
         yield from _best(cohort)
+    if cohort.marks["angle_step"]:
+        for name in (quantity.name for quantity in system.learned):
+            long_name = f"degrees between the estimate and the exact gradient of {name}"
+            place = bindings.parameters[name].place
+            yield f"{name}_angle", Variable(("angle_step",), long_name, place=place)
     for name, subset in system.groups.items():
         if subset.root:
             yield (

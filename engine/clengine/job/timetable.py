@@ -76,6 +76,7 @@ class Recording:
     """0 for no trajectories."""
     stride: int
     evaluate: tuple[str, ...]
+    gradient_angle: int | None = None
 
 
 def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Recording, list[str]]:
@@ -99,6 +100,7 @@ def recording(record: Record, setups: Sequence[Setup], members: int) -> tuple[Re
         0 if record.trajectories == "none" else min(record.patterns or available, available),
         record.stride or 1,
         tuple(dict.fromkeys(record.evaluate)),
+        record.gradient_angle,
     )
 
     def excess() -> float:

@@ -37,7 +37,8 @@ class Rule(Plugin):
     has_gradient: ClassVar[bool] = True
     """Without one, no phase needs a weight, and each learned parameter needs an `update`."""
     is_exact: ClassVar[bool] = False
-    """An exact rule ignores stated updates, and has a gradient for stated forces too."""
+    """An exact rule has the true gradient at the end of its first phase, stated forces included.
+    It ignores stated updates."""
     duration: Positive | None = Field(None, description="The length of the taught phases.")
 
     @abstractmethod

@@ -16,7 +16,7 @@ from clengine.result.store import MOST_UNSAVED, FileStore
 from clengine.result.windows import FOLDS, OBSERVED, Windows, as_stored, is_mean, padded, sizes_of
 
 log = logging.getLogger("clengine")
-GROWING = ("step", "epoch", "snapshot", "trace", "motion")
+GROWING = ("step", "epoch", "snapshot", "trace", "motion", "angle_step")
 SHARDS_IN_A_FILE = 64
 """Loading one shard reads the index of its whole file."""
 Places = range | np.ndarray
@@ -83,7 +83,7 @@ def _reached(part: Part, dim: str, done: int) -> int:
     """How many labels of an axis these steps have filled."""
     if dim == "motion":
         return part.marks[dim].up_to(done - 1) * (part.moments - 1)
-    return part.marks[dim].up_to(done)
+    return part.marks[dim].up_to(done - 1 if dim == "angle_step" else done)
 
 
 def _records(

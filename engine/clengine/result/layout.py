@@ -30,6 +30,7 @@ RESERVED = {
     "epoch": "epochs done",
     "snapshot": "steps done before the snapshot",
     "trace": "steps done before the replay",
+    "angle_step": "steps done before the angle was taken",
     "pattern": "row of the training data",
     "phase": "phase of the rule",
     "time": "time since the start of the phase",

@@ -36,6 +36,8 @@ class Chunk:
     """By member and mark."""
     motion: dict[str, np.ndarray]
     """By member and moment, for the steps of a continuous rule that were watched."""
+    angles: dict[str, np.ndarray]
+    """By parameter, and then by member and watched step."""
 
     @classmethod
     def joined(cls, chunks: list["Chunk"]) -> "Chunk":
@@ -106,8 +108,11 @@ class Learner:
         )
 
     def bind_records(self, steps: np.ndarray, marks: np.ndarray, watched: np.ndarray) -> None:
-        """Keep the weights after each of `marks` steps, and the motion of the `watched` steps."""
+        """Keep the weights after each of `marks` steps, and the motion or the angles of the
+        `watched` steps."""
         kept = {"snapshot": _positions(steps + 1, marks)}
+        if "angle" in self.driver.ports:
+            kept["angle"] = _positions(steps, watched)
         if self.cohort.counts.period_steps:
             places = _positions(steps, watched)
             kept["watched"] = np.where(places == SKIP, SKIP, places * len(self._moments))
@@ -156,7 +161,7 @@ class Trainer(Learner):
     ) -> Chunk:
         """Run until `stop` steps are done, keeping the weights after each of `marks` steps.
 
-        A continuous rule also keeps the motion during the steps in `watched`.
+        During the steps in `watched`, a continuous rule keeps the motion, and another its angles.
         """
         at_once = self._augmenter.steps_at_once if self._augmenter else stop - self.done
         firsts = range(self.done, stop, at_once)
@@ -177,9 +182,11 @@ class Trainer(Learner):
         self.done = stop
         learned = (quantity.name for quantity in self.cohort.system.learned)
         weights = {name: self.driver.read(f"out:snapshot:{name}") for name in learned}
-        ports = (name for name in self.driver.ports if name.startswith("out:motion:"))
-        motion = {name.removeprefix("out:motion:"): self.driver.read(name) for name in ports}
-        return Chunk(self.metrics(shares), weights, motion)
+        return Chunk(self.metrics(shares), weights, self._outputs("motion"), self._outputs("angle"))
+
+    def _outputs(self, kind: str) -> Arrays:
+        ports = (name for name in self.driver.ports if name.startswith(f"out:{kind}:"))
+        return {name.removeprefix(f"out:{kind}:"): self.driver.read(name) for name in ports}
 
     def weights_at(self, step: int) -> Arrays:
         """Run on until so many steps are done, keeping nothing on the way."""

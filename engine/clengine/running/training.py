@@ -134,8 +134,9 @@ class Training(Session):
         reached = self._marks_among(("snapshot", "epoch", "trace"), first, stop)
         if self.watch:
             reached = np.union1d(reached, self.watch.epoch_ends(first, stop))
-        periods = slice(marks["motion"].up_to(first - 1), marks["motion"].up_to(stop - 1))
-        watched = marks["motion"][periods]
+        during = marks["motion"] or marks["angle_step"]
+        periods = slice(during.up_to(first - 1), during.up_to(stop - 1))
+        watched = during[periods]
         chunk = self.trainer.advance(stop, reached, watched)
         self.position.done, self.position.pending = stop, reached.tolist()
         self.pending = chunk.weights
@@ -147,6 +148,9 @@ class Training(Session):
                 each = values.shape[1] // len(watched)
                 values = self._while_sound(values, np.repeat(watched + 1, each))
                 yield Record(trajectory_name(key), values, {"motion": periods.start * each})
+            for name, values in chunk.angles.items():
+                values = self._while_sound(values, watched + 1)
+                yield Record(f"{name}_angle", values, {"angle_step": periods.start})
         self._plan_calls()
 
     def _carry_on(self) -> Iterator[Record]:

@@ -167,6 +167,9 @@ class Record(Options):
     evaluate: Annotated[list[Split], one_or_list(Split)] = Field(
         ["validation", "test"], description="The sets to score after each epoch, where they exist."
     )
+    gradient_angle: Count | None = Field(
+        None, description="Every n steps, the angle of each estimate to the exact gradient."
+    )
     observe: Annotated[list[str] | None, BeforeValidator(_names, str | list[str] | None)] = Field(
         None, description="Fields to replay. One of size 1 is also a metric along `step`."
     )

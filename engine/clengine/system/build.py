@@ -254,4 +254,5 @@ def _learning(spec: Spec, bindings: Bindings, findings: Findings) -> Learning | 
         spec.learning.rule.duration is not None,
         spec.learning.reset,
         bindings.number(("learning", "measurement_noise"), spec.learning.measurement_noise),
+        records_angles=spec.record.gradient_angle is not None,
     )

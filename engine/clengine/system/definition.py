@@ -212,6 +212,8 @@ class Field:
     offset: Expr = sympy.S.Zero
     target_of: str | None = None
     """In place of a formula: the group whose target this is."""
+    winner_of: str | None = None
+    """A field with the same summands, and only the one that is its maximum counts here."""
 
     @property
     def over(self) -> tuple[Axis, ...]:

@@ -28,21 +28,24 @@ def slope(energy: Expr, own: Variable) -> Expr:
     """
     if is_work(energy):
         return energy.diff(shift(own))
-    if own != V:  # the integral is that of the first leg
-        return energy.diff(own)
-    return energy.diff(own) + X * energy.diff(INTEGRAL)
+    return by_activity(energy, own)
+
+
+@lru_cache(maxsize=4096)
+def by_activity(formula: Expr, own: Expr) -> Expr:
+    """The derivative by a leg or one of its components, with `X` as it is."""
+    if own.name != V.name:  # the integral is that of the first leg
+        return formula.diff(own)
+    x, integral = X, INTEGRAL
+    if isinstance(own, Component):
+        x, integral = (Component(symbol.name, own.place) for symbol in (X, INTEGRAL))
+    return formula.diff(own) + x * formula.diff(integral)
 
 
 @lru_cache(maxsize=4096)
 def mixed(energy: Expr, own: Variable, other: Expr) -> Expr:
     """The derivative of the slope by another leg, or by another component."""
-    force = slope(energy, own)
-    if not isinstance(other, Component):
-        return slope(force, other)
-    if other.name != V.name:
-        return force.diff(other)
-    x, integral = (Component(symbol.name, other.place) for symbol in (X, INTEGRAL))
-    return force.diff(other) + x * force.diff(integral)
+    return by_activity(slope(energy, own), other)
 
 
 @lru_cache(maxsize=4096)

@@ -99,6 +99,8 @@ class Group:
     """The `shape` of the spec, if it gives one."""
     field: Field | None = None
     is_observed: bool = False
+    shift_of: str | None = None
+    """In the dual of a system: the group or field whose shifts these are."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -149,6 +151,7 @@ class Learning:
     has_own_duration: bool
     reset: str
     measurement_noise: Expr
+    records_angles: bool = False
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,11 @@ def shift(activity: Variable) -> Variable:
     return Variable(SHIFT + activity.name)
 
 
+def shift_name(group: str) -> str:
+    """In the dual of a system, the shifts of a group's units are a group too."""
+    return f"{group}.shift"
+
+
 def is_work(formula: Expr) -> bool:
     return any(symbol.name.startswith(SHIFT) for symbol in formula.atoms(Variable, Component))
 

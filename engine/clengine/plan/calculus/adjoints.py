@@ -25,9 +25,7 @@ from clengine.plan.calculus.fields import (
     flattened,
     image_axes,
     in_order,
-    rank_in_window,
     shaped_value,
-    winner_key,
 )
 from clengine.plan.calculus.frames import sorted_by_unit
 from clengine.plan.calculus.lowering import Lowering, View
@@ -81,7 +79,7 @@ class Adjoints:
         if value == 0:
             return value
         readers = [f for f in self.system.fields.values() if group.name in f.term.groups]
-        is_sparse = flat == 0 and all(reader.reduce == "max" for reader in readers)
+        is_sparse = flat == 0 and all(each.reduce == "max" or each.winner_of for each in readers)
         target = self.builder.declare(
             "adjoint",
             in_order(value, channel_last(axes)),
@@ -132,8 +130,7 @@ class Adjoints:
             adjoint = self.of_field(name).xreplace({group.component: sympy.Integer(place)})
             slope, mask = summands.placed(formula.diff(variable))
             if field.reduce == "max":
-                has_lost = self.view.inner[winner_key(name)] - rank_in_window(field)
-                total += Where(has_lost, 0, adjoint * slope)
+                total += summands.if_winner(name, adjoint * slope)
             elif field.reduce == "logsumexp":
                 whole = shaped_value(self.view, name, field)
                 whole -= self.lowering.resolve(field.offset, self.view)

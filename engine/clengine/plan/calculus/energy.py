@@ -16,7 +16,7 @@ from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.placing import contract
 from clengine.plan.calculus.subsets import activity_of, membership, spread
 from clengine.system.definition import Term
-from clengine.system.derive import is_separable, slope
+from clengine.system.derive import by_activity, is_separable, slope
 from clengine.system.symbols import BETA, INTEGRAL, TARGET, Axis, Component, V, Variable, leg, shift
 
 Operator = Callable[[Expr, Variable], Expr]
@@ -99,7 +99,19 @@ def slope_through_fields(lowering: Lowering, view: View, group: str) -> Expr:
 
 
 def adjoints_of(lowering: Lowering, view: View) -> Adjoints:
-    return Adjoints(lowering, view, lambda name: _over_terms(lowering, view, name, slope, None, {}))
+    groups = lowering.system.groups
+    is_dual = any(group.shift_of for group in groups.values())
+
+    def of_terms(name: str) -> Expr:
+        if shifted := groups[name].shift_of:
+            return _over_terms(lowering, view, shifted, _by_shift, None, {})
+        return _over_terms(lowering, view, name, by_activity if is_dual else slope, None, {})
+
+    return Adjoints(lowering, view, of_terms)
+
+
+def _by_shift(formula: Expr, own: Variable) -> Expr:
+    return formula.diff(shift(own))
 
 
 def _over_terms(

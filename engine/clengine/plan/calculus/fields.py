@@ -183,7 +183,14 @@ class Summands:
             if not (read.is_padded and vanishes):
                 mask *= read.exists
         arrays = {array: self.lowering.resolve(array, self.view) for array in formula.atoms(Array)}
-        return self.lowering.resolve(formula.xreplace(meanings | arrays)), mask
+        summand = self.lowering.resolve(formula.xreplace(meanings | arrays))
+        if self.field.winner_of:
+            summand = self.if_winner(self.field.winner_of, summand)
+        return summand, mask
+
+    def if_winner(self, name: str, value: Expr) -> Expr:
+        """0 for all summands but the one that is the maximum of the field `name`."""
+        return Where(self.view.inner[winner_key(name)] - rank_in_window(self.field), 0, value)
 
     def _read(self, k: int) -> _Read:
         if k not in self._reads:

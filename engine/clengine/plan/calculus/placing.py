@@ -11,7 +11,19 @@ from clengine.plan.calculus.subsets import index_in_root
 from clengine.plan.ir.statements import Ref, symbols_in
 from clengine.system.definition import Term
 from clengine.system.derive import Drive, products
-from clengine.system.symbols import INTEGRAL, TARGET, TIME, Array, Component, V, Variable, X, leg
+from clengine.system.symbols import (
+    INTEGRAL,
+    TARGET,
+    TIME,
+    Array,
+    Component,
+    V,
+    Variable,
+    X,
+    leg,
+    shift,
+    shift_name,
+)
 
 PRESENT = Variable("present")
 
@@ -86,6 +98,9 @@ def meanings_in(
     system = lowering.system
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
+    for k, name in enumerate(map(shift_name, term.groups)):
+        if name in view.seen:
+            meanings[shift(leg(k))] = view.seen[name].v.xreplace(where[k])
     entry = entry_of(lowering, term, frame)
     if system.path:
         meanings[TIME] = frame.points[0] * system.path.dt
@@ -106,9 +121,8 @@ def meanings_in(
             )
     if frame.component is not None:
         chosen = {system.groups[term.groups[frame.own]].component: frame.component}
-        meanings |= {
-            v: meanings[v].xreplace(chosen) for v in (leg(frame.own), X, INTEGRAL) if v in meanings
-        }
+        own = (leg(frame.own), shift(leg(frame.own)), X, INTEGRAL)
+        meanings |= {v: meanings[v].xreplace(chosen) for v in own if v in meanings}
     return meanings
 
 

@@ -69,7 +69,8 @@ class Batch:
     def _declare(self, like: Expr, group: str | None) -> Ref:
         kind = like.buffer.kind if isinstance(like, Ref) else "real"
         axes = tuple(axis for axis in axes_of(like) if axis not in self.axes)
-        axes = self.lowering.system.state_axes(group) if group else axes
+        if group is not None and group in self.lowering.system.groups:
+            axes = self.lowering.system.state_axes(group)
         return self.builder.declare("kept", self.axes + axes, Scope.BATCH, kind)
 
     def recalled(self, ending: PhaseResult, slot: Expr) -> PhaseResult:

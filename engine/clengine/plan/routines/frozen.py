@@ -1,13 +1,15 @@
 """The routines that leave the weights alone: scoring patterns, and replaying their phases."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
-from clengine.plan.calculus.energy import energy, loss
+from clengine.plan.calculus.energy import energy
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.subsets import gathered
 from clengine.plan.ir.builder import external
@@ -16,8 +18,8 @@ from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.pattern import Pattern
 from clengine.plan.phases.relaxing import Relaxation, convergence, length_of, measure, relax, report
 from clengine.plugin.learning import Phase
+from clengine.system.dual import cost_terms
 from clengine.system.parts import System
-from clengine.system.symbols import BETA
 
 
 def frozen_phases(system: System) -> list[Phase]:
@@ -50,14 +52,11 @@ def score(lowering: Lowering) -> None:
 
 def cost(lowering: Lowering) -> None:
     """What a weak push descends, at the free state: the teachers' energy, or else the loss."""
-    free, *pushed = frozen_phases(lowering.system)
-    is_taught = any(term.energy.has(BETA) for term in lowering.system.terms)
+    free, costs = frozen_phases(lowering.system)[0], copy.copy(lowering)
+    costs.system = replace(lowering.system, terms=tuple(cost_terms(lowering.system)))
     with each_pattern(lowering) as (position, pattern):
         ending = relax(lowering, pattern, [free])[free.name]
-        if is_taught and any(phase.beta != 0 for phase in pushed):
-            value = energy(lowering, ending.view, lambda term: term.energy.diff(BETA))
-        else:
-            value = loss(lowering, ending.view)
+        value = energy(costs, replace(ending.view, beta=sympy.S.One))
         report(lowering, position, cost=value, **convergence([ending]))
 
 

@@ -1,19 +1,21 @@
-"""The steps of a rule that compares phases."""
+"""The steps of a rule that has separate phases."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import sympy
 from sympy import Expr
 
 from clengine.plan.calculus.fields import with_fields
-from clengine.plan.calculus.lowering import Lowering, View
+from clengine.plan.calculus.lowering import Lowering, View, stored_axes
 from clengine.plan.calculus.signals import Gradients
-from clengine.plan.ir.statements import Scope
+from clengine.plan.ir.statements import Ref, Scope, When
 from clengine.plan.phases.context import PhaseResult
 from clengine.plan.phases.relaxing import measure, relax, steps_of, turns_of
 from clengine.plan.routines.batch import Batch
 from clengine.plan.routines.directions import Directions, learned_last
+from clengine.plan.routines.exact import exact_gradients, report_angle
 from clengine.plan.routines.update import snapshot, update
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Quantity
@@ -30,15 +32,32 @@ def train(lowering: Lowering) -> None:
     rule = lowering.system.learning.rule
     with lowering.builder.loop("step", lowering.count("count:steps")) as step:
         lowering.step = step
-        _step(lowering, rule.random_phases(lowering.series("coin", Scope.MEMBER).at(step)), update)
+        phases = rule.random_phases(lowering.series("coin", Scope.MEMBER).at(step))
+        if lowering.system.learning.records_angles:
+            _record_angles(lowering, phases)
+        _step(lowering, phases, update)
         snapshot(lowering)
+
+
+def _record_angles(lowering: Lowering, phases: list[Phase]) -> None:
+    """At the marked steps, before them and with no effect on them."""
+    system, builder = lowering.system, lowering.builder
+    row = lowering.series("angle", Scope.SHARED, "index").at(lowering.step)
+    with builder.inside(When(row)):
+        estimates = {
+            q: builder.variable("estimate", 0, stored_axes(system, q)) for q in system.learned
+        }
+        _step(lowering, phases, partial(_add_gradients, estimates.__getitem__), is_trial=True)
+        exact, _ = exact_gradients(lowering, Batch(lowering, phases), phases[0], reports=False)
+        for quantity, estimate in estimates.items():
+            report_angle(lowering, quantity, estimate, exact[quantity], row)
 
 
 def step_gradient(lowering: Lowering) -> None:
     """The gradient of one step. Nothing is learned."""
     assert lowering.system.learning
     coin = lowering.series("coin", Scope.MEMBER).at(0)
-    _step(lowering, lowering.system.learning.rule.random_phases(coin), _add_gradients)
+    _step(lowering, lowering.system.learning.rule.random_phases(coin), _into_ports(lowering))
 
 
 def estimate(lowering: Lowering) -> None:
@@ -50,10 +69,15 @@ def estimate(lowering: Lowering) -> None:
         return replace(phase, beta=SCALE * phase.beta, nudge=nudge, weight=phase.weight / SCALE)
 
     phases = [scaled(phase) for phase in lowering.system.learning.rule.phases()]
-    _step(lowering, phases, _add_gradients)
+    _step(lowering, phases, _into_ports(lowering))
+
+
+def _into_ports(lowering: Lowering) -> Apply:
+    return partial(_add_gradients, partial(lowering.stored, "gradient"))
 
 
 def _add_gradients(
+    total_of: Callable[[Quantity], Ref],
     lowering: Lowering,
     gradient_of: Callable[[Quantity], Expr],
     turn: object,
@@ -61,12 +85,27 @@ def _add_gradients(
     quantities: list[Quantity],
 ) -> None:
     for quantity in quantities:
-        total = lowering.stored("gradient", quantity)
+        total = total_of(quantity)
         lowering.builder.assign(total, total + gradient_of(quantity))
 
 
-def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
+def _step(lowering: Lowering, phases: list[Phase], apply: Apply, is_trial: bool = False) -> None:
+    """A trial reports no metrics, and leaves no state for later steps."""
+    assert lowering.system.learning
     batch = Batch(lowering, phases)
+    if lowering.system.learning.rule.is_exact:
+        gradients, free = exact_gradients(lowering, batch, phases[0], reports=not is_trial)
+        apply(lowering, gradients.__getitem__, 0, 1, lowering.system.learned)
+        ends = [free]
+    else:
+        ends = _compare_phases(lowering, batch, phases, apply, reports=not is_trial)
+    if not is_trial:
+        batch.carry(ends)
+
+
+def _compare_phases(
+    lowering: Lowering, batch: Batch, phases: list[Phase], apply: Apply, reports: bool
+) -> list[PhaseResult]:
     kept: dict[str, PhaseResult] = {}
     continual = [phase for phase in phases if phase.continual]
     lengths = [steps_of(lowering, phase) for phase in continual]
@@ -87,7 +126,8 @@ def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
                 endings = relax(lowering, pattern, turn, earlier)
             else:  # the metrics want every phase at the step's first weights
                 endings = relax(lowering, pattern, phases)
-                measure(lowering, phases, endings, position)
+                if reports:
+                    measure(lowering, phases, endings, position)
             kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in turn}
         if turn in updates:
             learn([(w, kept[p.name].signal_view) for p, w in turn.items()], updates.index(turn))
@@ -109,4 +149,4 @@ def _step(lowering: Lowering, phases: list[Phase], apply: Apply) -> None:
     if last:
         ends = {p: replace(kept[p.name].signal_view, beta=sympy.sympify(p.beta)) for p in phases}
         apply(lowering, Directions(lowering, ends, batch.share, batch.axes), 0, 1, last)
-    batch.carry([kept[phase.name] for phase in phases])
+    return [kept[phase.name] for phase in phases]

@@ -150,7 +150,11 @@ def _spelt(hint: Any) -> str:
 
 
 def _needs_weights(rule: Plugin) -> bool:
-    return isinstance(rule, Rule) and rule.has_gradient and not isinstance(rule, ContinuousRule)
+    return (
+        isinstance(rule, Rule)
+        and rule.has_gradient
+        and not (rule.is_exact or isinstance(rule, ContinuousRule))
+    )
 
 
 def _phase_problems(phases: list[Phase], needs_weights: bool) -> Iterator[str]:

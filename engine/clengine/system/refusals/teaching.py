@@ -22,6 +22,19 @@ from clengine.system.symbols import GRADIENT, Array, V
 def faults(setup: Setup) -> Iterator[Fault]:
     yield from list(_without_direction(setup)) or _learned(setup)
     yield from _held_values(setup)
+    yield from _angles(setup)
+
+
+def _angles(setup: Setup) -> Iterator[Fault]:
+    system, place = setup.system, ("record", "gradient_angle")
+    if not (system.learning and system.learning.records_angles):
+        return
+    if not setup.data.train.targets:
+        yield Fault("without 'data.targets' there is no loss, and so no gradient.", place)
+    if isinstance(system.learning.rule, ContinuousRule):
+        yield Fault("this rule learns during one unbroken motion, and has no gradient.", place)
+    if system.path and system.path.ends == "initial":
+        yield Fault("the exact gradient is that of a stationary state, not of a motion.", place)
 
 
 def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
@@ -39,13 +52,14 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
         yield Fault(f"{message} Use 'previous'.", ("learning", "reset"))
     if betas != {0} and not taught:
         yield Fault("this needs a teacher in 'energy', such as teacher_forcing.", place)
-    if nudges and not any(group.has_target for group in groups.values()):
+    is_exact = spec.learning and spec.learning.rule.is_exact
+    if (nudges or is_exact) and not any(group.has_target for group in groups.values()):
         yield Fault("this rule needs 'data.targets'.", place)
     only_scores = spec.learning and not spec.learning.rule.has_gradient
     for group in groups.values():
-        if group in taught and not group.has_target and betas != {0}:
+        if group in taught and not group.has_target and (betas != {0} or is_exact):
             yield Fault(f"the teacher of {group.name!r} has no targets.", ("data", "targets"))
-        is_read = group in taught or nudges or only_scores
+        is_read = group in taught or nudges or only_scores or (is_exact and not taught)
         if group.has_target and not is_read and (taught or betas == {0}):
             message = f"nothing reads these targets. Add a teacher for {group.name!r} to 'energy'."
             yield Fault(message, ("data", "targets", group.name))

@@ -1,0 +1,48 @@
+"""The exact gradient of a batch, and the angle that a rule's estimate makes with it."""
+
+import math
+
+import sympy
+from sympy import Expr
+
+from clengine.plan.calculus.lowering import Lowering, stored_axes
+from clengine.plan.calculus.signals import Gradients
+from clengine.plan.ir.statements import Ref, Scope
+from clengine.plan.phases.adjoint import Adjoint, dual_lowering
+from clengine.plan.phases.context import PhaseResult
+from clengine.plan.phases.relaxing import measure, relax
+from clengine.plan.routines.batch import Batch
+from clengine.plugin.learning import Phase
+from clengine.system.parts import Quantity
+
+
+def exact_gradients(
+    lowering: Lowering, batch: Batch, free: Phase, reports: bool
+) -> tuple[dict[Quantity, Ref], PhaseResult]:
+    """Each is stored before any parameter changes. Also returns the batch's free states."""
+    system, dual = lowering.system, dual_lowering(lowering)
+    with batch.patterns() as (slot, position, pattern):
+        ending = Adjoint(lowering, dual, relax(lowering, pattern, [free])[free.name]).solved()
+        if reports:
+            measure(lowering, [free], {free.name: ending}, position)
+        kept = batch.kept(ending, slot)
+    gradient_of = Gradients(dual, [(batch.share, kept.signal_view)], batch.axes)
+    gradients = {
+        quantity: lowering.builder.copy(
+            "exact", gradient_of(quantity), stored_axes(system, quantity)
+        )
+        for quantity in system.learned
+    }
+    return gradients, kept
+
+
+def report_angle(lowering: Lowering, quantity: Quantity, one: Ref, other: Ref, row: Expr) -> None:
+    """In degrees, and NaN if either is 0. Unlike `acos`, this keeps its digits at small angles."""
+    builder = lowering.builder
+
+    def length(value: Expr) -> Expr:
+        return builder.copy("length", sympy.sqrt(builder.reduce("sum", value**2, one.index)))
+
+    a, b = one / length(one), other / length(other)
+    angle = 2 * sympy.atan(length(a - b) / length(a + b)) * 180 / math.pi
+    builder.assign(lowering.series(f"out:angle:{quantity.name}", Scope.MEMBER).at(row), angle)
