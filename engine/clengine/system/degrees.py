@@ -20,7 +20,7 @@ def is_quadratic(system: System, held: Iterable[str]) -> bool:
     degrees = _degrees(system)
     if any(degrees[name] > 1 for name in held):
         return False
-    return all(_degree(term.energy, term.groups, degrees) <= 2 for term in system.terms)
+    return all(_degree(term.formula, term.groups, degrees) <= 2 for term in system.terms)
 
 
 def _degrees(system: System) -> dict[str, float]:

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AbsPower
-from clengine.system.symbols import INTEGRAL, Component, Number, V, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, Component, Number, V, Variable, X, is_work, leg, shift
 
 # Past this, multiplying a formula out costs more than it saves, and loses digits.
 MOST_PRODUCTS = 4
@@ -22,22 +22,30 @@ class Drive(sympy.Function):
 
 @lru_cache(maxsize=4096)
 def slope(energy: Expr, own: Variable) -> Expr:
-    """dE/dv for the leg `own`. The integral of the inverse activation has the slope `X`."""
-    if own != V:  # the integral is that of the first leg
-        return energy.diff(own)
-    return energy.diff(own) + X * energy.diff(INTEGRAL)
+    """dE/dv for the leg `own`, or minus the stated force on it, from a term's `formula`.
+
+    The integral of the inverse activation has the slope `X`.
+    """
+    if is_work(energy):
+        return energy.diff(shift(own))
+    return by_activity(energy, own)
+
+
+@lru_cache(maxsize=4096)
+def by_activity(formula: Expr, own: Expr) -> Expr:
+    """The derivative by a leg or one of its components, with `X` as it is."""
+    if own.name != V.name:  # the integral is that of the first leg
+        return formula.diff(own)
+    x, integral = X, INTEGRAL
+    if isinstance(own, Component):
+        x, integral = (Component(symbol.name, own.place) for symbol in (X, INTEGRAL))
+    return formula.diff(own) + x * formula.diff(integral)
 
 
 @lru_cache(maxsize=4096)
 def mixed(energy: Expr, own: Variable, other: Expr) -> Expr:
     """The derivative of the slope by another leg, or by another component."""
-    force = slope(energy, own)
-    if not isinstance(other, Component):
-        return slope(force, other)
-    if other.name != V.name:
-        return force.diff(other)
-    x, integral = (Component(symbol.name, other.place) for symbol in (X, INTEGRAL))
-    return force.diff(other) + x * force.diff(integral)
+    return by_activity(slope(energy, own), other)
 
 
 @lru_cache(maxsize=4096)

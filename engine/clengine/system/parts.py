@@ -15,15 +15,19 @@ from clengine.formula import functions as fn
 from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
-from clengine.system.definition import Field, Term
+from clengine.system.definition import Field, Term, Update
 from clengine.system.symbols import BETA, INTEGRAL, Array, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
 
 
+def _activities(formula: Expr, activity: Variable) -> list[Expr]:
+    return [s for s in formula.atoms(Variable, Component) if s.name == activity.name]
+
+
 def is_periodic(formula: Expr, activity: Variable) -> bool:
     """Whether it depends on this activity, and is unchanged by adding 2π to any component of it."""
-    present = [s for s in formula.atoms(Variable, Component) if s.name == activity.name]
+    present = _activities(formula, activity)
     turned = (formula.xreplace({symbol: symbol + 2 * sympy.pi}) for symbol in present)
     return bool(present) and all(each == formula for each in turned)
 
@@ -40,6 +44,7 @@ class Quantity:
     effective: Expr | None = None
     """What the energy sees of it, in `V` for its own value, if the hardware is not exact."""
     update_quantum: Expr | None = None
+    update: Update | None = None
     same_as: Expr | None = None
     """Of one that is not stored: what stands for the parameter that it is."""
     renamed: tuple[tuple[Axis, Axis], ...] = ()
@@ -94,6 +99,8 @@ class Group:
     """The `shape` of the spec, if it gives one."""
     field: Field | None = None
     is_observed: bool = False
+    shift_of: str | None = None
+    """In the dual of a system: the group or field whose shifts these are."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -144,6 +151,7 @@ class Learning:
     has_own_duration: bool
     reset: str
     measurement_noise: Expr
+    records_angles: bool = False
 
 
 @dataclass(frozen=True)
@@ -170,6 +178,11 @@ class System:
     @property
     def has_action(self) -> bool:
         return any(term.is_action for term in self.terms)
+
+    @property
+    def has_forces(self) -> bool:
+        """Whether any force is stated, so that the motion descends no energy."""
+        return any(term.work != 0 for term in self.terms)
 
     @property
     def point(self) -> Axis | None:
@@ -242,6 +255,12 @@ class System:
         tied = (q for q in self.quantities.values() if q.same_as and q.same_as.has(symbol))
         return [quantity, *tied]
 
+    def owner_of(self, quantity: Quantity) -> Term | None:
+        """The term whose elements the entries of a parameter belong to."""
+        if quantity.update:
+            return quantity.update.elements
+        return next((t for t in self.terms if t.formula.has(Array(quantity.name))), None)
+
     def projections_into(self, group: str) -> list[Term]:
         return [t for t in self.terms if t.is_projection and t.groups[1] == group]
 
@@ -272,7 +291,7 @@ class System:
         """Whether a force may jump, or have an infinite slope."""
         kinds = [fn.Below, fn.AtMost, fn.Larger, fn.Smaller, fn.AbsPower, fn.SignedPower]
         kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
-        formulas = [term.energy for term in self.terms]
+        formulas = [term.formula for term in self.terms]
         for name in self.upstream(group for term in self.terms for group in term.groups):
             if (field := self.groups[name].field) and self.moves(name):
                 if field.reduce == "max":
@@ -291,9 +310,11 @@ class System:
             (term, leg(k))
             for term in self.terms
             for k, name in enumerate(term.groups)
-            if self.root_of(name) is root and not term.energy.has(BETA)
+            if self.root_of(name) is root and not term.formula.has(BETA)
         ]
-        return all(not term.is_leak and is_periodic(term.energy, v) for term, v in legs)
+        # A constant force is the same after a turn, though its energy would not be.
+        legs = [(term, v) for term, v in legs if term.work == 0 or _activities(term.work, v)]
+        return bool(legs) and all(not t.is_leak and is_periodic(t.formula, v) for t, v in legs)
 
     def keeps_state(self, hold: Hold) -> bool:
         """Whether a held group still moves. A solver goes straight to where a velocity leads."""

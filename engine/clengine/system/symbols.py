@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sympy import Symbol
+from sympy import Expr, Function, Symbol
 
 from clengine.formula.indices import Axis, Tagged
 
@@ -31,6 +31,18 @@ class Component(Tagged):
         return self.tag[0]
 
 
+class Draw(Symbol):
+    """One `random()` of an update."""
+
+
+class PhaseName(Symbol):
+    pass
+
+
+class InPhase(Function):
+    """`InPhase(x, phase)`, in an update: the value of `x` at the end of that phase."""
+
+
 def twin(axis: Axis, copy: int) -> Axis:
     """A further axis over the same units: `hidden_2` is copy 1 of `hidden`."""
     return Axis(f"{axis.name}_{copy + 1}", axis.size) if copy else axis
@@ -45,6 +57,21 @@ def leg(k: int) -> Variable:
     return Variable(f"v{k}")
 
 
+def shift(activity: Variable) -> Variable:
+    """A virtual displacement of a leg. The force on that leg is its factor in a term's `work`."""
+    return Variable(SHIFT + activity.name)
+
+
+def shift_name(group: str) -> str:
+    """In the dual of a system, the shifts of a group's units are a group too."""
+    return f"{group}.shift"
+
+
+def is_work(formula: Expr) -> bool:
+    return any(symbol.name.startswith(SHIFT) for symbol in formula.atoms(Variable, Component))
+
+
+SHIFT = "shift of "
 V = leg(0)
 X = Variable("x")  # gain * u, the argument of the activation
 U = Variable("u")
@@ -52,6 +79,7 @@ INTEGRAL = Variable("integral")
 TARGET = Variable("target")
 TARGET_U = Variable("target_u")
 BETA = Variable("beta")
+GRADIENT = Variable("gradient")
 NORMAL_DRAW = Variable("normal draw")
 UNIFORM_DRAW = Variable("uniform draw")
 TIME = Variable("t")

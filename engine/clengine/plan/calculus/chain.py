@@ -43,7 +43,7 @@ def hessian_of(
 ) -> Hessian:
     """A `Chain` if a field moves that the energy reads, or if one is `held`."""
     system = lowering.system
-    acting = (term for term in system.terms if term.energy.xreplace({BETA: view.beta}) != 0)
+    acting = (term for term in system.terms if term.formula.xreplace({BETA: view.beta}) != 0)
     read = system.upstream([*held, *(name for term in acting for name in term.groups)])
     fields = [name for name in system.downstream(own) if name in read and system.moves(name)]
     if not (fields or held):

@@ -11,7 +11,19 @@ from clengine.plan.calculus.subsets import index_in_root
 from clengine.plan.ir.statements import Ref, symbols_in
 from clengine.system.definition import Term
 from clengine.system.derive import Drive, products
-from clengine.system.symbols import INTEGRAL, TARGET, TIME, Array, Component, V, Variable, X, leg
+from clengine.system.symbols import (
+    INTEGRAL,
+    TARGET,
+    TIME,
+    Array,
+    Component,
+    V,
+    Variable,
+    X,
+    leg,
+    shift,
+    shift_name,
+)
 
 PRESENT = Variable("present")
 
@@ -86,13 +98,14 @@ def meanings_in(
     system = lowering.system
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
-    entry = dict(frame.values)
+    for k, name in enumerate(map(shift_name, term.groups)):
+        if name in view.seen:
+            meanings[shift(leg(k))] = view.seen[name].v.xreplace(where[k])
+    entry = entry_of(lowering, term, frame)
     if system.path:
         meanings[TIME] = frame.points[0] * system.path.dt
     if term.is_per_unit:
         group = system.groups[term.groups[0]]
-        # The gain of a subset is an array over its root.
-        entry[system.root_of(group.name).axis] = index_in_root(lowering, group, frame.units[0])
         meanings[X] = activities[0].x.xreplace(where[0])
         meanings[INTEGRAL] = group.activation.integral.xreplace({X: meanings[X], V: meanings[V]})
         meanings[TARGET] = view.targets.get(group.name, TARGET).xreplace(where[0])
@@ -108,10 +121,18 @@ def meanings_in(
             )
     if frame.component is not None:
         chosen = {system.groups[term.groups[frame.own]].component: frame.component}
-        meanings |= {
-            v: meanings[v].xreplace(chosen) for v in (leg(frame.own), X, INTEGRAL) if v in meanings
-        }
+        own = (leg(frame.own), shift(leg(frame.own)), X, INTEGRAL)
+        meanings |= {v: meanings[v].xreplace(chosen) for v in own if v in meanings}
     return meanings
+
+
+def entry_of(lowering: Lowering, term: Term, frame: Frame) -> dict[Expr, Expr]:
+    """What the axes of a parameter stand for in a frame."""
+    if not (term.legs and term.is_per_unit):
+        return frame.values
+    # The gain of a subset is an array over its root.
+    group, root = lowering.system.groups[term.groups[0]], lowering.system.root_of(term.groups[0])
+    return frame.values | {root.axis: index_in_root(lowering, group, frame.units[0])}
 
 
 def standing(lowering: Lowering, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:
