@@ -210,11 +210,12 @@ class Arrays:
                 f"{type(reduction).__name__.lower()} takes one number for each unit, and this has "
                 f"{len(formulas)} components. Use x[0], norm(x) or dot(x, y)."
             )
-        summand = sympy.Add(*formulas) / (entry.size if isinstance(reduction, Mean) else 1)
+        is_mean = isinstance(reduction, Mean)
+        summand = sympy.Add(*formulas) / (entry.size if is_mean else 1)
         term = Term(name, legs, (axis, entry), (None, None))
         if isinstance(reduction, LogSumExp):
             return self.add(name, axis, Field(term, (axis,), (summand,), "logsumexp"))
-        return self.add(name, axis, Field(term, (axis,), (summand,)))
+        return self.add(name, axis, Field(term, (axis,), (summand,), is_mean=is_mean))
 
     def with_legs(
         self, formula: Expr, names: list[str], axis: Axis, legs: tuple[Access, ...] = ()

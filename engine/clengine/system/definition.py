@@ -212,6 +212,8 @@ class Field:
     offset: Expr = sympy.S.Zero
     target_of: str | None = None
     """In place of a formula: the group whose target this is."""
+    is_mean: bool = False
+    """Whether the spec wrote `mean`. The formula has been divided by the count."""
 
     @property
     def over(self) -> tuple[Axis, ...]:
