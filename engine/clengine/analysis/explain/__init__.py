@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from clengine.analysis.explain import (
     extent,
+    fields,
     integration,
     learning,
     motion,
@@ -67,7 +68,12 @@ def explain(
     checked = spec if isinstance(spec, Checked) else check(spec, set=set, plugins=plugins)
     first = checked.job.cohorts[0]
     notation = Notation(first.setup, (s for c in checked.job.cohorts for s, _ in c.parts))
-    before = [*extent.sweep(checked), *network.units(notation), *network.energy(notation)]
+    before = [
+        *extent.sweep(checked),
+        *network.units(notation),
+        *fields.definitions(notation),
+        *network.energy(notation),
+    ]
     after = [
         *motion.motion(notation),
         *integration.integration(notation),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sympy import Expr
 
+from clengine.analysis.explain.chain import in_energy
 from clengine.analysis.explain.document import Block, Equation, Line, Name, joined, say
 from clengine.analysis.explain.letters import Rank, phrase
 from clengine.analysis.explain.notation import TIME, F, Notation
@@ -33,6 +34,11 @@ def integration(notation: Notation) -> Iterator[Block]:
         sweep = _Sweep(notation)
         integrator.sweep(sweep)
         yield say("A sweep of {} does this: {}.", name, joined(sweep.moves, "; then "))
+        if sweep.keeps_fields:
+            yield say(
+                "While a group moves, the fields keep their values, and so does the force that "
+                "reaches it through them. They are computed anew for the next group."
+            )
         if integrator.marches:
             return
     elif isinstance(integrator, FixedStep):
@@ -75,6 +81,7 @@ class _Sweep:
 
     notation: Notation
     moves: list[Line] = field(default_factory=list)
+    keeps_fields: bool = False
 
     @property
     def groups(self) -> list[str]:
@@ -99,6 +106,7 @@ class _Sweep:
                 *(self.notation.sets[group], "".join(f", {each}" for each in how)),
             )
         )
+        self.keeps_fields |= not set(system.downstream([group])).isdisjoint(in_energy(system))
 
     def newton_step(self) -> None:
         goal = "" if self.notation.system.has_action else "a minimum, where "

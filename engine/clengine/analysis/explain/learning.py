@@ -18,9 +18,10 @@ from clengine.analysis.explain.document import (
 )
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank, listed, phrase, pulled_apart
 from clengine.analysis.explain.notation import TEACHING, Notation, derivative
+from clengine.analysis.explain.signals import signals as signals_of
 from clengine.plugin.learning import ContinuousRule, Entry, decay_of
 from clengine.system.definition import Term
-from clengine.system.symbols import Array
+from clengine.system.symbols import BETA, Array
 
 
 def rule(notation: Notation) -> Iterator[Block]:
@@ -32,7 +33,7 @@ def rule(notation: Notation) -> Iterator[Block]:
     signals = [
         (quantity, *signal)
         for quantity in notation.system.learned
-        for signal in sums.signals(notation, Array(quantity.name))
+        for signal in signals_of(notation, Array(quantity.name))
     ]
     for _, entry, signal, ranges in signals:
         yield Equation.of(derivative(entry), signal, listed(ranges) if ranges else None)
@@ -122,7 +123,10 @@ def loss(notation: Notation, is_scored: bool) -> Iterator[Block]:
     yield Heading("Loss")
     terms = [Term.on_units(g.name, g.name, g.axis, g.loss) for g in groups]
     yield say("What the result calls the loss is measured in the free phase:")
-    rows = [(sums.total(notation, term, term.energy), Name(term.name)) for term in terms]
+    parts = [(term, term.energy) for g, term in zip(groups, terms, strict=True) if not g.loss_terms]
+    teachers = {name for group in groups for name in group.loss_terms}
+    parts += [(t, t.energy.diff(BETA)) for t in notation.system.terms if t.name in teachers]
+    rows = [(sums.total(notation, term, formula), Name(term.name)) for term, formula in parts]
     yield Equation(Letter("L", "L"), rows)
     for group, term in zip(groups, terms, strict=True):
         if is_scored and group.axis.size > 1 and not (group.component or notation.system.path):

@@ -1,14 +1,14 @@
 """The section on how a phase moves: the forces, and what the flow makes of them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 from sympy import Expr
 
-from clengine.analysis.explain import sums
+from clengine.analysis.explain import chain, fields, sums
 from clengine.analysis.explain.document import Block, Equation, Heading, Line, Name, Row, say
-from clengine.analysis.explain.letters import Letter, Rank, phrase, summed
+from clengine.analysis.explain.letters import Letter, Rank, phrase
 from clengine.analysis.explain.network import constant, limits, value_of
 from clengine.analysis.explain.notation import (
     TEACHING,
@@ -47,6 +47,7 @@ def motion(notation: Notation) -> Iterator[Block]:
         yield say("The whole path relaxes in a second time, {}.", notation.clock)
     if notation(system.temperature) != 0:
         yield say("{} is white noise of unit strength, added after each step.", _noise(notation))
+    yield from fields.adjoints(notation)
     for group in system.free:
         yield _introduction(notation, group)
         yield from _equations(notation, group, "inside")
@@ -105,48 +106,12 @@ def _bounds(notation: Notation, group: Group) -> Line | None:
 
 
 def _equations(notation: Notation, group: Group, place: sums.Place) -> Iterator[Equation]:
-    """One set for all components of a vector if they are alike, and else one for each."""
-    components: list[Any] = list(range(group.width)) if group.component else [None]
-    slopes = {c: list(_slopes(notation, group, c, place)) for c in components}
-    if group.component:
-        generic = [
-            [s._replace(formula=sums.with_components(s.formula, c, "a")) for s in found]
-            for c, found in slopes.items()
-        ]
-        if all(each == generic[0] for each in generic):
-            slopes = {"a": generic[0]}
-    for component, found in slopes.items():
-        yield from _of_one(notation, group, found, component)
-
-
-class _Slope(NamedTuple):
-    """One sum in dE/dv of a unit."""
-
-    element: sums.Element
-    ranges: list[Letter]
-    formula: Expr
-    within: Expr
-    """1 for the units that it applies to."""
-
-    def shown(self, formula: Expr) -> Expr:
-        return self.within * summed(self.ranges, self.element.condition * self.element(formula))
-
-
-def _slopes(
-    notation: Notation, group: Group, component: int | None, place: sums.Place
-) -> Iterator[_Slope]:
-    for term in notation.system.terms:
-        for alias in notation.system.aliases(group.name):
-            inside = phrase("[#]", "[#]", member("i", notation.sets[alias.name]))
-            for element, ranges, formula in sums.slopes(
-                notation, term, alias.name, component, place
-            ):
-                formula = sums.gathered(formula.xreplace(notation.constants), group.width)
-                yield _Slope(element, ranges, formula, inside if alias.root else sympy.S.One)
+    for component, slopes in chain.slopes_by_component(notation, group, place).items():
+        yield from _of_one(notation, group, slopes, component)
 
 
 def _of_one(
-    notation: Notation, group: Group, slopes: list[_Slope], component: Any
+    notation: Notation, group: Group, slopes: list[chain.Slope], component: Any
 ) -> Iterator[Equation]:
     system, time = notation.system, notation.time
     u, v = (stem("i", time, component, Rank.STATE) for stem in (U, V))
@@ -157,7 +122,7 @@ def _of_one(
         u = notation(group.activation.inverse.xreplace({symbols.V: v})) / gain
 
     def equation(left: Letter, x_is: Expr) -> Equation:
-        shown = ((-s.shown(s.formula.xreplace({x: x_is})), s.element.term.name) for s in slopes)
+        shown = ((-s.shown(s.formula.xreplace({x: x_is})), s.source) for s in slopes)
         rows: list[Row] = [(formula, Name(name)) for formula, name in shown if formula != 0]
         return Equation(left, rows or [(sympy.S.Zero, None)])
 

@@ -28,6 +28,7 @@ from clengine.analysis.explain.notation import (
     ENERGY,
     TEACHING,
     TIME,
+    UNIT,
     Notation,
     T,
     U,
@@ -35,6 +36,7 @@ from clengine.analysis.explain.notation import (
 )
 from clengine.analysis.explain.printer import TEXT, as_letter
 from clengine.formula.functions import exact
+from clengine.formula.indices import Table as IndexTable
 from clengine.plugin.values import Normal, Uniform
 from clengine.system import symbols
 from clengine.system.definition import Term
@@ -54,6 +56,7 @@ def units(notation: Notation) -> Iterator[Block]:
     rows = [
         [notation.sets[name], Name(name), group.axis.size, _role(notation, group)]
         for name, group in system.groups.items()
+        if not group.field
     ]
     yield Table(["set", "group", "units", "what they do"], rows)
     line = say("Unit {} has the state {} and the activity {}.", Letter("i", "i"), U("i"), V("i"))
@@ -62,12 +65,26 @@ def units(notation: Notation) -> Iterator[Block]:
     if (width := max(group.width for group in system.groups.values())) > 1:
         line = say("{} A vector has the {} components {}.", line, width, V("i", component="a"))
     yield line
+    yield from _shapes(notation)
     if system.path:
         yield _path(notation)
 
 
+def _shapes(notation: Notation) -> Iterator[Block]:
+    system = notation.system
+    terms = [*system.terms, *(system.fields[name].term for name in notation.fields)]
+    counts = {len(access.shape) for term in terms for access in term.legs}
+    counts |= {len(system.fields[name].axes) for name in notation.fields}
+    places = [say("({})", listed(list(notation.coordinates(n)))) for n in sorted(counts - {1})]
+    if places:
+        yield say(
+            "In an array with a shape, {} counts row by row, and stands at {}.",
+            *(UNIT, joined(places, " or ")),
+        )
+
+
 def _role(notation: Notation, group: Group) -> Line:
-    parts: list[Any] = []
+    parts: list[Any] = [joined(group.layout, " by ")] if group.layout[1:] else []
     if group.root:
         parts.append(say("part of {}: {}", notation.sets[group.root], _listed(group.units)))
     if group.is_input:
@@ -141,7 +158,8 @@ def _has_brackets(blocks: Iterable[Block]) -> bool:
 
 def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
     """After every other section, as those bring in letters."""
-    bindings, rows = notation.bindings, []
+    system, bindings, rows = notation.system, notation.bindings, []
+    quantities = system.quantities
     names = {".".join(map(str, source.place)): name for name, source in bindings.parameters.items()}
     for name, letter in notation.edges.items():
         term = next(term for term in notation.system.terms if term.name == name)
@@ -162,11 +180,15 @@ def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
             name = names.get(symbol.name, symbol.name)
             rows.append([notation(symbol), Name(name), notation.value(symbol)])
     for table, stem in notation.tables.items():
-        rows.append([stem(), "a table", _listed(table.entries)])
+        rows.append([stem(), *_table(table)])
     yield Heading("Symbols")
     if rows:
         yield Table(["symbol", "name", "value"], rows)
-    in_use = {number for term in notation.system.terms for number in term.energy.atoms(Number)}
+    if any(group.is_hidden and name in quantities for name, group in system.groups.items()):
+        yield say("With a single index, a parameter is read row by row, or edge by edge.")
+    formulas = [term.energy for term in system.terms]
+    formulas += [f for field in system.fields.values() for f in (*field.formulas, field.offset)]
+    in_use = sympy.Tuple(*formulas).atoms(Number)
     for value in (0, 1):
         fixed = [n.name for n, x in notation.constants.items() if x == value and n in in_use]
         if found := [Name(names.get(name, name)) for name in fixed]:
@@ -175,11 +197,20 @@ def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
         yield say("A condition in square brackets is 1 where it holds, and 0 elsewhere.")
 
 
+def _table(table: IndexTable) -> list[Any]:
+    if table.entries:
+        return ["a table", _listed(table.entries)]
+    end = f"end {table.column + 1} of each edge"
+    return [Name(f"{table.name}_{'ijklmnop'[table.column]}"), f"the unit at {end}"]
+
+
 def _entry(notation: Notation, array: Array) -> Expr:
     return sums.element_of(notation, array).parameter(array)
 
 
 def _parameter(notation: Notation, array: Array) -> Line:
+    if tie := notation.bindings.ties.get(array.name):
+        return say("the same as {}, edge by edge", Name(tie.target))
     quantity, source = notation.system.quantities[array.name], notation.bindings.sources[array.name]
     size = (
         joined(source.shape, " by ")
@@ -197,6 +228,9 @@ def _parameter(notation: Notation, array: Array) -> Line:
     )
     if any(source.bounds):
         parts.append(limits(*(value_of(bound) if bound else None for bound in source.bounds)))
+    for name, tie in notation.bindings.ties.items():
+        if tie.target == array.name:
+            parts.append(say("also used as {}{}", Name(name), " (transposed)" * tie.is_transposed))
     if quantity.effective:
         effective = sums.element_of(notation, array)(
             quantity.effective.xreplace({symbols.V: array})

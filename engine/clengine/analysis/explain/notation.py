@@ -31,8 +31,12 @@ LONGEST_WORD = 10
 
 def stem_of(name: str) -> Stem:
     """`tau_s` is τ with the mark s. A name that would not read as a symbol is p."""
+    return _spelt_out(CUSTOMARY.get(name, name))
+
+
+def _spelt_out(name: str) -> Stem:
     spelt = {letter: word for word, letter in GREEK.items()}
-    name = CUSTOMARY.get(name, spelt.get(name[0], name[0]) + name[1:])
+    name = spelt.get(name[0], name[0]) + name[1:]
     parts = re.fullmatch(r"([A-Za-z]+)(?:_([A-Za-z0-9]+)|([0-9]*))", name)
     if not parts or len(name) > LONGEST_WORD:
         return Stem("p", "p")
@@ -44,6 +48,7 @@ def stem_of(name: str) -> Stem:
 
 U, V, T, F = (Stem(letter, letter) for letter in "uvTF")
 ENERGY, TEACHING = Letter("E", "E"), Letter("β", r"\beta")
+UNIT = Letter("i", "i", Rank.ARRAY)
 TIME, DELAY = Letter("t", "t", Rank.STATE), Letter("d", "d", Rank.ARRAY)
 
 
@@ -58,16 +63,21 @@ class Notation:
         self._own: dict[tuple[str, object], Stem] = {}
         self._labels: dict[str, str] = {}
         self._name_parameters()
-        self.sets = {name: self._set(name) for name in self.system.groups}
-        self.edges = {name: self._set(name) for name in self.bindings.edges}
+        shown = {name: group for name, group in self.system.groups.items() if not group.is_hidden}
+        self.fields = {name: self._field(name) for name, group in shown.items() if group.field}
+        self.sets = {name: self._set(name) for name in shown}
+        listed = (term.name for term in self.system.terms if term.is_listed)
+        self.edges = {name: self._set(name) for name in listed if name in self.bindings.edges}
 
     def _name_parameters(self) -> None:
         """They choose first, and those with one name are numbered in the order of the spec."""
         system = self.system
         formulas = [term.energy for term in system.terms] + [q.rate for q in system.learned]
         formulas += [f for group in system.free for f in (group.gain, group.activation.function)]
-        used = sympy.Tuple(*formulas).xreplace(self.constants).atoms(Number, Array, Schedule)
-        used.discard(PATH_DT)
+        formulas += [f for field in system.fields.values() for f in (*field.formulas, field.offset)]
+        tied = {Array(name): q.same_as for name, q in system.quantities.items() if q.same_as}
+        stored = sympy.Tuple(*formulas).xreplace(tied).xreplace(self.constants)
+        used = stored.atoms(Number, Array, Schedule) - {PATH_DT}
         known = [*map(Array, system.quantities), *self.bindings.numbers, *self.bindings.schedules]
         stems = {symbol: stem_of(self._key(symbol)) for symbol in known if symbol in used}
         repeats, seen = Counter(stems.values()), Counter[Stem]()
@@ -77,6 +87,8 @@ class Notation:
             self.stems[symbol] = self._free(Stem(stem.base, stem.latex, mark))
 
     def _key(self, symbol: Expr) -> str:
+        if isinstance(symbol, Array) and symbol.name in self.bindings.ties:
+            return symbol.name.rpartition("_")[2]
         if isinstance(symbol, Array):
             return str(self.bindings.sources[symbol.name].place[-1])
         return "a" if isinstance(symbol, Schedule) else symbol.name.rpartition(".")[2]
@@ -86,6 +98,19 @@ class Notation:
         stem = next(s for s in itertools.chain([stem], numbered) if s.text not in self._taken)
         self._taken.add(stem.text)
         return stem
+
+    def _field(self, name: str) -> Stem:
+        """Its name, or the initial of one that is too long."""
+        return self._free(_spelt_out(name if len(name) <= LONGEST_WORD else name[0]))
+
+    def adjoint(self, field: str) -> Stem:
+        stem = self.fields[field]
+        return Stem(f"δ{stem.base}", rf"\delta {stem.latex}", stem.mark)
+
+    def coordinates(self, count: int) -> tuple[Letter, ...]:
+        """Of the entry i in an array with so many axes."""
+        names = "cyx"[-count:] if count <= 3 else [f"x{k + 1}" for k in range(count)]
+        return tuple(self.own(name, "coordinate")(rank=Rank.ARRAY) for name in names)
 
     def _set(self, name: str) -> Letter:
         """The initial of one of its words, with the number that it ends in."""
@@ -105,6 +130,13 @@ class Notation:
     def tables(self) -> dict[Table, Stem]:
         """The tables of indices that have been given a letter."""
         return {key: stem for (_, key), stem in self._own.items() if isinstance(key, Table)}
+
+    def table(self, table: Table) -> Stem:
+        if table.entries:
+            return self.own("a", table)
+        owners = list(self.bindings.edges)
+        number = owners.index(table.name) + 1 if owners[1:] else ""
+        return self.own(f"{('from', 'to')[min(table.column, 1)]}{number}", table)
 
     def stem(self, symbol: Expr) -> Stem:
         if symbol not in self.stems:
@@ -151,7 +183,7 @@ class Notation:
         return formula.xreplace(meanings)
 
 
-def member(index: str, of: Letter) -> Letter:
+def member(index: Iterable[str], of: Letter) -> Letter:
     """`i∈H`, or `i<j∈H` for several indices."""
     chain = "<".join(index)
     return phrase(f"{chain}∈#", rf"{chain}\in #", of)

@@ -25,10 +25,11 @@ FORMS = {
     Length: ("‖#‖", r"\left\lVert #\right\rVert"),
     Contrasted: ("D[#]", r"D\!\left[#\right]"),
     fn.Floor: ("floor(#)", r"\left\lfloor #\right\rfloor"),
-    fn.FloorDivide: ("floor((#)/(#))", r"\left\lfloor \frac{#}{#}\right\rfloor"),
+    fn.FloorDivide: ("floor(#/#)", r"\left\lfloor \frac{#}{#}\right\rfloor"),
     fn.Remainder: ("mod(#, #)", r"\operatorname{mod}\left(#, #\right)"),
 }
-FUNCTIONS = {fn.Larger: "max", fn.Smaller: "min", fn.Sigmoid: "sigmoid", fn.SignedPower: "sgn"}
+FUNCTIONS = {fn.Larger: "max", fn.Smaller: "min", fn.SignedPower: "sgn"}
+FUNCTIONS |= {fn.Sigmoid: "sigmoid", fn.Softplus: "softplus"}
 
 
 def tidied(formula: Expr) -> Expr:
@@ -186,7 +187,8 @@ class Printer:
             arguments = arguments[:1]
         elif kind is fn.Smaller and isinstance(arguments[0], fn.Larger):
             name, arguments = "clip", (*arguments[0].args, arguments[1])
-        parts = [self._sum(argument) for argument in arguments]
+        written = self._factor if kind is fn.FloorDivide and not self.is_latex else self._sum
+        parts = [written(argument) for argument in arguments]
         if kind in FORMS:
             return self._form(kind, *parts)
         name = rf"\operatorname{{{name}}}" if self.is_latex else name

@@ -1,11 +1,11 @@
-"""A term's energy, forces and learning signals, written with indices.
+"""A term's energy and forces, and the summands of a field, written with indices.
 
 The sums are those of `system/incidence.py`, from which the kernels are made too. This module only
 chooses their letters.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -23,89 +23,142 @@ from clengine.analysis.explain.letters import (
     phrase,
     summed,
 )
-from clengine.analysis.explain.notation import DELAY, TIME, Notation, T, U, V, member
+from clengine.analysis.explain.notation import DELAY, TIME, UNIT, Notation, T, U, V, member
 from clengine.analysis.explain.printer import as_letter
 from clengine.formula.evaluate import evaluate
 from clengine.formula.functions import exact
-from clengine.formula.indices import Axis, Lookup
+from clengine.formula.indices import Axis, Lookup, in_range
 from clengine.system import incidence, symbols
-from clengine.system.definition import Term
+from clengine.system.definition import Field, Term
 from clengine.system.derive import Drive, slope
 from clengine.system.incidence import Incidence
-from clengine.system.parts import Group
+from clengine.system.parts import Group, Quantity
 from clengine.system.symbols import INTEGRAL, PATH_DT, TARGET, Array, Component, Variable, X, leg
 
 INDICES = "ijklmnpq"
 SPEED, ACCELERATION = Stem("v'", r"\dot v"), Stem("v''", r"\ddot v")
 AHEAD, BEHIND, BEND = (Variable(name) for name in ("ahead", "behind", "bend"))
 """The speed on the interval after a point and before it, and the acceleration between them."""
+ADJOINT, REDUCED = Variable("adjoint"), Variable("reduced")
+"""Of the field that a summand belongs to: dE/d of its entry, and that entry less the offset."""
 Place = Literal["inside", "first", "last"]
 """Of a point on a path."""
 
 
+Sets = Mapping[Expr, str | None]
+"""The letters that are in use, each with the group or field that it runs over, if any."""
+
+
+@dataclass(frozen=True)
+class Spot:
+    """The unit or entry that an equation is about."""
+
+    index: Expr
+    sets: Sets
+    coordinates: tuple[Expr, ...] = ()
+    """Of a parameter's entry, whose `index` counts row by row."""
+
+    @classmethod
+    def within(cls, group: Group) -> "Spot":
+        if group.field and group.axis.size == 1:
+            return cls(sympy.S.Zero, {})
+        return cls(UNIT, {UNIT: group.name})
+
+
 @dataclass(frozen=True)
 class Element:
-    """One of some elements of a term, with a letter for each axis that is left."""
+    """One of some elements of a term or summands of a field, with a letter for each free axis."""
 
     notation: Notation
     term: Term
     incidence: Incidence
-    letters: dict[Expr, Letter]
-    """Also for the unit that they are around, which is i, and for the ends of an edge."""
+    letters: dict[Expr, Expr]
+    """Also for the unit that they are around, and for the ends of an edge."""
+    sets: Sets
+    as_ends: bool
+    """Whether an edge is written as its ends. Otherwise it is a number."""
+    coordinates: tuple[Expr, ...] = ()
+    field: str | None = None
 
     @classmethod
-    def around(cls, notation: Notation, term: Term, own: int) -> "Element":
-        """The leg `own` is the unit i at the time t."""
-        found = incidence.around(term, notation.system.path, own)
-        return cls._lettered(notation, term, found, [incidence.unit_axis(term, own)])
+    def around(
+        cls, notation: Notation, term: Term, own: int, spot: Spot | None = None
+    ) -> "Element":
+        """The leg `own` is at the `spot`, by default the unit i, and at the time t."""
+        spot = spot or Spot.within(notation.system.groups[term.groups[own]])
+        found, given = incidence.around(term, notation.system.path, own), {}
+        if len(indices := found.indices[own]) > 1:
+            given = dict(zip(indices, notation.coordinates(len(indices)), strict=True))
+        given[incidence.unit_axis(term, own)] = spot.index
+        element = cls._lettered(notation, term, found, (), given, spot.sets, True)
+        return replace(element, coordinates=spot.coordinates)
 
     @classmethod
     def of(cls, notation: Notation, term: Term, first: tuple[Axis, ...] = ()) -> "Element":
         """Any element. The axes `first` get the first letters."""
-        return cls._lettered(notation, term, incidence.elements(term, notation.system.path), first)
+        found = incidence.elements(term, notation.system.path)
+        return cls._lettered(notation, term, found, first, {}, {}, True)
+
+    @classmethod
+    def at(cls, notation: Notation, term: Term, given: dict[Expr, Expr], sets: Sets) -> "Element":
+        """Within an equation that has letters for some of the axes already."""
+        found = incidence.elements(term, notation.system.path)
+        return cls._lettered(notation, term, found, (), given, sets, False)
 
     @classmethod
     def _lettered(
-        cls, notation: Notation, term: Term, found: Incidence, first: Sequence[Expr]
+        cls,
+        notation: Notation,
+        term: Term,
+        found: Incidence,
+        first: Sequence[Expr],
+        given: dict[Expr, Expr],
+        outer: Sets,
+        as_ends: bool,
     ) -> "Element":
         wanted = [*first, *(axis for axis in term.axes if found.values[axis] == axis)]
-        if term.name in notation.edges:  # an edge is written as its ends
+        if as_ends := as_ends and term.is_listed and term.name in notation.edges:
             ends = [indices[0] for indices in found.indices]
             wanted = [index for index in (*first, *ends) if index not in term.axes]
-        letters: dict[Expr, Letter] = {}
-        unused = itertools.chain(INDICES, (f"i{k}" for k in itertools.count(2)))
-        for index in dict.fromkeys(wanted):
+        letters, sets = dict(given), dict(outer)
+        names = itertools.chain(INDICES, (f"i{k}" for k in itertools.count(2)))
+        unused = (x for x in (Letter(name, name, Rank.ARRAY) for name in names) if x not in outer)
+        for index in (index for index in dict.fromkeys(wanted) if index not in given):
+            owner = term.owner_of(index) if index in term.axes else None
             if isinstance(index, Axis) and index.name == "delay":
                 letters[index] = DELAY
+            elif owner and index.size == 1 and notation.system.groups[owner].field:
+                letters[index] = sympy.S.Zero
             else:
-                name = next(unused)
-                letters[index] = Letter(name, name, Rank.ARRAY)
-        return cls(notation, term, found, letters)
+                letters[index] = next(unused)
+                sets[letters[index]] = owner
+        return cls(notation, term, found, letters, sets, as_ends)
 
-    def _in_letters(self, index: Expr) -> Expr:
+    def in_letters(self, index: Expr) -> Expr:
         index = index.xreplace(self.letters)
         for lookup in index.atoms(Lookup):
-            table = self.notation.own("a", lookup.table)(self._subscript([lookup.axis]))
+            table = self.notation.table(lookup.table)(self._subscript([lookup.axis]))
             index = index.xreplace({lookup: table})
         return index
 
     def _subscript(self, indices: Iterable[Expr]) -> str | Letter:
         """`ij` of plain letters, and else the indices with commas between them."""
-        written = [self._in_letters(index) for index in indices]
-        if all(isinstance(each, Letter) and len(each.name) == 1 for each in written):
-            return "".join(each.name for each in written)
+        written = [self.in_letters(index) for index in indices]
+        if all(each == 0 or (isinstance(each, Letter) and len(each.name) == 1) for each in written):
+            return "".join(map(str, written))
         return listed([as_letter(each) for each in written])
 
-    def _unit(self, k: int) -> str | Letter:
-        if k == self.incidence.own:
-            return "i"
-        term, indices = self.term, self.incidence.indices[k]
-        owned = [axis for axis, owner in zip(term.axes, term.owners, strict=True) if owner]
-        if term.name in self.notation.edges or (len(indices) == 1 and indices[0] in owned):
-            return self._subscript(indices)
+    def _indices(self, k: int) -> tuple[Expr, ...]:
+        is_own = k == self.incidence.own
+        return (incidence.unit_axis(self.term, k),) if is_own else self.incidence.indices[k]
+
+    def _unit(self, k: int, group: str | None = None) -> str | Letter:
+        group, written = group or self.term.groups[k], list(map(self.in_letters, self._indices(k)))
+        if self.as_ends or (len(written) == 1 and self.sets.get(written[0]) == group):
+            return self._subscript(written)
         # No range says which group a computed index belongs to.
-        written = listed([as_letter(self._in_letters(index)) for index in indices])
-        return phrase("#: #", r"#:\,#", self.notation.sets[term.groups[k]], written)
+        indices = listed([as_letter(index) for index in written])
+        return phrase("#: #", r"#:\,#", self.notation.sets[group], indices)
 
     def _time(self, k: int) -> Expr:
         """The two points of an action are written as one, and a speed."""
@@ -113,27 +166,44 @@ class Element:
         if self.term.is_action:
             return TIME
         shift = (0 if own is None else legs[own].lag) - legs[k].lag
-        shift = self._in_letters(shift.xreplace(self.incidence.values))
+        shift = self.in_letters(shift.xreplace(self.incidence.values))
         step = self.notation(PATH_DT)
         return TIME + (shift if step == 1 else sympy.factor_terms(shift * step))
 
     @property
     def condition(self) -> Expr:
         """Under which it exists. At the ends of its path, an action has equations of its own."""
-        return sympy.S.One if self.term.is_action else self._in_letters(self.incidence.condition)
+        return sympy.S.One if self.term.is_action else self.in_letters(self.incidence.condition)
+
+    def needed_condition(self, formula: Expr) -> Expr:
+        """Of a field's summand: less what shows in `formula` as an index beyond its array."""
+        read = {symbol.name for symbol in formula.atoms(Variable, Component)}
+        ranges = [
+            (index, size)
+            for k, access in enumerate(self.term.legs)
+            if leg(k).name in read
+            for index, size in zip(self.incidence.indices[k], access.shape, strict=True)
+        ]
+        if self.field:  # its adjoint is a factor
+            axes = self.notation.system.fields[self.field].axes
+            ranges += [(self.incidence.values[axis], axis.size) for axis in axes]
+        shown = {part for each in ranges for part in sympy.Mul.make_args(in_range(*each))}
+        parts = sympy.Mul.make_args(self.incidence.condition)
+        return self.in_letters(sympy.Mul(*(part for part in parts if part not in shown)))
 
     def __call__(self, formula: Expr) -> Expr:
         """`formula` in letters."""
-        formula = gathered(formula.xreplace(self.notation.constants), self._width)
+        formula = gathered(formula.xreplace(self.notation.constants), self.width)
         formula = formula.replace(Drive, lambda summand: self.drive)
         meanings = {array: self.parameter(array) for array in formula.atoms(Array)}
-        variables = formula.atoms(Variable, Component) - {symbols.BETA}
+        variables = sorted(formula.atoms(Variable, Component) - {symbols.BETA}, key=str)
         meanings |= {variable: self._meaning(variable) for variable in variables}
         return self.notation(formula.xreplace(meanings))
 
     @property
-    def _width(self) -> int:
-        return max(self.notation.system.groups[name].width for name in self.term.groups)
+    def width(self) -> int:
+        groups = self.notation.system.groups
+        return max((groups[name].width for name in self.term.groups), default=1)
 
     @property
     def drive(self) -> Letter:
@@ -143,46 +213,96 @@ class Element:
         stem = self.notation.own(f"h{number}")
         return stem(self._subscript(outer), self.notation.time, rank=Rank.STATE)
 
-    def parameter(self, array: Array) -> Letter:
-        axes, values = self.notation.system.quantities[array.name].axes, self.incidence.values
+    def parameter(self, array: Array) -> Expr:
+        quantity, values = self.notation.system.quantities[array.name], self.incidence.values
+        if quantity.same_as is not None and not (self.as_ends and quantity.axes):
+            return self._stored(quantity, [values[axis] for axis in quantity.axes])
         stem = self.notation.stem(array)
-        if not axes:
+        if not quantity.axes:
             return stem()
-        if self.term.name in self.notation.edges or not set(axes) <= values.keys():
-            return stem("".join(str(self._unit(k)) for k in range(len(self.term.legs))))
-        indices = [self._in_letters(values[axis]) for axis in axes]
-        delay = DELAY if DELAY in indices else None
-        return stem(self._subscript(index for index in indices if index != DELAY), delay)
+        if self.as_ends or not set(quantity.axes) <= values.keys():
+            legs = range(len(self.term.legs) if self.as_ends else 1)
+            return stem("".join(str(self._unit(k)) for k in legs))
+        return self._entry(stem, [values[axis] for axis in quantity.axes])
+
+    def _stored(self, quantity: Quantity, indices: Sequence[Expr]) -> Expr:
+        """A parameter that is the same as another is written as that one."""
+        notation, tie = self.notation, self.notation.bindings.ties.get(quantity.name)
+        assert quantity.same_as is not None
+        indices = indices[::-1] if tie and tie.is_transposed else indices
+        arrays = quantity.same_as.atoms(Array)
+        entries = {array: self._entry(notation.stem(array), indices) for array in arrays}
+        return notation(quantity.same_as.xreplace(entries))
+
+    def _entry(self, stem: Stem, indices: Sequence[Expr]) -> Letter:
+        written = [self.in_letters(index) for index in indices]
+        delay = DELAY if DELAY in written else None
+        return stem(self._subscript(index for index in written if index != DELAY), delay)
+
+    def _activity(self, k: int, component: int | str | None) -> Expr:
+        """What the leg `k` reads. A hidden field is written out."""
+        system = self.notation.system
+        group = system.groups[self.term.groups[k]]
+        if not group.field:
+            return self._state(V, k, component)
+        if group.field.target_of:
+            return T(self._unit(k, group.field.target_of), self._moment(k), component, Rank.STATE)
+        if quantity := system.quantities.get(group.name) if group.is_hidden else None:
+            indices = (k == self.incidence.own and self.coordinates) or self._indices(k)
+            return self._stored(quantity, indices if quantity.axes else ())
+        if group.is_hidden:
+            return reduction(self.notation, group.name, self.sets)
+        below = self._subscript(self._indices(k)) if group.axis.size > 1 else ""
+        return self.notation.fields[group.name](below, self._moment(k), component, Rank.STATE)
+
+    def _of_own_field(self, variable: Variable, component: int | str | None) -> Expr:
+        assert self.field
+        notation, group = self.notation, self.notation.system.groups[self.field]
+        assert group.field
+        if group.is_hidden:
+            return reduction(notation, group.name, self.sets)
+        indices = [self.incidence.values[axis] for axis in group.field.axes]
+        stem = notation.adjoint(group.name) if variable == ADJOINT else notation.fields[group.name]
+        below = self._subscript(indices) if group.axis.size > 1 else ""
+        entry = stem(below, notation.time, component, Rank.STATE)
+        return entry if variable == ADJOINT else entry - self(group.field.offset)
+
+    def _moment(self, k: int, lag: Expr = 0) -> Letter | None:
+        return as_letter(self._time(k) - lag) if self.notation.system.path else None
 
     def _state(self, stem: Stem, k: int, component: int | str | None, lag: Expr = 0) -> Letter:
-        time = as_letter(self._time(k) - lag) if self.notation.system.path else None
-        return stem(self._unit(k), time, component, Rank.STATE)
+        return stem(self._unit(k), self._moment(k, lag), component, Rank.STATE)
 
     def _meaning(self, variable: Variable | Component) -> Expr:
         component = variable.place if isinstance(variable, Component) else None
         notation, plain = self.notation, Variable(variable.name)
-        group = notation.system.groups[self.term.groups[0]]
         if plain == symbols.TIME:
             return TIME
+        if plain in (ADJOINT, REDUCED):
+            return self._of_own_field(plain, component)
+        group = notation.system.groups[self.term.groups[0]]
         if plain == BEHIND:
             return self._state(SPEED, 0, component, notation(PATH_DT))
+        if plain == X and group.field:
+            return self._activity(0, component)
         if plain == X:
             return notation(group.gain) * self._state(U, 0, component)
         if plain == INTEGRAL:
-            return _integral(notation, group, self._state(V, 0, component))
-        stems = {TARGET: (T, 0), AHEAD: (SPEED, 0), BEND: (ACCELERATION, 0)}
-        stems |= {leg(k): (V, k) for k in range(len(self.term.legs))}
-        return self._state(*stems[plain], component)
+            return _integral(notation, group, self._activity(0, component))
+        if stem := {TARGET: T, AHEAD: SPEED, BEND: ACCELERATION}.get(plain):
+            return self._state(stem, 0, component)
+        legs = {leg(k): k for k in range(len(self.term.legs))}
+        return self._activity(legs[plain], component)
 
     def ranges(self, axes: Iterable[Axis] | None = None) -> list[Letter]:
         """What these axes run over. By default they are those that are left to sum."""
         term, axes = self.term, list(self.incidence.over if axes is None else axes)
-        if term.name in self.notation.edges:
+        if self.as_ends:
             return [self._edges()]
         # Where the order of units does not count, i < j takes each set of them once.
         is_unordered = term.skips_self_pairs
         chains: dict[object, list[Axis]] = {}
-        for axis in axes:
+        for axis in (axis for axis in axes if self.letters[axis] != 0):
             owner = term.owner_of(axis)
             chains.setdefault(owner if is_unordered else axis, []).append(axis)
         found = [self._range(chain) for chain in chains.values()]
@@ -190,13 +310,15 @@ class Element:
             twins = (self.letters[a] for a in chains.get(term.groups[self.incidence.own], []))
             found += [phrase("#≠i", r"#\ne i", index) for index in twins]
         if self.incidence.listed:
-            found.append(phrase("#=i", "#=i", self._in_letters(self.incidence.listed)))
+            assert self.incidence.own is not None
+            sides = (self.incidence.listed, *self._indices(self.incidence.own))
+            found.append(phrase("#=#", "#=#", *(as_letter(self.in_letters(s)) for s in sides)))
         return found
 
     def _range(self, chain: list[Axis]) -> Letter:
         letter, owner = self.letters[chain[0]], self.term.owner_of(chain[0])
         if owner:
-            return member("".join(self.letters[a].name for a in chain), self.notation.sets[owner])
+            return member([self.letters[a].name for a in chain], self.notation.sets[owner])
         if letter == DELAY:
             return DELAY
         return phrase(f"0≤#<{chain[0].size}", rf"0\le #<{chain[0].size}", letter)
@@ -216,7 +338,36 @@ class Element:
         """With the condition that its units exist."""
         path = self.notation.system.path
         exist = (incidence.exists(self.term, path, k) for k in self.term.inner_legs)
-        return self._in_letters(sympy.Mul(*exist)) * self(drive.args[0])
+        return self.in_letters(sympy.Mul(*exist)) * self(drive.args[0])
+
+
+def reduced(field: Field, ranges: list[Letter], summand: Expr) -> Expr:
+    """With the field's own operator, over these ranges."""
+    if not ranges or (field.reduce == "sum" and not field.is_mean):
+        return summed(ranges, summand)
+    name = "mean" if field.is_mean else field.reduce
+    latex = rf"\operatorname*{{{name}}}_{{#}}\left(#\right)"
+    return phrase(f"{name}_{{#}}(#)", latex, listed(ranges), as_letter(summand), rank=Rank.COMPOUND)
+
+
+def term_of(notation: Notation, name: str) -> Term:
+    """The legs and axes of a field. A reduction runs over the first array that it names."""
+    group, groups = notation.system.groups[name], notation.system.groups
+    assert group.field
+    term = group.field.term
+    if not (group.is_hidden and group.field.over):
+        return term
+    read = (groups[each].field and groups[each].field.target_of or each for each in term.groups)
+    named = [each for each in read if each in notation.sets and groups[each].axis.size > 1]
+    return replace(term, owners=(name, named[0] if named else None))
+
+
+def reduction(notation: Notation, name: str, sets: Sets) -> Expr:
+    """A hidden field, as the formula that the spec has in its place."""
+    field = notation.system.fields[name]
+    element = Element.at(notation, term_of(notation, name), {}, sets)
+    count = field.over[0].size if field.is_mean else 1
+    return reduced(field, element.ranges(), element(count * field.formulas[0]))
 
 
 def _integral(notation: Notation, group: Group, v: Letter) -> Expr:
@@ -262,7 +413,7 @@ def gathered(formula: Expr, width: int) -> Expr:
 
 def along_path(notation: Notation, term: Term, formula: Expr) -> Expr:
     path = notation.system.path
-    if not path:
+    if not path or formula == 0:
         return formula
     if path.ends != "periodic":
         return over(Letter("∫dt", r"\int dt\,"), formula)
@@ -299,9 +450,14 @@ def total(notation: Notation, term: Term, formula: Expr) -> Expr:
 
 
 def slopes(
-    notation: Notation, term: Term, group: str, component: int | None, place: Place
+    notation: Notation,
+    term: Term,
+    group: str,
+    component: int | None,
+    place: Place,
+    spot: Spot | None = None,
 ) -> Iterator[tuple[Element, list[Letter], Expr]]:
-    """The sums in dE/dv of the unit i of `group`, per unit of path time."""
+    """The sums in dE/dv of a unit of `group`, by default the unit i, per unit of path time."""
 
     def of_leg(own: int) -> Expr:
         if component is None:
@@ -317,7 +473,7 @@ def slopes(
     weight = sympy.S.One if place == "inside" else sympy.S.Half
     weight = 1 / PATH_DT if term.measure == 1 else weight
     for side in sides:
-        element = Element.around(notation, term, side.own)
+        element = Element.around(notation, term, side.own, spot)
         yield element, element.ranges(), weight * of_leg(side.own)
 
 
@@ -332,33 +488,15 @@ def _on_links(as_start: Expr, as_end: Expr, place: Place) -> Expr:
 
 def element_of(notation: Notation, array: Array) -> Element:
     """One that has the entry i, or i, j and so on, of a parameter."""
-    section, owner = notation.bindings.sources[array.name].place[:2]
+    system, axes = notation.system, notation.system.quantities[array.name].axes
+    source = notation.bindings.sources.get(array.name)
+    if not source:  # it is the same as another
+        return Element.of(notation, next(t for t in system.terms if t.energy.has(array)), axes)
+    section, owner = source.place[:2]
     if section == "groups":
-        group = notation.system.groups[str(owner)]
+        group = system.groups[str(owner)]
         return Element.of(notation, Term.on_units("", group.name, group.axis))
-    term = next(term for term in notation.system.terms if term.name == owner)
-    return Element.of(notation, term, notation.system.quantities[array.name].axes)
-
-
-def signals(notation: Notation, array: Array) -> Iterator[tuple[Letter, Expr, list[Letter]]]:
-    """An entry of a parameter, dE/d of it, and the range of entries for which that holds."""
-    terms, element = notation.system.terms, element_of(notation, array)
-    term, axes = element.term, notation.system.quantities[array.name].axes
-    if not axes:
-        whole = (total(notation, each, density(each).diff(array)) for each in terms)
-        yield element.parameter(array), sympy.Add(*whole), []
-        return
-    formula = sympy.Add(*(density(each).diff(array) for each in terms))  # a gain is in several
-    found = incidence.elements(term, notation.system.path, is_inner=term.is_summed(array))
-    element = replace(element, incidence=found)
-    lacking = [axis for axis in found.over if axis not in axes]
-
-    def signal(each: Element) -> Expr:
-        shared = each.ranges(lacking) if lacking else []
-        return along_path(notation, term, summed(shared, each.condition * each(formula)))
-
-    ranges = replace(element, term=replace(term, diagonal=False)).ranges(axes)
-    yield element.parameter(array), signal(element), [each for each in ranges if each != DELAY]
-    if term.diagonal:
-        alone = replace(element, letters=dict.fromkeys(axes, element.letters[axes[0]]))
-        yield alone.parameter(array), signal(alone) / 2, alone.ranges(axes[:1])
+    if section == "fields":
+        owners = {system.groups[name].axis: name for name in notation.sets}
+        return Element.of(notation, Term("", (), axes, tuple(map(owners.get, axes))))
+    return Element.of(notation, next(term for term in system.terms if term.name == owner), axes)
