@@ -158,6 +158,8 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
             axes.append((term.axes[0], ("energy", term.name), f"edge of {term.name}"))
             continue
         for axis, owner in zip(term.axes, term.owners, strict=True):
+            if owner and system.groups[owner].is_metric:
+                continue
             if owner:
                 axes.append((axis, _place(system, owner), _unit_of(system, owner)))
             elif axis.name != "delay":
