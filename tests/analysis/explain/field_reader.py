@@ -82,7 +82,7 @@ class FieldPage(Page):
             return [{counted[1]: k} for k in range(int(counted[2]))]
         if "≠" in clause or "=" in clause:
             left, relation, right = re.split("([≠=])", clause)
-            return [{}] * ((self(left, **at) == self(right, **at)) == (relation == "="))
+            return [{}] * (bool(self(left, **at) == self(right, **at)) == (relation == "="))
         left, letter = clause.split("∈")
         if letter not in self.names:
             return self._edges(left, letter, at)
@@ -122,8 +122,10 @@ class FieldPage(Page):
 
     def parameter(self, symbol, indices, at, snapshot=0):
         array = self.result[self.symbols[symbol][0]].isel(snapshot=snapshot, missing_dims="ignore")
-        indices = [at["edge"]] if len(indices) > array.ndim > 0 else indices
-        return array.values.flat[flat(indices, array.shape) if array.ndim else 0]
+        if indices[1:] and array.dims[0].endswith("_edge"):
+            indices = [at["edge"]]
+        shape = (*array.shape, 1)[: max(len(indices), array.ndim)]  # a metric has no dimension
+        return array.values.flat[flat(indices, shape) if shape else 0]
 
     def letter(self, name, home, indices, time, at):
         if name in at and not indices:
@@ -179,7 +181,7 @@ class FieldParser(Parser):
         name, home, indices = self.take(rf"{NAME}|√")[0], None, []
         if opening := self.take(r"_\{(?:([A-Z]\d*): )?"):
             home, indices = opening[1], self.listed(r"\}")
-        elif plain := self.take(r"_(\w+)"):
+        elif plain := self.take(r"_([a-z0]+)"):
             indices = [self.page.parsed(letter) for letter in plain[1]]
         component = self.take(r"\[(\w)\]")
         arguments = self.listed(r"\)") if self.take(r"\(") else []

@@ -90,7 +90,7 @@ def checked(spec, **changes):
     groups = {n: g if n == "input" else g | {"initial": START} for n, g in spec["groups"].items()}
     once = {
         "groups": groups,
-        "dynamics": {"integrator": {"type": "euler", "dt": DT}, "duration": DT, "tolerance": 0},
+        "dynamics": {"integrator": {"type": "euler", "dt": DT}, "duration": 3 * DT, "tolerance": 0},
         "learning": {"rule": "contrastive", "optimizer": {"type": "sgd", "rate": 0.1}},
         "record": {"observe": list(spec["fields"])},
     }
@@ -157,7 +157,7 @@ def test_the_signals_give_the_first_update(page):
 def test_hidden_fields_read_as_they_were_written_in_every_format():
     explanation = explain(checked(FORMULAS))
     text = str(explanation)
-    assert "logsumexp_{j∈H}(v_j)" in text and "mean_{j∈H}(v_j v_{A: j})" in text
+    assert "logsumexp_{j∈H}(v_j)" in text and "mean_{j∈H}(v_j v_{O: j})" in text
     assert "guess_i = Σ_{j∈R} w1_ij rate_j" in text
     assert r"\operatorname*{mean}_{j\in \mathcal{H}}" in explanation.latex
     for shown in (text, explanation.latex, explanation._repr_markdown_()):

@@ -153,7 +153,7 @@ def _of_term(notation: Notation, term: Term) -> Expr:
 
 def _has_brackets(blocks: Iterable[Block]) -> bool:
     rows = (row for block in blocks if isinstance(block, Equation) for row in block.rows)
-    return any(re.search(r"(?<![\w\]])\[", TEXT(formula)) for formula, _ in rows)
+    return any(re.search(r"(?<![\w\]}])\[", TEXT(formula)) for formula, _ in rows)
 
 
 def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:

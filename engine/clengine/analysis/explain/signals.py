@@ -63,6 +63,8 @@ def _over_other_axes(element: Element, quantity: Quantity, formula: Expr) -> Exp
 def _elsewhere(home: Element, quantity: Quantity) -> Expr:
     """From fields, and from the terms of parameters that are the same as this one."""
     notation, total = home.notation, sympy.S.Zero
+    if home.as_ends and quantity.axes:  # then it has no other use
+        return total
     entry = tuple(home.letters[axis] for axis in quantity.axes)
     for use in notation.system.uses_of(quantity):
         factor = notation(use.same_as.diff(Array(quantity.name))) if use.same_as else 1
@@ -114,9 +116,7 @@ def _in_fields(notation: Notation, use: Quantity, given: dict, sets: Sets) -> Ex
     return sympy.Add(*signals)
 
 
-def _in_field(
-    notation: Notation, name: str, use: Quantity, given: dict, sets: Sets
-) -> Expr:
+def _in_field(notation: Notation, name: str, use: Quantity, given: dict, sets: Sets) -> Expr:
     array, field = Array(use.name), notation.system.fields[name]
     if name == use.name:  # a formula names the parameter
         entry = tuple(given[axis] for axis in use.axes)

@@ -357,7 +357,7 @@ def term_of(notation: Notation, name: str) -> Term:
     term = group.field.term
     if not (group.is_hidden and group.field.over):
         return term
-    read = (groups[each].field and groups[each].field.target_of or each for each in term.groups)
+    read = ((groups[each].field and groups[each].field.target_of) or each for each in term.groups)
     named = [each for each in read if each in notation.sets and groups[each].axis.size > 1]
     return replace(term, owners=(name, named[0] if named else None))
 
