@@ -52,7 +52,8 @@ def oscillators(result: xr.Dataset, group: str | None = None, *, ax: Axes | None
     ax.set(xlim=(-1.45, 1.45), ylim=(-1.45, 1.45), aspect="equal")
     ax.set_axis_off()
     caption = contents.caption(member, array)
-    return style.finish(ax, "Oscillators at the end", caption)
+    is_one_moment = "time" in member.coords and "time" not in member.dims
+    return style.finish(ax, "Oscillators" if is_one_moment else "Oscillators at the end", caption)
 
 
 def order(result: xr.Dataset, group: str | None = None, *, ax: Axes | None = None) -> Axes:

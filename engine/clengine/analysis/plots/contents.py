@@ -155,12 +155,26 @@ def among(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def moving_groups(result: xr.Dataset) -> list[str]:
-    """Those whose states are stored. Groups with targets come first, and then the later ones."""
+    """Those whose states are stored, and the replayed fields.
+
+    Any with targets come first, then the groups, and among those the later ones.
+    """
     names = [str(name)[:-2] for name in result.data_vars if str(name).endswith("_v")][::-1]
-    stored = [name for name in names if result[f"{name}_v"].long_name == f"activity of {name}"]
-    if not stored:
+    groups = [name for name in names if result[f"{name}_v"].long_name == f"activity of {name}"]
+    if not (stored := groups + replayed_fields(result)):
         raise NothingToDraw("the result has no trajectories. Run with record.trajectories=ends.")
     return sorted(stored, key=lambda name: f"{name}_target" not in result)
+
+
+def replayed_fields(result: xr.Dataset) -> list[str]:
+    names = (str(name)[:-2] for name in result.data_vars if str(name).endswith("_v"))
+    return [name for name in names if result[f"{name}_v"].long_name == f"value of {name}"]
+
+
+def shape_of(result: xr.Dataset | xr.DataArray, group: str) -> tuple[int, ...]:
+    """The layout of a group or field, if it has rows and columns."""
+    given = json.loads(result[group].attrs.get("shape", "[]")) if group in result.dims else []
+    return tuple(given) if given[1:] else ()
 
 
 def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:

@@ -19,6 +19,7 @@ from clengine.analysis.plots.reading import (
     sampler,
     unpadded,
 )
+from clengine.errors import SpecError
 
 MOST_LINES = 24
 PERIODS = 8
@@ -38,6 +39,9 @@ def trajectories(
     groups = contents.moving_groups(member)
     group = contents.among("moving group", group or groups[0], groups)
     name = f"{group}_{contents.among('state', state, 'uv')}"
+    is_field = group in contents.replayed_fields(member)
+    if is_field and state == "u":
+        raise SpecError(f"{group!r} is a field, which has a value v and no state u.", "state")
     whole = unpadded(replay(member, name), [group])
     if "point" in whole.dims:
         whole = contents.latest(whole, "time")
@@ -49,7 +53,7 @@ def trajectories(
     title = f"Trajectories of {group}"
     if shown.size < whole.size:
         title += f" ({shown.sizes[group]} of {whole.sizes[group]:,} units)"
-    y = "activity v" if state == "v" else "state u"
+    y = "value" if is_field else "activity v" if state == "v" else "state u"
     return style.finish(ax, title, contents.caption(member, shown), x, y)
 
 
@@ -63,9 +67,10 @@ def energy(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return style.finish(ax, "Energy along the motion", contents.caption(member, shown), x, "energy")
 
 
-def replay(member: xr.Dataset, name: str) -> xr.DataArray:
+def replay(member: xr.Dataset, name: str, every_pattern: bool = False) -> xr.DataArray:
     """The last replay of the first pattern, or the last periods of an unbroken motion."""
-    array = contents.variable(member, name).isel(pattern=0, missing_dims="ignore")
+    array = contents.variable(member, name)
+    array = array if every_pattern else array.isel(pattern=0, missing_dims="ignore")
     guide = member.get("trajectory_energy", array)  # u would be none, where a group is held
     if "trace" in array.dims:
         array = array.sel(trace=contents.latest(guide, "trace")["trace"].item())
@@ -99,7 +104,7 @@ def by_phase(
     if not np.isfinite(values).any():
         raise NothingToDraw(f"the result has no finite {array.name} for this pattern.")
     ax, label, phases = style.axes(ax), TIMES[dim], phase_names(array)
-    if dim == "time" and (end := _end_of_motion(values)) < len(x):
+    if dim == "time" and (end := end_of_motion(values)) < len(x):
         label += ", until at rest" if np.isfinite(values[..., end:]).any() else ""
         kept = bisect_right(array["time"].variable, x[end - 1])
         x, values = outline(array.isel(time=slice(kept)), dim, convert)
@@ -157,7 +162,7 @@ def _by_unit(ax: Axes, x: np.ndarray, rows: np.ndarray, units: Sequence[int], wi
             style.line(ax, x, row, color=style.COLOURS[k % 10], lw=width)
 
 
-def _end_of_motion(values: np.ndarray) -> int:
+def end_of_motion(values: np.ndarray) -> int:
     """How many moments to draw, so that a long rest does not crowd out the motion."""
     rows = values.reshape(-1, values.shape[-1])
     distance = np.nan_to_num(np.abs(rows - last_present(rows)[:, None]))

@@ -12,9 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
-from clengine.analysis.plots import angles, contents, curves, motion, parameters, style
+from clengine.analysis.plots import angles, contents, curves, images, motion, parameters, style
 from clengine.analysis.plots.contents import NothingToDraw
+from clengine.analysis.plots.movie import save_movie
 from clengine.analysis.plots.network import graph
+from clengine.analysis.plots.observed import observed, observed_names
 from clengine.analysis.plots.sweeps import sweep
 from clengine.analysis.stored import Result
 from clengine.errors import SpecError, unknown, within
@@ -24,24 +26,34 @@ from clengine.result.files import check_writable, read
 
 log = logging.getLogger("clengine")
 
-SUFFIXES = (".eps", ".jpeg", ".jpg", ".pdf", ".png", ".svg", ".tif", ".tiff", ".webp")
+SUFFIXES = (".eps", ".gif", ".jpeg", ".jpg", ".pdf", ".png", ".svg", ".tif", ".tiff", ".webp")
 PANEL_INCHES = (4.7, 3.5)
+MOST_ALIKE = 3
+"""Of observed fields, and of feature maps."""
 
 Panel = Callable[..., Axes]
 
 
-def plot(result: Result, *, output: str | Path | None = None, at: Labels = ()) -> Figure:
+def plot(
+    result: Result, *, output: str | Path | None = None, at: Labels = (), movie: str | None = None
+) -> Figure:
     """The overview of a result, which is also saved if `output` names a file.
 
-    `at` narrows a sweep, in any of its dimensions. The figure is not known to pyplot.
+    `at` narrows a sweep, in any of its dimensions. The figure is not known to pyplot. A `.gif` is a
+    `movie` of the "learning" or the "motion", and then the figure is its last frame.
     """
     if output is not None:
         output = Path(output)
         check_writable(output)
         if output.suffix.lower() not in SUFFIXES:
             raise SpecError(f"cannot write {output}: {unknown('suffix', output.suffix, SUFFIXES)}")
+    is_movie = output is not None and output.suffix.lower() == ".gif"
+    if movie is not None and not is_movie:
+        raise SpecError("a movie needs an output that ends in .gif.", "movie")
     dataset = read(result)
     try:
+        if output is not None and is_movie:
+            return save_movie(_narrowed(dataset, at), output, movie)
         figure = _figure(_narrowed(dataset, at))
     finally:
         if dataset is not result:
@@ -105,6 +117,8 @@ def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
         for name in (curves.main_curve(result), "contrast", validation, test or train):
             if name:
                 yield partial(curves.learning, result, name)
+    for name in observed_names(result)[:MOST_ALIKE]:
+        yield partial(observed, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):
         yield partial(sweep, result, validation or test)
     yield partial(motion.trajectories, member)
@@ -113,9 +127,18 @@ def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
         if angles.periodic_groups(member):
             yield partial(angles.oscillators, member)
             yield partial(angles.order, member)
+    if images.image_names(member):
+        yield partial(images.patterns, member)
+    for name in images.map_names(member)[:MOST_ALIKE]:
+        yield partial(images.maps, member, name)
     if learns and member.sizes.get("snapshot") != 2:  # two would make straight lines
         yield partial(parameters.weights, member)
-    if any("groups" in entry for entry in contents.spec_of(member)["energy"].values()):
+    spec = contents.spec_of(member)
+    fields = [entry for entry in (spec.get("fields") or {}).values() if isinstance(entry, dict)]
+    has_pairs = any("groups" in entry for entry in spec["energy"].values())
+    if parameters.kernel_names(member):
+        yield partial(parameters.kernels, member)
+    elif has_pairs or any("of" in entry for entry in fields):
         yield partial(_structure, member)
 
 

@@ -1,20 +1,19 @@
 """Parameters over the course of learning, and as images."""
 
-import json
 import math
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
 
-from clengine.analysis.plots import contents, style
+from clengine.analysis.plots import contents, style, tiles
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import last_filled, numbers, outline, sample, sampler, unpadded
 from clengine.errors import SpecError
 
 MOST_LINES = 100
 MOST_TILES = 36
+MOST_KERNELS = 144
 MOST_PIXELS = 2_000_000
 SMALLEST_SIDE = 8
 
@@ -57,6 +56,7 @@ def images(
     name: str | None = None,
     *,
     shape: tuple[int, int] | None = None,
+    limits: style.Limits = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A parameter's last values: an image for each unit if they come from one, or else a matrix.
@@ -65,7 +65,7 @@ def images(
     """
     member = contents.one_member(result)
     name = contents.among("parameter", name, contents.parameters(member)) if name else None
-    whole = contents.last_values(member, name or _default_image(member))
+    whole = contents.last_values(member, name or default_image(member))
     whole = unpadded(whole, dims := list(map(str, whole.dims)))
     if not dims:
         raise NothingToDraw(f"{whole.name} is one number.")
@@ -77,7 +77,8 @@ def images(
     if shape or len(dims) > 2:
         by = dims[1:] if shape else dims[:-2]
         shown = sample(whole, by, MOST_TILES).load().transpose(*by, ...)
-        _mosaic(ax, numbers(shown).reshape(-1, *(shape or shown.shape[-2:])))
+        values = numbers(shown).reshape(-1, *(shape or shown.shape[-2:]))
+        tiles.mosaic(ax, values, limits=limits)
         title += f", by {' and '.join(by)}" if by else ""
         x, y = ("", "") if shape else (dims[-1], dims[-2])
     else:
@@ -86,7 +87,8 @@ def images(
         x, y = dims[-1], dims[0] if len(dims) == 2 else ""
         bottom, right = whole[y].values[-1] + 0.5 if y else 0.5, whole[x].values[-1] + 0.5
         extent = (whole[x].values[0] - 0.5, right, bottom, whole[y].values[0] - 0.5 if y else -0.5)
-        drawn = ax.imshow(values, aspect="auto", extent=extent, **style.colouring(values))
+        look = style.colouring(values, limits=limits)
+        drawn = ax.imshow(values, aspect="auto", extent=extent, **look)
         style.colour_bar(ax, drawn, "value")
         style.whole_ticks(ax, "xy")
         ax.yaxis.set_visible(bool(y))
@@ -94,28 +96,48 @@ def images(
     return style.finish(ax, title, contents.caption(member, whole), x, y)
 
 
-def _mosaic(ax: Axes, tiles: np.ndarray) -> None:
-    """Images in reading order, on one colour scale that the largest 0.5% exceed."""
-    columns = math.ceil(math.sqrt(len(tiles) * tiles.shape[1] / tiles.shape[2]))
-    columns = min(columns, len(tiles))
-    _, height, width = tiles.shape
-    padded = np.pad(tiles, [(0, -len(tiles) % columns), (0, 0), (0, 0)], constant_values=np.nan)
-    picture = padded.reshape(-1, columns, height, width).swapaxes(1, 2).reshape(-1, columns * width)
-    look, sizes = style.colouring(tiles), np.abs(tiles[np.isfinite(tiles)])
-    clipped = look["norm"].vmin < 0 < look["norm"].vmax and len(sizes) > 1000
-    if clipped:
-        limit = np.quantile(sizes, 0.995) or sizes.max()
-        look["norm"] = Normalize(-limit, limit)
-    drawn = ax.imshow(picture, interpolation="nearest", **look)
-    for row in range(height, len(picture), height):
-        ax.axhline(row - 0.5, color="black", lw=0.8)
-    for column in range(width, columns * width, width):
-        ax.axvline(column - 0.5, color="black", lw=0.8)
-    style.colour_bar(ax, drawn, "value", "both" if clipped else "neither")
-    ax.set(xticks=[], yticks=[])
+def kernels(
+    result: xr.Dataset,
+    name: str | None = None,
+    *,
+    limits: style.Limits = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The last kernels of a convolution, by default the first. Of a colour input, in colour."""
+    member = contents.one_member(result)
+    if not (known := kernel_names(member)):
+        raise NothingToDraw("no parameter is the kernel of a convolution.")
+    name = contents.among("kernel", name or known[0], known)
+    whole = contents.last_values(member, name)
+    whole = unpadded(whole, dims := list(map(str, whole.dims)))
+    field, ax = name.removesuffix("_w"), style.axes(ax)
+    sources = whole.sizes.get(f"{field}_source", 1)
+    source = contents.spec_of(member)["fields"][field]["of"]
+    is_colour = sources == tiles.COLOUR_CHANNELS and source in contents.encodings(member)["inputs"]
+    if is_colour or sources == 1 or len(dims) < 4:
+        shown = sample(whole, dims[:-3], MOST_KERNELS)
+        values = numbers(shown)
+        values = np.moveaxis(values, -3, -1) if is_colour else values
+        values = values.reshape(-1, *values.shape[-2 - is_colour :])
+        tiles.mosaic(ax, values, "weight", limits)
+        x = y = ""
+    else:
+        shown = sample(whole, dims[:2], MOST_KERNELS)
+        values = numbers(shown).reshape(-1, *shown.shape[-2:])
+        tiles.mosaic(ax, values, "weight", limits, columns=shown.shape[1])
+        x, y = "source channel", "channel"
+    title = f"Kernels of {field}" + " (a sample)" * (shown.size < whole.size)
+    return style.finish(ax, title, contents.caption(member, whole), x, y)
 
 
-def _default_image(member: xr.Dataset) -> str:
+def kernel_names(member: xr.Dataset) -> list[str]:
+    """The weights of those fields that have the dimensions of a convolution's."""
+    fields = contents.spec_of(member).get("fields") or {}
+    weights = {field: member[f"{field}_w"] for field in fields if f"{field}_w" in member}
+    return [str(w.name) for f, w in weights.items() if w.dims[-2:] == (f"{f}_row", f"{f}_column")]
+
+
+def default_image(member: xr.Dataset) -> str:
     """The first matrix that comes from images, or else the largest learned one."""
     units = {
         name: member[name].isel(snapshot=0, missing_dims="ignore")
@@ -132,9 +154,10 @@ def _default_image(member: xr.Dataset) -> str:
 def _image_shape(member: xr.Dataset, array: xr.DataArray) -> tuple[int, int] | None:
     """The layout of the first axis. Without a `shape`, a large square of inputs is an image."""
     group, size = array.dims[0], array.shape[0]
-    given = json.loads(array[group].attrs.get("shape", "[]"))
-    if len(given) > 1 and math.prod(given) == size:
-        return size // given[-1], given[-1]
+    if math.prod(given := contents.shape_of(array, str(group))) == size and given:
+        # Channels stand one above the other, so many would make a thin strip.
+        is_few = math.prod(given[:-2]) <= tiles.COLOUR_CHANNELS
+        return (size // given[-1], given[-1]) if is_few else None
     if not (encoding := contents.encodings(member)["inputs"].get(group)):
         return None
     copies = len(encoding["formulas"]) or 1  # a transform may join several versions of each image

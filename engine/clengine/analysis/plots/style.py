@@ -17,11 +17,15 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
+from clengine.errors import SpecError
+
 COLOURS = colormaps["tab10"](np.arange(10))
 GREY = "0.35"
 LEGEND_LETTERS = 64
 
 Look = dict[str, Any]
+Limits = tuple[float, float] | None
+"""The ends of a colour scale. By default it suits the values that are drawn."""
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -70,10 +74,16 @@ def tame(ax: Axes, values: np.ndarray) -> None:
         ax.ticklabel_format(axis="y", useOffset=False)
 
 
-def colouring(values: np.ndarray, logarithmic: bool = False) -> Look:
-    """Red and blue about zero if both signs occur, and else one ramp."""
+def span(values: np.ndarray) -> tuple[float, float]:
     values = values[np.isfinite(values)]
-    low, high = (values.min(), values.max()) if len(values) else (0, 1)
+    return (values.min(), values.max()) if len(values) else (0, 1)
+
+
+def colouring(values: np.ndarray, logarithmic: bool = False, limits: Limits = None) -> Look:
+    """Red and blue about zero if both signs occur, and else one ramp."""
+    if limits is not None and not (np.shape(limits) == (2,) and limits[0] <= limits[1]):
+        raise SpecError(f"expected a low and a high number, not {limits!r}.", "limits")
+    low, high = span(values) if limits is None else limits
     if low < 0 < high:
         return {"cmap": "RdBu_r", "norm": Normalize(min(low, -high), max(high, -low))}
     if logarithmic and low > 0 and is_wide(values):
