@@ -190,7 +190,8 @@ def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:
 
 def encodings(result: xr.Dataset) -> dict[str, Any]:
     """How the first member read its data."""
-    return json.loads(result.attrs["encodings"])["distinct"][0]
+    stored = json.loads(result.attrs["encodings"])["distinct"][0]
+    return {"inputs": {}, "targets": {}, "initial": {}} | stored
 
 
 def steps_per_epoch(member: xr.Dataset) -> int:

@@ -61,7 +61,7 @@ def couplings(member: xr.Dataset, name: str | None = None) -> list[Coupling]:
     options = {term: contents.parameters(member, term) for term in joined}
     for field, entry in edge_fields(member).items():
         own = _parameters_on(member, field)
-        if own or (field not in roles(member) and f"{field}_i" in member and not joined):
+        if field not in roles(member) and (own or (f"{field}_i" in member and not joined)):
             joined[field], options[field] = [entry["of"]] * 2, own
     if name:
         contents.among("coupling", name, (each for own in options.values() for each in own))
@@ -79,12 +79,13 @@ def edges_of(member: xr.Dataset, owner: str, groups: list[str]) -> Ends:
 
 
 def _parameters_on(member: xr.Dataset, field: str) -> list[str]:
-    """Those with an entry for each of its edges: along it, or along a formula that is made of it."""
+    """Those with an entry for each edge: along the field, or along a formula that is made of it."""
     made = {field}
     for name, entry in contents.spec_of(member)["fields"].items():
         formula = entry if isinstance(entry, str) else entry.get("formula", "")
         is_alike = member.sizes.get(name) == member.sizes.get(field, member.sizes.get(name))
-        if is_alike and made.intersection(re.findall(r"\w+", str(formula))):
+        is_made = made.intersection(re.findall(r"\w+", str(formula)))
+        if is_alike and is_made and name not in roles(member):
             made.add(name)
     names = contents.parameters(member)
     return [name for name in names if any(member[name].dims[-1:] == (each,) for each in made)]
@@ -97,7 +98,9 @@ def _coupling(
         ends = edges_of(member, owner, groups)
         own = [name for name in options if len(set(member[name].dims) - {"snapshot"}) == 1]
         values = contents.last_values(member, own[0]) if own else None
-        if values is None or (values := unpadded(values, [*map(str, values.dims)])).size != len(ends):
+        if values is None or (values := unpadded(values, [*map(str, values.dims)])).size != len(
+            ends
+        ):
             return Coupling(ends, None, np.full(len(ends), np.nan), is_dense=False)
         return Coupling(ends, values, numbers(values), is_dense=False)
     axes = [groups[0], f"{groups[1]}_2" if groups[0] == groups[1] else groups[1]]

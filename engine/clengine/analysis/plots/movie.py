@@ -84,7 +84,9 @@ def _moments(member: xr.Dataset) -> Iterator[Frame]:
         at = {"phase": phase} if "phase" in course.dims else {}
         own = course.sel(at)
         own = contents.latest(own, "time") if dim == "point" else own
-        values = numbers(sample(own, [group] * (group in own.dims), MOST_WATCHED).transpose(..., dim))
+        values = numbers(
+            sample(own, [group] * (group in own.dims), MOST_WATCHED).transpose(..., dim)
+        )
         filled = np.flatnonzero(np.isfinite(values.reshape(-1, own.sizes[dim])).any(0))
         if dim == "time" and len(filled):
             filled = filled[: motion.end_of_motion(values[..., filled])]
@@ -144,19 +146,22 @@ def _figure(picture: Picture, frame: Frame, name: str) -> Figure:
 
 def _write(figures: list[Figure], output: Path) -> None:
     """All frames get one view, one layout and one palette, so that only the run moves."""
-    view = Bbox.union([figure.axes[0].dataLim for figure in figures])
-    place, frames = None, []
-    for figure in reversed(figures):  # the last has the longest title
-        ax, canvas = figure.axes[0], FigureCanvasAgg(figure)
-        if ax.get_autoscale_on() and not ax.images:
-            ax.update_datalim(view.get_points())
-            ax.autoscale_view()
-        if place:
-            figure.set_layout_engine("none")
-            ax.set_position(place)
+    last, frames = figures[-1], []  # it has the longest title
+    model = last.axes[0]
+    if not model.images and model.get_autoscale_on():
+        model.update_datalim(
+            Bbox.union([figure.axes[0].dataLim for figure in figures]).get_points()
+        )
+        model.autoscale_view()
+    last.draw_without_rendering()
+    place, view = model.get_position(original=True), (model.get_xlim(), model.get_ylim())
+    for figure in figures:
+        figure.set_layout_engine("none")
+        figure.texts[0].set_position(last.texts[0].get_position())
+        figure.axes[0].set(position=place, adjustable="box", xlim=view[0], ylim=view[1])
+        canvas = FigureCanvasAgg(figure)
         canvas.draw()
-        place = place or ax.get_position(original=True)
-        frames.insert(0, np.array(canvas.buffer_rgba())[..., :3])
+        frames.append(np.array(canvas.buffer_rgba())[..., :3])
     samples = np.concatenate([frames[k] for k in _evenly(len(frames), 4)])
     palette = Image.fromarray(samples).quantize()
     first, *rest = (

@@ -143,13 +143,19 @@ def _nodes(
         if not (points := [at[node] for node in own if node in at]):
             continue
         colour = style.COLOURS[(drawn - 1) % 10] if drawn else "white"
-        role, label = roles.get(group, ""), style.text(group, 16)
+        role = roles.get(group, "")
         look: style.Look = {"ms": _size(at) * (1.25 if is_subset else 1), "mfc": colour}
-        look |= {"mec": "0.2", "label": f"{label} ({role})" if role else label, "gid": role}
+        look |= {"mec": "0.2", "marker": MARKERS.get(role, "os"[is_subset]), "ls": ""}
         if is_hollow:  # a ring around the colour of the activity
             ring = colour if drawn else "0.2"
-            look |= {"ms": look["ms"] * 1.5, "mfc": "none", "mec": ring, "mew": 1.5 if drawn else 0.5}
-        ax.plot(*np.transpose(points), MARKERS.get(role, "os"[is_subset]), **look)
+            look |= {
+                "ms": look["ms"] * 1.5,
+                "mfc": "none",
+                "mec": ring,
+                "mew": 1.5 if drawn else 0.5,
+            }
+        ax.plot(*np.transpose(points), gid=role, **look)
+        style.key(ax, f"{group} ({role})" if role else group, **look | {"ms": 8})
         drawn += 1
 
 

@@ -32,4 +32,6 @@ def observed_names(result: xr.Dataset) -> list[str]:
     """Such a field has no dimension of its own."""
     listed = contents.spec_of(result).get("record", {}).get("observe") or []
     replayed = contents.replayed_fields(result)
-    return [n for n in listed if n in result.data_vars or (n in replayed and n not in result.coords)]
+    return [
+        n for n in listed if n in result.data_vars or (n in replayed and n not in result.coords)
+    ]

@@ -147,7 +147,8 @@ def _spares(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
     if contents.swept(result) == ["seed"] and "step" in result.dims:
         yield partial(sweep, result)
     with suppress(NothingToDraw):
-        for group in contents.moving_groups(member)[1:2]:
+        groups = [g for g in contents.moving_groups(member) if g not in observed_names(member)]
+        for group in groups[1:2]:
             yield partial(motion.trajectories, member, group)
     for name in ("train_contrast", "energy", "residual"):
         if name in result and name != curves.main_curve(result):

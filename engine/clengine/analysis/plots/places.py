@@ -30,7 +30,7 @@ class Box:
     def around(cls, places: Places, period: Any) -> "Box":
         """From the origin, or centred on it if the positions are."""
         sides = np.broadcast_to(np.ravel(period)[:2], 2).astype(float)
-        is_centred = np.nanmedian(list(places.values()), axis=0) < sides / 4
+        is_centred = np.fmin.reduce(list(places.values())) < -sides / 4
         return cls(np.where(is_centred, -sides / 2, 0), sides)
 
     def wrapped(self, point: np.ndarray) -> np.ndarray:
