@@ -1,6 +1,7 @@
 """The printed equations of specs with fields, read back, against one step of a real run."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -162,6 +163,15 @@ def test_hidden_fields_read_as_they_were_written_in_every_format():
     assert r"\operatorname*{mean}_{j\in \mathcal{H}}" in explanation.latex
     for shown in (text, explanation.latex, explanation._repr_markdown_()):
         assert not re.search(r"(rate|cost|encode|teacher|_w|_g|output)\.(\d|entr|target)", shown)
+
+
+def test_the_manual_quotes_real_output():
+    root = Path(__file__).parents[3]
+    manual = (root / "docs" / "explain.md").read_text("utf-8").partition("## Fields")[2]
+    quoted = re.search(r"```text\n(.*?)\n```", manual, re.DOTALL)[1]
+    rows = {"inputs": {"input": np.zeros((1, 784))}, "targets": {"output": np.eye(10)[:1]}}
+    text = str(explain(root / "specs" / "mnist_convolution.yaml", set={"data": rows}))
+    assert [part for part in quoted.split("\n\n") if part not in text] == []
 
 
 def test_block_descent_says_what_it_keeps():
