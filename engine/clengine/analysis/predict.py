@@ -22,6 +22,7 @@ from clengine.restoring.member import Member
 from clengine.running.observers import MOST_PATTERNS
 from clengine.system.data import encoded
 from clengine.system.encoding import Encoding
+from clengine.system.parts import System
 from clengine.system.symbols import V
 
 log = logging.getLogger("clengine")
@@ -31,6 +32,7 @@ def predict(
     result: stored.Result,
     data: Any,
     *,
+    also: str | Iterable[str] = (),
     at: opening.Labels = (),
     plugins: Iterable[object] = (),
     sources: Any = None,
@@ -41,13 +43,19 @@ def predict(
     `.npy` file, if one group takes rows; or a dict of these by group. No training file is needed.
     The weights are the last that the result, or the selection from one, holds, unless `at` names a
     `step` or is "best". `sources` has large arrays or files of the run that the result lacks, such
-    as the `initial` of a group.
+    as the `initial` of a group. `also` names further groups and fields to report.
     """
     labels, step = opening.labels_and_step(at)
     member = opening.member_of(result, labels, plugins, sources)
     encodings = member.selection.encodings
-    if not (encodings["targets"] and member.spec.learning):
-        raise SpecError("this run learned no targets, so it has nothing to predict.")
+    taught = encodings["targets"] if member.spec.learning else {}
+    with within("also"):
+        names = list(dict.fromkeys([*taught, *_asked_for(member.outline.system, also)]))
+    if not names:
+        raise SpecError(
+            "this run learned no targets, so it has nothing to predict. Name the groups or fields "
+            "to report with 'also'."
+        )
     step = _last_step(member) if step is None else step
     with within("at"):
         steps = member.step_of(step)
@@ -65,8 +73,17 @@ def predict(
         )
     )
     rows = encoded(rows, encodings, member.outline.setup.sizes)
-    answers = _answers(stored.network_of(member, step), rows, list(encodings["targets"]))
-    return _described(answers, member.outline, encodings["targets"]).assign_attrs(step=steps)
+    answers = _answers(stored.network_of(member, step), rows, names)
+    return _described(answers, member.outline, taught).assign_attrs(step=steps)
+
+
+def _asked_for(system: System, also: str | Iterable[str]) -> list[str]:
+    names = [also] if isinstance(also, str) else list(also)
+    known = [name for name, group in system.groups.items() if not group.is_hidden]
+    for name in names:
+        if name not in known:
+            raise SpecError(unknown("group or field", name, known))
+    return names
 
 
 def _last_step(member: Member) -> int:
@@ -157,8 +174,12 @@ def _described(
 ) -> xr.Dataset:
     system, found = cohort.system, xr.Dataset()
     for name, v in answers.items():
-        group, encoding = system.groups[name], encodings[name]
+        group, encoding = system.groups[name], encodings.get(name)
         dims = ("row", *(axis.name for axis in system.state_axes(name)))
+        about = {"long_name": f"free {'value' if group.field else 'activity'} of {name}"}
+        if encoding is None:
+            found[f"{name}_v"] = dims, v, about
+            continue
         labels = encoding.classes or encoding.columns
         if len(labels) == group.axis.size:
             found.coords[name] = labels
@@ -171,5 +192,5 @@ def _described(
             found[f"{name}_class"] = dims[:-1], best, {"long_name": "predicted class"}
         elif (values := encoding.undone(v)) is not None:
             found[f"{name}_value"] = dims, values, {"long_name": "answer in the units of the data"}
-        found[f"{name}_v"] = dims, v, {"long_name": f"free activity of {name}"}
+        found[f"{name}_v"] = dims, v, about
     return found

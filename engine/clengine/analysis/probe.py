@@ -124,7 +124,7 @@ def _scattered(
 
 def _attractors(system: System, ends: State, merge: float) -> xr.Dataset:
     """Row 0 of `ends` comes from the usual initial state, and has no part in the shares."""
-    names = list(filter(system.moves, system.groups))
+    names = [group.name for group in system.replayed if not group.field]
     count, energy = len(ends.energy), ends.energy
     states = np.hstack([ends.v[name].reshape(count, -1) for name in names])
     is_angle = np.hstack([np.full(ends.v[n][0].size, system.is_of_angles(n)) for n in names])
@@ -142,9 +142,10 @@ def _attractors(system: System, ends: State, merge: float) -> xr.Dataset:
             usual.append(near[0])
             waiting &= ~near
     found = xr.Dataset(attrs={"unsettled": unsettled})
-    for name in names:
+    for group in system.replayed:
+        name, kind = group.name, "value" if group.field else "activity"
         dims = ("attractor", *(axis.name for axis in system.state_axes(name)))
-        found[f"{name}_v"] = dims, ends.v[name][leaders], {"long_name": f"activity of {name}"}
+        found[f"{name}_v"] = dims, ends.v[name][leaders], {"long_name": f"{kind} of {name}"}
     columns = {
         "energy": (energy[leaders], "energy of the free phase"),
         "share": (np.array(sizes) / (count - 1), "share of the starts that end here"),

@@ -72,12 +72,17 @@ def predict(
             metavar="NAME=LABEL",
         ),
     ] = None,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A further group or field to report; as often as needed.", metavar="NAME"
+        ),
+    ] = None,
     plugins: Plugins = None,
 ) -> None:
     """Apply a result's final weights to new rows, and print the answers as CSV."""
     from clengine.analysis.report import as_csv
 
     with reporting():
-        typer.echo(
-            as_csv(clengine.predict(result, data, at=at or (), plugins=plugins or ())), nl=False
-        )
+        found = clengine.predict(result, data, also=also or (), at=at or (), plugins=plugins or ())
+        typer.echo(as_csv(found), nl=False)
