@@ -22,6 +22,7 @@ nav:
       - analysis.md
       - plots.md
       - plugins.md
+      - hooks/fields.md
       - long-runs.md
   - Reference:
       - spec.md

@@ -11,6 +11,8 @@ Json = dict[str, Any]
 SECTIONS = {
     "group": "Group",
     "activation": "activation",
+    "field": "field",
+    "edges of a term": "EdgesOfTerm",
     "term": "term",
     "graph": "graph",
     "model": "model",

@@ -1,4 +1,4 @@
-"""An example plugin: a term, a structure, a model, an integrator and a learning rule."""
+"""An example plugin: a term, a structure, a field, a model, an integrator and a learning rule."""
 
 from itertools import combinations
 from typing import Any
@@ -9,7 +9,9 @@ from clengine.plugin import (
     Axis,
     Count,
     Definition,
+    FieldDefinition,
     FixedStep,
+    IndexedField,
     IndexedTerm,
     Model,
     Normal,
@@ -18,6 +20,7 @@ from clengine.plugin import (
     Phase,
     Positive,
     Rule,
+    SpecError,
     State,
     Units,
     Velocity,
@@ -50,6 +53,29 @@ class RingCoupling(IndexedTerm):
         return Definition(
             activities={"vi": first.at(i), "vj": second.at(wrap(i + distance + 1, second.size))},
             parameters={"w": [distance]},
+        )
+
+
+class Patches(IndexedField):
+    """A locally connected layer: each entry has weights of its own on one patch of the units."""
+
+    width: Count = Field(3, description="The units in a patch.")
+    stride: Count = Field(1, description="The step from one patch to the next.")
+    w: Parameter = Parameter(init=Normal(std=1.0, scale="fan_in"), learn=True)
+    b: Parameter = Parameter(init=0.0, learn=True)
+
+    def definition(self, source: Units) -> FieldDefinition:
+        if self.width > source.size:
+            raise SpecError(f"{source.name!r} has only {source.size} units.", "width")
+        patch = Axis("patch", (source.size - self.width) // self.stride + 1)
+        place = Axis("place", self.width)
+        return FieldDefinition(
+            axes=[patch],
+            formula="w * x",
+            activities={"x": source.at(self.stride * patch + place)},
+            summed=[place],
+            offset="b",
+            parameters={"w": [place, patch]},
         )
 
 
@@ -114,6 +140,11 @@ class ThreePoint(Rule):
 @hookimpl
 def clengine_terms() -> dict[str, type]:
     return {"saturating_coupling": SaturatingCoupling, "ring_coupling": RingCoupling}
+
+
+@hookimpl
+def clengine_fields() -> dict[str, type]:
+    return {"patches": Patches}
 
 
 @hookimpl

@@ -1,5 +1,6 @@
 """A small network to try one class in, and the plugin that supplies its other parts."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -13,11 +14,17 @@ from clengine.plugin import hooks
 from clengine.plugin.base import Plugin
 from clengine.plugin.terms import GroupTerm
 from clengine.spec.load import Source
+from clengine.system.values import Source as Values
 
 Subject = type[Plugin] | Source
 TESTED = "under_test"
 STEP, TOLERANCE = 1e-5, 1e-6
 """Of central differences."""
+MOST_ENTRIES = 6
+NOT_FINITE = (
+    "its energy or a derivative is not finite. If it is defined for some states only, give them as "
+    "states=(low, high)."
+)
 
 
 class Coupling(api.PairTerm):
@@ -27,6 +34,12 @@ class Coupling(api.PairTerm):
 
 class Leak(api.SiteTerm):
     energy = "integral / gain"
+
+
+class Reader(api.SiteTerm):
+    """It puts a field into the energy."""
+
+    energy = "sin(v)"
 
 
 class Teacher(api.SiteTerm):
@@ -59,7 +72,7 @@ class Signal(api.Rule):
 
 def plugins_for(subject: Subject, others: Iterable[object]) -> list[object]:
     """The classes above as `bench_leak` and so on, the subject as `TESTED`, and the `others`."""
-    parts = (Coupling, Leak, Teacher, Step, Rest, Newton, Signal)
+    parts = (Coupling, Leak, Reader, Teacher, Step, Rest, Newton, Signal)
     classes: dict[str, type] = {f"bench_{each.__name__.lower()}": each for each in parts}
     if isinstance(subject, type):
         classes[TESTED] = subject
@@ -107,6 +120,8 @@ def spec_for(subject: Subject, options: dict[str, Any]) -> Source:
         groups = ["a", "b", "c"] if issubclass(subject, api.TupleTerm) else ["b", "c"]
         place = {"group": "c"} if issubclass(subject, GroupTerm) else {"groups": groups}
         spec["energy"][TESTED] = place | entry
+    elif issubclass(subject, api.FieldType):
+        _add_field(spec, subject, entry)
     elif issubclass(subject, api.Activation):
         spec["groups"]["b"]["activation"] = entry
     elif issubclass(subject, api.Flow | api.Integrator):
@@ -117,6 +132,42 @@ def spec_for(subject: Subject, options: dict[str, Any]) -> Source:
     else:
         raise TypeError(f"give a small spec that uses {subject.__name__}, in place of the class.")
     return spec
+
+
+def _add_field(spec: dict[str, Any], subject: type[Plugin], entry: dict[str, Any]) -> None:
+    """An indexed one reads an image, and one on edges a ring in `b`, unless its options differ."""
+    if issubclass(subject, api.IndexedField):
+        entry = {"of": "image"} | entry
+    elif issubclass(subject, api.EdgeField):
+        entry = {"of": "b", "edges": [[0, 1], [1, 2], [2, 3], [3, 0]]} | entry
+    if entry.get("of") == "image":
+        spec["groups"]["image"] = {"shape": [2, 5, 6], "initial": spec["groups"]["b"]["initial"]}
+        spec["energy"]["leak"]["group"].append("image")
+    spec["fields"] = {TESTED: entry}
+    spec["energy"]["reader"] = {"type": "bench_reader", "group": TESTED}
+
+
+def generic(source: Values, random: np.random.Generator) -> np.ndarray:
+    """Near a parameter's first value, but off 0 and 1, where a wrong factor would not show."""
+    first, shift = source.draw(np.array([0]))[0], random.uniform(0.05, 0.2, source.shape)
+    return source.tied(np.where(first == 0, shift, first * (1 - shift)))
+
+
+def learning_from(values: np.ndarray) -> dict[str, Any]:
+    """A parameter that is open to learning, with none of the spec's other settings."""
+    return dict(api.Parameter(learn=True, shared=not values.ndim)) | {"init": values}
+
+
+def sample(size: int, random: np.random.Generator) -> np.ndarray:
+    return np.sort(random.permutation(size)[:MOST_ENTRIES])
+
+
+def entries(source: Values, random: np.random.Generator) -> Iterator[tuple[tuple, np.ndarray]]:
+    """Some distinct numbers of a parameter: the place of each, and a step in all that share it."""
+    numbered = source.tied(1 + np.arange(math.prod(source.shape)).reshape(source.shape))
+    distinct = np.unique(numbered[numbered > 0])
+    for number in distinct[sample(len(distinct), random)]:
+        yield np.unravel_index(number - 1, source.shape), STEP * (numbered == number)
 
 
 @contextmanager

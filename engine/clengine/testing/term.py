@@ -18,17 +18,22 @@ from clengine.system.setup import Setup
 from clengine.system.symbols import BETA, shape_of
 from clengine.system.terms import instances, option_keys
 from clengine.testing.bench import (
+    NOT_FINITE,
     STEP,
     TESTED,
     TOLERANCE,
     Subject,
+    entries,
     failing,
+    generic,
+    learning_from,
     plugins_for,
+    sample,
     spec_for,
     worst,
 )
+from clengine.testing.field import check_together, stands_alone
 
-MOST_ENTRIES = 6
 Simulate = Callable[[dict[str, Any]], xr.Dataset]
 
 
@@ -44,7 +49,8 @@ def check_term(
     """The forces and learning signals of a run, against differences of the energy that it reports.
 
     `subject` is a term's class with its `options`, or a small spec, of which each term is checked
-    on its own. Units and targets are drawn between the two `states`.
+    on its own. Those that read fields or share parameters are checked together. Units and
+    targets are drawn between the two `states`.
     """
     spec, plugins = spec_for(subject, options), list(plugins)
     with failing():
@@ -57,7 +63,11 @@ def check_term(
         ]
         if not terms:
             raise AssertionError("there is no term with an energy to check.")
-        for key, name, groups in terms:
+        alone_terms = [each for each in terms if stands_alone(setup, *each)]
+        if len(alone_terms) < len(terms):
+            label = subject.__name__ if isinstance(subject, type) else "the energy"
+            check_together(label, setup, states, plugins_for(subject, plugins), backend)
+        for key, name, groups in alone_terms:
             label = subject.__name__ if isinstance(subject, type) else f"term {name!r}"
             alone, declared = _Alone(setup, key, name, groups, states), type(setup.spec.energy[key])
             try:
@@ -92,7 +102,7 @@ class _Alone:
         if isinstance(term, GroupTerm):
             self.entry = assign(self.entry, ["group"], groups[0], "")
         self.keys = {f"{name}_{p}": option_keys(term, p) for p in term.declared_parameters()}
-        self.values = {parameter: self._generic(parameter) for parameter in self.keys}
+        self.values = {p: generic(setup.bindings.parameters[p], self.random) for p in self.keys}
         shapes = {g: shape_of(system.state_axes(g)) for g in groups}
         self.state = {g: self.random.uniform(*states, (1, *shape)) for g, shape in shapes.items()}
         (built,) = (each for each in system.terms if each.name == name)
@@ -110,35 +120,22 @@ class _Alone:
         if path := setup.spec.path:
             self.spec["path"] = {"points": path.points, "dt": path.dt}
 
-    def _generic(self, parameter: str) -> np.ndarray:
-        """Near its first value, but off 0 and 1, where a wrong factor would not show."""
-        source = self.setup.bindings.parameters[parameter]
-        first, shift = source.draw(np.array([0]))[0], self.random.uniform(0.05, 0.2, source.shape)
-        return source.tied(np.where(first == 0, shift, first * (1 - shift)))
-
     def _energy(self, values: dict[str, np.ndarray]) -> dict[str, Any]:
         entry = self.entry
         for parameter, array in values.items():
-            plain = dict(api.Parameter(learn=True, shared=not array.ndim)) | {"init": array}
-            entry = assign(entry, list(self.keys[parameter]), plain, "")
+            entry = assign(entry, list(self.keys[parameter]), learning_from(array), "")
         return {self.name: entry}
-
-    def _sample(self, size: int) -> np.ndarray:
-        return np.sort(self.random.permutation(size)[:MOST_ENTRIES])
 
     def problem(self, term: type[api.Term], others: list[object], backend: str) -> str | None:
         simulate = partial(run, plugins=plugins_for(term, others), backend=backend)
         try:
             return next(chain(self._forces(simulate), self._signals(simulate)), None)
         except RunError:
-            return (
-                "its energy or a derivative is not finite. If it is defined for some states "
-                "only, give them as states=(low, high)."
-            )
+            return NOT_FINITE
 
     def _forces(self, simulate: Simulate) -> Iterator[str]:
         """Pattern 0 takes one Euler step. The others each start with one unit moved up or down."""
-        moves = [(g, k) for g, state in self.state.items() for k in self._sample(state.size)]
+        moves = [(g, k) for g, state in self.state.items() for k in sample(state.size, self.random)]
         count = 1 + 2 * len(moves)
         initial = {g: np.repeat(state, count, axis=0) for g, state in self.state.items()}
         for row, (group, unit) in enumerate(moves):
@@ -173,11 +170,8 @@ class _Alone:
         moves, versions = [], [self.values]
         for parameter, array in self.values.items():
             source = self.setup.bindings.parameters[parameter]
-            numbered = source.tied(1 + np.arange(array.size).reshape(array.shape))
-            distinct = np.unique(numbered[numbered > 0])
-            for number in distinct[self._sample(len(distinct))]:
-                moves.append((parameter, np.unravel_index(number - 1, array.shape)))
-                change = STEP * (numbered == number)
+            for place, change in entries(source, self.random):
+                moves.append((parameter, place))
                 versions += [self.values | {parameter: array + s * change} for s in (1, -1)]
         if not moves:
             return

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clengine_example import Legendre, RingCoupling, SaturatingCoupling
+from clengine_example import Legendre, Patches, RingCoupling, SaturatingCoupling
 
 import clengine
-from clengine.testing import check_backends, check_order, check_term
+from clengine.testing import check_backends, check_field, check_order, check_term
 
 SPEC = Path(__file__).parents[1] / "saturating_xor.yaml"
 
@@ -25,6 +25,21 @@ def test_the_structure_explains_itself():
         "energy": {"near": {"type": "ring_coupling", "groups": ["ring", "ring"]}},
     }
     assert "Σ_{0≤j<2} w_j v_{R: mod(i − j − 1, 8)}" in str(clengine.explain(spec))
+
+
+def test_the_derivatives_through_the_field():
+    check_field(Patches, width=4, stride=3)
+
+
+def test_the_field_weighs_each_patch():
+    patches = {"type": "patches", "of": "x", "width": 2, "stride": 2, "w": [[1, 2], [3, 4]], "b": 5}
+    spec = {
+        "groups": {"x": {"size": 5}},
+        "fields": {"local": patches},
+        "energy": {"well": {"type": "site", "group": "local", "formula": "v**2"}},
+    }
+    state = clengine.Network(spec, backend="numpy").state({"x": [1, 10, 100, 1000, 7]})
+    assert state.v["local"].tolist() == [1 + 30 + 5, 200 + 4000 + 5]
 
 
 def test_the_order_of_the_integrator():
