@@ -123,6 +123,12 @@ def test_recall_shows_each_cue_above_its_result(recall):
     assert [label.get_text() for label in ax.get_yticklabels()] == ["x, start", "x, end"]
 
 
+def test_weights_into_an_image_are_tiles(recall):
+    turned = recall.assign(overlap_w=recall["overlap_w"].T)
+    tiles = recall["overlap_w"].values.T.reshape(2, 2, 3)
+    np.testing.assert_array_equal(picture(turned.cl.images(ax=new_axes())), np.hstack(tiles))
+
+
 def test_an_observed_field_is_a_curve_along_the_steps_or_the_time(convolution, recall):
     (steps,) = drawn(convolution.cl.observed(ax=new_axes()))
     np.testing.assert_array_equal(steps, convolution["level"])

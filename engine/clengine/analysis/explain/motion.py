@@ -78,7 +78,7 @@ def _introduction(notation: Notation, group: Group) -> Line:
     if isinstance(group.initial, symbols.Array):
         start = constant(notation, group.initial)
     if group.starts_forward:
-        start = say("the least of the projections into it (the forward pass)")
+        start = say("where its terms on earlier groups are least (the forward pass)")
     if group.starts_from_data:
         start = say("the pattern's {}", U("i"))
     line = say(

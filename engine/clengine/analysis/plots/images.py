@@ -64,10 +64,13 @@ def patterns(
     rows = rows[:MOST_ROWS]
     values = np.array([_laid_out(array, each, shape) for _, each, array in rows])
     count = max(1, int(np.isfinite(values[0]).reshape(values.shape[1], -1).any(1).sum()))
+    # An answer may be on another scale than the data, as logits are.
+    is_data = [not str(array.name).endswith("_v") for *_, array in rows]
+    limits = limits or (style.span(values[is_data]) if any(is_data) else None)
     values = values[:, :count].reshape(len(rows) * count, -1, *shape[-2:])
     values = np.moveaxis(values, 1, -1) if values.shape[1] > 1 else values[:, 0]
     ax = style.axes(ax)
-    tiles.mosaic(ax, values, "value", limits, columns=count if rows[1:] else None)
+    tiles.mosaic(ax, values, "value", limits, columns=count if rows[1:] else None, is_grey=True)
     if rows[1:]:
         middles = (np.arange(len(rows)) + 0.5) * shape[-2] - 0.5
         ax.set_yticks(middles, [style.text(label, 12) for label, *_ in rows], size="small")

@@ -163,10 +163,12 @@ def _activities(ax: Axes, member: xr.Dataset, at: Places, limits: style.Limits) 
     values = {}
     for group in {group for group, _ in at}:
         if (array := places.states(member, group)) is None:
-            raise NothingToDraw(f"the result has no trajectories of {group}.")
+            continue  # an unbroken motion stores no inputs
         if "component" in array.dims:
             raise NothingToDraw(f"the units of {group} are vectors, which have no one colour.")
         values |= {(group, k): v for k, v in zip(array[group].values, numbers(array), strict=True)}
+    if not values:
+        raise NothingToDraw("the result has no trajectories. Run with record.trajectories=ends.")
     x, y = np.transpose(list(at.values()))
     colours = np.array([values.get(node, np.nan) for node in at])
     look = style.colouring(colours, limits=limits) | {"s": (1.5 * _size(at)) ** 2, "lw": 0}

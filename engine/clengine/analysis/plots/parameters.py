@@ -59,7 +59,7 @@ def images(
     limits: style.Limits = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A parameter's last values: an image for each unit if they come from one, or else a matrix.
+    """A parameter's last values: an image for each unit that is joined to one, or else a matrix.
 
     `shape` lays out the first group's units, if the spec does not and they are no square of inputs.
     """
@@ -67,6 +67,9 @@ def images(
     name = contents.among("parameter", name, contents.parameters(member)) if name else None
     whole = contents.last_values(member, name or default_image(member))
     whole = unpadded(whole, dims := list(map(str, whole.dims)))
+    if len(dims) == 2 and not (shape or _image_shape(member, whole)):
+        is_turned = contents.shape_of(whole, dims[1]) and _image_shape(member, whole.T)
+        whole, dims = (whole.T, dims[::-1]) if is_turned else (whole, dims)
     if not dims:
         raise NothingToDraw(f"{whole.name} is one number.")
     if shape and (len(shape) != 2 or min(shape) < 1 or math.prod(shape) != whole.shape[0]):
