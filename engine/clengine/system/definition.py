@@ -133,6 +133,20 @@ class Term:
         return math.prod(math.factorial(count) for count in Counter(self.groups).values())
 
     @property
+    def mirror_images(self) -> list[tuple[Expr, ...]]:
+        """The values of the axes that give the same element. The axes themselves come first."""
+        images: list[tuple[Expr, ...]] = [self.axes]
+        for image in images:  # which grows, until no mirror gives a new one
+            for mirror in self.mirrors:
+                (a, b), new = mirror.swapped, list(image)
+                new[a], new[b] = new[b], new[a]
+                if (k := mirror.reversed) is not None:
+                    new[k] = self.axes[k].size - 1 - new[k]
+                if tuple(new) not in images:
+                    images.append(tuple(new))
+        return images
+
+    @property
     def distinct(self) -> list[tuple[int, int]]:
         """The places of the axes that would join a unit to itself where they are equal."""
         if self.is_ordered:

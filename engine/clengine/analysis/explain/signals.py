@@ -69,12 +69,12 @@ def _elsewhere(home: Element, quantity: Quantity) -> Expr:
     for use in notation.system.uses_of(quantity):
         factor = notation(use.same_as.diff(Array(quantity.name))) if use.same_as else 1
         axes = [dict(use.renamed).get(axis, axis) for axis in quantity.axes]
-        for image in _mirror_images(home.term, entry):
+        for k, image in enumerate(_mirror_images(home.term, entry)):
             given = dict(zip(axes, image, strict=True))
             total += factor * _in_fields(notation, use, given, home.sets)
             for term in notation.system.terms if use.same_as else ():
                 # A term with mirrors counts an entry and its images as one.
-                if term.energy.has(Array(use.name)) and not (term.mirrors and image is not entry):
+                if term.energy.has(Array(use.name)) and not (term.mirrors and k):
                     total += factor * _in_term(notation, term, use, given, home.sets)
     return total
 
@@ -83,17 +83,8 @@ def _mirror_images(term: Term, entry: tuple[Expr, ...]) -> list[tuple[Expr, ...]
     """The entries that are one number with this one, which comes first."""
     if not (term.mirrors and entry):
         return [entry]
-    images = [term.axes]
-    for image in images:  # which grows, until no mirror gives a new one
-        for mirror in term.mirrors:
-            (a, b), new = mirror.swapped, list(image)
-            new[a], new[b] = new[b], new[a]
-            if mirror.reversed is not None:
-                new[mirror.reversed] = term.axes[mirror.reversed].size - 1 - new[mirror.reversed]
-            if tuple(new) not in images:
-                images.append(tuple(new))
     letters = dict(zip(term.axes, entry, strict=True))
-    return [entry, *(tuple(index.xreplace(letters) for index in image) for image in images[1:])]
+    return [tuple(index.xreplace(letters) for index in image) for image in term.mirror_images]
 
 
 def _in_term(notation: Notation, term: Term, use: Quantity, given: dict, sets: Sets) -> Expr:

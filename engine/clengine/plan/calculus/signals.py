@@ -62,19 +62,9 @@ class Gradients:
         if signal == 0 or not (owners and quantity.axes):
             return signal
         term = owners[0]
-        images: list[tuple[Expr, ...]] = [term.axes]
-        for image in images:  # which grows, until no mirror gives a new one
-            for mirror in term.mirrors:
-                (a, b), new = mirror.swapped, list(image)
-                new[a], new[b] = new[b], new[a]
-                if mirror.reversed is not None:
-                    new[mirror.reversed] = (
-                        term.axes[mirror.reversed].size - 1 - new[mirror.reversed]
-                    )
-                if tuple(new) not in images:
-                    images.append(tuple(new))
         signal = self.builder.copy("signal", signal, term.axes)
-        return _counted(term, sympy.Add(*(signal.buffer.at(*image) for image in images)))
+        images = (signal.buffer.at(*image) for image in term.mirror_images)
+        return _counted(term, sympy.Add(*images))
 
     def _in_terms(self, quantity: Quantity) -> list[tuple[Term, Expr]]:
         symbol = Array(quantity.name)
