@@ -170,8 +170,8 @@ class _Alone:
         moves, versions = [], [self.values]
         for parameter, array in self.values.items():
             source = self.setup.bindings.parameters[parameter]
-            for place, change in entries(source, self.random):
-                moves.append((parameter, place))
+            for at, change in entries(source, self.random):
+                moves.append((parameter, at))
                 versions += [self.values | {parameter: array + s * change} for s in (1, -1)]
         if not moves:
             return

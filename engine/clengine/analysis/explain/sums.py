@@ -357,7 +357,8 @@ def term_of(notation: Notation, name: str) -> Term:
     term = group.field.term
     if not (group.is_hidden and group.field.over):
         return term
-    read = ((groups[each].field and groups[each].field.target_of) or each for each in term.groups)
+    targets = {each: field.target_of for each, field in notation.system.fields.items()}
+    read = (targets.get(each) or each for each in term.groups)
     named = [each for each in read if each in notation.sets and groups[each].axis.size > 1]
     return replace(term, owners=(name, named[0] if named else None))
 

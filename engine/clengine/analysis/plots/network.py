@@ -160,7 +160,7 @@ def _nodes(
 
 
 def _activities(ax: Axes, member: xr.Dataset, at: Places, limits: style.Limits) -> None:
-    values = {}
+    values: dict[places.Node, float] = {}
     for group in {group for group, _ in at}:
         if (array := places.states(member, group)) is None:
             continue  # an unbroken motion stores no inputs
@@ -171,5 +171,6 @@ def _activities(ax: Axes, member: xr.Dataset, at: Places, limits: style.Limits) 
         raise NothingToDraw("the result has no trajectories. Run with record.trajectories=ends.")
     x, y = np.transpose(list(at.values()))
     colours = np.array([values.get(node, np.nan) for node in at])
-    look = style.colouring(colours, limits=limits) | {"s": (1.5 * _size(at)) ** 2, "lw": 0}
-    style.colour_bar(ax, ax.scatter(x, y, c=colours, zorder=1.9, **look), "activity v")
+    look = style.colouring(colours, limits=limits)
+    dots = ax.scatter(x, y, (1.5 * _size(at)) ** 2, colours, lw=0, zorder=1.9, **look)
+    style.colour_bar(ax, dots, "activity v")
