@@ -20,7 +20,16 @@ from clengine.plugin.fields import EdgeField, FieldDefinition, FieldType, Formul
 from clengine.plugin.files import Files
 from clengine.plugin.hooks import hookimpl
 from clengine.plugin.learning import ContinuousRule, Entry, Optimizer, Phase, Rule
-from clengine.plugin.options import Count, Formula, Name, Options, Positive, SpecPath, Whole
+from clengine.plugin.options import (
+    Count,
+    Formula,
+    Name,
+    Options,
+    Positive,
+    SpecPath,
+    Whole,
+    one_or_list,
+)
 from clengine.plugin.sources import OR_HELD_OUT, About, Data, DataSource, HeldOut, Model, Patterns
 from clengine.plugin.tables import Labels
 from clengine.plugin.terms import (
@@ -39,7 +48,17 @@ from clengine.plugin.terms import (
     TupleTerm,
     Units,
 )
-from clengine.plugin.values import File, Normal, Parameter, Uniform, Value, as_value
+from clengine.plugin.values import (
+    File,
+    InitialDistance,
+    Normal,
+    Parameter,
+    Sides,
+    Uniform,
+    Value,
+    as_value,
+    by_component,
+)
 
 __all__ = [
     "OR_HELD_OUT",
@@ -74,6 +93,7 @@ __all__ = [
     "HoldTerm",
     "IndexedField",
     "IndexedTerm",
+    "InitialDistance",
     "Integrator",
     "Labels",
     "Landscape",
@@ -89,6 +109,7 @@ __all__ = [
     "Positive",
     "ProjectionTerm",
     "Rule",
+    "Sides",
     "SiteTerm",
     "Solver",
     "SpecError",
@@ -105,9 +126,11 @@ __all__ = [
     "Whole",
     "absolute",
     "as_value",
+    "by_component",
     "clip",
     "hookimpl",
     "lookup",
+    "one_or_list",
     "within",
     "wrap",
 ]

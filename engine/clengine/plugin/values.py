@@ -16,9 +16,11 @@ from clengine.plugin.numeric import numbers
 from clengine.plugin.options import (
     Formula,
     Options,
+    Positive,
     SpecPath,
     UpdateFormula,
     invalid,
+    one_or_list,
     untyped,
     written_as,
 )
@@ -27,6 +29,7 @@ from clengine.plugin.tables import Column
 from clengine.plugin.text_layout import UnclearHeader
 
 OMITTED = "omitted array"
+DISTANCE = "initial_distance"
 TIE = ("same_as", "transpose")
 """All the keys of a parameter that is another one."""
 
@@ -70,6 +73,26 @@ class Uniform(Distribution):
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
         return self.low + (self.high - self.low) * share
+
+
+Sides = Annotated[list[Positive], one_or_list(Positive)]
+"""Of a box: one for all components, or one for each."""
+
+
+def by_component(given: list[Any], components: int, key: str) -> list[Any]:
+    """From the option `key`, which has one item for all components, or one for each."""
+    if len(given) not in (1, components):
+        raise SpecError(f"expected one, or one for each of {components} components.", key)
+    return given * (components // len(given))
+
+
+class InitialDistance(Options):
+    """Of a parameter on edges: the distance between the `initial` states of each edge's ends."""
+
+    type: Literal["initial_distance"] = "initial_distance"
+    period: Sides | None = Field(
+        default=None, description="The sides of a periodic box, to measure to the nearest image."
+    )
 
 
 class File(Options):
@@ -180,8 +203,22 @@ def _as_entries(given: Any, file: type[File] = File) -> Fixed | Distribution:
 Value = Annotated[
     float | np.ndarray | File | Distribution, PlainValidator(as_value), written_as("value")
 ]
-Entries = Annotated[
-    Fixed | Distribution, PlainValidator(lambda given: _as_entries(given)), written_as("value")
+
+
+def _as_init(given: Any) -> Fixed | Distribution | InitialDistance:
+    if isinstance(given, InitialDistance):
+        return given
+    options = {"type": given} if isinstance(given, str) else given
+    name = options.get("type") if isinstance(options, dict) else None
+    if isinstance(name, str) and nearest(name, [DISTANCE]):
+        if name != DISTANCE:
+            raise ValueError(unknown("value", name, [DISTANCE]))
+        return InitialDistance.model_validate(options)
+    return _as_entries(given)
+
+
+Init = Annotated[
+    Fixed | Distribution | InitialDistance, PlainValidator(_as_init), written_as("init")
 ]
 
 
@@ -259,7 +296,7 @@ class Parameter(Options):
     here are those of a name under `parameters`.
     """
 
-    init: Entries = Field(default=0.0, description="The value at the start.")
+    init: Init = Field(default=0.0, description="The value at the start.")
     learn: bool = Field(default=False, description="Whether the rule changes it.")
     rate: float | None = Field(
         default=None, ge=0, description="Stands in for the optimizer's rate."
@@ -319,6 +356,6 @@ class Parameter(Options):
             return given
         # A slip such as `lern` stays with the parameter, where it gets the right suggestion.
         of_values = Normal.model_fields | Uniform.model_fields | File.model_fields
-        keys = [*cls.model_fields, *of_values, *SparseMatrix.model_fields]
+        keys = [*cls.model_fields, *of_values, *SparseMatrix.model_fields, "period"]
         own = {key: item for key, item in given.items() if nearest(key, keys) in cls.model_fields}
         return own | {"init": {key: item for key, item in given.items() if key not in own}}

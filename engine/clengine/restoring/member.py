@@ -35,6 +35,7 @@ from clengine.spec.schema import Spec
 from clengine.spec.tree import Section, assign, from_python
 from clengine.system.data import Prepared
 from clengine.system.terms import instances, option_keys
+from clengine.system.values import Derived
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -70,6 +71,8 @@ class Member:
         self._standing, self._lost = _with_stand_ins(self.tree, self.selection)
         self.outline = self._prepared(_without_data(self._standing), self.selection.outline)
         """It has the member's system, edges and step counts, but no rows."""
+        if any(place[::2][:2] == ("groups", "initial") for place in missing_in(self.tree)):
+            self._lost += self._parameters_from(Derived)
         self.history = History(self.selection, self.outline.system.learned)
 
     @cached_property
@@ -199,9 +202,12 @@ class Member:
 
     def _drawn(self) -> Weights:
         """What was drawn belongs to the trained network, whatever seed it is given next."""
-        parameters = self.outline.setup.bindings.parameters
-        names = (n for n, source in parameters.items() if isinstance(source.value, Distribution))
+        names = self._parameters_from(Distribution, Derived)
         return {name: self.outline.drawn(name)[0] for name in names}
+
+    def _parameters_from(self, *kinds: type) -> list[str]:
+        parameters = self.outline.setup.bindings.parameters
+        return [name for name, source in parameters.items() if isinstance(source.value, kinds)]
 
     def _lost_values(self) -> Weights:
         """From the result, for the parameters whose file or array is not at hand."""
@@ -306,7 +312,8 @@ def _with_stand_ins(tree: Section, selection: Selection) -> tuple[Section, list[
             else:
                 tree = with_init(tree, path, _any_entry(selection.result[names[0]]))
         elif place[0] == "groups" and place[2] in ("initial", "bounds"):
-            default = 0.0 if place[2] == "initial" else None
+            # One number for all units would have no distances to start a parameter from.
+            default = from_python({"type": "uniform"}, origin) if place[2] == "initial" else None
             tree = assign(tree, list(map(str, place[:3])), default, origin)
         else:
             refuse({place: missing}, GIVE_AGAIN)

@@ -13,7 +13,7 @@ from clengine.plugin.options import WRITTEN_AS, Options
 from clengine.plugin.sources import HeldOut
 from clengine.plugin.sparse import SparseMatrix
 from clengine.plugin.terms import EdgeFile
-from clengine.plugin.values import File, Normal, Parameter, Uniform
+from clengine.plugin.values import DISTANCE, File, InitialDistance, Normal, Parameter, Uniform
 from clengine.spec.load import ModelChoice, StoredStart
 from clengine.spec.schema import Spec
 from clengine.spec.sweep import SweepChoice
@@ -51,6 +51,7 @@ def json_schema(catalogue: Catalogue) -> Json:
         HeldOut,
         EdgeFile,
         EdgesOfTerm,
+        InitialDistance,
         *VALUE_FORMS,
     ]
     references, generated = models_json_schema(
@@ -77,14 +78,16 @@ def json_schema(catalogue: Catalogue) -> Json:
     node = {"type": ["number", "string"]}
     parameter = defs[homes[Parameter]]
     beside = {key: each for key, each in parameter["properties"].items() if key != "init"}
-    forms = [defs[homes[each]] for each in VALUE_FORMS]
+    forms = [defs[homes[each]] for each in (*VALUE_FORMS, InitialDistance)]
     defs |= {
         "numbers": numbers,
         "formula": {"type": ["string", "number"]},
         "value": {"anyOf": [_ref("numbers"), *(_ref(homes[each]) for each in VALUE_FORMS)]},
+        "init": {"anyOf": [_ref("value"), {"const": DISTANCE}, _ref(homes[InitialDistance])]},
         "parameter": {
             "anyOf": [
                 _ref("numbers"),
+                {"const": DISTANCE},
                 parameter,
                 *(form | {"properties": form["properties"] | beside} for form in forms),
             ]

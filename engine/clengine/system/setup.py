@@ -11,7 +11,7 @@ from clengine.formula.functions import Floor
 from clengine.formula.parse import parse
 from clengine.plugin.files import Files
 from clengine.plugin.options import Options, float_options
-from clengine.plugin.values import Distribution, Normal, Parameter, fixed_array
+from clengine.plugin.values import Distribution, InitialDistance, Normal, Parameter, fixed_array
 from clengine.spec.group import Group as GroupEntry
 from clengine.spec.load import Variant
 from clengine.spec.schema import Spec
@@ -19,7 +19,7 @@ from clengine.system.data import Prepared
 from clengine.system.edges import EdgeList, EdgeSource
 from clengine.system.parts import Group, Quantity, System
 from clengine.system.symbols import Array, Axis, Number, Schedule, V, shape_of
-from clengine.system.values import Source, Symmetry
+from clengine.system.values import Derived, Source, Symmetry
 
 P = TypeVar("P", bound=Options)
 STEP, EPOCH, STEPS, EPOCHS = CLOCK = tuple(map(Symbol, ["step", "epoch", "steps", "epochs"]))
@@ -80,6 +80,10 @@ class Bindings:
         return [(*symbol.name.split("."), "schedule") for symbol in found]
 
     def source(self, place: Place, axes: tuple[Axis, ...], value: Any) -> Source:
+        if isinstance(value, InitialDistance):
+            raise SpecError("initial_distance needs an entry for each of the 'edges' of two units.")
+        if isinstance(value, Derived):
+            return Source(place, axes, value)
         if isinstance(value, Distribution):
             if value.scale and (len(axes) < 2 or place[0] == "groups"):
                 raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")

@@ -19,6 +19,7 @@ from clengine.system import symbols, symmetry
 from clengine.system.arrays import Arrays, names_in
 from clengine.system.definition import Term
 from clengine.system.derive import Drive
+from clengine.system.distances import measured
 from clengine.system.edges import Ends, generated_edges, listed_edges
 from clengine.system.groups import with_metrics
 from clengine.system.meanings import bind, formula_in, in_components
@@ -255,6 +256,9 @@ class TermBuilder:
                 place = ("energy", shell.name, option)
                 axes = structure.parameter_axes.get(option, shell.axes)
                 tie = self._tie(shell, term, bare, option)
+                ends = [self.groups[name] for name in shell.groups]
+                edges = self.bindings.edges.get(shell.name)
+                parameter = measured(parameter, ends, edges, self.bindings)
                 names[option] = self.bindings.parameter(
                     f"{shell.name}_{option}", place, parameter, axes, tie
                 )

@@ -1,6 +1,7 @@
 """The arrays behind a system: given, read from files, or drawn from a seed."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -96,13 +97,21 @@ class Symmetry:
                 )
 
 
+class Derived(ABC):
+    """Entries that follow from other parts of the spec, which may be drawn."""
+
+    @abstractmethod
+    def of(self, seeds: np.ndarray) -> np.ndarray:
+        """For each seed, along a new first axis."""
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Where the entries of a quantity come from."""
 
     place: Place
     axes: tuple[Axis, ...]
-    value: float | np.ndarray | Distribution
+    value: float | np.ndarray | Distribution | Derived
     symmetry: Symmetry | None = None
     bounds: tuple["Source | None", "Source | None"] = (None, None)
     fan_in: int | None = None
@@ -122,6 +131,8 @@ class Source:
                 if self.value.scale == "fan_sum":
                     fan += math.prod(self.shape) // fan
                 array /= math.sqrt(fan)
+        elif isinstance(self.value, Derived):
+            array = self.value.of(seeds)
         else:
             array = np.broadcast_to(self.value, (1, *self.shape))
         return np.broadcast_to(self.tied(self.clipped(array, seeds)), (len(seeds), *self.shape))

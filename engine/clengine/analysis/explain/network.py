@@ -44,6 +44,7 @@ from clengine.system.derive import Drive
 from clengine.system.parts import Group
 from clengine.system.symbols import PATH_DT, Array, Number, Schedule, X
 from clengine.system.terms import instances
+from clengine.system.distances import Distances
 from clengine.system.values import Source
 
 MOST_LISTED = 8
@@ -251,6 +252,8 @@ def value_of(source: Source) -> Line:
             else say("uniform draws between {} and {}", value.low, value.high)
         )
         return say("{}{}", drawn, f" over the root of the {fan}" if fan else "")
+    if isinstance(value, Distances):
+        return say("the distances between the initial states")
     assert isinstance(value, float | np.ndarray)
     entries = np.ravel(value).astype(float)
     if np.ndim(value) < 2 and entries.size <= MOST_LISTED and np.isfinite(entries).all():
