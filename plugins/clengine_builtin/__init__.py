@@ -10,6 +10,7 @@ from clengine_builtin import (
     flows,
     graphs,
     integrators,
+    mechanics,
     mnist,
     models,
     optimizers,
@@ -31,6 +32,7 @@ def clengine_models() -> dict[str, type]:
         "predictive_coding": models.PredictiveCoding,
         "xy": models.XY,
         "winner_take_all": models.WinnerTakeAll,
+        "packing": mechanics.Packing,
     }
 
 
@@ -47,6 +49,7 @@ def clengine_terms() -> dict[str, type]:
         "transistor": terms.Transistor,
         "delayed_cyclic": terms.DelayedCyclic,
         "spring": terms.Spring,
+        "harmonic": mechanics.Harmonic,
         "projection": terms.Projection,
         "site": terms.Site,
         "pair": terms.Pair,
@@ -65,6 +68,7 @@ def clengine_fields() -> dict[str, type]:
         "convolution": fields.Convolution,
         "pool": fields.Pool,
         "difference": fields.Difference,
+        "stretch": mechanics.Stretch,
         "formula": fields.UserField,
     }
 

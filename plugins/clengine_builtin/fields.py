@@ -145,10 +145,13 @@ class Difference(EdgeField):
         default=None, description="Wraps each component to the nearest image."
     )
 
-    def field_formula(self) -> str:
-        if self.period is None:
-            return "vi - vj"
-        return "vi - vj - period * floor((vi - vj) / period + 0.5)"
+    def field_formula(self, components: int) -> str:
+        return "vi - vj" if self.period is None else nearest_image("period")
+
+
+def nearest_image(side: str) -> str:
+    """The formula for `vi - vj` in a periodic box."""
+    return f"vi - vj - {side} * floor((vi - vj) / {side} + 0.5)"
 
 
 class UserField(FormulaField):

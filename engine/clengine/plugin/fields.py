@@ -90,8 +90,11 @@ class EdgeField(FieldType):
     )
 
     @abstractmethod
-    def field_formula(self) -> str:
-        """For example `"vi - vj"`. A parameter has an entry for each edge."""
+    def field_formula(self, components: int) -> str:
+        """For example `"vi - vj"`, which have so many `components`.
+
+        A parameter has an entry for each edge. It may also name groups and fields of size 1.
+        """
 
 
 def _from_bare_formula(given: Any) -> Any:

@@ -15,7 +15,8 @@ from clengine.plugin.options import float_options
 from clengine.plugin.terms import Access, Units
 from clengine.system.arrays import Arrays, names_in, names_outside_reductions
 from clengine.system.definition import Field, Term
-from clengine.system.edges import Ends
+from clengine.system.distances import measured
+from clengine.system.edges import EdgeSource, Ends
 from clengine.system.meanings import bind, formula_in
 from clengine.system.parts import Group
 from clengine.system.structures import problems_of_indices
@@ -61,6 +62,8 @@ class FieldBuilder:
         entry: declared.FieldType,
         axes: dict[str, tuple[Axis, ...]],
         summed: tuple[Axis, ...] = (),
+        ends: tuple[Group, ...] = (),
+        edges: EdgeSource | None = None,
     ) -> dict[str, Expr]:
         bindings = self.arrays.bindings
         names: dict[str, Expr] = {
@@ -71,6 +74,7 @@ class FieldBuilder:
             fan_in = math.prod(axis.size for axis in axes[option] if axis in summed)
             with within(*option_keys(entry, option)):
                 place = ("fields", name, option)
+                parameter = measured(parameter, ends, edges, bindings)
                 names[option] = bindings.parameter(
                     f"{name}_{option}", place, parameter, axes[option], fan_in=fan_in
                 )
@@ -159,12 +163,20 @@ class FieldBuilder:
                 place = ("fields", name, "edges")
                 owner, axis = name, self.terms.enter_edges(name, name, place, entry.edges, ends)
         legs = tuple(Access(source.name, (Lookup(Table(owner, k), axis),), (size,)) for k in (0, 1))
-        own = self._own_names(name, entry, dict.fromkeys(entry.declared_parameters(), (axis,)))
+        text, edges = entry.field_formula(source.width), self.arrays.bindings.edges[owner]
+        axes = dict.fromkeys(entry.declared_parameters(), (axis,))
+        own = self._own_names(name, entry, axes, ends=(source, source), edges=edges)
         names = own | {"vi": V, "vj": leg(1)}
-        formula = bind(parse_with_vectors(entry.field_formula(), names), names)
+        formula = self.arrays.parsed(text, names)
+        others = [each for each in names_in(formula) if each not in names]
+        for read in others:
+            self._check_earlier(name, read)
+            if (count := self.arrays.named(read).axis.size) > 1:
+                raise SpecError(f"{read!r} has {count} entries, and all edges need the same one.")
+        all_legs, formula = self.arrays.with_legs(bind(formula, names), others, axis, legs)
         # Its tables are kept apart from those of a term of the same name.
-        term = Term(f"{name}.field", legs, (axis,), (name,))
-        formulas = self.arrays.by_component(formula, legs)
+        term = Term(f"{name}.field", all_legs, (axis,), (name,))
+        formulas = self.arrays.by_component(formula, all_legs)
         return self.arrays.add(name, axis, Field(term, (axis,), formulas))
 
     def _term_with_edges(self, name: str, source: Group) -> Term:
