@@ -37,6 +37,7 @@ SECTIONS = {
     "parameter": "parameter",
     "normal": "Normal",
     "uniform": "Uniform",
+    "initial distance": "InitialDistance",
     "file": "File",
 }
 LINKS = {name: f"[{title}](#{title.replace(' ', '-')})" for title, name in SECTIONS.items()} | {

@@ -42,7 +42,7 @@ class Stretch(EdgeField):
     )
 
     def declared_parameters(self) -> dict[str, Parameter]:
-        if self.length.init != InitialDistance():
+        if not isinstance(self.length.init, InitialDistance) or self.length.init.period:
             return {"length": self.length}
         in_box = InitialDistance(period=self.period)
         return {"length": self.length.model_copy(update={"init": in_box})}
