@@ -16,6 +16,7 @@ nav:
       - tutorial.md
       - concepts.md
       - fields.md
+      - mechanics.md
       - training.md
       - explain.md
       - network.md

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pytest
+import yaml
 from networks import SPECS, normal
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
@@ -69,6 +70,15 @@ def test_an_unpinned_triangular_lattice_has_its_elastic_constants():
     assert -pulled.force["ex"] / SIDES.prod() / strain == pytest.approx(2 / 3**0.5, rel=1e-4)
     assert -sheared.force["slant"] / SIDES.prod() / strain == pytest.approx(3**0.5 / 4, rel=1e-4)
     np.testing.assert_allclose(pulled.v["nodes"], SITES, atol=1e-9)
+
+
+def test_rest_lengths_creep_toward_those_of_a_strained_box():
+    spec = lattice(strain="ex", shear=None, length={"learn": True, "update": "free(v)"})
+    spec["groups"] |= {"ey": None, "slant": None}
+    spec["data"] = {"inputs": {"ex": 0.1}}
+    spec["learning"] = {"rule": "local", "optimizer": {"rate": 0.5}, "epochs": 3}
+    lengths = clengine.run(spec, backend="numpy")["bond_length"].isel(snapshot=-1)
+    np.testing.assert_allclose(lengths, 1.1 - 0.1 * 0.5**3)
 
 
 def drawn_sheet(**spring):
@@ -199,7 +209,7 @@ def poisson_ratio(result, k):
     """By linear response, from the result's edges and first positions alone."""
     x = result["nodes_v"].isel(trace=0, pattern=0, phase=0, time=0).values
     i, j = (result[f"stretch_{end}"].values for end in "ij")
-    bonds = nearest(x[i] - x[j], np.sqrt(np.pi * 32 * (0.5**2 + 0.7**2) / 0.88))
+    bonds = nearest(x[i] - x[j], yaml.safe_load(result.spec)["fields"]["stretch"]["period"][0])
     normals, ends = bonds / np.linalg.norm(bonds, axis=1)[:, None], np.eye(len(x))
     by_nodes = ((ends[i] - ends[j])[..., None] * normals[:, None]).reshape(len(i), -1)
     by_x, by_y = (bonds * normals).T
@@ -207,7 +217,7 @@ def poisson_ratio(result, k):
     return -np.linalg.lstsq(free, -np.sqrt(k) * by_x)[0][-1]
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("auxetic", 60), ("ageing", 100)])
+@pytest.mark.parametrize(("name", "epochs"), [("auxetic", 60), ("ageing", 60)])
 def test_the_shipped_packings_come_to_a_negative_poisson_ratio(name, epochs):
     result = clengine.run(SPECS / f"{name}.yaml", set={"learning.epochs": epochs})
     first, last = result["springs_k"].values[[0, -1]]

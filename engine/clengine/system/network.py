@@ -178,7 +178,7 @@ class NetworkBuilder:
         if section == "energy":
             return self.term_builder.owner(terms[name])
         own = {option: self.bindings.symbols[f"{name}_{option}"]}
-        if section == "groups":
+        if source.axes == (self.groups[name].axis,) or section == "groups":
             return Owner(Term.on_units(name, name, self.groups[name].axis), own | {"v": V})
         return Owner(Term(name, (), source.axes, (None,) * len(source.axes)), own)
 
