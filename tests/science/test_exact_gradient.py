@@ -43,6 +43,7 @@ OWN = {
             w: [[1, -1, 0.3, 0.2, 0.1], [0, 0, 0, 0.3, -0.9]]
           inner: {type: quadratic_coupling, groups: [h, h], diagonal: true}
           out: {type: projection, groups: [h, y], formula: (v - tanh(drive))**2 / 2}
+          bias: {type: bias, group: y, b: {init: 0.1, mismatch: 0.3}}
           leak: {type: integral_leak, group: [h, y], tau: {learn: true}}
           cost: {type: teacher_forcing, group: y, gamma: {learn: true}}
         dynamics: {integrator: {type: euler, dt: 0.3}}
@@ -147,6 +148,16 @@ def test_recorded_angles_are_those_of_the_two_gradients_and_change_nothing(tmp_p
     clengine.run(spec, set=settings | {"learning.epochs": 1}, output=output).close()
     extended = clengine.run(spec, set=settings, output=output, resume=True)
     np.testing.assert_array_equal(extended["drive_w_angle"], result["drive_w_angle"])
+
+
+def test_gradcheck_compares_all_entries_at_a_stored_step():
+    settings = ANGLES | {"learning.reset": "initial", "record.gradient_angle": 4}
+    result = clengine.run(SPECS / "xor.yaml", set=settings, backend="numpy")
+    found = clengine.gradcheck(result, at={"step": 4}, patterns=1, backend="numpy")
+    row = found.sel(parameter="drive_w").isel(push=0)
+    assert row["entries"] == result["drive_w"][0].size
+    assert row["angle"] == pytest.approx(float(result["drive_w_angle"][1]), rel=1e-3)
+    assert row["angle"] != pytest.approx(float(result["drive_w_angle"][0]), rel=1e-3)
 
 
 def test_an_angle_needs_a_loss():

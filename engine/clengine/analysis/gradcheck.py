@@ -1,5 +1,9 @@
-"""A rule's estimate against the true gradient, which finite differences of the loss give."""
+"""A rule's estimate against the true gradient, which `recurrent_backprop` gives.
 
+A motion from rest is no stationary state, so there it comes from finite differences of the cost.
+"""
+
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +15,7 @@ from clengine.errors import RunError, SpecError
 from clengine.formula.functions import Floor
 from clengine.network import Network
 from clengine.network.arguments import check_whole
-from clengine.network.origin import Origin
+from clengine.network.origin import Labels, Origin, is_result
 from clengine.plugin.learning import ContinuousRule
 from clengine.plugin.sources import Patterns
 from clengine.running.driver import backend_for
@@ -27,11 +31,14 @@ LONGER, TIGHT = 20, 1e-12
 STEP = 1e-4  # of the typical size of a parameter
 LOOSE = 0.1
 VANISHING = 1e-4
+Compared = tuple[np.ndarray, np.ndarray]
+"""The flat indices of some entries, and their true gradient."""
 
 
 def gradcheck(
-    spec: Source,
+    spec: Source | xr.Dataset,
     *,
+    at: Labels = (),
     set: Settings = (),
     plugins: Iterable[object] = (),
     patterns: int = 4,
@@ -39,12 +46,16 @@ def gradcheck(
 ) -> xr.Dataset:
     """The angle and relative error for each parameter, at the rule's own push and two weaker ones.
 
-    It uses the first member of a sweep, at its first weights, on the first `patterns`. Of a large
-    parameter it compares a sample of entries.
+    It uses the first `patterns`. Of a spec, it takes the first member at its first weights. Of a
+    result, `at` names a member and perhaps a `step`.
     """
     check_whole("patterns", patterns, 1, 10_000)
-    checked = check(spec, set=set, plugins=plugins)
-    setup = checked.job.cohorts[0].setup
+    if is_result(spec) or at:
+        origin = Origin.of(spec, at, set, plugins, None)
+        origin = origin.with_rows() if origin.cohort.setup.data.is_outline else origin
+    else:
+        origin = Origin.of_first_member(check(spec, set=set, plugins=plugins))
+    setup = origin.cohort.setup
     learning, dynamics = setup.spec.learning, setup.spec.dynamics
     if learning is None:
         raise SpecError("this spec has no 'learning', so there is no gradient to check.")
@@ -55,9 +66,12 @@ def gradcheck(
                 "To check the same network, give it a rule such as contrastive.",
                 *("learning", "rule"),
             )
-    own = Origin.of_first_member(checked).changed({"learning.reset": "initial"})
+    if not setup.data.train.targets:
+        raise SpecError("this spec has no targets, so there is no loss and no gradient to check.")
+    own = origin.changed({"learning.reset": "initial", "record.gradient_angle": None})
+    longest = max(dynamics.duration, learning.rule.duration or 0)
     settled = {"dtype": "float64", "dynamics.tolerance": TIGHT, "dynamics.temperature": 0}
-    settled |= {"dynamics.duration": LONGER * dynamics.duration, "learning.rule.duration": None}
+    settled |= {"dynamics.duration": LONGER * longest, "learning.rule.duration": None}
     exact = own.changed(settled | {"learning.measurement_noise": 0})
     if any(q.effective and q.effective.has(Floor) for q in exact.cohort.system.learned):
         raise SpecError(
@@ -65,21 +79,26 @@ def gradcheck(
         )
     phases = learning.rule.phases()
     is_clamped = any(group.hold for group in setup.system.groups.values())
-    scales = SCALES[:1] if is_clamped else SCALES
+    push = max(abs(float(phase.nudge or phase.beta)) for phase in phases)
+    scales = SCALES[:1] if is_clamped or not push else SCALES
     backend = backend_for(backend, [own.cohort])
     network, settling = Network(own, backend=backend), Network(exact, backend=backend)
     estimates, ideals = (_estimates(each, patterns, scales) for each in (network, settling))
     sources = exact.cohort.setup.bindings.sources
-    truth = _Truth(settling, patterns, sets_at_once(exact.cohort.system))
+    truth: _Adjoint | _Differences
+    if any(phase.backward for phase in phases):
+        truth = _Differences(settling, patterns, sets_at_once(exact.cohort.system))
+    else:
+        by_adjoint = exact.changed({"learning.rule": {"type": "recurrent_backprop"}})
+        truth = _Adjoint(Network(by_adjoint, backend=backend), patterns)
     rows: dict[str, dict[str, Any]] = {}
     for name, estimate in estimates.items():
-        entries = _sample(sources[name], name, ideals[name][0])
-        true = truth.gradient(sources[name], name, entries)
+        entries, true = truth.gradient(sources[name], name, ideals[name][0])
         mine, ideal = (
             each.reshape(len(scales), -1)[:, entries] for each in (estimate, ideals[name])
         )
         # What is left of a gradient that vanishes is the error of the relaxations.
-        if _size(true) < min(TIGHT / truth.step(name), VANISHING * _size(ideal[-1])):
+        if _size(true) < min(TIGHT / _step(settling, name), VANISHING * _size(ideal[-1])):
             true = np.full_like(true, np.nan)
         with np.errstate(all="ignore"):
             unit, other = mine / _size(mine)[:, None], true / _size(true)
@@ -99,7 +118,6 @@ def gradcheck(
             np.isnan(row["angle"]).any() for row in rows.values()
         ),
     }
-    push = max(abs(float(phase.nudge or phase.beta)) for phase in phases)
     variables: dict[str, Any] = {
         key: (("parameter", "push"), [row[key] for row in rows.values()])
         for key in ("angle", "error", "loose")
@@ -131,27 +149,45 @@ def _estimates(network: Network, patterns: int, scales: np.ndarray) -> dict[str,
     return {name: np.array([each[name] for each in found], float) for name in found[0]}
 
 
-def _sample(source: Values, name: str, estimate: np.ndarray) -> np.ndarray:
-    """Flat indices of distinct numbers. Of too many, those with a signal come first."""
-    entries = np.arange(estimate.size)
+def _distinct(source: Values) -> np.ndarray:
+    """The flat index of each number of a parameter, where several entries may be one."""
+    entries = np.arange(math.prod(source.shape))
     if source.symmetry:
-        entries = np.unique(source.tied(1 + entries.reshape(estimate.shape))) - 1
-    entries = generator(0, ("gradcheck", name)).permutation(entries[entries >= 0])
-    return entries[np.argsort(estimate.ravel()[entries] == 0, kind="stable")][:MOST_ENTRIES]
+        entries = np.unique(source.tied(1 + entries.reshape(source.shape))) - 1
+    return entries[entries >= 0]
 
 
-class _Truth:
-    """Central differences of the cost."""
+def _step(network: Network, name: str) -> float:
+    return STEP * max(float(np.sqrt(np.mean(network.parameters[name] ** 2))), 0.01)
+
+
+class _Adjoint:
+    """The exact gradient, of all entries."""
+
+    def __init__(self, network: Network, patterns: int) -> None:
+        rows = vars(_first_rows(network, patterns))
+        self.settled = bool(network.cost(**rows)["residual"] < 1e4 * TIGHT)
+        try:
+            self.gradients = network.gradient(**rows)
+        except RunError as error:
+            self.gradients = {name: values * np.nan for name, values in error.result.items()}
+
+    def gradient(self, source: Values, name: str, estimate: np.ndarray) -> Compared:
+        entries = _distinct(source)
+        return entries, self.gradients[name].ravel()[entries]
+
+
+class _Differences:
+    """Central differences of the cost, on a sample of entries. Those with a signal come first."""
 
     def __init__(self, network: Network, patterns: int, sets: int) -> None:
         self.network, self.rows = network, _first_rows(network, patterns)
         self.pairs, self.settled = max(1, sets // 2), True
 
-    def step(self, name: str) -> float:
-        return STEP * max(float(np.sqrt(np.mean(self.network.parameters[name] ** 2))), 0.01)
-
-    def gradient(self, source: Values, name: str, entries: np.ndarray) -> np.ndarray:
-        start, step, slopes = self.network.parameters[name], self.step(name), []
+    def gradient(self, source: Values, name: str, estimate: np.ndarray) -> Compared:
+        entries = generator(0, ("gradcheck", name)).permutation(_distinct(source))
+        entries = entries[np.argsort(estimate.ravel()[entries] == 0, kind="stable")][:MOST_ENTRIES]
+        start, step, slopes = self.network.parameters[name], _step(self.network, name), []
         for first in range(0, len(entries), self.pairs):
             some = entries[first : first + self.pairs]
             moves = (np.arange(start.size) == some[:, None]).reshape(-1, *start.shape) * step
@@ -161,4 +197,4 @@ class _Truth:
             self.settled &= bool((found["residual"] < 1e4 * TIGHT).all())
             up, down = found["cost"].reshape(2, -1)
             slopes.append((up - down) / (2 * step))
-        return np.concatenate(slopes)
+        return entries, np.concatenate(slopes)

@@ -6,9 +6,16 @@ from typing import Annotated
 import typer
 
 import clengine
-from clengine.cli.shared import Backend, Member, Plugins, Result, Settings, Spec, reporting
+from clengine.cli.shared import Backend, Member, Plugins, Result, Settings, reporting
 
 commands = typer.Typer()
+Weights = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Choose a member of a sweep, such as seed=3, or the weights: step=100, or best.",
+        metavar="NAME=LABEL",
+    ),
+]
 
 
 @commands.command()
@@ -45,7 +52,8 @@ def probe(
 
 @commands.command()
 def gradcheck(
-    spec: Spec,
+    spec: Annotated[Path, typer.Argument(help="A spec, or a result.", metavar="SPEC")],
+    at: Weights = None,
     settings: Settings = None,
     plugins: Plugins = None,
     patterns: Annotated[int, typer.Option(help="How many of the first patterns to use.")] = 4,
@@ -56,7 +64,12 @@ def gradcheck(
 
     with reporting():
         found = clengine.gradcheck(
-            spec, set=settings or (), plugins=plugins or (), patterns=patterns, backend=backend
+            spec,
+            at=at or (),
+            set=settings or (),
+            plugins=plugins or (),
+            patterns=patterns,
+            backend=backend,
         )
         typer.echo(describe_gradients(found))
 
@@ -65,13 +78,7 @@ def gradcheck(
 def predict(
     result: Result,
     data: Annotated[Path, typer.Argument(help="New rows, as .csv or .npy.", metavar="DATA")],
-    at: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="Choose a member of a sweep, such as seed=3, or the weights: step=100, or best.",
-            metavar="NAME=LABEL",
-        ),
-    ] = None,
+    at: Weights = None,
     also: Annotated[
         list[str] | None,
         typer.Option(

@@ -40,6 +40,11 @@ KEEP_THE_STRUCTURE = {"dynamics", "learning", "metrics", "record", "dtype", "nam
 """Under these keys, no setting changes which units a stored value belongs to."""
 
 
+def is_result(source: Any) -> bool:
+    is_named_so = isinstance(source, str | Path) and Path(source).suffix.lower() == ".nc"
+    return is_named_so or is_dataset(source)
+
+
 @dataclass(frozen=True)
 class Origin:
     tree: Section
@@ -60,9 +65,7 @@ class Origin:
     def of(
         cls, source: Any, at: Labels, settings: Settings, plugins: Iterable[object], sources: Any
     ) -> Origin:
-        if is_dataset(source) or (
-            isinstance(source, str | Path) and Path(source).suffix.lower() == ".nc"
-        ):
+        if is_result(source):
             return cls._of_result(source, at, settings, list(plugins), sources)
         if not isinstance(source, str | Path | Mapping | Checked):
             raise SpecError(f"expected a spec or a result, not {source!r:.60}.", "source")

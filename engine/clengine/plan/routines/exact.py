@@ -14,6 +14,7 @@ from clengine.plan.phases.relaxing import measure, relax
 from clengine.plan.routines.batch import Batch
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Quantity
+from clengine.system.symbols import Array
 
 
 def exact_gradients(
@@ -27,12 +28,14 @@ def exact_gradients(
             measure(lowering, [free], {free.name: ending}, position)
         kept = batch.kept(ending, slot)
     gradient_of = Gradients(dual, [(batch.share, kept.signal_view)], batch.axes)
-    gradients = {
-        quantity: lowering.builder.copy(
-            "exact", gradient_of(quantity), stored_axes(system, quantity)
+    gradients = {}
+    for quantity in system.learned:
+        # Unlike a rule, it knows the factor of a `mismatch`. It looks through a `quantum`.
+        factors = quantity.effective.atoms(Array) if quantity.effective else ()
+        gradient = lowering.resolve(sympy.Mul(*factors)) * gradient_of(quantity)
+        gradients[quantity] = lowering.builder.copy(
+            "exact", gradient, stored_axes(system, quantity)
         )
-        for quantity in system.learned
-    }
     return gradients, kept
 
 
