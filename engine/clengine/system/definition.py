@@ -228,6 +228,8 @@ class Field:
     """In place of a formula: the group whose target this is."""
     is_mean: bool = False
     """Whether the spec wrote `mean`. The formula has been divided by the count."""
+    winner_of: str | None = None
+    """A field with the same summands, and only the one that is its maximum counts here."""
 
     @property
     def over(self) -> tuple[Axis, ...]:
