@@ -48,9 +48,12 @@ def test_terms_that_read_fields_or_share_parameters_are_checked_together():
         "energy": {
             "up": pair | {"groups": ["a", "b"]},
             "down": pair | {"groups": ["b", "c"], "w": {"same_as": "up_w", "transpose": True}},
+            "push": {"type": "site", "group": "b", "force": "sin(v)"},
             "gate": {"type": "site", "group": "c", "formula": "v**2 * level * logsumexp(v)"},
         },
     }
+    check_field(spec)
+    del spec["energy"]["push"]
     check_term(spec)
     spec["fields"]["level"] = "mean(floor(1e6 * b) / 1e6)"
     with pytest.raises(AssertionError, match=r"the energy: the force on b\["):

@@ -120,9 +120,12 @@ class _Together:
             self.spec["path"] = {"points": path.points, "dt": path.dt}
 
     def _terms(self) -> Iterator[tuple[str, Any]]:
-        """No flow is allowed on a saddle, so an action that needs no other part is left out."""
+        """Those that have an energy, but for a plain action: no flow is allowed on a saddle."""
+        with_energy = {term.name for term in self.setup.system.terms if term.work == 0}
         for key, term in self.setup.spec.energy.items():
-            for name, groups in () if isinstance(term, api.HoldTerm) else instances(key, term):
+            for name, groups in instances(key, term):
+                if name not in with_energy:
+                    continue
                 if isinstance(term, api.ActionTerm) and stands_alone(self.setup, key, name, groups):
                     continue
                 entry = self.setup.variant.tree["energy"][key]
