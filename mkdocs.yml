@@ -22,7 +22,7 @@ nav:
       - analysis.md
       - plots.md
       - plugins.md
-      - hooks/fields.md
+      - field-plugins.md
       - long-runs.md
   - Reference:
       - spec.md

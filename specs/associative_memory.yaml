@@ -8,7 +8,7 @@ fields:
   overlap: {type: linear, of: image, size: 100, w: {same_as: blend_w, transpose: true}}
   match: logsumexp(4 * overlap) / 4
   attention: softmax(4 * overlap)
-  blend: {type: linear, of: attention, size: 64, w: {file: digits.csv}}
+  blend: {type: linear, of: attention, shape: [8, 8], w: {file: digits.csv}}
   confidence: sum(attention**2) # 1 when a single memory has all the attention
 energy:
   memory: {type: site, group: match, formula: -v}
