@@ -23,7 +23,7 @@ nav:
       - analysis.md
       - plots.md
       - plugins.md
-      - hooks/fields.md
+      - field-plugins.md
       - long-runs.md
   - Reference:
       - spec.md
