@@ -164,7 +164,7 @@ class FieldBuilder:
                 owner, axis = name, self.terms.enter_edges(name, name, place, entry.edges, ends)
         legs = tuple(Access(source.name, (Lookup(Table(owner, k), axis),), (size,)) for k in (0, 1))
         text, edges = entry.field_formula(source.width), self.arrays.bindings.edges[owner]
-        axes = dict.fromkeys(entry.declared_parameters(), (axis,))
+        axes: dict[str, tuple[Axis, ...]] = dict.fromkeys(entry.declared_parameters(), (axis,))
         own = self._own_names(name, entry, axes, ends=(source, source), edges=edges)
         names = own | {"vi": V, "vj": leg(1)}
         formula = self.arrays.parsed(text, names)

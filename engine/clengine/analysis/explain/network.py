@@ -41,10 +41,10 @@ from clengine.plugin.values import Normal, Uniform
 from clengine.system import symbols
 from clengine.system.definition import Term
 from clengine.system.derive import Drive
+from clengine.system.distances import Distances
 from clengine.system.parts import Group
 from clengine.system.symbols import PATH_DT, Array, Number, Schedule, X
 from clengine.system.terms import instances
-from clengine.system.distances import Distances
 from clengine.system.values import Source
 
 MOST_LISTED = 8
