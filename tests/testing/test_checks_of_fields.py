@@ -12,6 +12,7 @@ OPTIONS = {
     "convolution": {"channels": 2, "kernel": 3, "stride": 2, "padding": 1},
     "pool": {"kernel": 2},
     "difference": {"period": 0.7},
+    "stretch": {"period": 0.7, "length": 0.2, "strain": 0.1},
     "formula": {"formula": "k * softmax(b) * mean(c)", "parameters": {"k": 0.7}},
 }
 

@@ -87,8 +87,8 @@ def json_schema(catalogue: Catalogue) -> Json:
         "parameter": {
             "anyOf": [
                 _ref("numbers"),
-                {"const": DISTANCE},
                 parameter,
+                {"const": DISTANCE},
                 *(form | {"properties": form["properties"] | beside} for form in forms),
             ]
         },
