@@ -83,7 +83,7 @@ class Bindings:
         if isinstance(value, Distribution):
             if value.scale and (len(axes) < 2 or place[0] == "groups"):
                 raise SpecError("only a parameter with an entry for every pair has a fan.", "scale")
-        elif axes and axes[0] in self.edge_lists:
+        elif len(axes) == 1 and axes[0] in self.edge_lists:
             value = self.edge_lists[axes[0]].values(value, self.files)
         else:
             value = fixed_array(value, shape_of(axes), self.files)
