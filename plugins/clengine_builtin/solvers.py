@@ -20,7 +20,8 @@ class Newton(Solver):
     """One step of Newton's method per time unit, toward a minimum within the `bounds`.
 
     It leaves saddles, and leaves zero modes where they start. With an action it seeks a stationary
-    path, and keeps no bounds.
+    path, and keeps no bounds. With a stated force it seeks a balance within the bounds. Only it
+    can hold a field.
 
     The first step solves a linear network, and the second confirms it. On a path it factors a
     banded matrix. With `edges` and 150 unknowns or more it factors a sparse one, and a phase that

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import clengine
@@ -11,6 +12,16 @@ from clengine.spec import yaml_text
 def run(text, *settings, backend="numba", **options):
     spec = yaml_text.read(text, str, Path.cwd())
     return clengine.run(spec, set=settings, backend=backend, **options)
+
+
+def network(text, *settings, backend="numba"):
+    return clengine.Network(yaml_text.read(text, str, Path.cwd()), set=settings, backend=backend)
+
+
+def slopes(function, z, h=1e-4):
+    """By central differences, along the first axis."""
+    changes = [function(z + step) - function(z - step) for step in h * np.eye(len(z))]
+    return np.array(changes) / (2 * h)
 
 
 def failure(text, *settings, **options):

@@ -1,15 +1,11 @@
 """`newton` and `Network.hessian` see the exact Hessian through fields."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
+import small
 from scipy.optimize import lsq_linear
 from scipy.special import logsumexp, softmax
-from small import last, run
-
-import clengine
-from clengine.spec import yaml_text
+from small import last, run, slopes
 
 NEWTON = "dynamics={integrator: newton, duration: 60}"
 EDGES = np.array([[0, 1], [1, 2], [2, 3], [3, 0], [0, 2]])
@@ -130,12 +126,7 @@ CASES = {
 
 
 def network(text, *settings, backend="numba"):
-    spec = yaml_text.read(text, str, Path.cwd())
-    return clengine.Network(spec, set=(NEWTON, *settings), backend=backend)
-
-
-def slopes(energy, z, h=1e-4):
-    return np.array([energy(z + step) - energy(z - step) for step in h * np.eye(len(z))]) / (2 * h)
+    return small.network(text, NEWTON, *settings, backend=backend)
 
 
 def units_of(state):

@@ -1,21 +1,18 @@
 """Held fields are exact constraints under `newton`."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
+import small
 from scipy.optimize import minimize
 from small import failure, last, run
 
 import clengine
-from clengine.spec import yaml_text
 
 NEWTON = "dynamics={integrator: newton, duration: 60}"
 
 
 def network(text, *settings, backend="numpy"):
-    spec = yaml_text.read(text, str, Path.cwd())
-    return clengine.Network(spec, set=(NEWTON, *settings), backend=backend)
+    return small.network(text, NEWTON, *settings, backend=backend)
 
 
 def batteries(side, edges="[[0, 5], [5, 10], [3, 12]]"):

@@ -144,7 +144,7 @@ class Landscape(Protocol):
 
     def newton_step(self) -> None:
         """Move all groups by one step of Newton's method: toward a minimum, or with an action
-        toward dE/dv = 0."""
+        or a stated force toward a stationary state."""
 
     def march(self) -> None:
         """Solve dE/dv = 0 point after point along the path: an initial-value problem."""

@@ -14,13 +14,17 @@ HIGHEST = 2
 
 
 def is_quadratic(system: System, held: Iterable[str]) -> bool:
-    """Whether the energy is, the `held` fields are linear, and no bound is in the way."""
+    """Whether the energy is, stated forces and `held` fields are linear, and no bound is in the way."""
     if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
         return False
     degrees = _degrees(system)
     if any(degrees[name] > 1 for name in held):
         return False
-    return all(_degree(term.formula, term.groups, degrees) <= 2 for term in system.terms)
+    return all(
+        _degree(term.energy, term.groups, degrees) <= 2
+        and _degree(term.work, term.groups, degrees) <= 1
+        for term in system.terms
+    )
 
 
 def _degrees(system: System) -> dict[str, float]:

@@ -41,12 +41,16 @@ NO_LINKS: list[Entries] = [(sympy.S.Zero, sympy.S.Zero, sympy.S.Zero)]
 def hessian_of(
     lowering: Lowering, view: View, own: dict[str, Activity], held: Mapping[str, Expr]
 ) -> Hessian:
-    """A `Chain` if a field moves that the energy reads, or if one is `held`."""
+    """A `Chain` if a field moves that the energy reads, or if one is `held`.
+
+    Stated forces within bounds get one too, as only its solver can keep those without an energy.
+    """
     system = lowering.system
     acting = (term for term in system.terms if term.formula.xreplace({BETA: view.beta}) != 0)
     read = system.upstream([*held, *(name for term in acting for name in term.groups)])
     fields = [name for name in system.downstream(own) if name in read and system.moves(name)]
-    if not (fields or held):
+    is_bounded = any(system.groups[name].bounds != (None, None) for name in own)
+    if not (fields or held or (system.has_forces and is_bounded)):
         return Hessian(lowering, view, own)
     return Chain(lowering, view, own, fields, held)
 

@@ -105,10 +105,9 @@ def adjoints_of(lowering: Lowering, view: View) -> Adjoints:
     def of_terms(name: str) -> Expr:
         if shifted := groups[name].shift_of:
             return _over_terms(lowering, view, shifted, _by_shift, None, {})
-        operator = by_activity if is_dual else slope
-        return _over_terms(lowering, view, name, operator, None, {}) + view.multiplier(name)
+        return _over_terms(lowering, view, name, by_activity if is_dual else slope, None, {})
 
-    return Adjoints(lowering, view, of_terms)
+    return Adjoints(lowering, view, lambda name: of_terms(name) + view.multiplier(name))
 
 
 def _by_shift(formula: Expr, own: Variable) -> Expr:

@@ -1,209 +1,54 @@
 """One step of Newton's method on all free units.
 
-An action has no minimum, so there the step goes straight for dE/dv = 0. Any other energy is
-minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method), and
-the step is halved until the energy falls. Where the Hessian is not clearly positive, its diagonal
-is raised until it is. Near a balance that would stall, so there `backend/downhill.py` supplies a
-step that leaves saddles, and that leaves zero modes alone.
+An action or a stated force has no minimum, and gets the step of `stationary.py`. Any other energy
+is minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method),
+and the step is halved until the energy falls. Where the Hessian is not clearly positive, its
+diagonal is raised until it is. Near a balance that would stall, so there `backend/downhill.py`
+supplies a step that leaves saddles, and that leaves zero modes alone.
 
 Where fields move or are held, the kernel has only the factors of the Hessian. The step, with its
 bounds, then comes from `subproblem.py`.
 """
 
-from dataclasses import dataclass, field
-
-import numpy as np
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
-from clengine.plan.calculus.chain import Chain, hessian_of
+from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import energy_change
-from clengine.plan.calculus.hessian import Entries
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
-from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref, Solve, axes_of
+from clengine.plan.ir.statements import HostMethod, HostSolve, Ref
 from clengine.plan.ir.subproblem import WORST_CONDITION, Terrain
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.held_fields import HeldFields
-from clengine.plan.phases.subproblem import ByGroup, Solution, Subproblem
-from clengine.system.degrees import is_quadratic
-from clengine.system.symbols import Axis, V, X
+from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
+from clengine.plan.phases.stationary import ToStationaryState
+from clengine.plan.phases.subproblem import ByGroup, Solution
+from clengine.system.symbols import V
 
-# With fewer unknowns, a dense factorisation is done before a sparse one has begun.
-LEAST_SPARSE = 150
 MOST_HALVINGS, MOST_SHIFTS = 60, 40
 # As shares of the largest diagonal entry: the first shift, and the force per state that is far.
 FIRST_SHIFT, FAR = 0.02, 0.001
-# The step at a solution is noise of so many roundings, times the condition number.
-ROUNDINGS = 16
 
 
-@dataclass(frozen=True)
-class Step:
-    states: dict[str, tuple[Expr, Expr]]
-    """The new `u` and `v`, by group. They are NaN if the problem is `singular`."""
-    singular: Expr
-    noise: Expr
-    """The change that rounding alone gives, as a share of the largest state."""
-    must_go_on: Expr = sympy.S.Zero
-    """Whether the state is no solution, however little it has changed."""
-    hessian: Buffer | None = None
-    """Where it is sparse: its entries, so that later phases can share its factors."""
-    unmet: Expr = sympy.S.Zero
-    """Whether the held fields are dependent, or cannot be met. The states are NaN then."""
-    drift: ByGroup = field(default_factory=dict)
-    """The direction of a force along zero modes, or 0."""
+def step(
+    context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields, damping: Ref
+) -> Step:
+    system = context.lowering.system
+    if system.has_action or system.has_forces:
+        return ToStationaryState(context, view, own, held).step(damping)
+    return _ToMinimum(context, view, own, held).step()
 
 
-def step(context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields) -> Step:
-    kind = _ToStationaryState if context.lowering.system.has_action else _ToMinimum
-    return kind(context, view, own, held).step()
-
-
-class _Newton:
-    def __init__(
-        self, context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields
-    ) -> None:
-        self.context, self.view, self.own, self.held = context, view, own, held
-        self.earlier = context.start.hessian if context.start else None
-        lowering = self.lowering = context.lowering
-        self.system, self.builder = lowering.system, lowering.builder
-        self.hessian = hessian_of(lowering, view, own, held.masks)
-        self.is_quadratic = is_quadratic(self.system, held.masks)
-        self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
-        has_sparse_terms = not all(term.is_dense for term in self.system.terms)
-        self.is_sparse = has_sparse_terms and self.hessian.size >= LEAST_SPARSE
-        # How much a solve magnifies an arbitrary vector estimates the condition number.
-        size = self.hessian.size
-        arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
-        table = lowering.table(f"probe{size}", size, lambda edges: arbitrary, "real")
-        self.probe = {name: table.at(row) for name, row in self.hessian.rows.items()}
-
-    def through_fields(self, movable: ByGroup, size: Expr, definite: bool) -> Solution:
-        assert isinstance(self.hessian, Chain)
-        problem = Subproblem(self.hessian, movable)
-        for name in self.own:
-            problem.add_units(name, self.inward(name), self.walls(name))
-        for name in self.held.masks:
-            problem.add_held(name, self.held.gap(self.view, name))
-        return problem.solved(size, definite)
-
-    def unmet(self, found: Solution, changes: ByGroup) -> Expr:
-        """Whether the constraints are dependent, or these changes come no nearer to them."""
-        if not self.held.masks:
-            return sympy.S.Zero
-        slight = self.system.epsilon**0.5
-        is_stuck = AtMost(self.largest(changes), slight * found.distance)
-        is_far = Below(slight * found.size, found.distance)
-        return self.builder.copy("unmet", Larger(found.are_dependent, is_stuck * is_far))
-
-    def size(self) -> Expr:
-        return self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
-
-    def walls(self, name: str) -> list[Expr | None]:
-        """The bounds on `x`."""
-        group = self.system.groups[name]
-        gain = self.context.gain(group)
-        return [None if u is None else gain * u for u in self.lowering.limits(group.bounds)]
-
-    def inward(self, name: str) -> Expr:
-        """The probe, turned away from any bound that a unit is at."""
-        (low, high), probe, x = self.walls(name), self.probe[name], self.own[name].x
-        turned = probe if low is None else Where(AtMost(x, low), absolute(probe), probe)
-        return turned if high is None else Where(AtMost(high, x), -absolute(probe), turned)
-
-    def matrix(self, diagonal: ByGroup, movable: ByGroup) -> Ref:
-        hessian = self.hessian
-        entries: list[Entries] = [(row, row, diagonal[name]) for name, row in hessian.rows.items()]
-        entries += hessian.couplings(movable)
-        return hessian.listed(entries) if self.is_sparse else hessian.banded(entries)
-
-    def sides(self, *vectors: ByGroup) -> Buffer:
-        axes = Axis(".side", len(vectors)), self.hessian.unknown
-        sides = self.builder.declare("sides", axes).buffer
-        for k, vector in enumerate(vectors):
-            for name, row in self.hessian.rows.items():
-                self.builder.assign(sides.at(k, row), vector[name])
-        return sides
-
-    def solve(self, matrix: Ref, sides: Buffer, definite: bool) -> None:
-        if self.is_sparse:
-            method = HostMethod.SPARSE_DEFINITE if definite else HostMethod.SPARSE
-            self.builder.emit(
-                HostSolve(method, matrix.buffer, self.earlier or matrix.buffer, sides)
-            )
-        else:
-            self.builder.emit(Solve(matrix.buffer, sides, definite))
-
-    def side(self, sides: Buffer, k: int) -> ByGroup:
-        return {name: sides.at(k, row) for name, row in self.hessian.rows.items()}
-
-    def largest(self, values: ByGroup) -> Expr:
-        sizes = (
-            self.builder.largest((absolute(value), self.system.state_axes(name)))
-            for name, value in values.items()
-        )
-        return self.builder.keep("largest", greatest(list(sizes)))
-
-    def noise(self, condition: Expr) -> Expr:
-        return ROUNDINGS * self.system.epsilon * Larger(condition, 1)
-
-    def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
-        """`u` and `v` after these changes of `x`."""
-        states = {}
-        for name, change in changes.items():
-            group, axes = self.system.groups[name], self.system.state_axes(name)
-            gain, now = self.context.gain(group), self.own[name]
-            u = self.builder.copy("u", self.lowering.bounded(group, (now.x + change) / gain), axes)
-            v = group.activation.function.xreplace({X: gain * u})
-            states[name] = u, self.builder.copy("v", Where(self.free[name], v, now.v), axes)
-        return states
-
-
-class _ToStationaryState(_Newton):
-    def step(self) -> Step:
-        if isinstance(self.hessian, Chain):
-            found = self.through_fields(self.free, self.size(), definite=False)
-            changes = {name: y / self.hessian.scales[name] for name, y in found.steps.items()}
-            unmet = self.unmet(found, changes)
-            self.held.advance(found, sympy.S.One)
-            states = self.moved({n: Where(unmet, sympy.nan, changes[n]) for n in changes})
-            singular = AtMost(sympy.oo, found.condition)
-            return Step(states, singular, self.noise(found.condition), unmet=unmet)
-        hessian, free, names = self.hessian, self.free, list(self.own)
-        # The row of a held unit only needs a size like the others'.
-        usual = self.largest(hessian.diagonal)
-        diagonal = {n: Where(free[n], hessian.diagonal[n], Where(usual, usual, 1)) for n in names}
-        matrix = self.matrix(diagonal, free)
-        norm = self.builder.largest((absolute(matrix), axes_of(matrix)))
-        sides = self.sides(
-            {n: Where(free[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names},
-            {n: Where(free[n], self.probe[n], 0) for n in names},
-        )
-        self.solve(matrix, sides, definite=False)
-        condition = self.builder.copy("condition", norm * self.largest(self.side(sides, 1)))
-        regular = self.builder.copy("regular", Below(condition, WORST_CONDITION[self.system.dtype]))
-        changes = {
-            name: Where(regular, solution / hessian.scales[name], sympy.nan)
-            for name, solution in self.side(sides, 0).items()
-        }
-        return Step(
-            self.moved(changes),
-            singular=Below(norm, sympy.oo) * (1 - regular),
-            noise=self.noise(condition),
-            hessian=matrix.buffer if self.is_sparse else None,
-        )
-
-
-class _ToMinimum(_Newton):
+class _ToMinimum(Linearised):
     def step(self) -> Step:
         hessian, builder, names = self.hessian, self.builder, list(self.own)
         movable, forced = {}, {}
         for name in names:
             movable[name], forced[name] = self._stopped(name)
         if isinstance(hessian, Chain):
-            found = self.through_fields(movable, self.size(), definite=True)
+            found = self.on_host(movable, self.size(), definite=True)
         else:
             found = self._in_kernel(movable)
         steps, escapes = found.steps, found.escapes
@@ -285,7 +130,14 @@ class _ToMinimum(_Newton):
             builder.assign(condition, self.system.epsilon ** (-1 / 3))
         shared = matrix.buffer if self.is_sparse else None
         return Solution(
-            dict(steps), dict(escapes), size, condition, terrain, Below(0, shift), hessian=shared
+            dict(steps),
+            dict(escapes),
+            size,
+            condition,
+            terrain,
+            Below(0, shift),
+            self._stiffest(),
+            shared,
         )
 
     def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:
@@ -339,17 +191,14 @@ class _ToMinimum(_Newton):
         # The energy cannot tell so short a step from its own rounding, and need not.
         shortest = builder.keep("shortest", self.system.epsilon ** (1 / 3) * size)
         # Where the energy is flat, as for saturated units, the rounding of a state can raise it.
-        stiffest = self._stiffest() if found.stiffest is None else found.stiffest
-        slack = builder.keep("slack", stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2)
+        slack = builder.keep(
+            "slack", found.stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2
+        )
         share = builder.variable("share", 1)
         with builder.loop("search", MOST_HALVINGS):
             builder.break_unless(Below(shortest, share * length + share**3 * leap))
             states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in changes})
-            trial = {}
-            for name, (u, v) in states.items():
-                x = self.context.gain(self.system.groups[name]) * u
-                trial[name] = Activity(v, Where(self.free[name], x, self.own[name].x))
-            after = self.context.view(trial)
+            after = self.context.view(self.activities(states))
             rise = energy_change(self.lowering, self.view, after)
             rise += self.held.rise(self.view, after, found)
             builder.break_unless(1 - AtMost(rise, slack))

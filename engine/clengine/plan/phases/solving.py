@@ -18,6 +18,7 @@ from clengine.plan.phases import descent, marching, newton, starts
 from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.kept_fields import KeptFields
+from clengine.plan.phases.linearised import Step
 from clengine.plugin.dynamics import Solver
 from clengine.system.degrees import is_quadratic
 from clengine.system.parts import Group
@@ -52,9 +53,10 @@ class SolverRelaxation:
             builder.variable("adrift", 0),
         )
         self.first_size = builder.keep("size", self._size())
-        self.newton: newton.Step | None = None
+        self.newton: Step | None = None
         self.kept_fields, self.held_fields = KeptFields(context), HeldFields(context)
         self.unmet = builder.variable("unmet", 0) if context.held_fields else None
+        self.damping = builder.variable("damping", 0)
         self.drift = {name: builder.variable("drift", 0, u.index) for name, u in self.u.items()}
         self.settling: Settling | None = None
         if system.tolerance != 0:
@@ -65,6 +67,8 @@ class SolverRelaxation:
         named = {f"u:{n}": u for n, u in self.u.items()} | {f"v:{n}": v for n, v in self.v.items()}
         named |= {"change": self.change, "sweeps": self.sweeps, "singular": self.singular}
         named |= {"unsettled": self.unsettled, "adrift": self.adrift}
+        if self.system.has_forces:
+            named["damping"] = self.damping
         if self.unmet:
             named |= {f"multiplier:{n}": m for n, m in self.held_fields.multipliers.items()}
             named["unmet"] = self.unmet
@@ -181,7 +185,9 @@ class SolverRelaxation:
 
     def newton_step(self) -> None:
         view = self._view([])
-        step = self.newton = newton.step(self.context, view, self.own(), self.held_fields)
+        step = self.newton = newton.step(
+            self.context, view, self.own(), self.held_fields, self.damping
+        )
         if self.unmet:
             self.builder.assign(self.unmet, Larger(self.unmet, step.unmet))
         self.builder.assign(self.singular, Larger(self.singular, step.singular))

@@ -1,13 +1,14 @@
-"""Newton's step through fields: what the kernel hands to `backend/subproblem.py`, and gets back."""
+"""Newton's step on the host: what the kernel hands to `backend/subproblem.py`, and gets back."""
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Where
 from clengine.plan.calculus.chain import Chain
-from clengine.plan.calculus.hessian import Entries
+from clengine.plan.calculus.hessian import Entries, Hessian
 from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve
 from clengine.plan.ir.subproblem import Found, Given, Report, Setting, Terrain
 from clengine.system.symbols import Axis
@@ -25,11 +26,11 @@ class Solution:
     size: Expr
     """Of the largest state."""
     condition: Expr
-    terrain: Expr
-    is_shifted: Expr
+    terrain: Expr = sympy.S.Zero
+    is_shifted: Expr = sympy.S.Zero
     """Whether the kernel has raised the diagonal, so that the step falls short."""
-    stiffest: Expr | None = None
-    """The largest diagonal entry, where the kernel does not know it."""
+    stiffest: Expr = sympy.S.Zero
+    """The largest diagonal entry."""
     hessian: Buffer | None = None
     multipliers: ByGroup = field(default_factory=dict)
     """Their changes, by held field."""
@@ -48,6 +49,14 @@ class Solution:
         return AtMost(self.terrain, int(Terrain.FADING))
 
 
+def probes(hessian: Hessian) -> ByGroup:
+    """How much a solve magnifies an arbitrary vector estimates the condition number."""
+    size = hessian.size
+    arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
+    table = hessian.lowering.table(f"probe{size}", size, lambda edges: arbitrary, "real")
+    return {name: table.at(row) for name, row in hessian.rows.items()}
+
+
 class Subproblem:
     def __init__(self, chain: Chain, movable: ByGroup) -> None:
         self.chain, self.movable, self.builder = chain, movable, chain.lowering.builder
@@ -55,14 +64,14 @@ class Subproblem:
         axes = Axis(".side", len(Given)), Axis(".column", columns)
         self.sides = self.builder.variable("sides", 0, axes).buffer
 
-    def add_units(self, name: str, probe: Expr, walls: list[Expr | None]) -> None:
+    def add_units(self, name: str, force: Expr, probe: Expr, walls: list[Expr | None]) -> None:
         chain, movable = self.chain, self.movable[name]
         scale, x = chain.scales[name], chain.own[name].x
         low, high = (
             outward * sympy.oo if wall is None else scale * (wall - x)
             for outward, wall in zip((-1, 1), walls, strict=True)
         )
-        force, probe = Where(movable, -scale * chain.slopes[name], 0), Where(movable, probe, 0)
+        force, probe = Where(movable, force, 0), Where(movable, probe, 0)
         given = {Given.FORCE: force, Given.PROBE: probe, Given.LOW: low, Given.HIGH: high}
         for side, value in given.items():
             self.builder.assign(self.sides.at(int(side), chain.rows[name]), value)
@@ -71,16 +80,21 @@ class Subproblem:
         for side, value in ((Given.FORCE, gap), (Given.PROBE, self.chain.held[name])):
             self.builder.assign(self.sides.at(int(side), self.chain.held_rows[name]), value)
 
-    def solved(self, size: Expr, definite: bool) -> Solution:
+    def solved(
+        self, size: Expr, definite: bool, shift: Expr = sympy.S.Zero, transposed: bool = False
+    ) -> Solution:
         chain, builder, sides = self.chain, self.builder, self.sides
         settings = {Setting.UNITS: chain.size, Setting.HELD: chain.held_count, Setting.SIZE: size}
         for setting, value in settings.items():
             builder.assign(sides.at(int(Given.SETTINGS), int(setting)), value)
         entries: list[Entries] = [
-            (row, row, Where(self.movable[name], chain.diagonal[name], 0))
+            (row, row, Where(self.movable[name], chain.diagonal[name] + shift, 0))
             for name, row in chain.rows.items()
         ]
-        matrix = chain.listed(entries + chain.couplings(self.movable))
+        entries += chain.couplings(self.movable)
+        if transposed:
+            entries = [(column, row, value) for row, column, value in entries]
+        matrix = chain.listed(entries)
         links = chain.listed(chain.links(self.movable))
         method = HostMethod.THROUGH_FIELDS_DEFINITE if definite else HostMethod.THROUGH_FIELDS
         builder.emit(HostSolve(method, matrix.buffer, links.buffer, sides))

@@ -8,8 +8,9 @@ from sympy import Expr
 from clengine.plan.calculus.lowering import Lowering, stored_axes
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.ir.statements import Ref, Scope
-from clengine.plan.phases.adjoint import Adjoint, dual_lowering
+from clengine.plan.phases.adjoint import dual_lowering
 from clengine.plan.phases.context import PhaseResult
+from clengine.plan.phases.held_adjoint import with_shifts
 from clengine.plan.phases.relaxing import measure, relax
 from clengine.plan.routines.batch import Batch
 from clengine.plugin.learning import Phase
@@ -22,7 +23,7 @@ def exact_gradients(
     """Each is stored before any parameter changes. Also returns the batch's free states."""
     system, dual = lowering.system, dual_lowering(lowering)
     with batch.patterns() as (slot, position, pattern):
-        ending = Adjoint(lowering, dual, relax(lowering, pattern, [free])[free.name]).solved()
+        ending = with_shifts(lowering, dual, relax(lowering, pattern, [free])[free.name])
         if reports:
             measure(lowering, [free], {free.name: ending}, position)
         kept = batch.kept(ending, slot)
