@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear, minimize
-from small import failure, last, one_unit, run
+from small import failure, last, network, one_unit, run
 
 import clengine
 
@@ -135,6 +135,37 @@ def test_diodes_agree_with_bounded_least_squares(side, backend):
     exact = lsq_linear(drops[:, 1:-1], -drops[:, [0, -1]] @ [2, -2], bounds, "bvls", 1e-14).x
     np.testing.assert_allclose(last(result, "n_v")[1:-1], exact, atol=1e-9)
     assert np.isin(exact, [-0.3, 0.2]).any() and result["trajectory_unconverged"] == 0
+
+
+def test_a_large_lattice_leaks_through_hundreds_of_diodes():
+    feed = "energy.feed={type: bias, group: n, b: {type: normal, std: 0.02}}"
+    net = network(lattice(100), NEWTON, feed, "groups.n.bounds=[-0.1, 0.1]", "groups.n.initial=0")
+    state, result = net.relax({}), net.result()
+    v, (i, j, g) = state.v["n"], (result[f"wires_{key}"].values for key in "ijg")
+    current = g * (v[i] - v[j])
+    inflow = (
+        net.parameters["feed_b"] + np.bincount(j, current, 10**4) - np.bincount(i, current, 10**4)
+    )
+    np.testing.assert_allclose(np.clip(v + inflow, -0.1, 0.1), v, atol=1e-12)
+    assert (abs(v) == 0.1).sum() > 200 and not state.unconverged
+
+
+def test_an_unpinned_periodic_box_keeps_its_centre():
+    spec = """
+groups: {n: {size: 100, components: 2}}
+fields:
+  bond:
+    type: difference
+    of: n
+    period: 10
+    edges: {type: lattice, shape: [10, 10], periodic: true}
+energy: {bars: {type: site, group: bond, formula: (norm(v) - 0.8)**2}}
+"""
+    grid = np.column_stack(np.divmod(np.arange(100), 10))
+    noise = np.random.default_rng(0).normal(0, 0.1, grid.shape)
+    state = network(spec, NEWTON, backend="numpy").relax({}, start={"n": grid + noise})
+    np.testing.assert_allclose(state.v["n"], grid + noise.mean(axis=0), atol=1e-9)
+    assert not state.unconverged
 
 
 @pytest.mark.parametrize("has_leak", [True, False])

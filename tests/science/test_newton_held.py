@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from small import failure, last, run
 
 import clengine
+from clengine.backend import matrices, sparse
 
 NEWTON = "dynamics={integrator: newton, duration: 60}"
 
@@ -158,6 +159,19 @@ energy: {motion: {type: action, group: x, lagrangian: v_dot**2 / 2 - v}}
 def test_constraints_that_cannot_be_held_end_the_run(spec, inputs):
     message, result = failure(spec, NEWTON, f"data.inputs={inputs}", backend="numpy")
     assert result["status"] == "singular" and "held fields cannot all be met" in message
+
+
+def test_the_patterns_of_a_batch_share_their_factors(monkeypatch):
+    factored = []
+    monkeypatch.setattr(
+        matrices, "factored", lambda *a, **k: factored.append(a) or sparse.factored(*a, **k)
+    )
+    net, counts = network(batteries(14), "energy.leak={type: site, group: n, formula: v**2}"), []
+    for rows in (1, 5):
+        net.parameters["wires_g"][0] += 1
+        net.relax({"battery": np.random.default_rng(0).normal(size=(rows, 3))})
+        counts.append(len(factored))
+    assert counts == [1, 2]
 
 
 def test_an_input_holds_a_field_in_a_simulation():

@@ -80,6 +80,14 @@ def test_the_convolutional_network_learns_to_classify(digits):
     assert result["test_accuracy"][-1] > 0.9
 
 
+def test_resistors_learn_three_digits_from_drops():
+    pytest.importorskip("sklearn")
+    settings = {"learning.epochs": 4, "data.test": 30}
+    accuracy = clengine.run(SPECS / "digits_resistors.yaml", set=settings)["test_accuracy"]
+    assert accuracy[0] < 0.5
+    assert accuracy[-1] > 0.8
+
+
 def test_the_memory_recalls_every_digit_from_its_upper_half():
     result = clengine.run(SPECS / "associative_memory.yaml", backend="numpy")
     recalled = result["image_v"].isel(time=-1).squeeze()

@@ -1,4 +1,4 @@
-"""Newton's step through fields, for every backend. It solves
+"""Newton's step where fields move or are held, for every backend. It solves
 
     S step + C' multipliers = force + the push of the bounds
     C step = gap          low ≤ step ≤ high
@@ -70,11 +70,12 @@ class _Face:
         return (solve if growth < self.worst else None), growth
 
     def _solver(self, shift: float) -> Solver | None:
-        if not self._shifted or self._shifted[0] != shift:
+        last = self._shifted
+        if not last or last[0] != shift:
             matrix, no_gap = matrices.plus_diagonal(self.matrix, shift), self._no_gap
             solve = self.held.solver(matrix, self.norm or 1, definite=True)
-            self._shifted = shift, solve and (lambda force: solve(force, no_gap)[0])
-        return self._shifted[1]
+            last = self._shifted = shift, solve and (lambda force: solve(force, no_gap)[0])
+        return last[1]
 
     def solve(self, force: np.ndarray, gap: np.ndarray, size: float) -> _Solution:
         solve, growth = self._unshifted
@@ -176,9 +177,10 @@ class _Model:
     def _face(self, stops: np.ndarray) -> _Face:
         if not stops.any():
             return self.whole
-        if not self._last_face or self._last_face[0] != stops.tobytes():
-            self._last_face = stops.tobytes(), self.whole.stopping(stops)
-        return self._last_face[1]
+        last = self._last_face
+        if not last or last[0] != stops.tobytes():
+            last = self._last_face = stops.tobytes(), self.whole.stopping(stops)
+        return last[1]
 
     def _write(
         self, found: np.ndarray, solution: _Solution, force: np.ndarray, gap: np.ndarray
@@ -205,7 +207,7 @@ class _Model:
 
 
 class Subproblems:
-    """What is remembered saves time, and has no effect on any result."""
+    """What is remembered saves time, and has no effect on any result. Threads may share it."""
 
     def __init__(self) -> None:
         self._models: deque[tuple[tuple, _Model]] = deque(maxlen=tuning.KEPT_FACTORISATIONS)
@@ -216,7 +218,7 @@ class Subproblems:
         counts = given[Given.SETTINGS, : Setting.SIZE]
         key = (definite, *(each.tobytes() for each in (counts, given[Given.PROBE], entries, links)))
         # Comparing a few keys takes far less time than hashing one.
-        model = next((model for known, model in self._models if known == key), None)
+        model = next((model for known, model in tuple(self._models) if known == key), None)
         if model is None:
             model = _Model(entries, links, given, definite)
             self._models.appendleft((key, model))
