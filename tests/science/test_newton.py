@@ -1,11 +1,17 @@
 """`newton` finds minima: it leaves saddles, keeps bounds, and leaves zero modes alone."""
 
+import math
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear, minimize
 from small import failure, last, network, one_unit, run
 
 import clengine
+from clengine.plan.ir.statements import buffers
+from clengine.plan.routines.routine import plan
+from clengine.spec import yaml_text
 
 NEWTON = "dynamics={integrator: newton, duration: 60}"
 STRUT = """
@@ -148,6 +154,12 @@ def test_a_large_lattice_leaks_through_hundreds_of_diodes():
     )
     np.testing.assert_allclose(np.clip(v + inflow, -0.1, 0.1), v, atol=1e-12)
     assert (abs(v) == 0.1).sum() > 200 and not state.unconverged
+
+
+def test_no_array_of_a_line_search_has_an_entry_for_each_unit_and_edge():
+    spec = yaml_text.read(lattice(30), str, Path.cwd())
+    system = clengine.check(spec, set=[NEWTON, "groups.n.bounds=[0, 1]"]).job.cohorts[0].system
+    assert max(math.prod(each.shape) for each in buffers(plan(system, "replay").body)) < 30**3
 
 
 def test_an_unpinned_periodic_box_keeps_its_centre():

@@ -85,10 +85,27 @@ def _lift(loop: Loop, before: list[Statement], builder: Builder) -> list[Stateme
                 before.append(statement)
                 changing.remove(statement.target.buffer)
             else:
-                body.append(replace(statement, value=lifted(statement.value)))
+                body.append(replace(statement, value=lifted(_by_entry(statement, changing))))
         return body
 
     return left_of(loop.body)
+
+
+def _by_entry(statement: Assign, changing: set[Expr]) -> Expr:
+    """Its value. What is fixed in a sum along edges is stored by entry, not by row and entry."""
+    span = statement.span
+    if not (span and isinstance(span.row, Axis)):
+        return statement.value
+    (entry,) = statement.over
+
+    def visit(value: Expr) -> Expr:
+        if not {span.row, entry} <= symbols_in(value):
+            return value
+        if changing.isdisjoint(symbols_in(value)):
+            return value.xreplace({span.row: span.owners.at(entry)})
+        return value.func(*map(visit, value.args))
+
+    return visit(statement.value)
 
 
 def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) -> list[Statement]:
