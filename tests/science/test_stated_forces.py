@@ -203,5 +203,5 @@ def test_a_force_without_a_meaning_is_refused(term, message):
 
 def test_a_group_that_a_force_only_reads_is_not_moved_by_it():
     spec = spec_with({"forward": {"type": "directed_coupling", "groups": ["a", "b"]}})
-    with pytest.raises(SpecError, match="groups.a: no term acts on this group"):
+    with pytest.raises(SpecError, match=r"groups.a: no term acts on this group"):
         clengine.check(spec, set=["energy.leak.group=b"])

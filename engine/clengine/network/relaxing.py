@@ -76,6 +76,8 @@ class Relaxer:
             name for name, form in forms.items() if form.root == name and not form.is_field
         ]
         self.fields = [name for name, form in forms.items() if form.is_field]
+        heavy = (self.system.groups[name] for name in self.roots)
+        self.speeds = {g.speed_key: forms[g.name].shape for g in heavy if g.mass is not None}
         teachers = (term for term in self.system.terms if term.formula.has(BETA))
         self.taught = {term.groups[0] for term in teachers}
         self.taught |= {name for name, group in self.system.groups.items() if group.hold}
@@ -111,6 +113,7 @@ class Relaxer:
                 raise SpecError(message, "v")
             parts[name] = np.full((rows.count, PARTS, *self.forms[name].shape), np.nan)
             parts[name][:, V_PART] = whole[name]
+        parts |= self._at_rest(rows.count)
         held = {
             name: whole[form.root][form.place]
             for name, form in self.forms.items()
@@ -129,7 +132,10 @@ class Relaxer:
             raise SpecError("the relaxation that gave this state has failed.", argument)
         if state.is_many:
             rows.note(argument, len(state.summary))
-        return state.parts
+        return self._at_rest(len(state.summary)) | state.parts
+
+    def _at_rest(self, count: int) -> Arrays:
+        return {key: np.zeros((count, *shape)) for key, shape in self.speeds.items()}
 
     def relax(self, call: Call, arrays: Arrays, step: int, first_draw: int) -> State:
         """A row that fails is NaN. Each row has a random draw of its own, from `first_draw` on."""
@@ -276,7 +282,8 @@ class Relaxer:
         if "key0" in driver.ports:
             driver.offer(noise_keys(self.cohort.seeds, "frozen", first_draw, count))
         driver.run()
-        parts = {name: driver.read(f"out:state:{name}")[0] for name in self.roots + self.fields}
+        names = [*self.roots, *self.fields, *self.speeds]
+        parts = {name: driver.read(f"out:state:{name}")[0] for name in names}
         return parts, driver.read("out:summary")[0]
 
     def _run_in_portions(

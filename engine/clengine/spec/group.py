@@ -10,7 +10,7 @@ from clengine.plugin.base import selected
 from clengine.plugin.dynamics import Activation
 from clengine.plugin.numeric import numbers
 from clengine.plugin.options import Count, Formula, Options, Whole, written_as
-from clengine.plugin.values import Bounds, Parameter, as_value
+from clengine.plugin.values import Bounds, Parameter, Value, as_value
 
 
 def _initial(given: Any) -> Any:
@@ -59,6 +59,9 @@ class Group(Options):
         "predictions by earlier groups are met best.",
     )
     mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
+    mass: Value | None = Field(
+        None, description="Gives the units inertia: `mass u'' = force - u' / mobility`. 0 is none."
+    )
     bounds: Bounds | None = Field(
         None,
         description="`[low, high]` on `u`, each a value. Null or an infinity leaves a side or a "

@@ -26,7 +26,18 @@ from clengine.system.definition import Field, Term
 from clengine.system.meanings import bind, in_components
 from clengine.system.parts import Activation, Group, Quantity
 from clengine.system.setup import Bindings
-from clengine.system.symbols import INTEGRAL, TARGET, Array, Axis, V, X, is_work, leg, shape_of
+from clengine.system.symbols import (
+    INTEGRAL,
+    TARGET,
+    TIME,
+    Array,
+    Axis,
+    V,
+    X,
+    is_work,
+    leg,
+    shape_of,
+)
 
 IDENTITY = Activation(X, V, V**2 / 2, (None, None))
 
@@ -47,7 +58,10 @@ class Arrays:
     field_names: list[str] = field(default_factory=list)
 
     def parsed(self, text: str, local: Iterable[str]) -> Expr:
-        """A formula in some `local` names, and in any group, field or parameter."""
+        """A formula in some `local` names, and in any group, field or parameter.
+
+        `t` is the time, unless one of those has that name.
+        """
         built_later = (name for name in self.builders if "." not in name)
         known = {*local, *self._own_groups, *built_later, *self.bindings.parameters}
         for name in set(names_in(parse_with_vectors(text))) - known:
@@ -55,7 +69,8 @@ class Arrays:
             places = itertools.product(("groups", "fields", "energy"), owners)
             if any(map(self.findings.is_left_out, places)):
                 raise LeftOut
-        return parse_with_vectors(text, known)
+        time = {} if TIME.name in known else {TIME.name: TIME}
+        return bind(parse_with_vectors(text, known.union(time)), time)
 
     @property
     def _own_groups(self) -> list[str]:

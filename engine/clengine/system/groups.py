@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sympy import Expr
 
-from clengine.errors import SpecError, within
+from clengine.errors import Place, SpecError, within
 from clengine.formula.parse import parse_with_vectors
 from clengine.formula.vectors import Dot, Entry, Norm
 from clengine.plugin.sources import Patterns
@@ -52,6 +53,8 @@ def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -
         mobility = formula_in(given.mobility, u=U)
         if component and parse_with_vectors(given.mobility).has(Norm, Dot, Entry):
             raise SpecError("a mobility is a formula in each component alone.")
+    with within("mass"):
+        mass = _mass(given.mass, (*place, "mass"), axis, spec.seed, bindings)
     fresh = None
     if spec.learning and spec.learning.reset == "fresh" and isinstance(value, Distribution):
         fresh = _drawn(bindings.symbolic(value, *place, "initial"))
@@ -63,11 +66,21 @@ def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -
         initial,
         mobility,
         bindings.bounds(place, (axis,), _bounds(name, spec, bindings))[1],
+        mass=mass,
         component=component,
         fresh=fresh,
         starts_forward=isinstance(given.initial, str),
         layout=tuple(given.shape or ()),
     )
+
+
+def _mass(given: Any, place: Place, axis: Axis, seed: int, bindings: Bindings) -> Expr | None:
+    if given is None or (isinstance(given, float) and given == 0):
+        return None
+    source = bindings.source(place, (axis,), given)
+    if np.any(source.draw(np.array([seed])) <= 0):
+        raise SpecError("each mass must be above 0. For no inertia at all, write 'mass: 0'.")
+    return bindings.constant(source)
 
 
 def subset_of(name: str, given: GroupEntry, root: Group) -> Group:

@@ -16,9 +16,10 @@ from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.system.definition import Field, Term, Update
-from clengine.system.symbols import BETA, INTEGRAL, Array, Axis, Component, V, Variable, leg
+from clengine.system.symbols import BETA, INTEGRAL, TIME, Array, Axis, Component, V, Variable, leg
 
 Bounds = tuple[Expr | None, Expr | None]
+SPEED = ".speed"
 
 
 def _activities(formula: Expr, activity: Variable) -> list[Expr]:
@@ -77,6 +78,7 @@ class Group:
     initial: Expr
     mobility: Expr
     bounds: Bounds
+    mass: Expr | None = None
     is_input: bool = False
     is_sparse: bool = False
     """An input that is mostly zeros."""
@@ -103,6 +105,11 @@ class Group:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.layout or (self.axis.size,)
+
+    @property
+    def speed_key(self) -> str:
+        """Of a group with a mass: the name of `du/dt`, wherever it is kept beside `u`."""
+        return self.name + SPEED
 
     @property
     def is_hidden(self) -> bool:
@@ -180,6 +187,40 @@ class System:
     def has_forces(self) -> bool:
         """Whether any force is stated, so that the motion descends no energy."""
         return any(term.work != 0 for term in self.terms)
+
+    @property
+    def dt(self) -> Expr:
+        """The time of one step. A solver makes one sweep in a unit of time."""
+        return self.integrator.dt if isinstance(self.integrator, Follower) else sympy.S.One
+
+    @property
+    def reads_time(self) -> bool:
+        """Whether any formula has the time since a phase began. A path has a time of its own."""
+        formulas = [term.formula for term in self.terms]
+        formulas += [formula for field in self.fields.values() for formula in field.formulas]
+        formulas += [each.update.formula for each in self.learned if each.update]
+        return not self.path and any(formula.has(TIME) for formula in formulas)
+
+    def is_driven(self, beta: Expr = BETA) -> bool:
+        """Whether the forces at this β depend on that time."""
+        if not self.reads_time:
+            return False
+        acting = [term for term in self.terms if term.formula.xreplace({BETA: beta}) != 0]
+        read = self.upstream(name for term in acting for name in term.groups)
+        formulas = [
+            f for name, field in self.fields.items() if name in read for f in field.formulas
+        ]
+        return any(formula.has(TIME) for formula in (*formulas, *(t.formula for t in acting)))
+
+    @property
+    def may_oscillate(self) -> bool:
+        """Whether a mode may turn as it decays. In the descent of an energy, none does."""
+        return self.has_forces or any(group.mass is not None for group in self.free)
+
+    @property
+    def descends(self) -> bool:
+        """Whether a true motion never raises the energy."""
+        return not (self.may_oscillate or self.is_driven())
 
     @property
     def point(self) -> Axis | None:
@@ -290,7 +331,7 @@ class System:
         kinds += [fn.Floor, fn.FloorDivide, fn.Remainder]
         formulas = [term.formula for term in self.terms]
         for name in self.upstream(group for term in self.terms for group in term.groups):
-            if (field := self.groups[name].field) and self.moves(name):
+            if (field := self.groups[name].field) and (self.moves(name) or self.reads_time):
                 if field.reduce == "max":
                     return True
                 formulas += field.formulas

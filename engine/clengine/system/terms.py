@@ -120,6 +120,9 @@ class TermBuilder:
         found = self.declare(key, name, term, groups)
         structure, shell, bare = found.structure, found.structure.term, found.bare
         names = structure.variables | found.own
+        # A site finds `t` among the arrays. Mirrored delays would disagree about the time.
+        if not (isinstance(term, declared.SiteTerm) or any(m.reversed == 0 for m in shell.mirrors)):
+            names = {TIME.name: TIME} | names
         summand = parse_with_vectors(structure.drive or "0", names)
         inner = {symbol.name for symbol in summand.free_symbols}
         if structure.drive:
@@ -187,6 +190,8 @@ class TermBuilder:
         """What an update of one of its parameters may name."""
         structure = self.declarations[term.name].structure
         names = structure.variables | self.declarations[term.name].own
+        if TIME.name not in self.groups:
+            names = {TIME.name: TIME} | names
         if structure.drive:
             names["drive"] = Drive(bind(parse_with_vectors(structure.drive), names))
         if term.is_action:

@@ -27,7 +27,7 @@ from clengine.plan.calculus.placing import (
 )
 from clengine.system.definition import Term
 from clengine.system.derive import products
-from clengine.system.symbols import INTEGRAL, Array, Component, V, Variable, X, leg
+from clengine.system.symbols import INTEGRAL, TIME, Array, Component, V, Variable, X, leg
 
 HIGHEST_POWER = 4
 
@@ -87,6 +87,7 @@ def contract_change(
 ) -> list[Expr]:
     """The summands of the change of `formula` over a frame."""
     has_moved = any(change.differences[name].v != 0 for name in term.groups)
+    has_moved |= formula.has(TIME) and change.before.time != change.after.time
     if not has_moved and change.before.arrays == change.after.arrays:
         return []
     if term.summed:  # its energies are errors, and so are small
@@ -101,7 +102,7 @@ def contract_change(
             (change.after, change.differences),
         )
     )
-    changes |= {array: new[array] - old[array] for array in formula.atoms(Array)}
+    changes |= {each: new[each] - old[each] for each in (TIME, *formula.atoms(Array))}
     meanings = _Meanings(old, new, {s: changes[s] for s in old if old[s] != new[s]})
     summands = [formula]
     if is_of_units(term, formula):

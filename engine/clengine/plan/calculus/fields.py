@@ -23,7 +23,7 @@ from clengine.plan.ir.statements import Ref, Scope, axes_of, refs_in
 from clengine.plugin.terms import Access
 from clengine.system.definition import Field
 from clengine.system.parts import Group
-from clengine.system.symbols import Array, Axis, Component, leg
+from clengine.system.symbols import TIME, Array, Axis, Component, leg
 
 
 def with_fields(lowering: Lowering, view: View, names: Iterable[str] | None = None) -> View:
@@ -170,7 +170,8 @@ class Summands:
 
     def placed(self, formula: Expr) -> tuple[Expr, Expr]:
         """The formula, and a mask that is 0 for the summands that do not count."""
-        formula, meanings, mask = masked(formula), {}, sympy.S.One
+        path, formula, mask = self.lowering.system.path, masked(formula), sympy.S.One
+        meanings = {TIME: path.axis * path.dt if path else self.view.time}
         for k, access in enumerate(self.field.term.legs):
             read = self._read(k)
             meanings[leg(k)] = read.entry

@@ -48,6 +48,8 @@ class View:
     """What fields keep beside their flat values. See `fields.py`."""
     through_fields: dict[str, Expr] = field(default_factory=dict)
     """For a group that is moving: the slope through fields, if that is to stay as it was."""
+    time: Expr = sympy.S.Zero
+    """Since the phase began."""
 
 
 def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:

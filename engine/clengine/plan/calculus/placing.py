@@ -87,8 +87,7 @@ def meanings_in(
     where = [standing(lowering, term, frame, k) for k in range(len(term.groups))]
     meanings = {leg(k): activity.v.xreplace(where[k]) for k, activity in enumerate(activities)}
     entry = entry_of(lowering, term, frame)
-    if system.path:
-        meanings[TIME] = frame.points[0] * system.path.dt
+    meanings[TIME] = frame.points[0] * system.path.dt if system.path else view.time
     if term.is_per_unit:
         group = system.groups[term.groups[0]]
         meanings[X] = activities[0].x.xreplace(where[0])

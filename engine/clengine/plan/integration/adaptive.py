@@ -41,6 +41,9 @@ LIMITED_IN_A_ROW, FEW_STEPS = 30, 1000
 # A step that moves the state by less than so many times its error moves only the fastest mode.
 # The step is then the one that damps that mode most, or the last digits would come far too late.
 ONLY_FAST = 200
+# Where modes may turn, a step turns one by this angle at most, which amplifies it by 1e-4.
+# A Chebyshev step amplifies it far more, so those are taken only to save very many steps.
+TURN_OF_A_STEP, FEW_STEPS_IF_TURNING = 1.0, 1e6
 # Along a jump, the error allowed as a share of the largest state. The chatter is 15 times that.
 SLIDING_ERROR = 1e-4
 # Where the energy has kinks, these take the place of SHORT_IF_INACCURATE.
@@ -63,6 +66,7 @@ class AdaptiveSteps:
     def __init__(self, motion: Motion, integrator: AdaptiveStep, system: System) -> None:
         self.motion, self.integrator, self.epsilon = motion, integrator, system.epsilon
         builder = self.builder = motion.builder
+        self.may_oscillate = system.may_oscillate
         self.slope = motion.variable("slope", motion.now * 0)
         self.origin = motion.variable("origin", motion.now)
         self.travelled = [builder.variable("travelled", 0) for _ in motion.parts]
@@ -159,6 +163,10 @@ class AdaptiveSteps:
             )
         ]
         allowed = self._allowed_error(new, travelled)
+        if motion.parts[-1].is_clock:  # a force that sets in from rest is timed only to a rounding
+            blur = 4 * self.epsilon * (motion.now.parts[-1] + self.integrator.dt)
+            blurs = (builder.keep("blur", blur * size) for size in motion.sizes(attempt.slope))
+            allowed += State(tuple(blurs))
         ratio = self._in_units_of(error, allowed)
         accepted = builder.copy("accepted", AtMost(ratio, 1) * counts)
         moved = self._in_units_of(new - motion.now, allowed)
@@ -173,6 +181,8 @@ class AdaptiveSteps:
         futile = Where(is_sound, 0, self.futile + is_futile)
         builder.assign(self.futile, Where(counts, futile, self.futile))
         usual, best = damping_limits(self.integrator)
+        if self.may_oscillate:
+            usual = best = min(best, TURN_OF_A_STEP)
         damping = builder.keep("damping", Where(Below(moved, ONLY_FAST * ratio), best, usual))
         self._choose_next(attempt, h, ratio, damping, end, counts)
         if isinstance(self.sliding, Ref):
@@ -234,7 +244,8 @@ class AdaptiveSteps:
         longest = builder.copy("longest", damping / stiffness)
         proposal, limited = Smaller(wanted, longest), self.limited
         if self.integrator.stabilised:
-            is_limited = Below(longest, wanted) * Below(FEW_STEPS * longest, end - self.reached)
+            few = FEW_STEPS_IF_TURNING if self.may_oscillate else FEW_STEPS
+            is_limited = Below(longest, wanted) * Below(few * longest, end - self.reached)
             stays_stiff = Below(chebyshev.LEAST_WORTH, wanted * stiffness)
             in_a_row = Where(is_limited, self.limited + 1, Larger(self.limited - 1, 0))
             limited = builder.copy("limited", Where(is_stiff, stays_stiff * limited, in_a_row))

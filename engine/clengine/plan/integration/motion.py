@@ -34,6 +34,15 @@ class Part:
     """Not 0 for the entries that are held, which may lie outside the bounds."""
     heat: Heat | None = None
 
+    @classmethod
+    def clock(cls, time: Ref) -> "Part":
+        """Like a held unit, it counts in no size, error or verdict."""
+        return cls(time, pinned=sympy.S.One)
+
+    @property
+    def is_clock(self) -> bool:
+        return self.pinned == 1
+
     def bounded(self, value: Expr) -> Expr:
         return Where(self.pinned, value, clip(value, self.low, self.high))
 
@@ -148,7 +157,8 @@ class Motion:
         return self.builder.keep("size", greatest(self.sizes(state)))
 
     def dot(self, one: State, other: State) -> Expr:
-        pairs = zip(self.parts, one.parts, other.parts, strict=True)
+        triples = zip(self.parts, one.parts, other.parts, strict=True)
+        pairs = [(part, a, b) for part, a, b in triples if not part.is_clock]
         sums = (self.builder.reduce("dot", a * b, part.state.index) for part, a, b in pairs)
         return self.builder.keep("dot", sympy.Add(*sums))
 

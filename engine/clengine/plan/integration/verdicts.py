@@ -68,6 +68,8 @@ MANY_STEPS, LARGEST_DEFECT = 50, 0.6
 # In chaos, any one step may look sound. So each unit adds up how much its stride changes. That is
 # too much at so many times its longest stride, if it is also this share of it for each step.
 CHAOTIC_TOTAL, CHAOTIC_SHARE = 10, 0.1
+# A true oscillation of angular frequency w has the share 0.64 w dt. This is 8 steps to a period.
+CHAOTIC_SHARE_IF_OSCILLATING = 0.5
 
 
 def is_watchable(integrator: Integrator) -> bool:
@@ -115,11 +117,12 @@ class StabilityWatch:
         motion = self.motion
         before, after = self._stride(self.state, self.velocity), self._stride(motion.now, velocity)
         step, mean = motion.copy("step", motion.now - self.state), (before + after) / 2
-        has_kinks = self.system.has_kinks
+        # At a kink or in an oscillation, a sound step may gain nothing too.
+        may_turn = self.system.has_kinks or not self.system.descends
         if self.system.temperature != 0:
             # Noise hides the descent. It also excites every mode, so the step sees the fastest.
             overshoots = Below(2 * motion.dot(step, step), motion.dot(step, before - after))
-            return sympy.S.Zero if has_kinks else overshoots
+            return sympy.S.Zero if may_turn else overshoots
         promised = motion.dot(before, before)
         descent, length = motion.dot(step, mean), motion.dot(step, step)
         # A method with many stages may be stable at a large rate times step, and keeps that much
@@ -130,7 +133,7 @@ class StabilityWatch:
         )
         defect = motion.copy("defect", step - mean)
         is_erratic = Below(LARGEST_DEFECT**2 * promised, motion.dot(defect, defect))
-        is_long, share = AtMost(MANY_STEPS, steps), NOTICEABLE_AT_KINKS if has_kinks else NOTICEABLE
+        is_long, share = AtMost(MANY_STEPS, steps), NOTICEABLE_AT_KINKS if may_turn else NOTICEABLE
         ends_badly = Below(share * size, motion.size(after)) * Larger(
             gains_nothing, is_erratic * is_long
         )
@@ -146,7 +149,8 @@ class StabilityWatch:
 
     def _chaotic_stride(self, steps: Expr) -> Expr:
         """The longest stride among the units that have moved chaotically, or 0."""
-        most = self.motion.builder.keep("most", Larger(CHAOTIC_TOTAL, CHAOTIC_SHARE * steps))
+        share = CHAOTIC_SHARE if self.system.descends else CHAOTIC_SHARE_IF_OSCILLATING
+        most = self.motion.builder.keep("most", Larger(CHAOTIC_TOTAL, share * steps))
         pairs = zip(self.jitter.parts, self.longest.parts, strict=True)
         strides = (Where(Below(most * longest, jitter), longest, 0) for jitter, longest in pairs)
         return self.motion.size(State(tuple(strides)))

@@ -12,6 +12,7 @@ from clengine.plan.calculus.lowering import SATURATED, Activity, Lowering, View
 from clengine.plan.calculus.subsets import membership, spread, with_subsets
 from clengine.plan.integration.verdicts import Verdict
 from clengine.plan.ir.statements import Buffer, Ref
+from clengine.plan.phases.clock import Clock
 from clengine.plan.phases.pattern import Pattern
 from clengine.plugin.learning import Phase
 from clengine.system.parts import Group, Hold
@@ -32,7 +33,10 @@ class PhaseResult:
     own: dict[str, Activity]
     """Of every group but the inputs: its state if it has one, and else what it is held at."""
     u: dict[str, Expr]
-    """Of every free group, for a phase that goes on from here. A gain may have changed by then."""
+    """Of every free group, for a phase that goes on from here. A gain may have changed by then.
+
+    A group with a mass has its speed here too, under its `speed_key`.
+    """
     verdict: Verdict = field(default_factory=Verdict)
     trouble: Expr = sympy.S.Zero
     hessian: Buffer | None = None
@@ -52,6 +56,7 @@ class PhaseContext:
     def __post_init__(self) -> None:
         lowering, phase = self.lowering, self.phase
         self.beta = sympy.sympify(phase.beta)
+        self.clock = Clock(lowering, self.beta, self.pattern.noise.elapsed)
         for name, group in lowering.system.groups.items():
             target, hold = self.pattern.targets.get(name), group.hold
             if group.is_input:
@@ -122,6 +127,7 @@ class PhaseContext:
         showing: str = "",
         arrays: dict[str, Expr] | None = None,
         known: View | None = None,
+        time: Expr | None = None,
     ) -> View:
         """Held groups show their targets, or their state if their hold has the flag `showing`.
 
@@ -143,6 +149,7 @@ class PhaseContext:
         view = View(
             seen | known.seen, self.pattern.targets, self.beta, arrays or {}, pinned, known.inner
         )
+        view = replace(view, time=self.clock.time if time is None else time)
         missing = [name for name in self.lowering.system.fields if name not in known.seen]
         return with_fields(self.lowering, view, missing)
 
@@ -185,6 +192,9 @@ class PhaseContext:
                 is_saturated = AtMost(SATURATED / 2, absolute(x))
                 value = Where(is_saturated, NEARLY_SATURATED * sign(x) / gain, value)
             last_u[group.name] = builder.copy("u", value, system.state_axes(group.name))
+            if group.mass is not None:
+                speed = u.get(group.speed_key, sympy.S.Zero)
+                last_u[group.speed_key] = builder.copy("speed", speed, last_u[group.name].index)
         signal_view = self.measured(self.view(own, "rule_sees_state") if self.holds else view)
         trouble = builder.keep("trouble", verdict.trouble(self.pushes_away))
         return PhaseResult(view, signal_view, everyone, last_u, verdict, trouble, hessian)

@@ -28,13 +28,13 @@ class Standstill:
     context: PhaseContext
 
     def variables(self) -> dict[str, Ref]:
-        return {}
+        return self.context.clock.variables
 
     def own(self) -> dict[str, Activity]:
         return {}
 
     def advance(self, steps: Expr, elapsed: Expr) -> None:
-        pass
+        self.context.clock.set(elapsed + steps)
 
     def finish(self) -> PhaseResult:
         return self.context.ending({}, {}, Verdict())

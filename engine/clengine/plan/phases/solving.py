@@ -60,7 +60,7 @@ class SolverRelaxation:
         """All that one sweep hands to the next."""
         named = {f"u:{n}": u for n, u in self.u.items()} | {f"v:{n}": v for n, v in self.v.items()}
         named |= {"change": self.change, "sweeps": self.sweeps, "singular": self.singular}
-        named |= {"unsettled": self.unsettled, "adrift": self.adrift}
+        named |= {"unsettled": self.unsettled, "adrift": self.adrift} | self.context.clock.variables
         return named | (self.settling.variables if self.settling else {})
 
     def own(self) -> dict[str, Activity]:
@@ -73,10 +73,14 @@ class SolverRelaxation:
         return greatest([self.builder.largest((absolute(v), v.index)) for v in self.v.values()])
 
     def advance(self, steps: Expr, elapsed: Expr) -> None:
-        builder = self.builder
+        builder, clock = self.builder, self.context.clock
         self.kept_fields.refresh(self.own(), self.groups)
         with builder.loop("sweep", steps) as done:
-            if self.settling:
+            if clock.is_driven:  # a sweep seeks the balance at the time at which it ends
+                builder.break_unless(AtMost(0, self.change))
+                clock.set(elapsed + done + 1)
+                self.kept_fields.refresh(self.own(), self.groups)
+            elif self.settling:
                 builder.break_unless(self.unsettled * AtMost(0, self.change))
             else:  # after a sweep that changed nothing, the rest would change nothing either
                 builder.break_unless(Below(0, self.change))
@@ -88,6 +92,10 @@ class SolverRelaxation:
             if self.settling:
                 self.settling.note()
                 self._judge(self.settling, before, last_change)
+            if self.settling and clock.is_driven:
+                clock.note(self.unsettled, clock.time)
+                builder.assign(self.adrift, 0)
+        clock.set(elapsed + steps)
 
     def _judge(self, settling: Settling, before: list[Ref], last_change: Expr) -> None:
         builder, change, tolerance = self.builder, self.change, self.system.tolerance
@@ -121,7 +129,8 @@ class SolverRelaxation:
         runaway = runs_away(self.first_size, self._size(), self.change, self.sweeps)
         verdict = Verdict(self.change, runaway=runaway, singular=self.singular)
         if self.settling:
-            verdict = replace(verdict, unsettled=self.unsettled, adrift=self.adrift)
+            unsettled = self.context.clock.or_lately(self.unsettled)
+            verdict = replace(verdict, unsettled=unsettled, adrift=self.adrift)
         hessian = self.newton.hessian if self.newton else None
         return self.context.ending(
             self.own(), dict(self.u), verdict, hessian, self.kept_fields.view

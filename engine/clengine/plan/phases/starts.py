@@ -43,6 +43,14 @@ def _own_end(context: PhaseContext, group: Group) -> tuple[Expr, Expr] | None:
     return context.pattern.own_ends.get(context.phase.name, {}).get(group.name)
 
 
+def first_speed(context: PhaseContext, group: Group) -> Expr:
+    """Of a group with a mass: 0, unless it goes on from an earlier phase."""
+    key, pattern = group.speed_key, context.pattern
+    speed = context.start.u[key] if context.start else Where(*pattern.carried.get(key, (0, 0)), 0)
+    speed = Where(*pattern.own_ends.get(context.phase.name, {}).get(key, (0, 0)), speed)
+    return Where(context.pinned(group.name), 0, speed)
+
+
 def first_state(context: PhaseContext, group: Group) -> Expr:
     """The first value of the variable that the flow moves."""
     u = first_u(context, group)

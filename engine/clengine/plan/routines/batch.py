@@ -14,6 +14,7 @@ from clengine.plan.ir.statements import Ref, Scope, When, axes_of
 from clengine.plan.phases.context import PhaseResult
 from clengine.plan.phases.pattern import Pattern
 from clengine.plugin.learning import Phase
+from clengine.system.parts import SPEED
 from clengine.system.symbols import Axis
 
 
@@ -93,7 +94,8 @@ class Batch:
         found = {}
         for group in system.free:
             axes = system.state_axes(group.name)
-            found[group.name] = known, external(f"{port}:{group.name}", Scope.MEMBER, axes, row)
+            for key in (group.name,) if group.mass is None else (group.name, group.speed_key):
+                found[key] = known, external(f"{port}:{key}", Scope.MEMBER, axes, row)
         return found
 
     def carry(self, endings: list[PhaseResult]) -> None:
@@ -136,9 +138,10 @@ def _mapped(ending: PhaseResult, change: Callable[[Expr, str | None], Expr]) -> 
     def view(given: View) -> View:
         targets = {name: change(target, name) for name, target in given.targets.items()}
         inner = {key: change(value, None) for key, value in sorted(given.inner.items())}
-        return replace(given, seen=activities(given.seen), targets=targets, inner=inner)
+        time = change(given.time, None) if given.time != 0 else given.time
+        return replace(given, seen=activities(given.seen), targets=targets, inner=inner, time=time)
 
-    u = {name: change(value, name) for name, value in ending.u.items()}
+    u = {key: change(value, key.removesuffix(SPEED)) for key, value in ending.u.items()}
     return PhaseResult(view(ending.view), view(ending.signal_view), activities(ending.own), u)
 
 

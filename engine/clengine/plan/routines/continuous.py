@@ -1,5 +1,6 @@
 """The steps of a continuous rule: periods of one motion of states, memories and parameters."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,7 @@ from clengine.plan.ir.builder import external
 from clengine.plan.ir.statements import Ref, Scope, When
 from clengine.plan.phases import starts, velocities
 from clengine.plan.phases.context import PhaseContext
+from clengine.plan.phases.inertia import Inertia
 from clengine.plan.phases.pattern import Pattern
 from clengine.plan.phases.relaxing import observed, report
 from clengine.plan.routines.frozen import record_state
@@ -93,16 +95,20 @@ class _Period:
     def __init__(
         self, lowering: Lowering, rule: ContinuousRule, context: PhaseContext, states: list[Ref]
     ) -> None:
-        self.lowering, self.rule, self.context, self.states = lowering, rule, context, states
+        self.lowering, self.rule, self.context = lowering, rule, context
         system, builder = lowering.system, lowering.builder
         assert isinstance(system.integrator, Follower)
         self.dt = system.integrator.dt
         self.clock, self.middle = builder.variable("clock", 0), builder.declare("middle", ())
         self.tick: Expr = sympy.S.Zero
         """The index of the present interval `dt`."""
-        units = [
-            velocities.part(context, *each) for each in zip(context.moving, states, strict=True)
-        ]
+        self.inertia = Inertia(
+            context,
+            [velocities.part(context, *each) for each in zip(context.moving, states, strict=True)],
+            lambda g: external(f"state:{g.speed_key}", Scope.MEMBER, system.state_axes(g.name)),
+        )
+        units = self.inertia.parts
+        self.states = [part.state for part in units]
         self.memories = [lowering.stored("trace", quantity) for quantity in system.learned]
         parts = [Part(self.clock), *units, *(Part(memory) for memory in self.memories)]
         self.drifting = [] if rule.periods_per_update() else system.learned
@@ -122,6 +128,7 @@ class _Period:
             rates = self.whole.velocity(self.whole.now).parts
             self.watch.note(State(rates[1 : 1 + len(self.states)]))
         self.stepper.interval(self.tick)
+        self.inertia.meet_walls()
 
     def seen(self, parts: list[Expr]) -> tuple[dict[str, Activity], View, Expr]:
         """The activities, the view and the rule's factor on dE/dθ, for a value of the state."""
@@ -130,14 +137,19 @@ class _Period:
             quantity.name: value for quantity, value in zip(self.drifting, values, strict=True)
         }
         # The state outlives its pattern, and a gain may drift, so held units are set each time.
-        states = zip(self.context.moving, parts[1:], strict=False)
+        states = zip(self.context.moving, self.inertia.positions(parts[1:]), strict=True)
         held = [starts.with_held(self.context, group, state, arrays) for group, state in states]
         own = self.context.activities(held, arrays)
         keep = self.lowering.builder.keep
         beta, sign = (
             keep("wave", sympy.sympify(w)) for w in self.rule.teaching(parts[0], self.middle)
         )
-        return own, replace(self.context.view(own, arrays=arrays), beta=beta), sign
+        return own, replace(self.context.view(own, arrays=arrays, time=parts[0]), beta=beta), sign
+
+    def _velocities(
+        self, parts: Sequence[Expr], view: View, own: dict[str, Activity]
+    ) -> list[Expr]:
+        return self.inertia.rates(parts[1:], velocities.velocities(self.context, view, own))
 
     def rates(self, parts: list[Expr]) -> list[Expr]:
         own, view, sign = self.seen(parts)
@@ -150,7 +162,7 @@ class _Period:
         drifts = [drift for _, drift in learning] if self.drifting else []
         return [
             sympy.S.One,
-            *velocities.velocities(self.context, view, own),
+            *self._velocities(parts, view, own),
             *(m for m, _ in learning),
             *drifts,
         ]
@@ -158,7 +170,9 @@ class _Period:
     def read(self) -> dict[str, Expr]:
         units, bad_steps = self.units, self.stepper.collapsed
         own, view, _ = self.seen(list(self.whole.now.parts))
-        velocity = units.copy("rate", State(tuple(velocities.velocities(self.context, view, own))))
+        velocity = units.copy(
+            "rate", State(tuple(self._velocities(self.whole.now.parts, view, own)))
+        )
         if self.watch:
             # The teacher has just been switched or is changing, so no step counts as a late one.
             bad_steps = self.watch.is_unstable(velocity, units.size(units.now), sympy.S.Zero)
@@ -174,7 +188,8 @@ class _Period:
     def _is_turned_by_the_teacher(self, watch: StabilityWatch) -> Expr:
         """Whether the last step has changed the force even at the state that it began from."""
         clock, *rest = self.whole.now.parts
-        own, view, _ = self.seen([clock, *watch.state.parts, *rest[len(self.states) :]])
-        force = State(tuple(velocities.velocities(self.context, view, own)))
+        parts = [clock, *watch.state.parts, *rest[len(self.states) :]]
+        own, view, _ = self.seen(parts)
+        force = State(tuple(self._velocities(parts, view, own)))
         change = self.units.copy("change", force - watch.velocity)
         return Below(self.units.size(watch.velocity), 2 * self.units.size(change))

@@ -151,4 +151,5 @@ def _at(view: View, place: dict[Expr, Expr]) -> View:
         return {name: value.xreplace(place) for name, value in values.items()}
 
     seen = {n: Activity(a.v.xreplace(place), a.x.xreplace(place)) for n, a in view.seen.items()}
-    return replace(view, seen=seen, targets=each(view.targets), inner=each(view.inner))
+    view = replace(view, seen=seen, targets=each(view.targets), inner=each(view.inner))
+    return replace(view, time=view.time.xreplace(place))

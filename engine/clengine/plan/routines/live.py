@@ -6,6 +6,8 @@ A state crosses the ports as one array for each field, and each group that is no
     state[row, U_PART]       the state behind it, or NaN where the unit is held or was only measured
     state[row, FORCE_PART]   -dE/dv
 
+A group with a mass has a second array, under its `speed_key`.
+
 A group that is held whole is an input of the routine. One that is held in part has a row of
 values with NaN in its free units, so every mask shares one kernel.
 """
@@ -29,7 +31,7 @@ from clengine.plan.ir.statements import Ref, Scope
 from clengine.plan.phases import starts
 from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.pattern import Pattern
-from clengine.plan.phases.relaxing import convergence, relax, turns_of
+from clengine.plan.phases.relaxing import convergence, relax, steps_of, turns_of
 from clengine.plan.routines.batch import Batch
 from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.frozen import each_pattern
@@ -189,6 +191,10 @@ def _part(lowering: Lowering, port: str, scope: Scope, group: str, row: Expr, pa
     return whole.buffer.at(row, part, *axes)
 
 
+def _speed(lowering: Lowering, port: str, scope: Scope, group: Group, row: Expr) -> Ref:
+    return external(f"{port}:{group.speed_key}", scope, lowering.system.state_axes(group.name), row)
+
+
 def _given_u(lowering: Lowering, port: str, group: Group, row: Expr) -> Expr:
     return lowering.builder.copy("u", _part(lowering, port, Scope.SHARED, group.name, row, U_PART))
 
@@ -234,6 +240,8 @@ def _as_start(lowering: Lowering, pattern: Pattern, row: Expr, keeps_bounds: boo
             u = lowering.builder.copy("u", lowering.bounded(group, u))
             activity = lowering.activated(group, gain * u)
         own[group.name], first_u[group.name] = activity, u
+        if group.mass is not None:
+            first_u[group.speed_key] = _speed(lowering, "start", Scope.SHARED, group, row)
     return context.ending(own, first_u, Verdict())
 
 
@@ -245,6 +253,8 @@ def _unmoved(context: PhaseContext) -> PhaseResult:
         u = first_u[group.name] = builder.copy("u", starts.first_u(context, group), axes)
         v = builder.copy("v", starts.first_v(context, group, u), axes)
         own[group.name] = Activity(v, context.gain(group) * u)
+        if group.mass is not None:
+            first_u[group.speed_key] = starts.first_speed(context, group)
     return context.ending(own, first_u, Verdict())
 
 
@@ -276,6 +286,9 @@ def _store_state(
         for part, value in ((V_PART, v), (U_PART, u), (FORCE_PART, forces.get(name, sympy.nan))):
             target = _part(lowering, "out:state", Scope.MEMBER, name, row, part)
             lowering.builder.assign(target, value)
+        if group.mass is not None:
+            speed = _speed(lowering, "out:state", Scope.MEMBER, group, row)
+            lowering.builder.assign(speed, result.u.get(group.speed_key, 0))
 
 
 def _as_the_rule_sees(lowering: Lowering, phase: Phase, row: Expr) -> View:
@@ -291,6 +304,5 @@ def _as_the_rule_sees(lowering: Lowering, phase: Phase, row: Expr) -> View:
             else:
                 activity = lowering.held(group, targets[group.name])
         seen[group.name] = activity
-    return with_fields(
-        lowering, View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
-    )
+    view = View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
+    return with_fields(lowering, replace(view, time=steps_of(lowering, phase) * system.dt))

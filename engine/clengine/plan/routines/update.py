@@ -84,6 +84,8 @@ def _apply(
             builder.assign(entry, kept[name])
     if quantity.update_quantum is not None:
         change = _quantised(lowering, quantity, change, value.index, turn)
+    if not (value + change).has(value):  # a parameter that nothing reads would be no state
+        change = builder.copy("change", change, value.index)
     builder.assign(value, within_bounds(lowering, quantity, value + change))
 
 

@@ -11,7 +11,7 @@ from clengine.spec.yaml_text import plain
 from clengine.system.network import parameters_of
 from clengine.system.setup import Setup
 
-SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "components"}
+SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "mass", "components"}
 DECIDING = (ALL_VARIANTS, ("sweep",), ("groups",), ("dynamics", "integrator"), ("learning", "rule"))
 """What decides whether a setting is used."""
 
@@ -36,10 +36,11 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
             for key in _changed(group) & SHARED_WITH_ROOT:
                 yield ("groups", name, key), f"a subset shares this with {group.of!r}"
         elif setup.system.groups[name].is_input:
-            for key in _changed(group) & {"initial", "mobility", "bounds"}:
+            for key in _changed(group) & {"initial", "mobility", "mass", "bounds"}:
                 yield ("groups", name, key), "an input is always held"
-        elif is_solver and "mobility" in _changed(group):
-            yield ("groups", name, "mobility"), f"{spec.dynamics.integrator.type} follows no flow"
+        elif is_solver:
+            for key in _changed(group) & {"mobility", "mass"}:
+                yield ("groups", name, key), f"{spec.dynamics.integrator.type} follows no flow"
     if not spec.learning:
         return  # so that `learning: null` turns any spec into a simulation
     if spec.learning.reset == "fresh" and all(g.fresh is None for g in setup.system.free):

@@ -46,6 +46,13 @@ def _dynamics(setup: Setup) -> Iterator[Fault]:
             yield Fault(message, ("groups", group.name, "bounds"))
         if group.mobility != 1 and system.flow.moves == "v":
             yield Fault("this flow has no mobility.", ("groups", group.name, "mobility"))
+        if group.mass is not None and system.flow.moves == "v":
+            yield Fault(
+                "a mass needs a flow of u, such as gradient.", ("groups", group.name, "mass")
+            )
+        if group.mass is not None and group.mobility.is_Number and group.mobility <= 0:
+            message = "with a mass it must be above 0, as the friction is its inverse."
+            yield Fault(message, ("groups", group.name, "mobility"))
     if spec.learning and isinstance(spec.learning.rule, ContinuousRule):
         if not isinstance(integrator, Follower):
             message = "a continuous rule needs an integrator that follows time, such as rk4."
