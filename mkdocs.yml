@@ -15,6 +15,8 @@ nav:
   - Using it:
       - tutorial.md
       - concepts.md
+      - fields.md
+      - training.md
       - explain.md
       - network.md
       - analysis.md

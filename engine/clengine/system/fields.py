@@ -89,15 +89,16 @@ class FieldBuilder:
             widest = [arrays.widest(n for n in names if n not in options) for names in named]
         axis = Axis(name, widest[0].axis.size if widest[0] else 1)
         # A parameter has the size of what it stands beside, and is one number if that differs.
-        along = [each and each.axis for each in widest]
-        along[0] = along[0] and axis
-        axes = {}
+        along = [each.axis if each else Axis(name, 1) for each in widest]
+        along[0] = axis
+        axes: dict[str, tuple[Axis, ...]] = {}
         for option in entry.declared_parameters():
             beside = [each for each, names in zip(along, named, strict=True) if option in names]
             if not beside:
                 raise SpecError(f"the parameter {option!r} is not in the formula.")
-            is_alike = all(beside) and len(set(shape_of(beside))) == 1
-            axes[option] = (min(beside, key=lambda a: (a != axis, a.name)),) if is_alike else ()
+            first = min(beside, key=lambda each: (each != axis, each.name))
+            is_alike = set(shape_of(beside)) == {first.size}
+            axes[option] = (first,) if is_alike and first.size > 1 else ()
         own = self._own_names(name, entry, axes)
         with within(*key):
             formula = arrays.without_reductions(
@@ -142,7 +143,8 @@ class FieldBuilder:
             formula_in(given.offset, **own),
         )
         definition = Field(term, axes, (formula,), given.reduce if summed else "sum", offset)
-        return self.arrays.add(name, axis, definition, shape_of(axes) if len(axes) > 1 else ())
+        layout = shape_of(axes) if len(axes) > 1 else tuple(given.shape or ())
+        return self.arrays.add(name, axis, definition, layout)
 
     def _of_edges(self, name: str, entry: declared.EdgeField) -> Group:
         source = self._source(name, entry.of)
@@ -189,6 +191,8 @@ def _problems(
         yield "it needs an axis, and each must have a name of its own."
     if any(not isinstance(axis.size, int) or axis.size < 1 for axis in axes):
         yield "the size of an axis must be a whole number from 1 up."
+    if given.shape and shape_of(given.axes) != (math.prod(given.shape),):
+        yield f"the shape {given.shape} needs one axis, with as many entries."
     for variable, access in given.activities.items():
         yield from problems_of_indices(variable, access)
         if access.group != source.name or access.lag != 0:

@@ -12,6 +12,7 @@ from functools import partial
 
 from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
+from clengine.plugin.fields import FieldType
 from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Parameter
 from clengine.spec.findings import Findings, collecting
@@ -40,7 +41,11 @@ class NetworkBuilder:
     ) -> None:
         self.spec, self.bindings, self.path, self.findings = spec, bindings, path, findings
         self.fields = spec.fields or {}
-        self.arrays = Arrays(bindings, findings, field_names=list(self.fields))
+        self.arrays = Arrays(
+            bindings,
+            findings,
+            field_names=[name for name in self.fields if name not in spec.groups],
+        )
         self.groups = self.arrays.groups
         self.term_builder = TermBuilder(bindings, self.arrays, path, first_seed)
         self.field_builder = FieldBuilder(self.arrays, self.term_builder)
@@ -106,12 +111,14 @@ class NetworkBuilder:
                     raise SpecError(unknown("field", name, self.fields))
 
     def _add_field(self, name: str) -> None:
-        group = self.field_builder.build(name, self.fields[name])
+        self.field_builder.build(name, self.fields[name])
+        group = self.groups.pop(name)  # until it is known to fit
         points = self.path.axis.size if self.path else 1
         sizes.check_memory(64 * points * group.axis.size, "this field")
         for option in self.fields[name].declared_parameters():
             if source := self.bindings.parameters.get(f"{name}_{option}"):
                 sizes.check_memory(16 * math.prod(source.shape), "this parameter", option)
+        self.groups[name] = group
 
     def _declare(self, key: str, name: str, groups: list[str]) -> None:
         sizes.check_term(key, with_fields_as_groups(self.spec, self.groups))
@@ -120,6 +127,9 @@ class NetworkBuilder:
     def add_terms(self, train: Patterns) -> list[Term]:
         for name, group in self.groups.items():
             self.groups[name] = with_data(group, train)
+            if group.field and name in train.initial:
+                with self.findings.noting("data", "initial", name):
+                    raise SpecError("a field has no state to start from.")
         terms: list[Term] = []
         names: set[str] = set()
         sized = with_fields_as_groups(self.spec, self.groups)
@@ -181,6 +191,7 @@ def parameters_of(spec: Spec) -> dict[str, tuple[Place, Parameter]]:
         for name, group in spec.groups.items()
         if not group.of
     }
+    owners: list[tuple[Place, str, FieldType | declared.Term]]
     owners = [(("fields", name), name, entry) for name, entry in (spec.fields or {}).items()]
     for key, term in spec.energy.items():
         owners += [(("energy", key), name, term) for name, _ in instances(key, term)]
