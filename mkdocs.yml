@@ -16,6 +16,7 @@ nav:
       - tutorial.md
       - concepts.md
       - fields.md
+      - forces-and-updates.md
       - training.md
       - explain.md
       - network.md

@@ -49,11 +49,13 @@ def check_term(
     spec, plugins = spec_for(subject, options), list(plugins)
     with failing():
         setup = check(spec, plugins=plugins_for(subject, plugins)).job.cohorts[0].setup
+        with_energy = {term.name for term in setup.system.terms if term.work == 0}
         terms = [
             (key, name, groups)
             for key, term in setup.spec.energy.items()
-            if not isinstance(term, api.HoldTerm) and (subject is spec or key == TESTED)
+            if subject is spec or key == TESTED
             for name, groups in instances(key, term)
+            if name in with_energy
         ]
         if not terms:
             raise AssertionError("there is no term with an energy to check.")
