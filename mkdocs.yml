@@ -23,6 +23,7 @@ nav:
       - analysis.md
       - plots.md
       - plugins.md
+      - hooks/fields.md
       - long-runs.md
   - Reference:
       - spec.md
