@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sympy import Expr
+from sympy import Expr, S
 
 from clengine.analysis.explain.chain import in_energy
 from clengine.analysis.explain.document import Block, Equation, Line, Name, joined, say
@@ -47,13 +47,15 @@ def integration(notation: Notation) -> Iterator[Block]:
         yield say("{} follows this motion with adaptive steps of order {}.", name, integrator.order)
     else:
         yield say("{} follows this motion in Python code of its own.", name)
-    if tolerance:
+    if tolerance and system.is_driven():
+        yield say("A phase whose forces depend on {} lasts its whole duration.", TIME)
+    if tolerance and not system.is_driven(S.Zero):
         yield say(
             "A phase ends early once it is near its end state, and the largest {} is below {}.",
             size,
             tolerance,
         )
-    else:
+    elif not tolerance:
         yield say("A phase always lasts its whole duration.")
 
 
@@ -100,16 +102,18 @@ class _Sweep:
         system = self.notation.system
         how = ["unit by unit"] * system.is_coupled_within(group)
         how += ["component by component"] * bool(system.groups[group].component)
+        goal = "balance of its forces" if system.has_forces else "minimum of the energy"
         self.moves.append(
             say(
-                "{} moves to the nearest minimum of the energy{}, with the rest fixed",
-                *(self.notation.sets[group], "".join(f", {each}" for each in how)),
+                "{} moves to the nearest {}{}, with the rest fixed",
+                *(self.notation.sets[group], goal, "".join(f", {each}" for each in how)),
             )
         )
         self.keeps_fields |= not set(system.downstream([group])).isdisjoint(in_energy(system))
 
     def newton_step(self) -> None:
-        goal = "" if self.notation.system.has_action else "a minimum, where "
+        system = self.notation.system
+        goal = "" if system.has_action or system.has_forces else "a minimum, where "
         self.moves.append(say("all free units take one Newton step toward {}{} = 0", goal, F("i")))
 
     def march(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import sympy
 from sympy import Expr
 
-from clengine.analysis.explain import sums
+from clengine.analysis.explain import stated, sums
 from clengine.analysis.explain.document import (
     Block,
     Equation,
@@ -21,7 +21,7 @@ from clengine.analysis.explain.notation import TEACHING, Notation, derivative
 from clengine.analysis.explain.signals import signals as signals_of
 from clengine.plugin.learning import ContinuousRule, Entry, decay_of
 from clengine.system.definition import Term
-from clengine.system.symbols import BETA, Array
+from clengine.system.symbols import BETA, GRADIENT, Array
 
 
 def rule(notation: Notation) -> Iterator[Block]:
@@ -29,12 +29,14 @@ def rule(notation: Notation) -> Iterator[Block]:
     if not learning:
         return
     yield Heading("Learning")
-    yield say("The signal of a parameter is the derivative of the energy at fixed activities:")
     signals = [
         (quantity, *signal)
         for quantity in notation.system.learned
+        if not quantity.update or quantity.update.formula.has(GRADIENT)
         for signal in signals_of(notation, Array(quantity.name))
     ]
+    if signals:
+        yield say("The signal of a parameter is the derivative of the energy at fixed activities:")
     for _, entry, signal, ranges in signals:
         yield Equation.of(derivative(entry), signal, listed(ranges) if ranges else None)
     if any(
@@ -46,7 +48,10 @@ def rule(notation: Notation) -> Iterator[Block]:
     if noise := notation.value(learning.measurement_noise):
         yield say("Each free activity in it is read with normal noise of std {}.", noise)
     theta = notation.own("theta")(rank=Rank.ARRAY)
+    yield from stated.updates(notation)
     gradient: Expr = Contrasted(derivative(theta))
+    if all(quantity.update for quantity in notation.system.learned):
+        gradient = -stated.direction(notation, theta)
     if isinstance(learning.rule, ContinuousRule):
         gradient = notation.own("s")(rank=Rank.STATE)
         rates = learning.rule.rates(notation.own("sigma")() * derivative(theta), gradient)
@@ -72,7 +77,10 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
     count = notation.own("n")()
     decay = decay_of(optimizer) if notation(decay_of(optimizer)) != 0 else 0
     change, after = optimizer.update(Entry(theta, gradient + decay * theta, rate, old, count))
-    opening = say("The optimizer {} changes each parameter {}", Name(optimizer.type), theta)
+    other = "other " * (isinstance(gradient, Contrasted) and any(q.update for q in learned))
+    opening = say(
+        "The optimizer {} changes each {}parameter {}", Name(optimizer.type), other, theta
+    )
     if notation(sympy.Tuple(change)).has(*old.values()):
         change = change.xreplace({formula: new[name] for name, formula in after.items()})
         yield say(
@@ -85,7 +93,7 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
         yield say("{} by {}.", opening, notation(change))
     else:
         yield say("{} by {}, which is", opening, notation(change))
-        for quantity, entry, signal, _ in signals:
+        for quantity, entry, signal, _ in (each for each in signals if not each[0].update):
             factor, rest = pulled_apart(signal)
             if factor.has(TEACHING):  # which differs between phases
                 factor, rest = sympy.S.One, signal

@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from clengine.analysis.explain import chain, fields, sums
+from clengine.analysis.explain import chain, fields, stated, sums
 from clengine.analysis.explain.document import Block, Equation, Heading, Line, Name, Row, say
 from clengine.analysis.explain.letters import Letter, Rank, phrase
 from clengine.analysis.explain.network import constant, limits, value_of
@@ -42,7 +42,9 @@ def motion(notation: Notation) -> Iterator[Block]:
     yield Heading("Motion")
     force = -derivative(V("i", time)) / notation(PATH_DT if system.path else 1)
     ends = ENDS.get(system.path.ends, "") if system.path else ""
-    yield say("The force on a unit is {} = {}. {}", F("i", time), force, ends)
+    plus = ", plus the stated forces" * system.has_forces
+    yield say("The force on a unit is {} = {}{}. {}", F("i", time), force, plus, ends)
+    yield from stated.time(notation)
     if system.path and isinstance(system.integrator, Follower):
         yield say("The whole path relaxes in a second time, {}.", notation.clock)
     if notation(system.temperature) != 0:
@@ -84,6 +86,8 @@ def _introduction(notation: Notation, group: Group) -> Line:
     line = say(
         "{}, {}, starts from {}", Name(group.name), member("i", notation.sets[group.name]), start
     )
+    if group.mass is not None:
+        line = say("{}, at rest", line)
     for subset in notation.system.aliases(group.name)[1:]:
         if subset.starts_from_data:
             line = say("{}, but {} from the pattern's state", line, notation.sets[subset.name])
@@ -145,10 +149,13 @@ def _of_one(
         strength = phrase("√(#)", r"\sqrt{#}", as_letter(heat), rank=Rank.NUMBER)
         velocity += strength * _noise(notation)
     moved = notation.rate_of(v if system.flow.moves == "v" else u)
-    if velocity == force:
+    if group.mass is not None:
+        yield stated.with_mass(notation, group, u, velocity, unit.mobility)
+    elif velocity == force:
         yield equation(phrase("# = #", "#=#", moved, force), gain * u)
         return
-    yield Equation.of(moved, velocity)
+    else:
+        yield Equation.of(moved, velocity)
     if velocity.has(force):
         yield equation(force, gain * u)
     if velocity.has(drive):

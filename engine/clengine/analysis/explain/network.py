@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.analysis.explain import sums
+from clengine.analysis.explain import stated, sums
 from clengine.analysis.explain.document import (
     Block,
     Equation,
@@ -127,10 +127,12 @@ def _path(notation: Notation) -> Line:
 def energy(notation: Notation) -> Iterator[Block]:
     terms = notation.system.terms
     yield Heading("Energy")
-    yield Equation(ENERGY, [(_of_term(notation, term), Name(term.name)) for term in terms])
+    if rows := [(_of_term(notation, term), Name(term.name)) for term in terms if term.work == 0]:
+        yield Equation(ENERGY, rows)
+    yield from stated.no_energy(notation)
     for term in terms:
         element = sums.Element.of(notation, term)
-        for drive in term.energy.atoms(Drive):
+        for drive in term.formula.atoms(Drive):
             total = summed(element.ranges(term.summed), element.summand_of_drive(drive))
             yield Equation.of(element.drive, total, listed(element.ranges()))
     for key, entry in notation.setup.spec.energy.items():
@@ -186,7 +188,8 @@ def legend(notation: Notation, others: Iterable[Block]) -> Iterator[Block]:
         yield Table(["symbol", "name", "value"], rows)
     if any(group.is_hidden and name in quantities for name, group in system.groups.items()):
         yield say("With a single index, a parameter is read row by row, or edge by edge.")
-    formulas = [term.energy for term in system.terms]
+    formulas = [term.formula for term in system.terms]
+    formulas += [quantity.update.formula for quantity in system.learned if quantity.update]
     formulas += [f for field in system.fields.values() for f in (*field.formulas, field.offset)]
     in_use = sympy.Tuple(*formulas).atoms(Number)
     for value in (0, 1):
@@ -222,7 +225,7 @@ def _parameter(notation: Notation, array: Array) -> Line:
         mirror = as_letter(term.axes[0].size - 1 - DELAY)
         parts.append(say("equal to {}", notation.stem(array)("ji", mirror)))
     elif source.symmetry:
-        parts.append("symmetric")
+        parts.append("0 on its diagonal" if term.is_ordered else "symmetric")
     parts.append(
         say("learned, starting from {}" if quantity.learn else "fixed at {}", value_of(source))
     )

@@ -72,7 +72,7 @@ class Notation:
     def _name_parameters(self) -> None:
         """They choose first, and those with one name are numbered in the order of the spec."""
         system = self.system
-        formulas = [term.energy for term in system.terms] + [q.rate for q in system.learned]
+        formulas = [term.formula for term in system.terms] + [q.rate for q in system.learned]
         formulas += [f for group in system.free for f in (group.gain, group.activation.function)]
         formulas += [f for field in system.fields.values() for f in (*field.formulas, field.offset)]
         tied = {Array(name): q.same_as for name, q in system.quantities.items() if q.same_as}

@@ -69,11 +69,12 @@ def phases(notation: Notation, timetable: StepCounts) -> Iterator[Block]:
     if found != _folded(notation, learning.rule.phases()):
         yield say("{} is 1 or {}, drawn once for each step.", coin, sympy.S.NegativeOne)
     contrast = sum(p.weight * _at(notation, ENERGY, p) for p in found)
-    yield say(
-        "A subscript names the phase at whose end a value is read. The contrast has every "
-        "phase at the parameters that the step begins with:"
-    )
-    yield Equation.of(Letter("C", "C"), sympy.together(contrast))
+    if contrast != 0:
+        yield say(
+            "A subscript names the phase at whose end a value is read. The contrast has every "
+            "phase at the parameters that the step begins with:"
+        )
+        yield Equation.of(Letter("C", "C"), sympy.together(contrast))
     yield from _updates(notation, found)
 
 

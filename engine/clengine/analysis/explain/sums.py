@@ -33,7 +33,17 @@ from clengine.system.definition import Field, Term
 from clengine.system.derive import Drive, slope
 from clengine.system.incidence import Incidence
 from clengine.system.parts import Group, Quantity
-from clengine.system.symbols import INTEGRAL, PATH_DT, TARGET, Array, Component, Variable, X, leg
+from clengine.system.symbols import (
+    INTEGRAL,
+    PATH_DT,
+    TARGET,
+    Array,
+    Component,
+    Variable,
+    X,
+    leg,
+    shift,
+)
 
 INDICES = "ijklmnpq"
 SPEED, ACCELERATION = Stem("v'", r"\dot v"), Stem("v''", r"\ddot v")
@@ -165,10 +175,10 @@ class Element:
         own, legs = self.incidence.own, self.term.legs
         if self.term.is_action:
             return TIME
-        shift = (0 if own is None else legs[own].lag) - legs[k].lag
-        shift = self.in_letters(shift.xreplace(self.incidence.values))
+        later = (0 if own is None else legs[own].lag) - legs[k].lag
+        later = self.in_letters(later.xreplace(self.incidence.values))
         step = self.notation(PATH_DT)
-        return TIME + (shift if step == 1 else sympy.factor_terms(shift * step))
+        return TIME + (later if step == 1 else sympy.factor_terms(later * step))
 
     @property
     def condition(self) -> Expr:
@@ -300,12 +310,15 @@ class Element:
         if self.as_ends:
             return [self._edges()]
         # Where the order of units does not count, i < j takes each set of them once.
-        is_unordered = term.skips_self_pairs
+        is_unordered = term.skips_self_pairs and not term.is_ordered
         chains: dict[object, list[Axis]] = {}
         for axis in (axis for axis in axes if self.letters[axis] != 0):
             owner = term.owner_of(axis)
             chains.setdefault(owner if is_unordered else axis, []).append(axis)
         found = [self._range(chain) for chain in chains.values()]
+        if term.is_ordered and axes:
+            other = UNIT if len(axes) == 1 else self.letters[axes[0]]
+            found.append(phrase("#≠#", r"#\ne #", self.letters[axes[-1]], other))
         if is_unordered and self.incidence.own is not None:
             twins = (self.letters[a] for a in chains.get(term.groups[self.incidence.own], []))
             found += [phrase("#≠i", r"#\ne i", index) for index in twins]
@@ -462,9 +475,9 @@ def slopes(
 
     def of_leg(own: int) -> Expr:
         if component is None:
-            return slope(term.energy, leg(own))
-        names = {v: Component(v.name, component) for v in (leg(own), INTEGRAL, X)}
-        plain = term.energy.xreplace({part: v for v, part in names.items()})
+            return slope(term.formula, leg(own))
+        names = {v: Component(v.name, component) for v in (leg(own), shift(leg(own)), INTEGRAL, X)}
+        plain = term.formula.xreplace({part: v for v, part in names.items()})
         return slope(plain, leg(own)).xreplace(names)
 
     sides = incidence.sides(term, group)
@@ -473,7 +486,7 @@ def slopes(
         return
     weight = sympy.S.One if place == "inside" else sympy.S.Half
     weight = 1 / PATH_DT if term.measure == 1 else weight
-    for side in sides:
+    for side in (side for side in sides if term.acts_on(side.own)):
         element = Element.around(notation, term, side.own, spot)
         yield element, element.ranges(), weight * of_leg(side.own)
 
@@ -492,7 +505,7 @@ def element_of(notation: Notation, array: Array) -> Element:
     system, axes = notation.system, notation.system.quantities[array.name].axes
     source = notation.bindings.sources.get(array.name)
     if not source:  # it is the same as another
-        return Element.of(notation, next(t for t in system.terms if t.energy.has(array)), axes)
+        return Element.of(notation, next(t for t in system.terms if t.formula.has(array)), axes)
     section, owner = source.place[:2]
     if section == "groups":
         group = system.groups[str(owner)]
