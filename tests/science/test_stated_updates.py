@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from networks import SPECS
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clengine
@@ -192,6 +193,13 @@ def test_on_a_path_and_on_vectors():
     result = clengine.run(spec, set={"record.trajectories": "none"}, backend="numpy")
     change = np.einsum("tic,tc->i", rows[0], rows[0].mean(axis=1)) / 4
     assert_allclose(result.link_g[-1], 1 + np.outer(change, [1, 1]))
+
+
+def test_a_penalty_trades_error_for_power():
+    settings = {"learning.epochs": 2000, "sweep.penalty.values": [0, 1e-3, 1e-1]}
+    end = clengine.run(SPECS / "low_power.yaml", set=settings).isel(step=-1)
+    assert (end.loss.diff("penalty") > 0).all() and (end.power.diff("penalty") < 0).all()
+    assert end.loss[0] < 1e-8 and end.power[-1] < end.power[0] / 2
 
 
 ARROWS = {"type": "directed_coupling", "groups": ["h", "h"]}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from networks import SPECS
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
@@ -142,7 +143,7 @@ def test_a_stiff_force_and_a_spiral_both_come_to_rest():
 
 
 def test_an_unstable_step_is_still_found():
-    with pytest.raises(clengine.RunError, match="dt = 0.1"):
+    with pytest.raises(clengine.RunError, match=r"dt = 0\.1"):
         motion(one_unit("-900 * v", mass=1, initial=1), integrator="rk4", duration=5)
 
 
@@ -202,6 +203,27 @@ FALLING = {
 def test_a_phase_that_starts_from_another_keeps_its_speed_but_not_its_time(settings, fallen_for):
     result = clengine.run(FALLING, set=settings, backend="numpy")
     assert_allclose(result.log_w[1:].squeeze(), np.square(fallen_for) / 2 + 1)
+
+
+def test_a_run_that_is_taken_up_again_has_kept_the_speed(tmp_path):
+    settings = {"learning.reset": "previous", "learning.epochs": 4}
+    whole = clengine.run(FALLING, set=settings, backend="numpy")
+    options = {"output": tmp_path / "falling.nc", "backend": "numpy"}
+    clengine.run(FALLING, set=settings | {"learning.epochs": 2}, **options)
+    again = clengine.run(FALLING, set=settings, resume=True, **options)
+    assert_array_equal(again.log_w, whole.log_w)
+    assert again.log_w[-1].item() == pytest.approx(12**2 / 2 + 1)
+
+
+def test_a_lagged_ring_locks_to_a_drive_within_its_strength_of_its_own_frequency():
+    v = clengine.run(SPECS / "locking.yaml").ring_v.squeeze()
+    turning = (v.sel(time=400) - v.sel(time=300)) / 100
+    detuning = v.frequency - (1 - 2 * 0.5 * np.sin(0.3))
+    assert_allclose(turning.sel(h=0) - (v.frequency - detuning), 0, atol=1e-6)
+    is_locked = (abs(turning.sel(h=0.2) - v.frequency) < 1e-6).all("ring")
+    assert_array_equal(is_locked, abs(detuning) < 0.2)
+    trailing = np.sin(v.frequency * 400 - v.sel(time=400, h=0.2)) - detuning / 0.2
+    assert_allclose(trailing.sel(frequency=is_locked), 0, atol=1e-5)
 
 
 def test_a_live_state_keeps_its_speed_and_a_measured_one_is_at_rest():

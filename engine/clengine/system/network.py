@@ -12,6 +12,7 @@ from functools import partial
 
 from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
+from clengine.plugin.fields import FieldType
 from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Parameter
 from clengine.spec.findings import Findings, collecting

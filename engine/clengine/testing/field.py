@@ -125,6 +125,8 @@ class _Together:
             for name, groups in () if isinstance(term, api.HoldTerm) else instances(key, term):
                 if isinstance(term, api.ActionTerm) and stands_alone(self.setup, key, name, groups):
                     continue
+                if term.force_formulas():  # which no energy can check
+                    continue
                 entry = self.setup.variant.tree["energy"][key]
                 if isinstance(term, GroupTerm):
                     entry = assign(entry, ["group"], groups[0], "")
