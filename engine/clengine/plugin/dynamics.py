@@ -144,7 +144,7 @@ class Landscape(Protocol):
 
     def newton_step(self) -> None:
         """Move all groups by one step of Newton's method: toward a minimum, or with an action
-        toward dE/dv = 0."""
+        or a stated force toward a stationary state."""
 
     def march(self) -> None:
         """Solve dE/dv = 0 point after point along the path: an initial-value problem."""
@@ -158,6 +158,8 @@ class Solver(Integrator):
     keeps_bounds: ClassVar[bool] = True
     finds_saddles: ClassVar[bool] = False
     """Whether it can make an action stationary. It then keeps no bounds."""
+    holds_fields: ClassVar[bool] = False
+    """Whether a field can be held, as it can if every move is a `newton_step`."""
 
     @abstractmethod
     def sweep(self, landscape: Landscape) -> None: ...

@@ -129,15 +129,19 @@ class Adjoints:
         for place, formula in enumerate(field.formulas):
             adjoint = self.of_field(name).xreplace({group.component: sympy.Integer(place)})
             slope, mask = summands.placed(formula.diff(variable))
-            if field.reduce == "max":
-                total += summands.if_winner(name, adjoint * slope)
-            elif field.reduce == "logsumexp":
-                whole = shaped_value(self.view, name, field)
-                whole -= self.lowering.resolve(field.offset, self.view)
-                total += adjoint * slope * exp(summands.placed(formula)[0] - whole)
-            else:
-                total += adjoint * slope
+            total += self.share(name, summands, formula, adjoint * slope)
         return total, mask
+
+    def share(self, name: str, summands: Summands, formula: Expr, value: Expr) -> Expr:
+        """`value` times the derivative of a field by one of its summands."""
+        field = summands.field
+        if field.reduce == "max":
+            return summands.if_winner(name, value)
+        if field.reduce == "logsumexp":
+            whole = shaped_value(self.view, name, field)
+            whole -= self.lowering.resolve(field.offset, self.view)
+            return value * exp(summands.placed(formula)[0] - whole)
+        return value
 
     def _gathered(
         self, name: str, summands: Summands, k: int, variable: Expr, targets: tuple[Axis, ...]

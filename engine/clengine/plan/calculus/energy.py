@@ -107,7 +107,7 @@ def adjoints_of(lowering: Lowering, view: View) -> Adjoints:
             return _over_terms(lowering, view, shifted, _by_shift, None, {})
         return _over_terms(lowering, view, name, by_activity if is_dual else slope, None, {})
 
-    return Adjoints(lowering, view, of_terms)
+    return Adjoints(lowering, view, lambda name: of_terms(name) + view.multiplier(name))
 
 
 def _by_shift(formula: Expr, own: Variable) -> Expr:

@@ -1,164 +1,94 @@
 """One step of Newton's method on all free units.
 
-An action has no minimum, so there the step goes straight for dE/dv = 0. Any other energy is
-minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method), and
-the step is halved until the energy falls. Where the Hessian is not clearly positive, its diagonal
-is raised until it is. Near a balance that would stall, so there `backend/downhill.py` supplies a
-step that leaves saddles, and that leaves zero modes alone.
+An action or a stated force has no minimum, and gets the step of `stationary.py`. Any other energy
+is minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method),
+and the step is halved until the energy falls. Where the Hessian is not clearly positive, its
+diagonal is raised until it is. Near a balance that would stall, so there `backend/downhill.py`
+supplies a step that leaves saddles, and that leaves zero modes alone.
+
+Where fields move or are held, the kernel has only the factors of the Hessian. The step, with its
+bounds, then comes from `subproblem.py`.
 """
 
-from dataclasses import dataclass
-
-import numpy as np
 import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
+from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import energy_change
-from clengine.plan.calculus.hessian import Entries, Hessian
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
-from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref, Solve, axes_of
+from clengine.plan.ir.statements import HostMethod, HostSolve, Ref
+from clengine.plan.ir.subproblem import WORST_CONDITION, Terrain
 from clengine.plan.phases.context import PhaseContext
-from clengine.system.parts import System
-from clengine.system.symbols import INTEGRAL, Axis, Component, V, Variable, X, leg
+from clengine.plan.phases.held_fields import HeldFields
+from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
+from clengine.plan.phases.stationary import ToStationaryState
+from clengine.plan.phases.subproblem import ByGroup, Solution
+from clengine.system.symbols import V
 
-# A matrix worse than this leaves fewer than about three digits of a solution.
-WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
-# With fewer unknowns, a dense factorisation is done before a sparse one has begun.
-LEAST_SPARSE = 150
 MOST_HALVINGS, MOST_SHIFTS = 60, 40
 # As shares of the largest diagonal entry: the first shift, and the force per state that is far.
 FIRST_SHIFT, FAR = 0.02, 0.001
-# The step at a solution is noise of so many roundings, times the condition number.
-ROUNDINGS = 16
-
-ByGroup = dict[str, Expr]
-
-
-@dataclass(frozen=True)
-class Step:
-    states: dict[str, tuple[Expr, Expr]]
-    """The new `u` and `v`, by group. They are NaN if the problem is `singular`."""
-    singular: Expr
-    noise: Expr
-    """The change that rounding alone gives, as a share of the largest state."""
-    must_go_on: Expr = sympy.S.Zero
-    """Whether the state is no solution, however little it has changed."""
-    hessian: Buffer | None = None
-    """Where it is sparse: its entries, so that later phases can share its factors."""
 
 
 def step(
-    context: PhaseContext, view: View, own: dict[str, Activity], earlier: Buffer | None
+    context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields, damping: Ref
 ) -> Step:
-    kind = _ToStationaryState if context.lowering.system.has_action else _ToMinimum
-    return kind(context, view, own, earlier).step()
+    system = context.lowering.system
+    if system.has_action or system.has_forces:
+        return ToStationaryState(context, view, own, held).step(damping)
+    return _ToMinimum(context, view, own, held).step()
 
 
-class _Newton:
-    def __init__(
-        self, context: PhaseContext, view: View, own: dict[str, Activity], earlier: Buffer | None
-    ) -> None:
-        self.context, self.view, self.own, self.earlier = context, view, own, earlier
-        lowering = self.lowering = context.lowering
-        self.system, self.builder = lowering.system, lowering.builder
-        self.hessian = Hessian(lowering, view, own)
-        self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
-        has_sparse_terms = not all(term.is_dense for term in self.system.terms)
-        self.is_sparse = has_sparse_terms and self.hessian.size >= LEAST_SPARSE
-        # How much a solve magnifies an arbitrary vector estimates the condition number.
-        size = self.hessian.size
-        arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
-        table = lowering.table(f"probe{size}", size, lambda edges: arbitrary, "real")
-        self.probe = {name: table.at(row) for name, row in self.hessian.rows.items()}
-
-    def matrix(self, diagonal: ByGroup, movable: ByGroup) -> Ref:
-        hessian = self.hessian
-        entries: list[Entries] = [(row, row, diagonal[name]) for name, row in hessian.rows.items()]
-        entries += hessian.couplings(movable)
-        return hessian.listed(entries) if self.is_sparse else hessian.banded(entries)
-
-    def sides(self, *vectors: ByGroup) -> Buffer:
-        axes = Axis(".side", len(vectors)), self.hessian.unknown
-        sides = self.builder.declare("sides", axes).buffer
-        for k, vector in enumerate(vectors):
-            for name, row in self.hessian.rows.items():
-                self.builder.assign(sides.at(k, row), vector[name])
-        return sides
-
-    def solve(self, matrix: Ref, sides: Buffer, definite: bool) -> None:
-        if self.is_sparse:
-            method = HostMethod.SPARSE_DEFINITE if definite else HostMethod.SPARSE
-            self.builder.emit(
-                HostSolve(method, matrix.buffer, self.earlier or matrix.buffer, sides)
-            )
-        else:
-            self.builder.emit(Solve(matrix.buffer, sides, definite))
-
-    def side(self, sides: Buffer, k: int) -> ByGroup:
-        return {name: sides.at(k, row) for name, row in self.hessian.rows.items()}
-
-    def largest(self, values: ByGroup) -> Expr:
-        sizes = (
-            self.builder.largest((absolute(value), self.system.state_axes(name)))
-            for name, value in values.items()
-        )
-        return self.builder.keep("largest", greatest(list(sizes)))
-
-    def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
-        """`u` and `v` after these changes of `x`."""
-        states = {}
-        for name, change in changes.items():
-            group, axes = self.system.groups[name], self.system.state_axes(name)
-            gain, now = self.context.gain(group), self.own[name]
-            u = self.builder.copy("u", self.lowering.bounded(group, (now.x + change) / gain), axes)
-            v = group.activation.function.xreplace({X: gain * u})
-            states[name] = u, self.builder.copy("v", Where(self.free[name], v, now.v), axes)
-        return states
-
-
-class _ToStationaryState(_Newton):
-    def step(self) -> Step:
-        hessian, free, names = self.hessian, self.free, list(self.own)
-        # The row of a held unit only needs a size like the others'.
-        usual = self.largest(hessian.diagonal)
-        diagonal = {n: Where(free[n], hessian.diagonal[n], Where(usual, usual, 1)) for n in names}
-        matrix = self.matrix(diagonal, free)
-        norm = self.builder.largest((absolute(matrix), axes_of(matrix)))
-        sides = self.sides(
-            {n: Where(free[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names},
-            {n: Where(free[n], self.probe[n], 0) for n in names},
-        )
-        self.solve(matrix, sides, definite=False)
-        condition = self.builder.copy("condition", norm * self.largest(self.side(sides, 1)))
-        regular = self.builder.copy("regular", Below(condition, WORST_CONDITION[self.system.dtype]))
-        changes = {
-            name: Where(regular, solution / hessian.scales[name], sympy.nan)
-            for name, solution in self.side(sides, 0).items()
-        }
-        return Step(
-            self.moved(changes),
-            singular=Below(norm, sympy.oo) * (1 - regular),
-            noise=ROUNDINGS * self.system.epsilon * Larger(condition, 1),
-            hessian=matrix.buffer if self.is_sparse else None,
-        )
-
-
-class _ToMinimum(_Newton):
+class _ToMinimum(Linearised):
     def step(self) -> Step:
         hessian, builder, names = self.hessian, self.builder, list(self.own)
         movable, forced = {}, {}
         for name in names:
             movable[name], forced[name] = self._stopped(name)
+        if isinstance(hessian, Chain):
+            found = self.on_host(movable, self.size(), definite=True)
+        else:
+            found = self._in_kernel(movable)
+        steps, escapes = found.steps, found.escapes
+        changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
+        is_escaping, noise = Below(0, self.largest(escapes)), self.noise(found.condition)
+        drift = {name: Where(found.is_concave, 0, escapes[name]) for name in names}
+        if self.is_quadratic:  # one step solves it, or else it has no minimum
+            has_none = builder.copy("lost", Larger(is_escaping, found.is_concave))
+            states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
+            self.held.advance(found, sympy.S.One)
+            singular = has_none * (1 - found.is_concave)
+            return Step(
+                states,
+                singular,
+                noise,
+                hessian=found.hessian,
+                unmet=found.are_dependent,
+                drift=drift,
+            )
+        share = self._searched(changes, found)
+        changes = {n: share * changes[n] + share**3 * escapes[n] for n in names}
+        unmet = self.unmet(found, changes)
+        self.held.advance(found, share)
+        # A few more such leaps, and the state would seem to be at rest.
+        drifts = builder.copy("drifts", found.is_fading * AtMost(1, share))
+        states = self.moved({n: Where(unmet + drifts, sympy.nan, changes[n]) for n in names})
+        is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
+        must_go_on = greatest([Below(share, 1), found.is_shifted, is_escaping, Below(0, is_woken)])
+        must_go_on = builder.keep("on", must_go_on)
+        return Step(states, drifts, noise, must_go_on, found.hessian, unmet, drift)
+
+    def _in_kernel(self, movable: ByGroup) -> Solution:
+        hessian, builder, names = self.hessian, self.builder, list(self.own)
         # The row of a unit that stands apart only needs a size like the others'.
         diagonal = {
             n: builder.keep("diagonal", Where(movable[n] + Below(0, d), d, 1))
             for n, d in hessian.diagonal.items()
         }
         forces = {n: Where(movable[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names}
-        size = self.largest({n: Where(self.free[n], a.x, a.v) for n, a in self.own.items()})
-        is_quadratic, shift = _is_quadratic(self.system), builder.variable("shift", 0)
+        size, shift = self.size(), builder.variable("shift", 0)
         growth, is_regular = builder.variable("growth", 0), builder.variable("regular", 0)
         with builder.loop("shift", MOST_SHIFTS):
             shifted = {n: builder.keep("diagonal", d + shift) for n, d in diagonal.items()}
@@ -178,39 +108,37 @@ class _ToMinimum(_Newton):
             builder.assign(
                 is_regular, is_positive * Below(growth, WORST_CONDITION[self.system.dtype])
             )
-            if is_quadratic:
+            if self.is_quadratic:
                 builder.break_unless(sympy.S.Zero)
             else:
                 self._raise_shift(shift, is_regular, forces, size)
         condition = builder.variable("condition", growth)
         steps = {n: self._variable(n, y) for n, y in self.side(sides, 0).items()}
         escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
-        is_concave = builder.variable("concave", 0)
+        terrain = builder.variable("terrain", int(Terrain.CONVEX))
         with builder.when(1 - is_regular):
             if unfactored is not None:
                 builder.assign(middle, unfactored)
-            probe = {n: Where(movable[n], self._inward(n), 0) for n in names}
+            probe = {n: Where(movable[n], self.inward(n), 0) for n in names}
             safe = self.sides(forces, probe, dict.fromkeys(names, size))
             method = HostMethod.DOWNHILL if self.is_sparse else HostMethod.DOWNHILL_BAND
             builder.emit(HostSolve(method, matrix.buffer, matrix.buffer, safe))
             for name in names:
                 builder.assign(steps[name], self.side(safe, 0)[name])
                 builder.assign(escapes[name], Where(size, size, 1) * self.side(safe, 1)[name])
-            builder.assign(is_concave, safe.at(2, 0))
+            builder.assign(terrain, safe.at(2, 0))
             builder.assign(condition, self.system.epsilon ** (-1 / 3))
-        changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
-        is_escaping = Below(0, self.largest(dict(escapes)))
-        noise = ROUNDINGS * self.system.epsilon * Larger(condition, 1)
         shared = matrix.buffer if self.is_sparse else None
-        if is_quadratic:  # one step solves it, or else it has no minimum
-            has_none = builder.copy("lost", Larger(is_escaping, is_concave))
-            states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
-            return Step(states, has_none * (1 - is_concave), noise, hessian=shared)
-        share = self._searched(changes, escapes, size)
-        states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in names})
-        is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
-        must_go_on = greatest([Below(share, 1), Below(0, shift), is_escaping, Below(0, is_woken)])
-        return Step(states, sympy.S.Zero, noise, builder.keep("on", must_go_on), shared)
+        return Solution(
+            dict(steps),
+            dict(escapes),
+            size,
+            condition,
+            terrain,
+            Below(0, shift),
+            self._stiffest(),
+            shared,
+        )
 
     def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:
         """Far from balance, any shift that makes the Hessian positive will do, and costs least."""
@@ -228,19 +156,13 @@ class _ToMinimum(_Newton):
     def _variable(self, name: str, value: Expr) -> Ref:
         return self.builder.variable("step", value, self.system.state_axes(name))
 
-    def _walls(self, name: str) -> list[Expr | None]:
-        """The bounds on `x`."""
-        group = self.system.groups[name]
-        gain = self.context.gain(group)
-        return [None if u is None else gain * u for u in self.lowering.limits(group.bounds)]
-
     def _stopped(self, name: str) -> tuple[Expr, Expr]:
         """Which units take part in the solve, and the change of `x` of those that do not."""
         hessian, now, keep = self.hessian, self.own[name], self.builder.keep
         slope, stiffness = hessian.slopes[name], Larger(hessian.diagonal[name], 0)
         stops, change = sympy.S.Zero, sympy.S.Zero
-        for outward, wall in zip((-1, 1), self._walls(name), strict=True):
-            if wall is not None:
+        for outward, wall in zip((-1, 1), self.walls(name), strict=True):
+            if wall is not None and not isinstance(hessian, Chain):
                 gap, push = outward * (wall - now.x), -outward * slope
                 # Moving alone it would pass the bound. With no curvature, it has to be there.
                 passes = Where(
@@ -261,51 +183,24 @@ class _ToMinimum(_Newton):
         movable = keep("movable", Where(stops, 0, self.free[name]))
         return movable, keep("forced", Where(self.free[name], change, 0))
 
-    def _inward(self, name: str) -> Expr:
-        """The probe, turned away from any bound that a unit is at."""
-        (low, high), probe, x = self._walls(name), self.probe[name], self.own[name].x
-        turned = probe if low is None else Where(AtMost(x, low), absolute(probe), probe)
-        return turned if high is None else Where(AtMost(high, x), -absolute(probe), turned)
-
-    def _searched(self, changes: ByGroup, escapes: dict[str, Ref], size: Expr) -> Expr:
+    def _searched(self, changes: ByGroup, found: Solution) -> Expr:
         """The share of the step that lowers the energy. An escape, a guess, shrinks faster."""
-        builder = self.builder
+        builder, escapes, size = self.builder, found.escapes, found.size
         changes = {name: builder.keep("change", change) for name, change in changes.items()}
-        length, leap = self.largest(changes), self.largest(dict(escapes))
+        length, leap = self.largest(changes), self.largest(escapes)
         # The energy cannot tell so short a step from its own rounding, and need not.
         shortest = builder.keep("shortest", self.system.epsilon ** (1 / 3) * size)
         # Where the energy is flat, as for saturated units, the rounding of a state can raise it.
-        stiffest = self._stiffest()
-        slack = builder.keep("slack", stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2)
+        slack = builder.keep(
+            "slack", found.stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2
+        )
         share = builder.variable("share", 1)
         with builder.loop("search", MOST_HALVINGS):
             builder.break_unless(Below(shortest, share * length + share**3 * leap))
             states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in changes})
-            trial = {}
-            for name, (u, v) in states.items():
-                x = self.context.gain(self.system.groups[name]) * u
-                trial[name] = Activity(v, Where(self.free[name], x, self.own[name].x))
-            rise = energy_change(self.lowering, self.view, self.context.view(trial))
+            after = self.context.view(self.activities(states))
+            rise = energy_change(self.lowering, self.view, after)
+            rise += self.held.rise(self.view, after, found)
             builder.break_unless(1 - AtMost(rise, slack))
             builder.assign(share, share / 2)
         return share
-
-
-def _is_quadratic(system: System) -> bool:
-    """Whether the energy is, in the states of all units, and no bound is in the way."""
-    if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
-        return False
-    factor = sympy.Dummy()
-    for term in system.terms:
-        moving = {leg(k).name for k, name in enumerate(term.groups) if system.moves(name)}
-        powers = dict.fromkeys(moving, 1) | ({INTEGRAL.name: 2} if moving else {})
-        scaled = term.energy.xreplace(
-            {
-                symbol: factor ** powers[symbol.name] * symbol
-                for symbol in term.energy.atoms(Variable, Component)
-                if symbol.name in powers
-            }
-        )
-        if not scaled.is_polynomial(factor) or scaled.diff(factor, 3) != 0:
-            return False
-    return True

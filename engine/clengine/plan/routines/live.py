@@ -4,7 +4,7 @@ A state crosses the ports as one array for each field, and each group that is no
 
     state[row, V_PART]       the activity
     state[row, U_PART]       the state behind it, or NaN where the unit is held or was only measured
-    state[row, FORCE_PART]   -dE/dv
+    state[row, FORCE_PART]   -dE/dv, or after a singular problem the direction of any drift
 
 A group with a mass has a second array, under its `speed_key`.
 
@@ -18,9 +18,9 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Below, Where, absolute
+from clengine.plan.calculus.chain import NO_LINKS, Chain, hessian_of
 from clengine.plan.calculus.energy import energy, sum_over_incident
 from clengine.plan.calculus.fields import with_fields
-from clengine.plan.calculus.hessian import Hessian
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.calculus.subsets import with_subsets
@@ -52,7 +52,7 @@ class Request:
     """All about a relaxation that shapes its kernel."""
 
     held: frozenset[str]
-    """The groups that are held whole. None of them, nor of the next, is a subset."""
+    """The groups and fields that are held whole. None of them, nor of the next, is a subset."""
     partly_held: frozenset[str] = frozenset()
     targets: frozenset[str] = frozenset()
     """The groups whose teachers act. There are none at β = 0."""
@@ -98,6 +98,7 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         else:
             result = _unmoved(context)
         own = {group.name: result.own[group.name] for group in context.moving}
+        context.multipliers = {name: result.view.multiplier(name) for name in context.held_fields}
         view = context.view(own, "others_see_state")
         forces = {
             group.name: -sum_over_incident(
@@ -110,7 +111,10 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         if not request.moves:
             summary["residual"] = _imbalance(context, result, forces)
         if request.with_forces:
-            forces |= _forces_on_fields(lowering, view)
+            forces |= _forces_on_fields(context, view)
+        for name in (group.name for group in _roots(lowering.system)):
+            drift = result.verdict.drift.get(name, 0)
+            forces[name] = Where(result.verdict.singular, drift, forces.get(name, sympy.nan))
         _store_state(context, result, view, forces, position)
         port = external("out:summary", Scope.MEMBER, (Axis(".part", len(SUMMARY)),), position)
         for place, name in enumerate(SUMMARY):
@@ -143,6 +147,7 @@ def update_from_states(lowering: Lowering) -> None:
 def second_derivatives(lowering: Lowering, request: Request) -> None:
     """d²E/dv² at one state, as a list of entries, in all units of the groups that are not inputs.
 
+    With `out:links` they are the two lists of `plan/calculus/chain.py`.
     `out:unknowns:<group>` has the number of each unit among the rows and columns.
     """
     system, builder, row = lowering.system, lowering.builder, sympy.S.Zero
@@ -150,9 +155,10 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
     view = View(with_subsets(lowering, given), _targets(lowering, "targets", row), request.beta)
     view = with_fields(lowering, view)
     own = {group.name: given[group.name] for group in system.free}
-    hessian = Hessian(lowering, view, own)
+    hessian = hessian_of(lowering, view, own, {})
     hessian.scales = dict.fromkeys(own, sympy.S.One)  # in v, and not in Newton's variables
-    entries = hessian.couplings(dict.fromkeys(own, sympy.S.One))
+    every = dict.fromkeys(own, sympy.S.One)
+    entries = hessian.couplings(every)
     for name, activity in own.items():
         inverse = system.groups[name].activation.inverse
         leak = hessian.leaks[name]
@@ -161,9 +167,11 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
         entries.append((hessian.rows[name], hessian.rows[name], diagonal))
         unknowns = external(f"out:unknowns:{name}", Scope.MEMBER, system.state_axes(name))
         builder.assign(unknowns, hessian.rows[name])
-    listed = hessian.listed(entries).buffer
-    axes = tuple(map(Axis, (".part", ".entry"), listed.shape))
-    builder.assign(external("out:entries", Scope.MEMBER, axes), listed.at(*axes))
+    links = hessian.links(every) if isinstance(hessian, Chain) else NO_LINKS
+    for port, each in (("entries", entries), ("links", links)):
+        listed = hessian.listed(each).buffer
+        axes = tuple(map(Axis, (".part", ".entry"), listed.shape))
+        builder.assign(external(f"out:{port}", Scope.MEMBER, axes), listed.at(*axes))
 
 
 def _roots(system: System) -> list[Group]:
@@ -175,9 +183,14 @@ def _shown(system: System) -> list[Group]:
     return [group for group in system.groups.values() if not (group.root or group.is_hidden)]
 
 
-def _forces_on_fields(lowering: Lowering, view: View) -> dict[str, Expr]:
+def _forces_on_fields(context: PhaseContext, view: View) -> dict[str, Expr]:
+    """On a held entry, the network pushes back with its multiplier."""
+    lowering = context.lowering
     fields = (group.name for group in _shown(lowering.system) if group.field)
-    return {name: -sum_over_incident(lowering, view, name, derive.slope) for name in fields}
+    forces = {name: -sum_over_incident(lowering, view, name, derive.slope) for name in fields}
+    for name, (is_held, _) in context.held_fields.items():
+        forces[name] = Where(is_held, view.multiplier(name), forces[name])
+    return forces
 
 
 def _is_number(value: Expr) -> Expr:
@@ -280,7 +293,7 @@ def _store_state(
         v, u = view.seen[name].v, sympy.nan
         if group in context.moving:
             u = Where(view.pinned[name], sympy.nan, result.u[name])
-        if name in context.pattern.masks:  # exactly as given, and not by way of its u
+        if name in context.pattern.masks and not group.field:  # as given, not by way of its u
             is_held, held = context.pattern.masks[name]
             v = Where(is_held, held.v, v)
         for part, value in ((V_PART, v), (U_PART, u), (FORCE_PART, forces.get(name, sympy.nan))):
@@ -304,5 +317,16 @@ def _as_the_rule_sees(lowering: Lowering, phase: Phase, row: Expr) -> View:
             else:
                 activity = lowering.held(group, targets[group.name])
         seen[group.name] = activity
+    multipliers = {
+        name: _part(lowering, f"state {phase.name}", Scope.SHARED, name, row, FORCE_PART)
+        for name in system.fields
+        if _holds(phase, system.groups[name])
+    }
     view = View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
-    return with_fields(lowering, replace(view, time=steps_of(lowering, phase) * system.dt))
+    view = replace(view, time=steps_of(lowering, phase) * system.dt)
+    return with_fields(lowering, view.with_multipliers(multipliers))
+
+
+def _holds(phase: Phase, group: Group) -> bool:
+    is_clamped = group.hold is not None and phase.beta != 0
+    return group.is_input or (group.has_target and (is_clamped or phase.nudge is not None))

@@ -1,6 +1,6 @@
 """Rules, teachers and targets that do not belong together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -74,10 +74,10 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
             )
 
 
-def _read_by(system: System, terms: list[Term]) -> set[str]:
-    """The parameters of these terms, and of the fields that they read."""
+def _read_by(system: System, terms: list[Term], fields: Iterable[str] = ()) -> set[str]:
+    """The parameters of these terms and fields, and of the fields that they read."""
     arrays = {array for term in terms for array in term.formula.atoms(Array)}
-    read = system.upstream(name for term in terms for name in term.groups)
+    read = system.upstream([*fields, *(name for term in terms for name in term.groups)])
     arrays.update(*(field.arrays for name, field in system.fields.items() if name in read))
     return {
         name
@@ -117,7 +117,10 @@ def _learned(setup: Setup) -> Iterator[Fault]:
     system = setup.system
     if not system.learning:
         return
-    reached = _read_by(system, [t for t in system.terms if any(map(system.moves, t.groups))])
+    moving = [term for term in system.terms if any(map(system.moves, term.groups))]
+    # A held field is a constraint, and its multiplier is a signal for its parameters.
+    given = [name for name, group in system.groups.items() if group.is_input or group.has_target]
+    reached = _read_by(system, moving, given)
     reached |= {quantity.name for quantity in system.learned if quantity.update}
     for name in system.groups:
         gain = system.quantities.get(f"{name}_gain")
