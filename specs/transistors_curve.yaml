@@ -21,8 +21,8 @@ data:
   inputs: {input: [[0], [0.075], [0.15], [0.225], [0.3], [0.375], [0.45]], ground: 0, supply: 0.45}
   targets: {answer: [[0], [0.016875], [0.027], [0.030375], [0.027], [0.016875], [0]]}
 learning:
-  rule: {type: coupled_learning, nudge: 0.1}
-  optimizer: {type: sgd, rate: 500}
+  rule: {type: coupled_learning, nudge: 0.01}
+  optimizer: {type: sgd, rate: 3000}
   batch: 7
   epochs: 1500
 record: {metrics: 10, patterns: 7, trajectories: ends}

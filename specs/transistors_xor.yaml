@@ -3,10 +3,10 @@
 # and a clamped copy of the network, as the hardware does.
 groups:
   nodes: {size: 16}
-  bits: {of: nodes, units: [3, 6]}
-  supply: {of: nodes, units: [7, 13]}
+  bits: {of: nodes, units: [12, 1]}
+  supply: {of: nodes, units: [10, 4]}
 fields:
-  answer: {type: difference, of: nodes, edges: [[1, 2]]}
+  answer: {type: difference, of: nodes, edges: [[14, 9]]}
 energy:
   channels:
     type: transistor
@@ -23,8 +23,8 @@ data:
     supply: [[0.11, 0.33], [0.11, 0.33], [0.11, 0.33], [0.11, 0.33]]
   targets: {answer: [[0], [-0.087], [-0.087], [0]]}
 learning:
-  rule: {type: coupled_learning, nudge: 0.1}
-  optimizer: {type: sgd, rate: 200}
+  rule: {type: coupled_learning, nudge: 0.01}
+  optimizer: {type: sgd, rate: 2000}
   batch: 4
   epochs: 1000
 record: {metrics: 10, trajectories: ends}

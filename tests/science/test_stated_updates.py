@@ -202,6 +202,17 @@ def test_a_penalty_trades_error_for_power():
     assert end.loss[0] < 1e-8 and end.power[-1] < end.power[0] / 2
 
 
+@pytest.mark.parametrize(
+    ("name", "epochs", "error"),
+    [("xor", 400, 0.087 / 10), ("curve", 800, 0.015 / 3)],  # the best line is off by 0.015
+)
+def test_transistors_learn_what_no_linear_network_can(name, epochs, error):
+    net = Network(SPECS / f"transistors_{name}.yaml")
+    net.train(epochs)
+    answers = net.relax(net.data.train.inputs).v["answer"]
+    assert_allclose(answers, net.data.train.targets["answer"], atol=error)
+
+
 ARROWS = {"type": "directed_coupling", "groups": ["h", "h"]}
 PUSH = {"type": "site", "group": "y", "force": "filtered"}
 LOCAL = {"learning.rule": "local", "energy.lateral": None, "energy.readout.w.learn": False}
