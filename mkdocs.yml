@@ -17,6 +17,7 @@ nav:
       - concepts.md
       - fields.md
       - mechanics.md
+      - forces-and-updates.md
       - training.md
       - explain.md
       - network.md

@@ -12,6 +12,7 @@ from functools import partial
 
 from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
+from clengine.plugin.fields import FieldType
 from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Parameter
 from clengine.spec.findings import Findings, collecting
@@ -190,6 +191,7 @@ def parameters_of(spec: Spec) -> dict[str, tuple[Place, Parameter]]:
         for name, group in spec.groups.items()
         if not group.of
     }
+    owners: list[tuple[Place, str, FieldType | declared.Term]]
     owners = [(("fields", name), name, entry) for name, entry in (spec.fields or {}).items()]
     for key, term in spec.energy.items():
         owners += [(("energy", key), name, term) for name, _ in instances(key, term)]

@@ -102,8 +102,7 @@ def meanings_in(
         if name in view.seen:
             meanings[shift(leg(k))] = view.seen[name].v.xreplace(where[k])
     entry = entry_of(lowering, term, frame)
-    if system.path:
-        meanings[TIME] = frame.points[0] * system.path.dt
+    meanings[TIME] = frame.points[0] * system.path.dt if system.path else view.time
     if term.is_per_unit:
         group = system.groups[term.groups[0]]
         meanings[X] = activities[0].x.xreplace(where[0])
