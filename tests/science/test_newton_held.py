@@ -8,6 +8,7 @@ from small import failure, last, run
 
 import clengine
 from clengine.backend import matrices, sparse
+from clengine.backend.chain import composed
 
 NEWTON = "dynamics={integrator: newton, duration: 60}"
 
@@ -70,6 +71,15 @@ def test_a_mask_holds_some_entries_and_a_mean_holds_all_units():
     v, _ = constrained(laplacian(net, 196), rows, [1, 2, 3])
     np.testing.assert_allclose(state.v["n"], v, atol=1e-9)
     assert state.v["battery"][1] == pytest.approx(v[5] - v[10]) and not state.unconverged
+
+
+def test_a_held_mean_leaves_the_matrix_sparse():
+    size = 200
+    entries = np.array([np.arange(size), np.arange(size), np.ones(size)])
+    of_mean = np.array([np.full(size, size + 1), np.arange(size), np.full(size, 1 / size)])
+    matrix, gradients = composed(entries, np.c_[of_mean, [size, size + 1, 1]], size, 1)
+    assert matrix.nnz == size
+    np.testing.assert_allclose(matrices.dense(gradients), 1 / size)
 
 
 PENDULUM = """

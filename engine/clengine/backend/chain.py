@@ -23,7 +23,10 @@ def composed(
     while values_of(term).any() and np.isfinite(values_of(term)).all():
         term = among_fields @ term
         total = total + term
-    total, second = in_best_form(total), from_list(entries, size)
+    # A field without second derivatives, such as a mean that is only held, must fill nothing.
+    places = np.unique(entries[:2, entries[2] != 0]).astype(np.int64)
+    curved = places[places >= units]
+    slopes, second = in_best_form(total[curved - units]), from_list(entries, size)
     # Block by block, an infinite entry of a saturated unit stays in its place.
-    reaching = second[:, :units] + second[:, units:] @ total
-    return in_best_form(reaching[:units] + total.T @ reaching[units:]), total[:held]
+    reaching = second[:, :units] + second[:, curved] @ slopes
+    return in_best_form(reaching[:units] + slopes.T @ reaching[curved]), total[:held]

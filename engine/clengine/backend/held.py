@@ -6,13 +6,12 @@ The energy has a minimum there if `S` is positive along all that `C` leaves free
 `S + C' C / softness` is positive, which is what is tested.
 """
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from clengine.backend import matrices, tuning
+from clengine.backend import matrices
 from clengine.backend.matrices import Matrix, Solver
 from clengine.backend.sparse import factored
 
@@ -27,8 +26,6 @@ class Constraints:
     """There may be none."""
 
     def __init__(self, gradients: Matrix) -> None:
-        if math.prod(gradients.shape) <= tuning.MOST_DENSE_GRADIENTS:
-            gradients = matrices.dense(gradients)
         self.gradients, self.count = gradients, gradients.shape[0]
         self.lengths = np.sqrt((gradients * gradients).sum(axis=1))
         self.normals = matrices.scaled(

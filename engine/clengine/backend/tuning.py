@@ -107,7 +107,7 @@ NARROW = 128
 """XLA vectorises along the last axis only. A matrix is transposed if that axis is shorter than
 this, and the other longer."""
 
-# Linear systems (sparse.py, matrices.py, held.py)
+# Linear systems (sparse.py, matrices.py, subproblem.py)
 
 MOST_CHANGED_ROWS = 24
 """With more changed rows than this, new sparse factors cost less than correcting the old ones."""
@@ -115,5 +115,3 @@ KEPT_FACTORISATIONS = 8
 """Enough for the phases of a step, which take turns. Each may take much memory."""
 LEAST_SPARSE_UNKNOWNS, MOST_SPARSE_FILL = 150, 0.1
 """With fewer unknowns, or a larger share of entries filled, dense factors are quicker."""
-MOST_DENSE_GRADIENTS = 2**15
-"""In entries. A product with so small a dense matrix costs less than the call of a sparse one."""

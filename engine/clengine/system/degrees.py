@@ -14,7 +14,7 @@ HIGHEST = 2
 
 
 def is_quadratic(system: System, held: Iterable[str]) -> bool:
-    """Whether the energy is, stated forces and `held` fields are linear, and no bound is in the way."""
+    """Whether the energy is, with no bounds, and stated forces and `held` fields are linear."""
     if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
         return False
     degrees = _degrees(system)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from sympy import Expr, S
 
 from clengine.analysis.explain.chain import in_energy
-from clengine.analysis.explain.document import Block, Equation, Line, Name, joined, say
+from clengine.analysis.explain.document import Block, Equation, Line, Name, enumerated, joined, say
 from clengine.analysis.explain.letters import Rank, phrase
 from clengine.analysis.explain.notation import TIME, F, Notation
 from clengine.analysis.explain.printer import as_letter
 from clengine.plugin.base import Plugin
 from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver, State
+from clengine.system.refusals.fields import held_fields
 
 
 def options(notation: Notation, plugin: Plugin) -> Line:
@@ -38,6 +39,13 @@ def integration(notation: Notation) -> Iterator[Block]:
             yield say(
                 "While a group moves, the fields keep their values, and so does the force that "
                 "reaches it through them. They are computed anew for the next group."
+            )
+        if held := [Name(name) for name, *_ in held_fields(notation.setup)]:
+            yield say(
+                "Where a phase holds {}, each entry is an exact constraint. It adds to {} whatever "
+                "multiple of its own gradient keeps it at its value.",
+                enumerated(held),
+                F("i"),
             )
         if integrator.marches:
             return

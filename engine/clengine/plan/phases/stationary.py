@@ -2,9 +2,9 @@
 
 For an action, and for linear forces, the shift is 0. Other stated forces may mislead the full step.
 It promises to leave the force `shift · step`, and the shift is raised until it keeps that promise
-roughly. That turns it into an implicit step of the flow itself, which is shorter and safer. The next
-step starts from half that shift, so the state flows on where the force is only least, and not 0. A
-singular `S` gets a shift too, which fades with the force.
+roughly. That turns it into an implicit step of the flow itself, which is shorter and safer. The
+next step starts from half that shift, so the state flows on where the force is only least, and not
+0. A singular `S` gets a shift too, which fades with the force.
 """
 
 from dataclasses import replace
@@ -73,7 +73,7 @@ class ToStationaryState(Linearised):
         )
 
     def _trusted(self, damping: Ref) -> tuple[Solution, Expr]:
-        """The solution for the first shift that keeps its promise, and whether it damps the step."""
+        """The solution for the first shift that keeps its promise, and whether it is damped."""
         builder, epsilon, size = self.builder, self.system.epsilon, self.size()
         shift, was_cut = (
             builder.variable("shift", damping),

@@ -12,7 +12,7 @@ from clengine.system.terms import instances
 
 def faults(setup: Setup) -> Iterator[Fault]:
     system = setup.system
-    for name, holder, place in _held(setup):
+    for name, holder, place in held_fields(setup):
         hold = system.groups[name].hold
         if reason := why_not_held(system, name):
             yield Fault(f"{holder} holds the field {name!r}. {reason}", place)
@@ -29,7 +29,7 @@ def why_not_held(system: System, name: str) -> str | None:
     return None
 
 
-def _held(setup: Setup) -> Iterator[tuple[str, str, Place]]:
+def held_fields(setup: Setup) -> Iterator[tuple[str, str, Place]]:
     """Each field that a phase holds, with what holds it and where."""
     spec, groups = setup.spec, setup.system.groups
     nudges = spec.learning and any(p.nudge is not None for p in spec.learning.rule.phases())
