@@ -101,11 +101,15 @@ def _with_running_sums(loop: Loop, before: list[Statement], builder: Builder) ->
     moves_one_entry = any(isinstance(s, Assign) and loop.counter in s.target.index for s in body)
     if loop.independent or not moves_one_entry:
         return body
+    writers: dict[Expr, list[Statement]] = {}
+    for statement in body:
+        for written in writes([statement]):
+            writers.setdefault(written, []).append(statement)
     for total in loop.body:
         if not (isinstance(total, Assign) and len(total.over) == 1 and total.how == "sum"):
             continue
         changed, here = changing & reads([total]), {total.over[0]: loop.counter}
-        moves = [statement for statement in body if changed & writes([statement])]
+        moves = [statement for buffer in changed for statement in writers.get(buffer, [])]
         if len(changed) != 1 or len(moves) != 1 or total.span:
             continue
         (move,) = moves
