@@ -37,8 +37,7 @@ def surroundings(
     unit, component = system.groups[group].axis, system.groups[group].component
     point = system.point
     for term in system.terms:
-        formula = term.formula.xreplace({BETA: view.beta})
-        if group not in term.groups or formula == 0:
+        if group not in term.groups or (formula := term.formula.xreplace({BETA: view.beta})) == 0:
             continue
         others = list(term.groups)
         others.remove(group)
