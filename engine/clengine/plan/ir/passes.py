@@ -1,4 +1,9 @@
-"""Passes that spare every backend repeated work."""
+"""Passes that spare every backend repeated work.
+
+None changes what a routine leaves in its external buffers, beyond rounding. They rely on one rule:
+a temporary is assigned by one statement only. So that statement may move to wherever the buffers
+that it reads hold the same values, or give way to an earlier one that is equal to it.
+"""
 
 from dataclasses import replace
 
@@ -17,6 +22,7 @@ from clengine.plan.ir.statements import (
     Statement,
     Together,
     axes_of,
+    operands,
     reads,
     refs_in,
     substituted,
@@ -66,9 +72,12 @@ def _lift(loop: Loop, before: list[Statement], builder: Builder) -> list[Stateme
         if value.is_Add or value.is_Mul:
             fixed = [a for a in arguments if changing.isdisjoint(symbols_in(a))]
             rank = max((len(axes_of(a)) for a in fixed), default=0)
-            if len(axes_of(value.func(*fixed))) == rank:  # never an outer product
+            # Never an outer product.
+            if len(fixed) > 1 and len(axes_of(value.func(*fixed))) == rank:
                 arguments = [a for a in arguments if a not in fixed] + [value.func(*fixed)]
-        return value.func(*map(lifted, arguments))
+        results = list(map(lifted, arguments))
+        # Building an expression anew is most of sympy's time.
+        return value if results == arguments else value.func(*results)
 
     def left_of(statements: list[Statement]) -> list[Statement]:
         body: list[Statement] = []
@@ -143,6 +152,10 @@ def _is_temporary(statement: Statement) -> bool:
     return isinstance(statement, Assign) and statement.target.buffer.scope is Scope.TEMPORARY
 
 
+def _mentioned(statement: Statement) -> set[Expr]:
+    return {symbol for value in operands(statement) for symbol in symbols_in(value)}
+
+
 def cse(
     statements: list[Statement],
     known: dict[Assign, tuple[Expr, set[Expr]]],
@@ -151,7 +164,8 @@ def cse(
     """Reuse a temporary wherever its value is computed again from unchanged buffers."""
     result: list[Statement] = []
     for statement in statements:
-        statement = substituted(statement, same)
+        if not same.keys().isdisjoint(_mentioned(statement)):
+            statement = substituted(statement, same)
         if isinstance(statement, Assign) and _is_temporary(statement):
             key = replace(statement, target=Ref(Axis("any", 0), *statement.target.index))
             if key in known:
