@@ -159,6 +159,30 @@ def test_outlining_changes_no_result(case, executables, monkeypatch):
     assert "nest_0" in executables[-1].kernel.source.text
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_cutting_nests_up_and_passing_offsets_changes_no_result(case, monkeypatch):
+    whole = run(case, "numba")
+    for name in ("LONGEST_IN_ONE_FUNCTION", "LONGEST_NEST", "LONGEST_SCALAR_NEST", "MOST_VARIANTS"):
+        monkeypatch.setattr(tuning, name, 0)
+    assert_same(run(case, "numba"), whole, 1e-12)
+
+
+def test_the_entries_of_a_hessian_share_their_compiled_functions(executables):
+    ring = [[k, (k + step) % 14] for k in range(14) for step in (1, 2, 5)]
+    spec = {
+        "groups": {
+            "beads": {"size": 14, "components": 11, "initial": {"type": "normal", "std": 1}}
+        },
+        "energy": {
+            "springs": {"type": "spring", "groups": ["beads", "beads"], "edges": ring},
+            "trap": {"type": "site", "group": "beads", "formula": "(v - 1)**2 / 100"},
+        },
+        "dynamics": {"integrator": "newton", "duration": 2},
+    }
+    assert_same(clengine.run(spec), clengine.run(spec, backend="numpy"), 1e-9)
+    assert 0 < executables[0].kernel.source.text.count("def nest_") < 11**2
+
+
 def test_layers_of_one_shape_share_their_compiled_functions(executables):
     for depth in (5, 10):
         spec, changes = layered([6] * depth + [2], 2, **{"dynamics.integrator": "rk4"})

@@ -88,6 +88,12 @@ TASKS_PER_THREAD = 16
 LONGEST_IN_ONE_FUNCTION = 600
 """In statements. In one function, values stay in registers, and a small network runs 10 to 45%
 faster. LLVM takes about two seconds for so many, and ten times that for three times as many."""
+LONGEST_NEST, LONGEST_SCALAR_NEST = 100, 24
+"""In statements. A longer nest of an outlined kernel is cut up. One without axes shares no loop."""
+MOST_VARIANTS = 8
+"""Of nests that differ only in the numbers that they add. More become one, with arguments."""
+LEAST_NAMED_SUM = 4
+"""In summands. So long a sum is written once for all reductions of a loop that have it."""
 MOST_INLINED = 200
 """Of functions such as `tanh`, each some 30 instructions. Code that has more calls them instead."""
 LARGEST_ON_STACK = 1024

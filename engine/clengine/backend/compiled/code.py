@@ -4,11 +4,14 @@ LLVM's time grows far faster than the length of one function. So a long kernel i
 loop nest becomes a function of its own, whose arguments are the arrays and counters that it uses.
 Nests that differ only in those are then one function. A force is compiled once, however many stages
 and phases evaluate it, and however many layers have its shape.
+
+Many nests that differ only in an offset, as the entries of a Hessian do, are one function too. The
+offset is then an argument.
 """
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -18,6 +21,8 @@ from clengine.backend.compiled.techniques import Technique
 
 INDENT = "    "
 NAME = re.compile(r"\b(?:[a-z]+\d+|rank\b|team\b)")
+# A whole number that begins a sum, or ends a sum of indices. A width or a power is neither.
+OFFSET = re.compile(r"(?<=\()\d+(?:\.0)?(?= \+ )|(?<= \+ )\d+(?=[,)])")
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,14 @@ class Call:
     depth: int
     lines: list[Line] = field(default_factory=list)
     own_names: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Of a function, apart from its name."""
+
+    parameters: tuple[str, ...]
+    body: str
 
 
 @dataclass(frozen=True)
@@ -171,28 +184,34 @@ class Code:
 
     def text(self, head: str, loop: str) -> str:
         """The outlined functions, and then the kernel, with all lines inside its `loop`."""
-        functions: dict[str, str] = {}
+        calls = {id(line): self._definition(line) for line in self.lines if isinstance(line, Call)}
+        general = _with_offsets_passed(dict.fromkeys(each for each, _ in calls.values()))
+        functions: dict[Definition, str] = {}
         body = []
         for line in self.lines:
             if isinstance(line, Call):
-                definition, arguments = self._definition(line)
-                if definition:
+                definition, arguments = calls[id(line)]
+                definition, offsets = general.get(definition, (definition, []))
+                if definition.body:
                     name = functions.setdefault(definition, f"nest_{len(functions)}")
-                    body.append(f"{INDENT * line.depth}{name}({', '.join(arguments)})")
+                    body.append(f"{INDENT * line.depth}{name}({', '.join(arguments + offsets)})")
             elif self._is_needed(line):
                 body.append(INDENT * line.depth + line.text)
         used = set(NAME.findall("\n".join(body)))
         declared = [
             f"{INDENT}{n} = {memory}" for n, memory in self.declarations.items() if n in used
         ]
-        defined = [f"def {name}{definition}\n" for definition, name in functions.items()]
+        defined = [
+            f"def {name}({', '.join(definition.parameters)}):\n{definition.body}\n"
+            for definition, name in functions.items()
+        ]
         return "\n".join([*defined, head, *declared, INDENT + loop, *body, ""])
 
     def _is_needed(self, line: Line) -> bool:
         return line.only_for is None or line.only_for in self.loaded
 
-    def _definition(self, call: Call) -> tuple[str, list[str]]:
-        """Its parameters and body, with names numbered as they appear, and what to pass to it."""
+    def _definition(self, call: Call) -> tuple[Definition, list[str]]:
+        """With its names numbered as they appear, and what to pass to it."""
         parameters: dict[str, str] = {}
         variables: dict[str, str] = {}
 
@@ -207,6 +226,31 @@ class Code:
         lines = (INDENT * line.depth + line.text for line in call.lines if self._is_needed(line))
         body = NAME.sub(renamed, "\n".join(lines))
         arguments = [self.declarations.get(name, name) for name in parameters]
-        if not body:
-            return "", []
-        return f"({', '.join(parameters.values())}):\n{body}", arguments
+        return Definition(tuple(parameters.values()), body), arguments
+
+
+def _with_offsets_passed(
+    definitions: Iterable[Definition],
+) -> dict[Definition, tuple[Definition, list[str]]]:
+    """For each of many that differ only in offsets: one function for all, and its own offsets."""
+    families: dict[tuple[str, ...], list[Definition]] = {}
+    for definition in definitions:
+        families.setdefault(tuple(OFFSET.split(definition.body)), []).append(definition)
+    found = {}
+    for (body, *pieces), variants in families.items():
+        if len(variants) <= tuning.MOST_VARIANTS:
+            continue
+        # For each offset in the body, its value in each variant. Equal columns share a parameter.
+        columns = zip(*(OFFSET.findall(variant.body) for variant in variants), strict=True)
+        passed: dict[tuple[str, ...], str] = {}
+        for column, piece in zip(columns, pieces, strict=True):
+            offset = column[0]
+            if len(set(column)) > 1:
+                name = f"index{len(variants[0].parameters) + len(passed)}"
+                name = passed.setdefault(tuple(each.removesuffix(".0") for each in column), name)
+                offset = f"fill({name}, 1, real)" if offset.endswith(".0") else name
+            body += offset + piece
+        general = Definition((*variants[0].parameters, *passed.values()), body)
+        for k, variant in enumerate(variants):
+            found[variant] = general, [column[k] for column in passed]
+    return found

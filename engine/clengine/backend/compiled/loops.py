@@ -301,8 +301,9 @@ class NestWriter:
             code.line(f"{total} = fill({NEUTRAL[statement.how]}, {width}, real)")
 
         def accumulate(valid: str = "") -> None:
-            for total, statement in zip(totals, statements, strict=True):
-                value = printer.real(statement.value)
+            with printer.naming_sums([statement.value for statement in statements]):
+                values = [printer.real(statement.value) for statement in statements]
+            for total, statement, value in zip(totals, statements, values, strict=True):
                 if valid:
                     value = f"where({valid}, {value}, {NEUTRAL[statement.how]})"
                 if statement.how == "sum":

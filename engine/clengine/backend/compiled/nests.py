@@ -8,6 +8,7 @@ pass between them in registers:
     b[i] = a[i] * w[i]       ->          x = tanh(u[i]);  b[i] = x * w[i]
 """
 
+import itertools
 import math
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +18,17 @@ from sympy import Expr
 from clengine.backend import tuning
 from clengine.backend.compiled.blas import for_gemm
 from clengine.backend.compiled.layout import Layout
-from clengine.plan.ir.statements import Assign, Block, Ref, Statement, reads, refs_in, writes
+from clengine.plan.ir.statements import (
+    Assign,
+    Block,
+    Buffer,
+    Ref,
+    Statement,
+    reads,
+    refs_in,
+    symbols_in,
+    writes,
+)
 from clengine.system.symbols import Axis
 
 
@@ -28,6 +39,27 @@ class Nest:
     statements: list[Assign] = field(default_factory=list)
     fused_reductions: list[Assign] = field(default_factory=list)
     """Reductions over `vector`, which take their summands as the nest makes them."""
+    targets: dict[Buffer, Ref] = field(init=False, default_factory=dict)
+    touched: dict[Buffer, set[Ref]] = field(init=False, default_factory=dict)
+    """The entries of each buffer that it reads or writes."""
+
+    def __post_init__(self) -> None:
+        for statement in self.all:
+            self._note(statement)
+
+    def _note(self, statement: Assign) -> None:
+        self.targets[statement.target.buffer] = statement.target
+        for ref in (statement.target, *refs_in(statement.value)):
+            self.touched.setdefault(ref.buffer, set()).add(ref)
+
+    def _touches_other_entries(self, statement: Assign) -> bool:
+        """Whether, with this statement, a buffer that is written would be used at two entries."""
+        target, read = statement.target, refs_in(statement.value)
+        return (
+            any(self.targets.get(ref.buffer, ref) != ref for ref in read)
+            or any(ref.buffer == target.buffer and ref != target for ref in read)
+            or not self.touched.get(target.buffer, set()) <= {target}
+        )
 
     @property
     def all(self) -> list[Assign]:
@@ -35,15 +67,15 @@ class Nest:
 
     def take(self, statement: Assign, layout: Layout) -> bool:
         """Add a statement, if entry by entry gives the same as one statement after the other."""
-        together = [*self.all, statement]
-        targets = {each.target.buffer: each.target for each in together}
-        touched = (ref for each in together for ref in (each.target, *refs_in(each.value)))
+        first = self.statements[0]
         if (
-            any(each.adds for each in together)
-            or len({streams(each, layout) for each in together}) > 1
+            first.adds
+            or statement.adds
+            or streams(first, layout) != streams(statement, layout)
             or not reads([statement]).isdisjoint(writes(self.fused_reductions))
             or statement.target.buffer in reads(self.fused_reductions)
-            or any(targets.get(ref.buffer, ref) != ref for ref in touched)
+            or self.touched[first.target.buffer] != {first.target}
+            or self._touches_other_entries(statement)
         ):
             return False
         if (statement.axes, outer_vector(statement, layout)) == (self.axes, self.vector):
@@ -52,6 +84,7 @@ class Nest:
             self.fused_reductions.append(statement)
         else:
             return False
+        self._note(statement)
         return True
 
     def _can_fuse(self, statement: Assign, layout: Layout) -> bool:
@@ -66,24 +99,53 @@ class Nest:
         )
 
 
+@dataclass(frozen=True)
+class _Uses:
+    read: set[Expr]
+    written: set[Expr]
+
+
 def nested(statements: list[Statement], layout: Layout) -> list:
     """The statements with their assignments in nests. Those for BLAS stay as they are."""
     result: list = []
-    contents: list[list[Statement]] = []
+    uses: list[_Uses] = []
     for statement in statements:
         if isinstance(statement, Block):
             result.append(replace(statement, body=nested(statement.body, layout)))
         elif not isinstance(statement, Assign) or (layout.members == 1 and for_gemm(statement)):
             result.append(statement)
-        elif _joins_a_nest(statement, list(zip(result, contents, strict=True)), layout):
+        elif _joins_a_nest(statement, result, uses, layout):
             continue
         else:
             result.append(Nest(statement.axes, outer_vector(statement, layout), [statement]))
-        contents.append([statement])
+        uses.append(_Uses(reads([statement]), writes([statement])))
     return result
 
 
-def _joins_a_nest(statement: Assign, earlier: list[tuple], layout: Layout) -> bool:
+def with_short_nests(parts: list) -> list:
+    """Long nests are cut up. Their pieces are mostly alike, and so are compiled only once."""
+    result: list = []
+    for part in parts:
+        if isinstance(part, Block):
+            result.append(replace(part, body=with_short_nests(part.body)))
+        elif isinstance(part, Nest):
+            result += _pieces(part)
+        else:
+            result.append(part)
+    return result
+
+
+def _pieces(nest: Nest) -> list[Nest]:
+    if not nest.axes and len(nest.statements) > tuning.LONGEST_SCALAR_NEST:
+        # Only reductions over the same axes share a loop, so no pass over memory is added.
+        runs = itertools.groupby(nest.statements, lambda statement: statement.over)
+        return [Nest((), None, list(run)) for _, run in runs]
+    if len(nest.statements) > tuning.LONGEST_NEST and not nest.fused_reductions:
+        return [Nest(nest.axes, nest.vector, [statement]) for statement in nest.statements]
+    return [nest]
+
+
+def _joins_a_nest(statement: Assign, parts: list, uses: list[_Uses], layout: Layout) -> bool:
     """Add the statement to the latest earlier nest that takes it, if it can be moved up so far.
 
     It moves past other nests whose buffers it does not depend on. One that streams a matrix moves
@@ -91,14 +153,15 @@ def _joins_a_nest(statement: Assign, earlier: list[tuple], layout: Layout) -> bo
     """
     read, written = reads([statement]), statement.target.buffer
     goes_far = bool(streams(statement, layout))
-    candidates = earlier if goes_far else earlier[-tuning.LOOK_BACK :]
-    for part, contents in reversed(candidates):
+    earlier = zip(reversed(parts), reversed(uses), strict=True)
+    for part, used in itertools.islice(earlier, None if goes_far else tuning.LOOK_BACK):
         if isinstance(part, Nest) and part.take(statement, layout):
-            contents.append(statement)
+            used.read.update(read)
+            used.written.add(written)
             return True
         if not (isinstance(part, Nest) or (goes_far and isinstance(part, Block))):
             break
-        if (read | {written}) & writes(contents) or written in reads(contents):
+        if (read | {written}) & used.written or written in used.read:
             break
     return False
 
@@ -136,14 +199,14 @@ def inner_vector(statement: Assign, layout: Layout) -> Axis | None:
 
 def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
     """Whether every entry that depends on the axis has it as its last index, and only there."""
-    refs = [ref for value in values for ref in refs_in(value) if ref.has(axis)]
+    refs = [ref for value in values for ref in refs_in(value) if axis in symbols_in(ref)]
     return (
         layout.members == 1
         and axis.size > 1
         and all(ref.index[-1] == axis and ref.buffer.kind != "index" for ref in refs)
         # Only a whole row ends in padding that a vector may overwrite.
         and all(ref.buffer.shape[-1] == axis.size for ref in refs)
-        and not any(index.has(axis) for ref in refs for index in ref.index[:-1])
+        and not any(axis in symbols_in(index) for ref in refs for index in ref.index[:-1])
     )
 
 

@@ -6,6 +6,9 @@ Every name in that text is made up here, so none from a spec reaches it. An entr
 
 import itertools
 import math
+from collections import Counter as Tally
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import sympy
@@ -55,6 +58,8 @@ class Printer:
     """The variables that hold what was stored at some places."""
     held_in_nest: dict[str, str] = field(default_factory=dict)
     """The same for places that a later nest or another thread may overwrite."""
+    named: dict[Expr, str] = field(default_factory=dict)
+    """The variables that hold some sums, inside `naming_sums`."""
     ages: dict[Buffer, int] = field(default_factory=dict)
     """Higher for what was assigned later."""
     vector: Axis | None = None
@@ -128,6 +133,17 @@ class Printer:
             call = f"store_apart({place}, {name}, {len(self.interleaved[buffer])})"
         self.code.line(call, None if buffer.is_external else self.pointers[buffer])
 
+    @contextmanager
+    def naming_sums(self, values: list[Expr]) -> Iterator[None]:
+        """Write each long sum that recurs in the values only once. Nothing is stored inside."""
+        for part, count in Tally(each for value in values for each in _long_sums(value)).items():
+            if count > 1:
+                text, name = self.real(part), self.code.fresh("x")
+                self.code.line(f"{name} = {text}")
+                self.named[part] = name
+        yield
+        self.named.clear()
+
     def end_nest(self) -> None:
         self.held_in_nest.clear()
 
@@ -144,8 +160,6 @@ class Printer:
             return str(value)
         if isinstance(value, Ref):
             return f"{self.pointers[value.buffer]}[{self.offset(value)}]"
-        if isinstance(value, fn.Floor):
-            return " // ".join(map(self.index, sympy.together(value.args[0]).as_numer_denom()))
         if isinstance(value, fn.Smaller | fn.Larger):
             name = "earlier" if isinstance(value, fn.Smaller) else "later"
             return f"{name}({', '.join(map(self.index, value.args))})"
@@ -190,7 +204,7 @@ class Printer:
             word, *words = value.args
             return f"uniform({word}, {', '.join(map(self._words, words))})"
         if value.is_Add:
-            return self._sum(value)
+            return self.named.get(value) or self._sum(value)
         if value.is_Mul or (value.is_Pow and value.exp.is_negative):
             return self._product(value)
         if value.is_Pow:
@@ -261,6 +275,14 @@ class Printer:
             return f"square({self._power(base, exponent / 2)})"
         odd = sympy.Rational(2 - int(halves) % 2, 2)
         return f"({self._power(base, exponent - odd)} * {self._power(base, odd)})"
+
+
+def _long_sums(value: Expr) -> Iterator[Expr]:
+    if value.is_Add and len(value.args) >= tuning.LEAST_NAMED_SUM and symbols_in(value):
+        yield value
+    elif not isinstance(value, Ref | Random):  # their arguments are indices
+        for argument in value.args:
+            yield from _long_sums(argument)
 
 
 def _number(value: float) -> str:

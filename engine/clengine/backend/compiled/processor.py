@@ -15,6 +15,7 @@ def description() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
+@cache
 def register_bytes() -> int:
     features = description()[2].split(",")
     if "+avx512f" in features:

@@ -17,7 +17,7 @@ from clengine.backend import tuning
 from clengine.backend.compiled.blas import matrix_product
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.techniques import Technique
-from clengine.formula.functions import Floor, Smaller
+from clengine.formula.functions import FloorDivide, Smaller
 from clengine.plan.ir.masks import assignments, masked
 from clengine.plan.ir.statements import (
     Assign,
@@ -145,4 +145,4 @@ def _in_lockstep(loop: Loop) -> list[Statement]:
     body = list(visit(loop.body))
     if is_batch:
         return body
-    return [Loop(tile, Floor((loop.count + axis.size - 1) / axis.size), body=body)]
+    return [Loop(tile, FloorDivide(loop.count + axis.size - 1, axis.size), body=body)]

@@ -18,7 +18,7 @@ from clengine.backend.compiled import blas
 from clengine.backend.compiled.code import Code, Region
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.loops import NestWriter, own_range
-from clengine.backend.compiled.nests import Nest, nested
+from clengine.backend.compiled.nests import Nest, nested, with_short_nests
 from clengine.backend.compiled.printer import Printer, is_fleeting
 from clengine.backend.compiled.schedule import scheduled
 from clengine.backend.compiled.team import Team
@@ -127,6 +127,8 @@ class _Writer:
             techniques.add(Technique.OUTLINED)
         self.routine, self.layout, self.code = routine, layout, Code(layout, techniques)
         self.body = nested(statements, layout)
+        if self.code.is_outlined:
+            self.body = with_short_nests(self.body)
         self.team = Team.plan(self.body) if layout.members == 1 else Team()
         self.printer = Printer(layout, self.code, self.team.common)
         self.printer.interleave([each for each in flat if isinstance(each, Assign)])

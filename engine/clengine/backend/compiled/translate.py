@@ -60,7 +60,12 @@ def translate(text: str, dtype: np.dtype) -> ir.Module:
                 argument.add_attribute("noalias")
         _Translator(nest, function, dtype, intrinsics)
     signature = ir.FunctionType(ir.VoidType(), [INT64] * len(kernel.args.args))
-    _Translator(kernel, ir.Function(module, signature, kernel.name), dtype, intrinsics)
+    function = ir.Function(module, signature, kernel.name)
+    if nests:
+        # It is a long list of calls. LLVM would keep all their addresses, at a quadratic cost.
+        function.attributes.add("noinline")
+        function.attributes.add("optnone")
+    _Translator(kernel, function, dtype, intrinsics)
     return module
 
 
@@ -100,9 +105,8 @@ class _Translator:
         self.names: dict[str, Any] = dict(zip(arguments, function.args, strict=True))
         self.names |= {"real": self.real, "int32": INT32, "int64": INT64}
         self.names |= {"inf": math.inf, "nan": math.nan}
-        self.on_stack = _needing_memory(source)
-        names = (node.id for node in ast.walk(source) if isinstance(node, ast.Name))
-        self.is_crowded = len([name for name in names if name in POLYNOMIALS]) > tuning.MOST_INLINED
+        self.on_stack, mentions = _survey(source)
+        self.is_crowded = sum(mentions[name] for name in POLYNOMIALS) > tuning.MOST_INLINED
         self.exits: list[ir.Block] = []
         self.block(source.body)
         self.builder.ret_void()
@@ -235,7 +239,7 @@ class _Translator:
 
     def call(self, name: str, arguments: list[Any]) -> Any:
         if name.startswith("nest_"):
-            return self.builder.call(self.module.globals[name], arguments)
+            return self.builder.call(self.module.globals[name], list(map(index, arguments)))
         if name in POLYNOMIALS and self.is_crowded:
             return self.spread(arguments, self.real)[0].out_of_line(name, lanes.FUNCTIONS[name])
         if name in lanes.FUNCTIONS:
@@ -251,8 +255,12 @@ class _Translator:
         return getattr(self.intrinsics, name)(*arguments)
 
 
-def _needing_memory(function: ast.FunctionDef) -> set[str]:
-    """The names that are assigned twice, or are read outside the block that assigns them."""
+def _survey(function: ast.FunctionDef) -> tuple[set[str], Counter[str]]:
+    """The names that need memory, and how often each name occurs.
+
+    A name needs memory if it is assigned twice, or is read outside the block that assigns it.
+    """
+    mentions: Counter[str] = Counter()
     stores: Counter[str] = Counter()
     ended: set[str] = set()
     escaping: set[str] = set()
@@ -268,6 +276,7 @@ def _needing_memory(function: ast.FunctionDef) -> set[str]:
             else:
                 heads, bodies = [statement], []
             for name in (n for head in heads for n in ast.walk(head) if isinstance(n, ast.Name)):
+                mentions[name.id] += 1
                 if isinstance(name.ctx, ast.Store):
                     own.append(name.id)
                 elif name.id in ended:
@@ -278,4 +287,4 @@ def _needing_memory(function: ast.FunctionDef) -> set[str]:
         ended.update(own)
 
     visit(function.body)
-    return escaping | {name for name, count in stores.items() if count > 1}
+    return escaping | {name for name, count in stores.items() if count > 1}, mentions
