@@ -1,4 +1,9 @@
-"""One interval `dt` of a motion, by any integrator that follows time."""
+"""One interval `dt` of a motion, by any integrator that follows time.
+
+    x(t) -> x(t + dt)      under dx/dt = velocity(x) + noise
+
+Whatever steps it takes on the way, a `Stepper` ends at exactly `t + dt`, within the bounds.
+"""
 
 from typing import Protocol
 
@@ -47,10 +52,13 @@ class FixedSteps:
         self.variables: dict[str, Ref] = {}
 
     def interval(self, time: Expr) -> None:
+        self.motion.assign(self.motion.now, self.next_state(time))
+
+    def next_state(self, time: Expr) -> State:
         motion = self.motion
         moved = self.integrator.step(motion.velocity, motion.now)
         moved += motion.noise(self.integrator.dt, time)
-        motion.assign(motion.now, motion.confined(moved, self.integrator.dt, time))
+        return motion.confined(moved, self.integrator.dt, time)
 
 
 class ExternalSteps:

@@ -1,4 +1,9 @@
-"""How a phase has ended, and the tests that tell a failure from a result."""
+"""How a phase has ended, and the tests that tell a failure from a result.
+
+A flow never raises its energy: `dE/dt = dE/dx . velocity <= 0`. So fixed steps that move far and
+gain nothing are at fault, and a state that grows ever faster has no minimum to go to. The tests
+only read the motion. What becomes of a member is decided in `running/health.py`.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -99,7 +104,7 @@ class StabilityWatch:
         return previous | named("jitter", self.jitter) | named("longest stride", self.longest)
 
     def note(self, velocity: State) -> None:
-        """Before each step."""
+        """For each step, before the state moves. `velocity` is that at its start."""
         strides = map(fn.absolute, (self.motion.now - self.state).parts)
         changes = map(fn.absolute, ((velocity - self.velocity) * self.dt).parts)
         for stride, change, jitter, longest in zip(

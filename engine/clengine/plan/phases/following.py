@@ -1,4 +1,9 @@
-"""A phase that follows its flow in time."""
+"""A phase that follows its flow in time: `dx/dt = velocity(x)`, for the groups that it leaves free.
+
+It stops at the end of its duration, or once it has settled (`integration/settling.py`). Its verdict
+is read off the last state and the velocity there (`integration/verdicts.py`). All that lasts from
+one `advance` to the next is in `variables`, so a phase may be cut into chunks without any change.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -10,7 +15,7 @@ from clengine.plan.calculus.lowering import Activity
 from clengine.plan.integration.adaptive import AdaptiveSteps, ReportedSteps
 from clengine.plan.integration.motion import Motion, chosen
 from clengine.plan.integration.settling import DECAY_TIMES, ROUNDINGS, Settling
-from clengine.plan.integration.stepping import stepper_of
+from clengine.plan.integration.stepping import FixedSteps, stepper_of
 from clengine.plan.integration.verdicts import StabilityWatch, Verdict, is_watchable, runs_away
 from clengine.plan.ir.statements import Ref
 from clengine.plan.phases import starts, velocities
@@ -132,8 +137,13 @@ class GridRelaxation(FlowRelaxation):
                 # A force that is NaN gets one step, so that it shows in the state.
                 builder.break_unless(Where(excess, AtMost(0, self.settling.size), 0))
             if self.watch:
+                assert isinstance(self.stepper, FixedSteps)
+                # A small network waits on its chain of stages, so nothing may stand before them.
+                moved = motion.copy("moved", self.stepper.next_state(elapsed + done))
                 self.watch.note(velocity)
-            self.stepper.interval(elapsed + done)
+                motion.assign(motion.now, moved)
+            else:
+                self.stepper.interval(elapsed + done)
             builder.assign(self.steps, elapsed + done + 1)
             if self.settling:
                 self.settling.note()
