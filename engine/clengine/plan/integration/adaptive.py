@@ -179,8 +179,6 @@ class AdaptiveSteps:
             begins_to_slide = builder.copy("slides", self.collapsed * (1 - self.sliding))
             builder.assign(self.sliding, self.sliding + begins_to_slide)
             builder.assign(self.futile, Where(begins_to_slide, 0, self.futile))
-            # A jump looks infinitely stiff, so from here on only the error limits the steps.
-            builder.assign(self.stiffness, Where(self.sliding, 0, self.stiffness))
             builder.assign(self.limited, Where(self.sliding, 0, self.limited))
         motion.assign(motion.now, chosen(accepted, new, motion.now))
         motion.assign(
@@ -230,6 +228,7 @@ class AdaptiveSteps:
             Where(accepted, 1, 1.5) * attempt.stiffness,
             Where(accepted, seen, self.stiffness),
         )
+        # A jump looks infinitely stiff, so along one only the error limits the steps.
         stiffness = builder.copy("stiffness", Where(self.sliding, 0, stiffness))
         longest = builder.copy("longest", damping / stiffness)
         proposal, limited = Smaller(wanted, longest), self.limited
