@@ -277,10 +277,15 @@ class _ToMinimum(_Newton):
         # Where the energy is flat, as for saturated units, the rounding of a state can raise it.
         stiffest = self._stiffest()
         slack = builder.keep("slack", stiffest * (ROUNDINGS * self.system.epsilon * size) ** 2)
+        largest_v = self.largest({name: activity.v for name, activity in self.own.items()})
+        rounding = builder.keep("rounding", ROUNDINGS * self.system.epsilon * largest_v)
         share = builder.variable("share", 1)
         with builder.loop("search", MOST_HALVINGS):
             builder.break_unless(Below(shortest, share * length + share**3 * leap))
             states = self.moved({n: share * changes[n] + share**3 * escapes[n] for n in changes})
+            # Nor can it judge a step that moves only the `x` of saturated units.
+            way = self.largest({n: v - self.own[n].v for n, (_, v) in states.items()})
+            builder.break_unless(1 - AtMost(way, rounding))
             trial = {}
             for name, (u, v) in states.items():
                 x = self.context.gain(self.system.groups[name]) * u
