@@ -131,3 +131,28 @@ def test_entries_that_are_one_number_are_rounded_as_one(term, mirror, backend):
     np.testing.assert_array_equal(rounded, mirror(rounded))
     np.testing.assert_allclose(rounded, rounded.round(1), atol=1e-12)
     assert np.abs(rounded - exact).max() < 0.1 < np.abs(exact).max()
+
+
+def test_newton_settles_where_only_saturated_units_still_move(backend):
+    """Rounding made the energy seem to rise, so each step in their `u` was halved."""
+    spec = """
+        groups:
+          x: {size: 1}
+          n: {size: 1, activation: hard_sigmoid}
+          y: {size: 4, activation: relu, gain: {init: {type: uniform, low: 0.7, high: 1.4}}}
+        energy:
+          leak: {type: integral_leak, group: [n, y], tau: 0.581}
+          drive: {type: quadratic_coupling, groups: [x, n], w: {init: -0.12, learn: true}}
+          layer:
+            type: projection
+            groups: [n, y]
+            w: {init: {type: uniform, low: -0.4, high: 0.4}, learn: false}
+            formula: (v - (drive + 0.2)**2 / 2)**2 / 2
+          teacher: {type: clamp, group: n}
+        dynamics: {integrator: newton, duration: 8}
+        data: {inputs: {x: [[0.879]]}, targets: {n: [[0.81]]}}
+        learning: {rule: contrastive, optimizer: {rate: 0.026}, epochs: 4, reset: pattern}
+        record: {trajectories: none}
+        sweep: {seed: {count: 200}}
+    """
+    assert not run(spec, backend)["unconverged"].any()
