@@ -90,6 +90,10 @@ class Builder:
 
     def total(self, product: Expr, over: tuple[Axis, ...], span: Span | None = None) -> Expr:
         """The sum of a product. Factors stay outside the sums that they do not depend on."""
+        if span and len(over) > 1:  # it limits the first axis, so the others are summed before
+            if isinstance(span.row, Axis):
+                product = product.xreplace({span.row: span.owners.at(over[0])})
+            return self.total(self.total(product, over[1:]), over[:1], span)
         sums: dict[frozenset[Axis], Expr] = {frozenset([axis]): sympy.S.One for axis in over}
         outside = sympy.S.One
         for factor in sympy.Mul.make_args(product):
