@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.optimize
+import yaml
 from small import last, one_unit, run
 
 import clengine
@@ -356,3 +357,141 @@ groups:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-12)
     np.testing.assert_allclose(found["link_w"][:, 0, 1:], expected["link_w"][:, 0], atol=1e-12)
     np.testing.assert_allclose(found["link_w"][:, 1, 2], expected["pair_w"][:, 0, 1], atol=1e-12)
+
+
+def differences(function, x, step=1e-4):
+    """Central ones, with the entries of `x` along the first axis."""
+    return np.array([function(x + e) - function(x - e) for e in step * np.eye(len(x))]) / (2 * step)
+
+
+VECTORS = """
+groups:
+  x: {size: 2, components: 2}
+  h: {size: 3, components: 2, initial: {type: normal, std: 0.3}}
+  y: {size: 2, components: 2, initial: {type: normal, std: 0.3}}
+energy:
+  first: {type: projection, groups: [x, h], formula: (v - tanh(drive))**2 / 2}
+  second:
+    type: projection
+    groups: [h, y]
+    formula: (v - drive)**2 / 2 + cos(dot(drive, v)) / 20 + v[0] * drive[1] / 5
+  own: {type: quadratic_coupling, groups: [h, h], diagonal: true}
+  teacher: {type: teacher_forcing, group: y}
+data: {inputs: {x: [[[1, 0.5], [-0.3, 0.8]]]}, targets: {y: [[[0.4, -0.2], [0.1, 0.6]]]}}
+"""
+FIRST = np.array([[0.5, -1, 0.3], [0.2, 0.4, -0.6]])
+SECOND = np.array([[0.8, -0.4], [0.6, 0.5], [-0.3, 0.7]])
+OWN = np.array([[0.1, 0.1, 0], [0.1, -0.2, 0.15], [0, 0.15, -0.25]])
+WEIGHTS = {"first": FIRST, "second": SECOND, "own": OWN}
+WITH_WEIGHTS = [f"energy.{name}.w={w.tolist()}" for name, w in WEIGHTS.items()]
+
+
+def vector_energy(state, first=FIRST, second=SECOND, own=OWN):
+    h, y = state[:6].reshape(3, 2), state[6:].reshape(2, 2)
+    drive = second.T @ h
+    total = ((h - np.tanh(first.T @ [[1, 0.5], [-0.3, 0.8]])) ** 2).sum() / 2
+    total += ((y - drive) ** 2).sum() / 2 + np.cos((drive * y).sum(1)).sum() / 20
+    return total + y[:, 0] @ drive[:, 1] / 5 - (h * (own @ h)).sum() / 2
+
+
+def vector_minimum(**weights):
+    def slopes(state):
+        return differences(lambda x: vector_energy(x, **weights), state)
+
+    return scipy.optimize.root(slopes, np.zeros(10)).x
+
+
+@pytest.mark.parametrize(
+    ("integrator", "duration"), [("newton", 7), ("block_descent", 300), ("rk4", 200)]
+)
+def test_components_under_a_projection_and_on_a_diagonal(integrator, duration, backend):
+    dynamics = f"dynamics={{integrator: {integrator}, duration: {duration}, beta: 1e-12}}"
+    result = run(VECTORS, *WITH_WEIGHTS, dynamics, backend=backend)
+    found = np.r_[last(result, "h_v"), last(result, "y_v")]
+    np.testing.assert_allclose(found, vector_minimum(), atol=1e-5)
+    assert last(result, "trajectory_energy") == pytest.approx(vector_energy(found))
+    assert result["trajectory_unconverged"] == 0
+
+
+def vector_network(*settings):
+    rule = "learning.rule={type: equilibrium_propagation, beta: 1e-3}"
+    settings = [*WITH_WEIGHTS, rule, "dynamics.integrator=newton", *settings]
+    return clengine.Network(yaml.safe_load(VECTORS), set=settings)
+
+
+def test_the_hessian_joins_the_components_of_the_sources_of_a_drive():
+    net, v = vector_network(), np.random.default_rng(0).normal(size=10)
+    state = net.state(
+        {"x": [[1, 0.5], [-0.3, 0.8]], "h": v[:6].reshape(3, 2), "y": v[6:].reshape(2, 2)}
+    )
+    expected = differences(lambda x: differences(vector_energy, x), v)
+    np.testing.assert_allclose(net.hessian(state).toarray(), expected, atol=1e-6)
+
+
+def test_the_weights_of_vector_states_follow_the_gradient_of_the_loss():
+    def loss(**weights):
+        return ((vector_minimum(**weights)[6:] - [0.4, -0.2, 0.1, 0.6]) ** 2).sum() / 2
+
+    found = vector_network().gradient([[1, 0.5], [-0.3, 0.8]], [[0.4, -0.2], [0.1, 0.6]])
+    expected = differences(lambda w: loss(second=w.reshape(3, 2)), SECOND.ravel(), 1e-3)
+    np.testing.assert_allclose(found["second_w"].ravel(), expected, atol=1e-4)
+    expected = differences(lambda w: loss(own=OWN + np.diag(w)), np.zeros(3), 1e-3)
+    np.testing.assert_allclose(np.diag(found["own_w"]), expected, atol=1e-4)
+
+
+def test_vector_states_start_forward():
+    settings = *WITH_WEIGHTS, "groups.h.initial=forward", ONE_STEP, "dynamics.beta=1"
+    first = run(VECTORS, *settings)["h_v"]
+    expected = np.tanh(FIRST.T @ [[1, 0.5], [-0.3, 0.8]])
+    np.testing.assert_allclose(first.isel(time=0).squeeze(), expected)
+    with pytest.raises(clengine.SpecError, match="may not multiply two components"):
+        run(VECTORS, *settings, "energy.first.formula=(v - drive)**2 + v[0] * v[1]")
+
+
+def test_explain_writes_a_vector_drive_once():
+    text = str(clengine.explain(yaml.safe_load(VECTORS), set=["dynamics.beta=1"]))
+    assert text.count("= Σ_{i∈H} w2_ij v_i ") == 1
+    assert "‖v_j − tanh(h1_j)‖²" in text and "h2_j[1] v_j[0]" in text
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_gain_learns_through_a_term_on_a_subset(shared, backend):
+    """With the identity, v = b * gain, or b * gain / (1 + c * gain**2) in the subset."""
+    spec = """
+groups: {n: {size: 3}, some: {of: n, units: [2, 0]}}
+energy:
+  leak: {type: integral_leak, group: n}
+  bias: {type: bias, group: n, b: {init: [1, 2, 3], learn: false}}
+  well: {type: site, group: some, formula: c * gain * v**2 / 2, parameters: {c: [0.5, 2]}}
+  teacher: {type: teacher_forcing, group: n}
+dynamics: {integrator: newton}
+data: {targets: {n: [[0, 0, 0]]}}
+learning: {rule: {type: equilibrium_propagation, beta: 1e-4}, optimizer: {rate: 0.01}}
+"""
+
+    def loss(gain):
+        return ((np.array([1, 2, 3]) * gain / (1 + np.array([2, 0, 0.5]) * gain**2)) ** 2).sum() / 2
+
+    first = np.array([1.2] if shared else [1.2, 0.8, 0.6])
+    gain = {"init": first.squeeze().tolist(), "learn": True, "shared": shared}
+    learned = last(run(spec, f"groups.n.gain={gain}", backend=backend), "n_gain")
+    np.testing.assert_allclose((first - learned) / 0.01, differences(loss, first), atol=1e-5)
+
+
+def test_newton_solves_a_group_around_its_softly_clamped_subset(backend):
+    """The others see the target, and the clamped unit rests where they put it."""
+    w = np.array([[0, 0.9, 0.3], [0.9, 0, -0.4], [0.3, -0.4, 0]])
+    spec = f"""
+groups: {{n: {{size: 3, activation: tanh}}, out: {{of: n, units: [2]}}}}
+energy:
+  link: {{type: quadratic_coupling, groups: [n, n], w: {w.tolist()}}}
+  bias: {{type: bias, group: n, b: 0.1}}
+  leak: {{type: integral_leak, group: n}}
+  teacher: {{type: clamp, group: out, mode: soft}}
+dynamics: {{integrator: newton, duration: 8, beta: 1}}
+data: {{targets: {{out: [[0.5]]}}}}
+"""
+    rest = scipy.optimize.root(lambda u: w @ [*np.tanh(u[:2]), 0.5] + 0.1 - u, np.ones(3)).x
+    result = run(spec, backend=backend)
+    np.testing.assert_allclose(last(result, "n_u"), rest, atol=1e-8)
+    assert result["trajectory_unconverged"] == 0

@@ -120,7 +120,26 @@ class Listed(IndexedTerm):
         return w @ (a[FIRSTS] * np.exp(b[SECONDS])) * b[2]
 
 
-CLASSES = [Ring, Strided, Filtered, Torus, Listed]
+class Pooled(IndexedTerm):
+    """Its drive has two legs, reads one unit twice, and has a table beside another axis."""
+
+    energy = "(v - drive)**2 / 2 + c * sin(drive)"
+    w: Parameter = DRAWN
+    c: Parameter = DRAWN
+
+    def definition(self, groups):
+        a, b = groups
+        j, e = b.axis, Axis("pair", 5)
+        units = {"one": a.at(lookup(FIRSTS, e)), "two": a.at(wrap(j + 2 * e, 6)), "v": b.at(j)}
+        return Definition(units, {"w": [e], "c": [j]}, drive="w * sin(one) * two", summed=[e])
+
+    @staticmethod
+    def exactly(a, b, w, c):
+        drive = a[(np.arange(4)[:, None] + 2 * np.arange(5)) % 6] @ (w * np.sin(a[FIRSTS]))
+        return ((b - drive) ** 2).sum() / 2 + c @ np.sin(drive)
+
+
+CLASSES = [Ring, Strided, Filtered, Torus, Listed, Pooled]
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.uniform(-1, 1, 6), RANDOM.uniform(-1, 1, 4)
 
@@ -167,8 +186,25 @@ def test_check_term_passes(declared):
     check_term(network(declared), plugins=plugin(declared))
 
 
+@pytest.mark.parametrize("declared", CLASSES)
+def test_the_hessian_is_that_of_the_energy(declared):
+    net = clengine.Network(network(declared), plugins=plugin(declared))
+    parameters = [net.parameters[name] for name in ("own_w", "own_c") if name in net.parameters]
+
+    def slopes(v):
+        def energy(v):
+            return declared.exactly(v[:6], v[6:], *parameters) + (v**2 + v**4 - v).sum()
+
+        return np.array([energy(v + e) - energy(v - e) for e in 1e-4 * np.eye(10)]) / 2e-4
+
+    v = np.r_[A, B]
+    expected = np.array([slopes(v + e) - slopes(v - e) for e in 1e-4 * np.eye(10)]) / 2e-4
+    found = net.hessian(net.state({"a": A, "b": B})).toarray()
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("solver", ["newton", "block_descent"])
-@pytest.mark.parametrize("declared", [Ring, Strided, Torus, Listed])
+@pytest.mark.parametrize("declared", CLASSES)
 def test_solvers_find_the_minimum(declared, solver):
     dynamics = {"integrator": solver, "duration": 12 if solver == "newton" else 100}
     result = clengine.run(network(declared) | {"dynamics": dynamics}, plugins=plugin(declared))

@@ -163,7 +163,9 @@ class Term:
 
     def is_summed(self, symbol: Expr) -> bool:
         """Whether a leg's variable or a parameter stands inside `Drive`."""
-        return any(drive.has(symbol) for drive in self.formula.atoms(Drive))
+        drives = self.formula.atoms(Drive)
+        vectors = {Variable(part.name) for drive in drives for part in drive.atoms(Component)}
+        return symbol in vectors or any(drive.has(symbol) for drive in drives)
 
     @property
     def inner_legs(self) -> list[int]:

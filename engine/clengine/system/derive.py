@@ -1,4 +1,11 @@
-"""Calculus on the formula of a term."""
+"""Calculus on the formula `f` of one element of a term.
+
+The leak is written with `integral`, whose derivative by `v` is `x = gain * u`. So for the own leg:
+
+    slope = df/dv + x df/dintegral        leak = dslope/dx        curvature = dslope/dv
+
+`x` is held fixed in these, since it goes on changing where the activation has saturated.
+"""
 
 import math
 from functools import lru_cache
@@ -18,6 +25,11 @@ class Drive(sympy.Function):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return sympy.S.One
+
+
+def drives_in(formula: Expr) -> list[Drive]:
+    """In a fixed order. A drive from vector states has one for each component."""
+    return sorted(formula.atoms(Drive), key=str)
 
 
 @lru_cache(maxsize=4096)

@@ -268,8 +268,7 @@ class TermBuilder:
             return None
         acting = symmetry.symbols_acting_on_diagonal(bare, shell.groups)
         has_key = "diagonal" in type(term).model_fields
-        has_components = self.groups[shell.groups[0]].component is not None
-        return Symmetry(shell, sympy.Symbol(option) in acting, has_key and not has_components)
+        return Symmetry(shell, sympy.Symbol(option) in acting, has_key)
 
     @staticmethod
     def _formula_key(term: declared.Term) -> list[str]:

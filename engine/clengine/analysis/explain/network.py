@@ -40,9 +40,9 @@ from clengine.formula.indices import Table as IndexTable
 from clengine.plugin.values import Normal, Uniform
 from clengine.system import symbols
 from clengine.system.definition import Term
-from clengine.system.derive import Drive
+from clengine.system.derive import drives_in
 from clengine.system.parts import Group
-from clengine.system.symbols import PATH_DT, Array, Number, Schedule, X
+from clengine.system.symbols import PATH_DT, Array, Component, Number, Schedule, X
 from clengine.system.terms import instances
 from clengine.system.values import Source
 
@@ -130,9 +130,15 @@ def energy(notation: Notation) -> Iterator[Block]:
     yield Equation(ENERGY, [(_of_term(notation, term), Name(term.name)) for term in terms])
     for term in terms:
         element = sums.Element.of(notation, term)
-        for drive in term.energy.atoms(Drive):
+        drives = drives_in(term.energy)
+        if len(drives) > 1:  # its components, which are written as one vector
+            parts = drives[0].atoms(Component)
+            vector = {part: Component(part.name, None) for part in parts}
+            if len({part.place for part in parts}) == 1:
+                drives = [drives[0].xreplace(vector)]
+        for drive in drives:
             total = summed(element.ranges(term.summed), element.summand_of_drive(drive))
-            yield Equation.of(element.drive, total, listed(element.ranges()))
+            yield Equation.of(element.drive(drive.args[0]), total, listed(element.ranges()))
     for key, entry in notation.setup.spec.energy.items():
         for name, groups in instances(key, entry):
             if all(term.name != name for term in terms):

@@ -194,7 +194,7 @@ class Element:
     def __call__(self, formula: Expr) -> Expr:
         """`formula` in letters."""
         formula = gathered(formula.xreplace(self.notation.constants), self.width)
-        formula = formula.replace(Drive, lambda summand: self.drive)
+        formula = formula.replace(Drive, self.drive)
         meanings = {array: self.parameter(array) for array in formula.atoms(Array)}
         variables = sorted(formula.atoms(Variable, Component) - {symbols.BETA}, key=str)
         meanings |= {variable: self._meaning(variable) for variable in variables}
@@ -205,13 +205,15 @@ class Element:
         groups = self.notation.system.groups
         return max((groups[name].width for name in self.term.groups), default=1)
 
-    @property
-    def drive(self) -> Letter:
+    def drive(self, summand: Expr) -> Letter:
         alike = [term.name for term in self.notation.system.terms if term.summed]
         number = alike.index(self.term.name) + 1 if alike[1:] else ""
         outer = (self.incidence.values[a] for a in self.term.axes if a not in self.term.summed)
         stem = self.notation.own(f"h{number}")
-        return stem(self._subscript(outer), self.notation.time, rank=Rank.STATE)
+        places = {part.place for part in summand.atoms(Component)}
+        is_vector = len(self.term.energy.atoms(Drive)) > 1 and len(places) == 1
+        component = places.pop() if is_vector else None
+        return stem(self._subscript(outer), self.notation.time, component, Rank.STATE)
 
     def parameter(self, array: Array) -> Expr:
         quantity, values = self.notation.system.quantities[array.name], self.incidence.values

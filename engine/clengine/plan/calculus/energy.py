@@ -48,13 +48,13 @@ def surroundings(
         for frame in frames(lowering, term, formula, group, *here):
             if not term.acts_on(frame.own):
                 continue
-            plain = dict(frame.merged)
+            plain = {}
             if component:
                 frame = replace(frame, component=at[component])
                 own = [leg(frame.own), shift(leg(frame.own))]
                 own += [INTEGRAL] if frame.own == 0 else []
-                plain |= {Component(v.name, int(at[component])): v for v in own}
-            yield term, frame, formula.xreplace(plain)
+                plain = {Component(v.name, int(at[component])): v for v in own}
+            yield term, frame, formula.xreplace(frame.merged).xreplace(plain)
 
 
 def by_alias(lowering: Lowering, group: str, at: Fixed) -> Iterator[tuple[str, Fixed]]:

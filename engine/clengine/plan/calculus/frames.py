@@ -154,7 +154,9 @@ def _of_distinct_units(lowering: Lowering, term: Term, formula: Expr, frame: Fra
         found = [replace(frame, mask=sympy.Mul(*gaps))]
     if term.diagonal:
         other, own = leg(1 - frame.own), leg(frame.own)
-        merged = {other: own, shift(other): shift(own)}
+        parts_of = lowering.system.groups[term.groups[0]].components_of
+        others, owns = (parts_of(v) + parts_of(shift(v)) for v in (other, own))
+        merged = dict(zip(others, owns, strict=True))
         found.append(replace(alone, weight=frame.weight / 2, share=sympy.S.One, merged=merged))
     return found
 

@@ -11,27 +11,39 @@ So `S y = -sqrt(D) dE/dv` gives Newton's step as `y / sqrt(D)`, and `S` is posit
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.errors import SpecError
-from clengine.formula.functions import Larger, Where
+from clengine.formula.functions import Larger, Where, absolute
+from clengine.formula.guards import masked
 from clengine.formula.indices import flat_index
 from clengine.plan.calculus.energy import Fixed, Operator, by_alias, sum_over_incident, surroundings
-from clengine.plan.calculus.frames import frames
+from clengine.plan.calculus.frames import elements
 from clengine.plan.calculus.lowering import Activity, Lowering, View
-from clengine.plan.calculus.placing import placed, standing
-from clengine.plan.calculus.subsets import gathered, index_in_root
+from clengine.plan.calculus.placing import meanings_in, placed, standing
+from clengine.plan.calculus.subsets import gathered, index_in_root, membership
 from clengine.plan.ir.statements import Ref, axes_of
 from clengine.system import derive
 from clengine.system.definition import Term
 from clengine.system.parts import Group
-from clengine.system.symbols import Axis, Component, V, X, leg, twin
+from clengine.system.symbols import Axis, Component, X, leg
 
 Entries = tuple[Expr, Expr, Expr]
 """Rows, columns and values, over some axes. Entries at one place add up."""
+
+
+@dataclass(frozen=True)
+class _Source:
+    """One component of one leg in a summand of a drive."""
+
+    drive: Expr
+    position: Expr
+    scale: Expr
+    slope: Expr
+    """Of the summand."""
 
 
 class Hessian:
@@ -79,7 +91,9 @@ class Hessian:
     def couplings(self, movable: dict[str, Expr]) -> list[Entries]:
         """All but the diagonal. A unit that is not `movable` has none."""
         scales = {
-            name: self.lowering.builder.keep("scale", Where(movable[name], scale, 0))
+            name: self.lowering.builder.keep(
+                "scale", Where(self._is_hidden(name), 0, Where(movable[name], scale, 0))
+            )
             for name, scale in self.scales.items()
         }
         found: list[Entries] = []
@@ -90,36 +104,63 @@ class Hessian:
                 for alias, _ in by_alias(self.lowering, name, at):
                     found += self._couplings(self.system.groups[alias], at, scales)
         for term in self.system.terms:
-            sources = (self.system.root_of(term.groups[k]).name for k in term.inner_legs)
-            if term.work == 0 and any(map(self._is_seen, sources)):
-                found.append(self._between_sources(term, scales))
+            if term.work == 0:
+                found += self._between_sources(term, scales)
         return [entries for entries in found if entries[2] != 0]
 
-    def _between_sources(self, term: Term, scales: dict[str, Expr]) -> Entries:
-        """Two units that feed one sum `h` are coupled by `Σ_j w[i,j] w[k,j] d²E/dh_j²`."""
-        if not term.is_projection:
-            raise SpecError(f"the Hessian of {term.name!r} needs the units in its drive held.")
-        lowering, system = self.lowering, self.system
-        source, target = (system.groups[name] for name in term.groups)
-        (drive,), total = term.energy.atoms(derive.Drive), sympy.Dummy(real=True)
-        formula = term.energy.xreplace({drive: total}).diff(total, 2).xreplace({total: drive})
-        (frame,) = frames(lowering, term, formula, target.name, target.axis, system.point)
-        curvature = sympy.Add(*placed(lowering, self.view, term, frame, formula))
-        curvature = lowering.builder.keep("curvature", curvature / lowering.path_dt)
-        other = {source.axis: twin(source.axis, 1)}
-        weight = lowering.resolve(drive.args[0].diff(V))
-        value = lowering.builder.total(weight * weight.xreplace(other) * curvature, (target.axis,))
-        scale = gathered(lowering, source, scales[source.root or source.name])
-        scale = Where(source.axis - other[source.axis], scale * scale.xreplace(other), 0)
-        return (
-            self.position(source, {}),
-            self.position(source, other),
-            Where(scale, scale * value, 0),
-        )
+    def _between_sources(self, term: Term, scales: dict[str, Expr]) -> Iterator[Entries]:
+        """Two summands of a drive `h[j] = Σ_i s[i,j]` couple their units by `s' s' d²E/dh_j²`."""
+        lowering, builder = self.lowering, self.lowering.builder
+        sources = list(self._sources(term, scales))
+        if not sources:
+            return
+        totals = {drive: sympy.Dummy(real=True) for drive in derive.drives_in(term.energy)}
+        energy, back = term.energy.xreplace(totals), {h: drive for drive, h in totals.items()}
+        outer = elements(lowering, term)
+        other = {axis: Axis(f"{axis.name}.other", axis.size) for axis in term.summed}
+        # What one summand gives by itself is among the couplings of its element.
+        is_apart = sympy.Add(*(absolute(axis - second) for axis, second in other.items()))
+        for one, two in itertools.product(sources, repeat=2):
+            formula = energy.diff(totals[one.drive], totals[two.drive]).xreplace(back)
+            curvature = sympy.Add(*placed(lowering, self.view, term, outer, formula))
+            curvature = builder.keep("curvature", curvature / lowering.path_dt)
+            row, column = one.position, two.position.xreplace(other)
+            scale = Where(is_apart, one.scale * two.scale.xreplace(other), 0)
+            alike = tuple(a for a in outer.over if not sympy.Tuple(row, column, scale).has(a))
+            value = builder.total(one.slope * two.slope.xreplace(other) * curvature, alike)
+            yield row, column, Where(scale, scale * value, 0)
+
+    def _sources(self, term: Term, scales: dict[str, Expr]) -> Iterator[_Source]:
+        lowering = self.lowering
+        for k in term.inner_legs:
+            group = self.system.groups[term.groups[k]]
+            if not self._is_seen(group.root or group.name):
+                continue
+            inner = elements(lowering, term, is_inner=True)
+            seen = [self.view.seen[name] for name in term.groups]
+            scale = gathered(lowering, group, scales[group.root or group.name])
+            parts = enumerate(group.components_of(leg(k)))
+            for (place, part), drive in itertools.product(parts, derive.drives_in(term.energy)):
+                if (slope := masked(drive.args[0].diff(part))) == 0:
+                    continue
+                there = standing(lowering, term, inner, k)
+                there |= {group.component: sympy.Integer(place)} if group.component else {}
+                slope = slope.xreplace(meanings_in(lowering, self.view, term, inner, slope, seen))
+                slope = Where(inner.mask, lowering.resolve(slope), 0)
+                yield _Source(drive, self.position(group, there), scale.xreplace(there), slope)
 
     def _is_seen(self, name: str) -> bool:
         """Whether it moves, and others feel that. Under a soft clamp they see its target."""
-        return name in self.own and self.view.seen[name] == self.own[name]
+        return name in self.own and (
+            self.view.seen[name] == self.own[name] or self.system.groups[name].hold is None
+        )
+
+    def _is_hidden(self, name: str) -> Expr:
+        """Not 0 for the units of a group that a soft clamp on a subset hides from the others."""
+        if self.view.seen[name] == self.own[name]:
+            return sympy.S.Zero
+        subsets = [each for each in self.system.aliases(name)[1:] if each.name in self.view.targets]
+        return sympy.Add(*(membership(self.lowering, each)[0] for each in subsets if each.hold))
 
     def _couplings(self, group: Group, at: Fixed, scales: dict[str, Expr]) -> Iterator[Entries]:
         lowering, view = self.lowering, self.view
@@ -129,7 +170,7 @@ class Hessian:
 
         mine = None if group.root else self.own[group.name]
         for term, frame, formula in surroundings(lowering, view, group.name, at):
-            by_entry = {group.axis: frame.span.owners.at(*frame.over)} if frame.span else {}
+            by_entry = {group.axis: frame.span.owners.at(frame.over[0])} if frame.span else {}
             for k, other in enumerate(self.system.groups[name] for name in term.groups):
                 if not self._is_seen(other.root or other.name):
                     continue
@@ -142,6 +183,9 @@ class Hessian:
                     there |= {other.component: sympy.Integer(place)} if other.component else {}
                     value = sympy.Add(*placed(lowering, view, term, frame, mixed, mine))
                     scale = scale_of(group).xreplace(at) * scale_of(other).xreplace(there)
+                    if k in term.inner_legs:  # a summand beyond its group counts as 0
+                        exists = elements(lowering, term, is_inner=True).mask.xreplace(frame.values)
+                        scale = Where(exists, scale, 0)
                     value = Where(scale, scale * value / lowering.path_dt, 0)
                     found = self.position(group, at), self.position(other, there), value
                     row, column, value = (part.xreplace(by_entry) for part in found)

@@ -1,4 +1,12 @@
-"""A term's formula on one element of a frame: its variables become entries of buffers."""
+"""A term's formula on one element of a frame: its variables become entries of buffers.
+
+    f(v0, v1, w)   ->   weight · mask · f(v[unit], v[j], w[unit, j])
+
+It is returned as summands that are products. Wherever `f` splits into functions of single legs,
+each is computed once per unit, and `Builder.total` keeps it outside the sums that it lacks.
+"""
+
+from dataclasses import replace
 
 import sympy
 from sympy import Expr
@@ -10,7 +18,7 @@ from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.subsets import index_in_root
 from clengine.plan.ir.statements import Ref, symbols_in
 from clengine.system.definition import Term
-from clengine.system.derive import Drive, products
+from clengine.system.derive import drives_in, products
 from clengine.system.symbols import (
     INTEGRAL,
     TARGET,
@@ -62,7 +70,9 @@ def placed(
     if term.summed:
         tried_for = activities[frame.own].tried_for
         if tried_for is not None and frame.own in term.inner_legs:
-            meanings[PRESENT] = tried_for.xreplace(where[frame.own])
+            meanings[PRESENT] = tried_for.xreplace(
+                where[frame.own] | _chosen(lowering, term, frame)
+            )
         summands = _projected(lowering, view, term, frame, formula, meanings)
     elif is_of_units(term, formula) and frame.component is None:
         summands = [
@@ -119,8 +129,7 @@ def meanings_in(
             meanings[symbol] = meanings[Variable(symbol.name)].xreplace(
                 {axis: sympy.Integer(symbol.place)}
             )
-    if frame.component is not None:
-        chosen = {system.groups[term.groups[frame.own]].component: frame.component}
+    if chosen := _chosen(lowering, term, frame):
         own = (leg(frame.own), shift(leg(frame.own)), X, INTEGRAL)
         meanings |= {v: meanings[v].xreplace(chosen) for v in own if v in meanings}
     return meanings
@@ -133,6 +142,13 @@ def entry_of(lowering: Lowering, term: Term, frame: Frame) -> dict[Expr, Expr]:
     # The gain of a subset is an array over its root.
     group, root = lowering.system.groups[term.groups[0]], lowering.system.root_of(term.groups[0])
     return frame.values | {root.axis: index_in_root(lowering, group, frame.units[0])}
+
+
+def _chosen(lowering: Lowering, term: Term, frame: Frame) -> dict[Expr, Expr]:
+    """The component that the plain symbol of the own leg stands for, as the value of its axis."""
+    if frame.component is None:
+        return {}
+    return {lowering.system.groups[term.groups[frame.own]].component: frame.component}
 
 
 def standing(lowering: Lowering, term: Term, frame: Frame, k: int) -> dict[Expr, Expr]:
@@ -172,8 +188,11 @@ def _projected(
 ) -> list[Expr]:
     """The drive is summed first. What then depends on the driven unit alone is computed once."""
     builder, drives = lowering.builder, {}
-    for drive in formula.atoms(Drive):
-        each, seen = elements(lowering, term, is_inner=True), [view.seen[g] for g in term.groups]
+    each = replace(
+        elements(lowering, term, is_inner=True), own=frame.own, component=frame.component
+    )
+    seen = [view.seen[name] for name in term.groups]
+    for drive in drives_in(formula):
         summand = drive.args[0].xreplace(meanings_in(lowering, view, term, each, drive, seen))
         summand = Where(each.mask, lowering.resolve(summand), 0)
         drives[drive] = builder.total(summand, term.summed).xreplace(frame.values)

@@ -18,6 +18,7 @@ from clengine.plan.calculus.fields import channel_last
 from clengine.plan.calculus.frames import elements, multiplicity
 from clengine.plan.calculus.lowering import Lowering, View, stored_axes
 from clengine.plan.calculus.placing import placed
+from clengine.plan.calculus.subsets import spread
 from clengine.system.definition import Term
 from clengine.system.parts import Quantity
 from clengine.system.symbols import BETA, Array, Axis
@@ -83,6 +84,8 @@ class Gradients:
         lowering, symbol = self.lowering, Array(quantity.name)
         axes = stored_axes(self.system, quantity)
         frame = elements(lowering, term, is_inner=term.is_summed(symbol))
+        group = self.system.groups[term.groups[0]]
+        is_gain_of_root = group.root is not None and quantity.name == f"{group.root}_gain"
         summands = []
         for weight, view in self.weighted:
             signal = term.energy.xreplace({BETA: view.beta}).diff(symbol)
@@ -94,6 +97,9 @@ class Gradients:
             summands += [
                 weight * product for product in placed(lowering, view, term, frame, signal)
             ]
+        if is_gain_of_root:
+            on_subset = self.outer_products(summands, (group.axis,), frame.over)
+            return spread(lowering, group, on_subset, 0)
         return _counted(term, self.outer_products(summands, axes, frame.over))
 
     def _in_fields(self, quantity: Quantity) -> Expr:

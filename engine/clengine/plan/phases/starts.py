@@ -1,4 +1,9 @@
-"""The state in which a phase begins."""
+"""The state in which a phase begins.
+
+A unit starts where the phase before it ended, or else at the pattern's first state, within its
+bounds. A held unit starts at its held value in either case. `initial: forward` is the vertex of the
+projections into a group: `v = -E'(0) / E''(0)`, for each component.
+"""
 
 from collections.abc import Callable
 
@@ -6,7 +11,7 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Where, absolute, clip, sign
-from clengine.plan.calculus.fields import with_fields
+from clengine.plan.calculus.fields import by_component, with_fields
 from clengine.plan.calculus.frames import frames
 from clengine.plan.calculus.lowering import SATURATED, Activity, View
 from clengine.plan.calculus.placing import contract
@@ -71,16 +76,17 @@ def _forward(context: PhaseContext, group: Group) -> Expr:
         with_subsets(lowering, seen) | {group.name: Activity(sympy.S.Zero, sympy.S.Zero)}, {}
     )
     view = with_fields(lowering, view, [n for n in system.fields if n in system.upstream(read)])
-    pull, stiffness = (
-        sum(
-            part
-            for term, own in terms
-            for frame in frames(lowering, term, term.energy, group.name, group.axis, system.point)
-            for part in contract(lowering, view, term, frame, term.energy.diff(leg(own), order))
-        )
-        for order in (1, 2)
-    )
-    v = lowering.builder.keep("forward", -pull / stiffness)
+
+    def derivative(place: int, order: int) -> Expr:
+        parts = []
+        for term, own in terms:
+            formula = term.energy.diff(group.components_of(leg(own))[place], order)
+            for frame in frames(lowering, term, term.energy, group.name, group.axis, system.point):
+                parts += contract(lowering, view, term, frame, formula)
+        return sympy.Add(*parts)
+
+    vertices = [-derivative(place, 1) / derivative(place, 2) for place in range(group.width)]
+    v = lowering.builder.keep("forward", by_component(group, vertices))
     if group.activation.inverse == V:
         return v
     # Where the activation does not reach the prediction, the least is at its limit.

@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Iterator
 
+from sympy import Expr
+
 from clengine.errors import Fault, SpecError, unknown
-from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep
 from clengine.spec.schema import Spec
 from clengine.system.definition import Term
 from clengine.system.parts import Group, System
 from clengine.system.setup import Setup
-from clengine.system.symbols import Array, leg
+from clengine.system.symbols import leg
 from clengine.system.terms import instances
 
 
@@ -59,13 +61,10 @@ def _subsets(setup: Setup) -> Iterator[Fault]:
             message = f"{one.name!r} and {other.name!r} share units, and both have data."
             yield Fault(message, ("groups", other.name))
     for name, group in system.groups.items():
-        if group.root and group.hold and system.keeps_state(group.hold):
-            if getattr(system.integrator, "finds_saddles", False):
-                message = f"under {system.integrator.type}, a clamp on a subset cannot be soft."
-                yield Fault(message, ("groups", name))
-            if system.flow.moves == "v" and group.hold.velocity is not None:
-                message = "under this flow, a clamp on a subset cannot be relaxing."
-                yield Fault(message, ("groups", name))
+        relaxes = group.hold and group.hold.velocity is not None and system.keeps_state(group.hold)
+        if group.root and relaxes and system.flow.moves == "v":
+            message = "under this flow, a clamp on a subset cannot be relaxing."
+            yield Fault(message, ("groups", name))
         if group.root and group.starts_from_data and not system.moves(name):
             yield Fault(
                 f"{group.root!r} is an input, so it is always held.", ("data", "initial", name)
@@ -91,15 +90,6 @@ def _faults_of(term: Term, system: System) -> Iterator[str]:
         is_twice = (term.is_dense or term.is_listed) and one is not other
         if (is_twice or term.is_projection) and _overlap(system, one, other):
             yield f"{one.name!r} and {other.name!r} share units, so some would meet themselves."
-    if any(group.component for group in groups) and (term.diagonal or term.summed):
-        yield "this term is for units with one component."
-    gain = system.quantities.get(f"{groups[0].root}_gain")
-    if gain and gain.learn and term.formula.has(Array(gain.name)):
-        yield f"the gain of {groups[0].root!r} learns, so this term must act on the whole group."
-    is_solved = isinstance(system.integrator, Solver) and not system.integrator.marches
-    moves_a_source = any(system.moves(term.groups[k]) for k in term.inner_legs)
-    if is_solved and moves_a_source and not term.is_projection:
-        yield f"{system.integrator.type} cannot move the units in this term's drive. Use auto."
 
 
 def _starts(setup: Setup) -> Iterator[Fault]:
@@ -109,16 +99,25 @@ def _starts(setup: Setup) -> Iterator[Fault]:
         read = [name for term, own in terms for k, name in enumerate(term.groups) if k != own]
         sources = [system.groups[name] for name in system.roots_under(read)]
         in_order = all(s.is_input or order.index(s.name) < order.index(group.name) for s in sources)
-        curvatures = [(term.energy.diff(leg(own), 2), leg(own)) for term, own in terms]
+        are_parabolas = all(_is_parabola(t.energy, group.components_of(leg(k))) for t, k in terms)
         if any(system.projections_into(subset.name) for subset in system.aliases(group.name)[1:]):
             message = "'forward' needs projections into the whole group, not into a subset."
             yield Fault(message, ("groups", group.name, "initial"))
-        elif not (terms and in_order) or any(each == 0 or each.has(v) for each, v in curvatures):
+        elif not (terms and in_order and are_parabolas):
             message = (
                 "'forward' needs a projection from an earlier group that is quadratic in v, or "
                 "such a site term that names a field of earlier groups."
             )
+            if group.component:
+                message += " It may not multiply two components of v."
             yield Fault(message, ("groups", group.name, "initial"))
+
+
+def _is_parabola(energy: Expr, parts: list[Expr]) -> bool:
+    """Whether it is one in each of these components of a unit, whatever the others are."""
+    curvatures = [energy.diff(part, 2) for part in parts]
+    is_coupled = any(energy.diff(a, b) != 0 for a, b in itertools.combinations(parts, 2))
+    return not is_coupled and all(each != 0 and not each.has(*parts) for each in curvatures)
 
 
 def _noise(setup: Setup) -> Iterator[Fault]:
