@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
+import window
 from generator import ADAPTIVE, draw
 from mathematics import Judge
 
@@ -19,7 +20,7 @@ NOISE = ["temperature", "measurement_noise", "update_quantum", "random_sign"]
 
 def run(spec, backend="numpy", **settings):
     """A refusal is a fault, and so is a member that fails: these networks are tame."""
-    result = clengine.run(spec, set=settings, backend=backend, jobs=1)
+    result = clengine.run(spec, set=settings, backend=backend, jobs=1, plugins=[window])
     assert (result["status"] == "done").all(), f"{backend}: {result['status'].values}"
     return result
 
@@ -50,7 +51,7 @@ def assert_same(found, expected, tolerance, what):
 def for_mathematics(seed, without=(), always=()):
     """Without what a result does not show: draws, and the order and start of the patterns."""
     hidden = [*NOISE, "mismatch", "shuffled", "random order", "reset", "oscillating"]
-    spec = draw(seed, [*without, *hidden, "float32", "fraction", "soft subset"], always)
+    spec = draw(seed, [*without, *hidden, "float32", "fraction"], always)
     spec["record"] = {"stride": 1}
     if "learning" in spec:
         spec["record"] |= {"metrics": 1, "weights": 1, "trajectories": 1, "evaluate": []}

@@ -65,6 +65,9 @@ DIRECTED = ["a * f(vi) * g(vj)", "a * cos(vi - vj - b)", "a * f(vi - vj / 2)", "
 VECTOR_DIRECTED = ["a * vi[0] * f(vj[1])"]
 PREDICTION = ["(v - f(drive))**2 / 2", "(v - f(drive + a))**2 / 2", "(1 + a) * (v - drive)**2 / 2"]
 PROJECTION = ["a * f(v) * g(drive)", "f(v - drive) / 4"]
+VECTOR_PROJECTION = ["a * f(dot(v, drive))", "a * v[0] * f(drive[1]) + dot(drive, drive) / 4"]
+WINDOW = ["w * f(vi) * g(vj - a)", "w * f(vi - vj / 2 + a)"]
+DRIVEN_WINDOW = ["(v - f(drive + a))**2 / 4", "a * f(v) * g(drive)"]
 POTENTIAL = ["", " - a * f(v)", " + a * v * sin(t)", " + a * v_dot * f(v)"]
 
 

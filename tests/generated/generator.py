@@ -283,7 +283,7 @@ class Generator:
             if self.from_rest or self.has("action", 0.5):
                 self.add(self.action(units))
         kinds = {"site": self.site, "higher_order": self.higher_order}
-        kinds |= {"coupling": self.pair, "projection": self.projection}
+        kinds |= {"coupling": self.pair, "projection": self.projection, "window": self.window}
         names = ["coupling", "coupling", "coupling", *kinds]
         if self.path:
             kinds["load"] = lambda: self.action(self.pick(self.movable))
@@ -326,8 +326,8 @@ class Generator:
             b = self.parameter(-0.5, 0.5, (units.size,))
             return {"type": "bias", "group": units.name, "b": b}
         templates = formulas.SITE + 2 * formulas.VECTOR_SITE * (units.components > 1)
-        if units.name != units.root:  # a gain that learns must be felt by its whole group
-            templates = [text for text in templates if "gain" not in text]
+        if units.name != units.root and self.has("gain on a subset", 0.2):
+            templates = [text for text in templates if "gain" in text]
         return {"type": "site", "group": units.name, **self.formula(templates, (units.size,))}
 
     def legs(self, count):
@@ -401,9 +401,7 @@ class Generator:
                 templates = formulas.DIRECTED + 2 * formulas.VECTOR_DIRECTED * (min(widths) > 1)
             keys, shape, tie = self.structure(legs, is_directed)
             return {"type": kind, **keys, **self.formula(templates, shape, tie)}
-        may_pair_with_itself = (
-            kind == "quadratic_coupling" and legs[0] is legs[1] and widths[0] == 1
-        )
+        may_pair_with_itself = kind == "quadratic_coupling" and legs[0] is legs[1]
         diagonal = may_pair_with_itself and self.has("diagonal", 0.3)
         keys, shape, tie = self.structure(legs, diagonal=diagonal)
         ranges = {"resistor": {"g": (0.05, 0.3)}, "spring": {"k": (0.05, 0.3), "length": (0.3, 1)}}
@@ -429,10 +427,9 @@ class Generator:
         return {"type": "higher_order", **keys, "w": self.parameter(-0.1, 0.1, shape)}
 
     def projection(self):
-        scalars = [units for units in self.units if units.components == 1]
         pairs = [
             (source, driven)
-            for source, driven in itertools.permutations(scalars, 2)
+            for source, driven in itertools.permutations(self.units, 2)
             if driven in self.movable and not source.overlaps(driven)
         ]
         if not pairs:
@@ -446,8 +443,36 @@ class Generator:
         elif self.groups[driven.root].get("initial") == "forward":
             return None
         w = self.parameter(-0.4, 0.4, (source.size, driven.size), may_share=False)
-        keys = self.formula(formulas.PREDICTION if predicts else formulas.PROJECTION, driven.shape)
+        templates = formulas.PREDICTION if predicts else formulas.PROJECTION
+        if not predicts and min(source.components, driven.components) > 1:
+            templates = templates + 2 * formulas.VECTOR_PROJECTION
+        keys = self.formula(templates, (driven.size,))
         return {"type": "projection", "groups": [source.name, driven.name], "w": w, **keys}
+
+    def window(self):
+        """The `IndexedTerm` of `window.py`."""
+        if not (legs := self.legs(2)) or any("shape" in self.groups[u.name] for u in legs):
+            return None
+        first, second = legs
+        # Under a soft clamp, the manual does not say what a unit feels of itself on another leg.
+        is_taught = any(units.root == first.root for units in self.targets)
+        if first is second and is_taught:
+            return None
+        width = self.pick([1, 2, 3])
+        term = {"type": "window", "groups": [first.name, second.name], "width": width}
+        term["reading"] = self.pick(["line", "ring", "table"])
+        if term["reading"] == "table":
+            term["table"] = self.random.integers(first.size, size=width).tolist()
+        else:
+            term |= {"stride": self.pick([1, 1, 2, -1]), "offset": self.pick([-1, 0, 1])}
+        templates = formulas.WINDOW
+        if self.has("drive", 0.6):
+            templates = formulas.DRIVEN_WINDOW
+            term["summand"] = "w * vi" if is_taught else self.pick(["w * vi", "sin(vi + w) / 4"])
+        f, g = self.pick(formulas.SMOOTH), self.pick(formulas.SMOOTH)
+        term["formula"] = formulas.filled(self.pick(templates), f, g)
+        term["w"] = self.parameter(-0.2, 0.2, (width,), may_share="summand" not in term)
+        return term | {"a": self.parameter(-0.25, 0.25, (second.size,))}
 
     def delay(self):
         one = self.pick(self.movable)
@@ -480,10 +505,9 @@ class Generator:
         term, shape = {"type": kind, "group": units.name}, (units.size,)
         if kind == "clamp":
             modes = ["hard", "relaxing", "soft"]
-            if units not in self.roots:
-                is_free_to_move = self.integrator != "newton" and self.flow != "rate"
-                if not (self.has("soft subset", 0.7) and is_free_to_move):
-                    modes = ["hard"]
+            is_subset = units not in self.roots
+            if is_subset and not (self.has("soft subset", 0.7) and self.flow != "rate"):
+                modes = ["hard"]
             return term | {"mode": self.pick(modes[:2] if self.from_rest else modes)}
         if kind == "site":
             templates = formulas.TEACHER + formulas.VECTOR_TEACHER * (units.components > 1)

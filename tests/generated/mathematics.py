@@ -86,14 +86,31 @@ class Phase:
     def end(self):
         """As the metrics see it: with every clamped group at its target."""
         state = self.seen(self.times[-1])
-        state.v |= {n: self.targets[n] for n, mode in self.holds.items() if mode == "relaxing"}
+        for root in self.free:
+            state.v[root] = np.where(self.clamped(root, "relaxing"), self.aim(root), state.v[root])
         return state
+
+    def clamped(self, root, mode):
+        """Which units of a group have a clamp of this mode, on it or on a subset."""
+        found = np.zeros(self.network.shape(root), bool)
+        for name in self.holds:
+            if self.holds[name] == mode and self.network.root(name) == root:
+                found[:, self.network.units(name)] = True
+        return found
+
+    def aim(self, root):
+        """The target of each unit that has one."""
+        found = np.full(self.network.shape(root), 0.5)
+        for name, target in self.targets.items():
+            if self.network.root(name) == root:
+                found[:, self.network.units(name)] = target
+        return found
 
     def seen_by_the_rule(self):
         state = self.end()
-        for root, mode in self.holds.items():
-            if mode == "soft":
-                state.v[root] = self.own(root, self.state(self.times[-1])[root])[0]
+        for root, moved in self.state(self.times[-1]).items():
+            own = self.own(root, moved)[0]
+            state.v[root] = np.where(self.clamped(root, "soft"), own, state.v[root])
         return state
 
     def moves_v(self, root):
@@ -113,7 +130,7 @@ class Phase:
 
     def is_held(self, root):
         held = np.zeros(self.network.shape(root), bool)
-        for name in (*self.inputs, *self.holds):
+        for name in (*self.inputs, *(n for n, mode in self.holds.items() if mode == "hard")):
             if name != root and self.network.root(name) == root:
                 held[:, self.network.units(name)] = True
         return held
@@ -139,14 +156,13 @@ class Phase:
         """Of each group that moves, and the largest doubt."""
         seen, found, doubts = self.seen(0), {}, [0]
         for root in self.moving:
-            if self.holds.get(root) != "soft":
-                seen.v[root] = self.own(root, state[root])[0]
+            own = self.own(root, state[root])[0]
+            seen.v[root] = np.where(self.clamped(root, "soft"), self.aim(root), own)
         for root in self.moving:
             (v, u), gain = self.own(root, state[root]), self.gain(root)
             activation = self.network.activation(root)
-            if self.holds.get(root) == "relaxing":
-                rate = activation.inverse(self.targets[root]) / gain - u
-            else:
+            rate = 0
+            if self.holds.get(root) != "relaxing":
                 rest, leak, doubt = self.network.slope(root, seen, self.values, v)
                 doubts.append(doubt.max())
                 if self.moves_v(root):
@@ -154,6 +170,8 @@ class Phase:
                 else:
                     mobility = value_of(self.spec["groups"][root]["mobility"], u=u)
                     rate = -mobility * (rest + leak * gain * u)
+            relaxing = activation.inverse(self.aim(root)) / gain - u
+            rate = np.where(self.clamped(root, "relaxing"), relaxing, rate)
             found[root] = np.where(self.is_pinned(root), 0, rate)
         return found, max(doubts)
 

@@ -125,6 +125,7 @@ class Term:
     """For each pair, tuple or edge: a row of units."""
     shares: object = 1
     is_listed: bool = False
+    entry: dict = None
 
 
 @dataclass
@@ -136,6 +137,8 @@ class State:
     beta: float
     integrals: dict = field(default_factory=dict)
     """Stand-ins for the integral of the inverse activation."""
+    sources: dict = field(default_factory=dict)
+    """Stand-ins for the activities inside a drive."""
 
 
 class Network:
@@ -198,11 +201,13 @@ class Network:
         given = {k: v for k, v in entry.items() if isinstance(v, dict) and "init" in v}
         given |= entry.get("parameters", {})
         self.parameters |= {f"{name}_{key}": value for key, value in given.items()}
-        term = Term(name, kind, groups, formula, {key: f"{name}_{key}" for key in given})
+        term = Term(
+            name, kind, groups, formula, {key: f"{name}_{key}" for key in given}, entry=entry
+        )
         if "edges" in entry:
             ends = [self.result[f"{name}_{end}"].values for end in "ijklmnop"[: len(groups)]]
             term.elements, term.is_listed = np.column_stack(ends), True
-        elif len(groups) > 1 and kind not in ("projection", "delayed_cyclic"):
+        elif len(groups) > 1 and kind not in ("projection", "delayed_cyclic", "window"):
             twins = [(a, b) for a, b in _pairs(len(groups)) if groups[a] == groups[b]]
             least = 0 if entry.get("diagonal") else 1
             rows = itertools.product(*(range(len(self.units(group))) for group in groups))
@@ -223,6 +228,8 @@ class Network:
                 total = total + self._action(term, state, own)
             elif term.kind == "delayed_cyclic":
                 total = total + self._delayed(term, state, own)
+            elif term.kind == "window":
+                total = total + (self._window(term, state, own).sum(-1) * self.weights).sum(-1)
             else:
                 structure = self._joined if len(term.groups) > 1 else self._site
                 structure = self._projection if term.kind == "projection" else structure
@@ -255,9 +262,30 @@ class Network:
         return names
 
     def _projection(self, term, state, own, values):
-        source, driven = (self.of(group, state.v) for group in term.groups)
+        source = self.of(term.groups[0], state.v | state.sources)
         names = {key: _by_element(value) for key, value in own.items() if key != "w"}
-        return names | {"v": driven, "drive": (source[..., 0] @ own["w"])[..., None]}
+        drive = own["w"].swapaxes(-1, -2)[:, None] @ source
+        return names | {"v": self.of(term.groups[1], state.v), "drive": drive}
+
+    def _window(self, term, state, own):
+        """The energy of each unit of its second group."""
+        entry, summand = term.entry, term.entry.get("summand")
+        first = self.of(term.groups[0], state.v | state.sources if summand else state.v)
+        second, a = self.of(term.groups[1], state.v), _by_element(own["a"])
+        size, j = first.shape[-2], np.arange(second.shape[-2])
+        total = 0.0
+        for k in range(entry["width"]):
+            index = entry["stride"] * j + k + entry["offset"]
+            if entry["reading"] != "line":
+                index = index % size if entry["reading"] == "ring" else 0 * j + entry["table"][k]
+            exists = (index >= 0) & (index < size)
+            w = _by_element(own["w"][:, k] if own["w"].ndim > 1 else own["w"])
+            names = {"vi": first[..., index % size, :], "w": w}
+            if summand:
+                total = total + exists[:, None] * value_of(summand, **names)
+            else:
+                total = total + exists * summed(term.formula, names | {"vj": second, "a": a})
+        return summed(term.formula, {"v": second, "drive": total, "a": a}) if summand else total
 
     def _action(self, term, state, own):
         v = self.of(term.groups[0], state.v)
@@ -315,6 +343,8 @@ class Network:
         """For each entry, the place of the entry that stands for it."""
         places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
         term = next((term for term in self.terms if name in term.parameters.values()), None)
+        if term and term.kind == "window":
+            return places
         if not term or not shape or term.is_listed or max(Counter(term.groups).values()) == 1:
             return places
         if term.kind == "delayed_cyclic":
@@ -333,8 +363,9 @@ class Network:
         terms = [term for term in self.terms if root in map(self.root, term.groups)]
         seen, none = state.v[root], np.zeros_like(own)
 
-        def energy(v=seen, integral=none, terms=terms):
+        def energy(v=seen, integral=none, source=None):
             moved = State(state.v | {root: v}, state.targets, state.beta, {root: integral})
+            moved.sources = {} if source is None else {root: source}
             return self.energy(moved, values, terms)
 
         # The integral is not differenced, as its slope is x even where v stands still.
@@ -344,13 +375,11 @@ class Network:
             rest, doubt = slopes(energy, own)
         else:
             # A drive belongs to the units that it drives, so all of it is as they see it.
-            drives = [t for t in terms if t.kind == "projection" and self.root(t.groups[0]) == root]
-            others = [term for term in terms if not any(term is drive for drive in drives)]
-            rest, doubt = slopes(partial(energy, terms=drives), seen)
+            rest, doubt = slopes(lambda source: energy(source=source), seen)
             for unit in np.ndindex(own.shape[:2]):
                 v = seen.copy()
                 v[unit] = own[unit]
-                slope, unsure = slopes(partial(energy, terms=others), v)
+                slope, unsure = slopes(partial(energy, source=seen), v)
                 rest[unit] += slope[unit]
                 doubt[unit] += unsure[unit]
         return rest / self.dt, leak / self.dt, doubt / self.dt
