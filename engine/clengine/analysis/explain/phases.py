@@ -23,6 +23,7 @@ from clengine.analysis.explain.integration import options
 from clengine.analysis.explain.letters import Contrasted, Letter, Rank
 from clengine.analysis.explain.notation import ENERGY, TEACHING, Notation, T, V
 from clengine.job.timetable import StepCounts
+from clengine.plan.phases.context import where_held
 from clengine.plan.phases.relaxing import length_of, turns_of
 from clengine.plan.routines.frozen import frozen_phases
 from clengine.plugin.dynamics import Solver
@@ -117,13 +118,15 @@ def _table(notation: Notation, timetable: StepCounts, found: list[Phase]) -> Tab
 def _held(notation: Notation, phase: Phase) -> Iterator[Line]:
     groups = notation.system.groups.values()
     v, target = (stem("i", rank=Rank.STATE) for stem in (V, T))
-    if inputs := [notation.sets[group.name] for group in groups if group.is_input]:
+    held_at = {group.name: where_held(group, phase, group.has_target) for group in groups}
+    if inputs := [notation.sets[name] for name in held_at if held_at[name] == "input"]:
         yield joined(inputs)
-    for group in (group for group in groups if group.has_target):
+    for group in groups:
         units, hold = notation.sets[group.name], group.hold
-        if phase.nudge is not None:
+        if held_at[group.name] == "nudge":
             yield say("{} at {}, with {} as it starts", units, v + phase.nudge * (target - v), v)
-        elif hold and phase.beta != 0:
+        elif held_at[group.name] == "target":
+            assert hold
             readers = {"the other units": hold.others_see_state, "the rule": hold.rule_sees_state}
             has_state = notation.system.keeps_state(hold)
             aware = [who for who, sees in readers.items() if sees and has_state]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import sympy
 from sympy import Expr
@@ -19,6 +20,19 @@ from clengine.system.symbols import V
 
 # The x of a unit held at the limit of its activation is infinite. From here it can come back.
 NEARLY_SATURATED = 20
+
+
+def where_held(
+    group: Group, phase: Phase, has_target: bool
+) -> Literal["input", "nudge", "target"] | None:
+    """What a phase holds a group at, if it does. `explain` prints this too."""
+    if group.is_input:
+        return "input"
+    if has_target and phase.nudge is not None:
+        return "nudge"
+    if has_target and group.hold and phase.beta != 0:
+        return "target"
+    return None
 
 
 @dataclass(frozen=True)
@@ -53,10 +67,11 @@ class PhaseContext:
         lowering, phase = self.lowering, self.phase
         self.beta = sympy.sympify(phase.beta)
         for name, group in lowering.system.groups.items():
-            target, hold = self.pattern.targets.get(name), group.hold
-            if group.is_input:
+            target = self.pattern.targets.get(name)
+            held_at = where_held(group, phase, has_target=target is not None)
+            if held_at == "input":
                 self.held[name] = lowering.held(group, self.pattern.inputs[name])
-            elif target is not None and phase.nudge is not None:
+            elif held_at == "nudge":
                 assert self.start
                 free = self.start.own[name].v
                 error = target - free
@@ -64,10 +79,10 @@ class PhaseContext:
                     error -= math.tau * Floor(error / math.tau + 0.5)
                 nudged = lowering.builder.copy("nudged", free + phase.nudge * error)
                 self.held[name] = lowering.held(group, nudged)
-            elif target is not None and hold and self.beta != 0:
+            elif held_at == "target":
                 self.held[name] = lowering.held(group, target)
-                if lowering.system.keeps_state(hold):
-                    self.holds[name] = hold
+                if group.hold and lowering.system.keeps_state(group.hold):
+                    self.holds[name] = group.hold
             if not (group.root or group.field) and (name not in self.held or name in self.holds):
                 self.moving.append(group)
 
