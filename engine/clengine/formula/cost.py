@@ -1,4 +1,8 @@
-"""Limits that keep the algebra on a formula quick."""
+"""Limits that keep the algebra on a formula quick.
+
+A derivative copies each part of a formula about once for each level above it. So the size of a
+second derivative is known beforehand: it is about `Σ_parts depth**2`.
+"""
 
 from collections.abc import Mapping
 from functools import lru_cache

@@ -1,4 +1,9 @@
-"""Formulas on states with several components."""
+"""Formulas on states with several components, written out as formulas on numbers.
+
+    norm(v)**2 + v[0] - sin(v)    ->    v_0**2 + v_1**2 + v_0 - sin(v_0) - sin(v_1)
+
+The result is always one number, so no later stage needs to know of vectors.
+"""
 
 from collections.abc import Callable, Collection
 

@@ -1,4 +1,11 @@
-"""Activations, flows and integrators: how an energy becomes motion."""
+"""Activations, flows and integrators: how an energy becomes motion.
+
+    v = activation(gain * u)        du/dt = flow(dE/dv, ...)        integrator: u(t) -> u(t + dt)
+
+Apart from `External.follow`, the methods here are called with symbols while a run is planned. What
+they compute is recorded, and then runs on every backend. So they may use arithmetic and sympy's
+functions, but cannot branch on a state, or on a `float` option, which is a symbol too.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -52,7 +59,20 @@ class Flow(Plugin):
     needs_leak: ClassVar[bool] = False
 
     @abstractmethod
-    def velocity(self, unit: Unit) -> Expr: ...
+    def velocity(self, unit: Unit) -> Expr:
+        """The rate of change of one unit's `u`, or of its `v` if that is what the flow `moves`.
+
+        The engine applies bounds, clamps and noise afterwards.
+
+        Args:
+            unit: The unit's state and the forces on it, as sympy expressions.
+
+        Example:
+            Descent whose speed saturates:
+
+                def velocity(self, unit):
+                    return -unit.mobility * sympy.tanh(unit.slope)
+        """
 
 
 @dataclass(frozen=True)
@@ -80,6 +100,7 @@ class State:
 
 
 Velocity = Callable[[State], State]
+"""dx/dt at a state. Each call costs one evaluation of all forces."""
 
 
 class Integrator(Plugin):
@@ -95,15 +116,29 @@ class Follower(Integrator):
 
 
 class FixedStep(Follower):
+    """It takes one step for each `dt`. The engine tells afterwards whether that was stable."""
+
     @abstractmethod
     def step(self, velocity: Velocity, x: State) -> State:
-        """The state `dt` later."""
+        """The state `self.dt` later, without noise or bounds: the engine adds those.
+
+        Args:
+            velocity: Gives dx/dt at any state. It clips that state to the bounds first.
+            x: The present state of all that moves.
+
+        Example:
+            The midpoint method:
+
+                def step(self, velocity, x):
+                    return x + velocity(x + velocity(x) * self.dt / 2) * self.dt
+        """
 
 
 class AdaptiveStep(Follower):
     """The engine chooses the steps, shorter or longer than `dt`, to keep the error in bounds."""
 
     order: ClassVar[int]
+    """The estimate of the error shrinks as this power of the step."""
     stabilised: ClassVar[bool] = False
     """Where only stability limits its steps, the engine takes Chebyshev steps in their place."""
     rtol: Positive = Field(default=1e-6, description="The relative error allowed in a step.")
@@ -116,7 +151,21 @@ class AdaptiveStep(Follower):
 
     @abstractmethod
     def attempt(self, velocity: Velocity, x: State, slope: State, h: Expr) -> tuple[State, State]:
-        """The state `h` later and an estimate of its error. `slope` is `velocity(x)`."""
+        """The state `h` later, and an estimate of its error. The engine may reject the step.
+
+        Args:
+            velocity: Gives dx/dt at any state.
+            x: The state at the start of the step.
+            slope: `velocity(x)`, which is known from the step before.
+            h: The length of the step. It is not `self.dt`.
+
+        Example:
+            Heun's step, whose difference from Euler's is of `order = 2`:
+
+                def attempt(self, velocity, x, slope, h):
+                    ahead = velocity(x + slope * h)
+                    return x + (slope + ahead) * h / 2, (ahead - slope) * h / 2
+        """
 
 
 class External(Follower):
@@ -126,7 +175,20 @@ class External(Follower):
     def follow(
         self, velocity: Callable[[np.ndarray], np.ndarray], x: np.ndarray
     ) -> Iterator[np.ndarray]:
-        """Yield the state after `dt`, `2 dt` and so on, for as long as it is asked."""
+        """Yield the state after `dt`, `2 dt` and so on, for as long as it is asked.
+
+        Args:
+            velocity: Gives dx/dt at any state, as an array like `x`.
+            x: The first state: all that moves in one pattern of one member, as one flat array.
+
+        Example:
+            Euler's method:
+
+                def follow(self, velocity, x):
+                    while True:
+                        x = x + self.dt * velocity(x)
+                        yield x
+        """
 
 
 class Landscape(Protocol):
@@ -140,7 +202,14 @@ class Landscape(Protocol):
         """Loop over the points of the path in order. Without a path, there is one pass."""
 
     def minimise(self, group: str, point: Expr | None) -> None:
-        """Move a group to the nearest minimum, given everything else."""
+        """Move a group to the nearest minimum within its bounds, given everything else.
+
+        Units that act on one another move one by one, and so do the components of a unit.
+
+        Args:
+            group: One of `groups`.
+            point: The present one of `points()`.
+        """
 
     def newton_step(self) -> None:
         """Move all groups by one step of Newton's method: toward a minimum, or with an action
@@ -160,4 +229,17 @@ class Solver(Integrator):
     """Whether it can make an action stationary. It then keeps no bounds."""
 
     @abstractmethod
-    def sweep(self, landscape: Landscape) -> None: ...
+    def sweep(self, landscape: Landscape) -> None:
+        """Make the moves of one time unit. The engine repeats them until the phase has settled.
+
+        Args:
+            landscape: Its methods move the state in place, in the order in which they are called.
+
+        Example:
+            Block descent, there and back:
+
+                def sweep(self, landscape):
+                    for point in landscape.points():
+                        for group in landscape.groups + landscape.groups[::-1]:
+                            landscape.minimise(group, point)
+        """

@@ -1,4 +1,9 @@
-"""Polynomials with exact coefficients, in atoms that are known by number."""
+"""Polynomials with exact coefficients, in atoms that are known by number.
+
+    3 a0**2 a2 - 1/2    is    {((0, 2), (2, 1)): 3, (): -1/2}
+
+Each polynomial has only one such form, so two are equal exactly if their dicts are.
+"""
 
 import itertools
 from collections import Counter

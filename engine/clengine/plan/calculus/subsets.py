@@ -1,4 +1,10 @@
-"""Between a group and its named subsets. A subset has no state of its own."""
+"""Between a group and its named subsets. A subset has no state of its own.
+
+    gathered    value[units[k]]                              from the root to the subset
+    spread      where(inside[i], value[places[i]], other)    from the subset to the root
+
+A subset lists no unit twice, so the way back is a gather too, and needs no sum.
+"""
 
 import numpy as np
 from sympy import Expr

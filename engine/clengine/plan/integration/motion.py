@@ -1,4 +1,8 @@
-"""A state that moves in time, `dx/dt = velocity(x)`, within its bounds."""
+"""A state that moves in time, `dx/dt = velocity(x)`, within its bounds.
+
+`Motion` is all that an integrator knows of a network. The velocity is only ever read at a state
+within the bounds, and each `State` that a method here returns is recorded as statements.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,12 @@
-"""Lets patterns, members or phases share one loop, although each stops at its own time."""
+"""Lets patterns, members or phases share one loop, although each stops at its own time.
+
+    for ...:                          live = 1
+        break unless c                for ...:
+        x = f(x)             ->           live = live and c;  break unless live, in any of them
+                                          x = where(live, f(x), x)
+
+What one of them sees outside the loop is exactly what it would have seen alone.
+"""
 
 from collections import Counter as Tally
 from dataclasses import replace

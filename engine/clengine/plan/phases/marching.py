@@ -1,4 +1,12 @@
-"""An initial-value problem on a path: dE/dv = 0 at one point gives the state at the next."""
+"""An initial-value problem on a path: dE/dv = 0 at one point gives the state at the next.
+
+For `L = m v_dot**2 / 2 - V(v)`, that is Verlet's step:
+
+    v[t + 1] = 2 v[t] - v[t - 1] - dt**2 V'(v[t]) / m
+
+Any other Lagrangian is solved for `v[t + 1]` by iteration, with the mixed derivative of the link
+from `t` to `t + 1` in place of the mass. At the first point, dE/dv is the momentum instead of 0.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
