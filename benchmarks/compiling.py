@@ -1,4 +1,4 @@
-"""Time and memory of a whole `clengine run` with an empty compile cache, as a network grows.
+"""Processor time and memory of a whole `clengine run` with an empty cache, as a network grows.
 
 python benchmarks/compiling.py [NAME...]
 """
@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -63,13 +62,12 @@ CASES = {
 
 
 def measured(spec, folder):
-    """Seconds and MB of one run, with the cache in `folder`."""
+    """Processor seconds and MB of one run, with the cache in `folder`."""
     command = [sys.executable, "-m", "clengine", "run", spec, "--quiet", "-o", f"{folder}/out.nc"]
-    started = time.perf_counter()
     child = subprocess.Popen(command, env=os.environ | {"CLENGINE_CACHE": folder})
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def row(name, size, spec):

@@ -211,7 +211,7 @@ class Element:
         outer = (self.incidence.values[a] for a in self.term.axes if a not in self.term.summed)
         stem = self.notation.own(f"h{number}")
         places = {part.place for part in summand.atoms(Component)}
-        is_vector = len(self.term.energy.atoms(Drive)) > 1 and len(places) == 1
+        is_vector = len(self.term.formula.atoms(Drive)) > 1 and len(places) == 1
         component = places.pop() if is_vector else None
         return stem(self._subscript(outer), self.notation.time, component, Rank.STATE)
 
