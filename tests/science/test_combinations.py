@@ -466,7 +466,7 @@ energy:
   teacher: {type: teacher_forcing, group: n}
 dynamics: {integrator: newton}
 data: {targets: {n: [[0, 0, 0]]}}
-learning: {rule: {type: equilibrium_propagation, beta: 1e-4}, optimizer: {rate: 0.01}}
+learning: {rule: {type: equilibrium_propagation, beta: 0.0001}, optimizer: {rate: 0.01}}
 """
 
     def loss(gain):
@@ -476,6 +476,8 @@ learning: {rule: {type: equilibrium_propagation, beta: 1e-4}, optimizer: {rate: 
     gain = {"init": first.squeeze().tolist(), "learn": True, "shared": shared}
     learned = last(run(spec, f"groups.n.gain={gain}", backend=backend), "n_gain")
     np.testing.assert_allclose((first - learned) / 0.01, differences(loss, first), atol=1e-5)
+    text = str(clengine.explain(yaml.safe_load(spec), set=[f"groups.n.gain={gain}"]))
+    assert shared or "[i∈" in text.partition("∂E/∂g")[2]
 
 
 def test_newton_solves_a_group_around_its_softly_clamped_subset(backend):

@@ -11,8 +11,8 @@ import sympy
 from sympy import Expr
 
 from clengine.analysis.explain import chain, sums
-from clengine.analysis.explain.letters import Letter, summed
-from clengine.analysis.explain.notation import DELAY, Notation
+from clengine.analysis.explain.letters import Letter, phrase, summed
+from clengine.analysis.explain.notation import DELAY, Notation, member
 from clengine.analysis.explain.sums import ADJOINT, Element, Sets, Spot, along_path, density
 from clengine.formula.indices import flat_index
 from clengine.system import incidence
@@ -47,8 +47,12 @@ def signals(notation: Notation, array: Array) -> Iterator[tuple[Letter, Expr, li
 
 def _in_own_terms(element: Element, quantity: Quantity) -> Expr:
     notation, array = element.notation, Array(quantity.name)
-    terms = notation.system.terms
-    formula = sympy.Add(*(density(each).diff(array) for each in terms))  # a gain is in several
+    formula = sympy.S.Zero
+    for term in notation.system.terms:  # a gain is in several
+        group, signal = notation.system.groups[term.groups[0]], density(term).diff(array)
+        if group.root and quantity.name == f"{group.root}_gain":
+            signal *= phrase("[#]", "[#]", member("i", notation.sets[group.name]))
+        formula += signal
     return _over_other_axes(element, quantity, formula) if formula != 0 else formula
 
 
