@@ -477,7 +477,7 @@ learning: {rule: {type: equilibrium_propagation, beta: 0.0001}, optimizer: {rate
     learned = last(run(spec, f"groups.n.gain={gain}", backend=backend), "n_gain")
     np.testing.assert_allclose((first - learned) / 0.01, differences(loss, first), atol=1e-5)
     text = str(clengine.explain(yaml.safe_load(spec), set=[f"groups.n.gain={gain}"]))
-    assert shared or "[i∈" in text.partition("∂E/∂g")[2]
+    assert shared or "∂E/∂λ_i = [i∈S] c_i v_i²/2" in text
 
 
 def test_newton_solves_a_group_around_its_softly_clamped_subset(backend):
