@@ -50,7 +50,10 @@ def specs(hidden, batch, dynamics):
         "link1": {"type": "site", "group": "hidden", "formula": "-v * first"},
         "link2": {"type": "site", "group": "output", "formula": "-v * second"},
     }
-    return common | {"energy": rest | couplings}, common | {"fields": fields, "energy": rest | links}
+    return common | {"energy": rest | couplings}, common | {
+        "fields": fields,
+        "energy": rest | links,
+    }
 
 
 def microseconds_per_row(spec):

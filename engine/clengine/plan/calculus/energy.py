@@ -37,8 +37,7 @@ def surroundings(
     unit, component = system.groups[group].axis, system.groups[group].component
     point = system.point
     for term in system.terms:
-        formula = term.formula.xreplace({BETA: view.beta})
-        if group not in term.groups or formula == 0:
+        if group not in term.groups or (formula := term.formula.xreplace({BETA: view.beta})) == 0:
             continue
         others = list(term.groups)
         others.remove(group)
@@ -49,13 +48,13 @@ def surroundings(
         for frame in frames(lowering, term, formula, group, *here):
             if not term.acts_on(frame.own):
                 continue
-            plain = dict(frame.merged)
+            plain = {}
             if component:
                 frame = replace(frame, component=at[component])
                 own = [leg(frame.own), shift(leg(frame.own))]
                 own += [INTEGRAL] if frame.own == 0 else []
-                plain |= {Component(v.name, int(at[component])): v for v in own}
-            yield term, frame, formula.xreplace(plain)
+                plain = {Component(v.name, int(at[component])): v for v in own}
+            yield term, frame, formula.xreplace(frame.merged).xreplace(plain)
 
 
 def by_alias(lowering: Lowering, group: str, at: Fixed) -> Iterator[tuple[str, Fixed]]:
