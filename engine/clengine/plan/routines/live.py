@@ -29,7 +29,7 @@ from clengine.plan.integration.verdicts import Verdict
 from clengine.plan.ir.builder import external
 from clengine.plan.ir.statements import Ref, Scope
 from clengine.plan.phases import starts
-from clengine.plan.phases.context import PhaseContext, PhaseResult
+from clengine.plan.phases.context import PhaseContext, PhaseResult, where_held
 from clengine.plan.phases.pattern import Pattern
 from clengine.plan.phases.relaxing import convergence, relax, steps_of, turns_of
 from clengine.plan.routines.batch import Batch
@@ -320,13 +320,8 @@ def _as_the_rule_sees(lowering: Lowering, phase: Phase, row: Expr) -> View:
     multipliers = {
         name: _part(lowering, f"state {phase.name}", Scope.SHARED, name, row, FORCE_PART)
         for name in system.fields
-        if _holds(phase, system.groups[name])
+        if where_held(system.groups[name], phase, name in targets)
     }
     view = View(with_subsets(lowering, seen), targets, sympy.sympify(phase.beta))
     view = replace(view, time=steps_of(lowering, phase) * system.dt)
     return with_fields(lowering, view.with_multipliers(multipliers))
-
-
-def _holds(phase: Phase, group: Group) -> bool:
-    is_clamped = group.hold is not None and phase.beta != 0
-    return group.is_input or (group.has_target and (is_clamped or phase.nudge is not None))
