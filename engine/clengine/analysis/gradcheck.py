@@ -50,7 +50,7 @@ def gradcheck(
     result, `at` names a member and perhaps a `step`.
     """
     check_whole("patterns", patterns, 1, 10_000)
-    if is_result(spec) or at:
+    if isinstance(spec, xr.Dataset) or is_result(spec) or at:
         origin = Origin.of(spec, at, set, plugins, None)
         origin = origin.with_rows() if origin.cohort.setup.data.is_outline else origin
     else:

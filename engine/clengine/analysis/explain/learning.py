@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import sympy
 from sympy import Expr
 
-from clengine.analysis.explain import stated, sums
+from clengine.analysis.explain import exact, stated, sums
 from clengine.analysis.explain.document import (
     Block,
     Equation,
@@ -29,6 +29,11 @@ def rule(notation: Notation) -> Iterator[Block]:
     if not learning:
         return
     yield Heading("Learning")
+    if learning.rule.is_exact:
+        theta = notation.own("theta")(rank=Rank.ARRAY)
+        yield from exact.derivation(notation, theta)
+        yield from _optimizer(notation, theta, exact.gradient(theta), [])
+        return
     signals = [
         (quantity, *signal)
         for quantity in notation.system.learned

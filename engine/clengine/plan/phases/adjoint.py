@@ -1,7 +1,7 @@
 """The shifts that make the dual stationary, at the end of a free phase (see `system/dual.py`).
 
-A unit moves in `x`. With `D = dv/dx`, and `J` for the derivative of the slopes in `v` apart from the
-leak, the shifts solve
+A unit moves in `x`. With `D = dv/dx`, and `J` for the derivative of the slopes in `v` apart from
+the leak, the shifts solve
 
     (leak + D Jᵀ) δ = D dC/dv
 
