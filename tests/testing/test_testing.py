@@ -20,11 +20,22 @@ OPTIONS = {
     "projection": {"formula": "(v - tanh(k * drive))**2", **K},
     "action": {"lagrangian": "v_dot**2 / 2 + k * cos(v + t)", **K},
 }
+STATED = ["directed_coupling", "transistor"]
 
 
-@pytest.mark.parametrize("name", sorted(BUILTIN["term"].keys() - {"clamp"}))
+@pytest.mark.parametrize("name", sorted(BUILTIN["term"].keys() - {"clamp", *STATED}))
 def test_the_builtin_terms(name):
     check_term(BUILTIN["term"][name], **OPTIONS.get(name, {}))
+
+
+@pytest.mark.parametrize("name", STATED)
+def test_a_stated_force_has_no_energy_to_check(name):
+    with pytest.raises(AssertionError, match="no term with an energy"):
+        check_term(BUILTIN["term"][name])
+
+
+def test_a_stated_force_learns_alike_on_the_backends():
+    check_backends(BUILTIN["term"]["transistor"])
 
 
 def test_the_terms_of_a_spec_with_vectors_and_subsets():

@@ -70,9 +70,18 @@ class Signal(api.Rule):
         return [api.Phase("free"), api.Phase("taught", beta=1, weight=1)]
 
 
+class Exact(api.Rule):
+    """For stated forces, which have no dE/dθ."""
+
+    is_exact = True
+
+    def phases(self) -> list[api.Phase]:
+        return [api.Phase("free")]
+
+
 def plugins_for(subject: Subject, others: Iterable[object]) -> list[object]:
     """The classes above as `bench_leak` and so on, the subject as `TESTED`, and the `others`."""
-    parts = (Coupling, Leak, Reader, Teacher, Step, Rest, Newton, Signal)
+    parts = (Coupling, Leak, Reader, Teacher, Step, Rest, Newton, Signal, Exact)
     classes: dict[str, type] = {f"bench_{each.__name__.lower()}": each for each in parts}
     if isinstance(subject, type):
         classes[TESTED] = subject
@@ -120,6 +129,8 @@ def spec_for(subject: Subject, options: dict[str, Any]) -> Source:
         groups = ["a", "b", "c"] if issubclass(subject, api.TupleTerm) else ["b", "c"]
         place = {"group": "c"} if issubclass(subject, GroupTerm) else {"groups": groups}
         spec["energy"][TESTED] = place | entry
+        if subject.model_construct(**options).force_formulas():
+            spec["learning"]["rule"] = "bench_exact"
     elif issubclass(subject, api.FieldType):
         _add_field(spec, subject, entry)
     elif issubclass(subject, api.Activation):
