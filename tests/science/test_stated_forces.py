@@ -133,6 +133,13 @@ def test_a_force_with_a_target_is_a_teacher():
     assert_allclose(net.relax({}, {"b": B}, beta=0.5).v["b"], B / 2, atol=1e-4)
 
 
+def test_a_forward_start_takes_no_notice_of_a_stated_force():
+    guess = {"type": "projection", "groups": ["a", "b"], "formula": "(v - drive)**2", "w": ACROSS}
+    spec = spec_with({"guess": guess, "push": site("b", "mean(a)")})
+    net = Network(spec, set={"groups.b.initial": "forward"}, backend="numpy")
+    assert_allclose(net.relax({"a": A}, duration=0).v["b"], A @ ACROSS)
+
+
 class Hebb(PairTerm):
     forces = ("w * vj", "w * vi")
     w: Parameter = Parameter(init=1.0)

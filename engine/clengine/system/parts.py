@@ -319,7 +319,7 @@ class System:
             later = [name for name in roots if order.index(name) >= order.index(group)]
             if roots and all(self.groups[name].is_input for name in later):
                 found.append((term, 0))
-        return found
+        return [(term, own) for term, own in found if term.work == 0]
 
     def moves(self, group: str) -> bool:
         if self.groups[group].field:
