@@ -88,6 +88,30 @@ def test_resistors_learn_three_digits_from_drops():
     assert accuracy[-1] > 0.8
 
 
+def test_feedback_that_is_fixed_comes_to_point_along_the_gradient():
+    pytest.importorskip("sklearn")
+    feedback = {"learn": False, "init": {"type": "normal", "std": 0.5, "scale": "fan_in"}}
+    settings = {"learning.rule": {"type": "equilibrium_propagation", "beta": 0.1}, "sweep": None}
+    settings |= {"energy.feedback.w": feedback, "learning.epochs": 4}
+    result = clengine.run(SPECS / "directed.yaml", set=settings)
+    assert result["drive_w_angle"][0] > 80
+    assert result["drive_w_angle"][-4:].mean() < 65
+    assert result["test_accuracy"][-1] > 0.7
+
+
+@pytest.mark.parametrize(
+    "name", ["allostery", "boltzmann", "delayed_xor", "lagrange", "low_power", "transistors_xor"]
+)
+def test_the_exact_gradient_can_take_the_place_of_its_rule(name):
+    settings = {"learning.rule": "recurrent_backprop", "sweep": None}
+    network = clengine.Network(SPECS / f"{name}.yaml", set=settings, backend="numpy")
+    before = np.concatenate([np.ravel(values) for values in network.parameters.values()])
+    network.train(steps=1)
+    after = np.concatenate([np.ravel(values) for values in network.parameters.values()])
+    assert np.isfinite(after).all()
+    assert (after != before).any()
+
+
 def test_the_memory_recalls_every_digit_from_its_upper_half():
     result = clengine.run(SPECS / "associative_memory.yaml", backend="numpy")
     recalled = result["image_v"].isel(time=-1).squeeze()

@@ -234,6 +234,13 @@ def test_names_stay_text_in_markdown():
     assert all(formula.isascii() for formula in re.findall(r"\$\$?([^$]+)\$\$?", markdown))
 
 
+def test_the_exact_gradient_is_not_shown_as_a_contrast():
+    text = shown(spec=SPECS / "directed.yaml")
+    assert "0 = ∂C/∂v_j + Σ_{i} δ_i ∂F_i/∂v_j" in text
+    assert "G = ∂C/∂θ + Σ_{i} δ_i ∂F_i/∂θ" in text
+    assert "D[" not in text
+
+
 def test_the_command_and_the_function_agree():
     explanation = explain(clengine.check(tiny.write(), set={"energy.teacher.gamma": 2}))
     arguments = ["explain", "tiny.yaml", "--set", "energy.teacher.gamma=2"]

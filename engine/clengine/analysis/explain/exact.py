@@ -13,8 +13,8 @@ from clengine.system.symbols import BETA
 COST = Letter("C", "C")
 
 
-def gradient(theta: Letter) -> Letter:
-    return phrase("dC/d#", r"\frac{dC}{d#}", theta, rank=Rank.COMPOUND)
+def gradient(notation: Notation) -> Letter:
+    return notation.own("G", "gradient")(rank=Rank.STATE)
 
 
 def derivation(notation: Notation, theta: Letter) -> Iterator[Block]:
@@ -33,8 +33,8 @@ def derivation(notation: Notation, theta: Letter) -> Iterator[Block]:
         return _partial(COST, letter) + over(Letter("Σ_{i}", r"\sum_{i}"), forces)
 
     yield Equation.of(sympy.S.Zero, with_forces(unit))
-    yield say("Then for each parameter {}, averaged over the batch:", theta)
-    yield Equation.of(gradient(theta), with_forces(theta))
+    yield say("Then the gradient by a parameter {} is the mean of this over the batch:", theta)
+    yield Equation.of(gradient(notation), with_forces(theta))
     if any(group.is_input for group in system.groups.values() if group.field):
         yield say("The multipliers of held fields count as units, and their constraints as forces.")
 

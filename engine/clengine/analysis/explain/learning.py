@@ -32,7 +32,7 @@ def rule(notation: Notation) -> Iterator[Block]:
     if learning.rule.is_exact:
         theta = notation.own("theta")(rank=Rank.ARRAY)
         yield from exact.derivation(notation, theta)
-        yield from _optimizer(notation, theta, exact.gradient(theta), [])
+        yield from _optimizer(notation, theta, exact.gradient(notation), [])
         return
     signals = [
         (quantity, *signal)

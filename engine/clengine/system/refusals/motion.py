@@ -78,7 +78,10 @@ def _path(setup: Setup) -> Iterator[Fault]:
     if from_rest != (isinstance(integrator, Solver) and integrator.marches):
         message = "'path.ends: initial' and the integrator verlet each need the other."
         yield Fault(message, ("dynamics", "integrator"))
-    if rule and from_rest != any(phase.backward for phase in rule.phases()):
+    if rule and from_rest and rule.is_exact:
+        message = "this rule needs a stationary state, and 'path.ends: initial' gives a motion."
+        yield Fault(f"{message} Use the rule echo, or other ends.", ("learning", "rule"))
+    elif rule and from_rest != any(phase.backward for phase in rule.phases()):
         yield Fault(
             "on 'ends: initial' the two motions part at the final time, which leaves a boundary "
             "term as large as the signal. Use the rule echo, or other ends."
