@@ -16,6 +16,7 @@ from clengine_builtin import (
     optimizers,
     oscillating,
     rules,
+    samplers,
     solvers,
     teachers,
     terms,
@@ -104,6 +105,7 @@ def clengine_integrators() -> dict[str, type]:
         "tsit5": integrators.Tsitouras5,
         "scipy": integrators.SciPy,
         "block_descent": solvers.BlockDescent,
+        "gibbs": samplers.Gibbs,
         "newton": solvers.Newton,
         "verlet": solvers.Verlet,
     }
@@ -118,6 +120,7 @@ def clengine_rules() -> dict[str, type]:
         "equilibrium_propagation": rules.EquilibriumPropagation,
         "continual_propagation": rules.ContinualPropagation,
         "coupled_learning": rules.CoupledLearning,
+        "contrastive_divergence": rules.ContrastiveDivergence,
         "local": rules.Local,
         "recurrent_backprop": rules.RecurrentBackprop,
         "oscillating": oscillating.Oscillating,

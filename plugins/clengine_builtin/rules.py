@@ -34,6 +34,20 @@ class Alternating(Contrastive):
         return [Phase("free", weight=-1), self.forced(update=1)]
 
 
+class ContrastiveDivergence(Rule):
+    """As `contrastive`, but the forced phase runs first, and the free one goes on from its end."""
+
+    persistent: bool = Field(
+        default=False,
+        description="The free phase goes on from its own end in the step before. Each row of the "
+        "batch has a chain of its own.",
+    )
+
+    def phases(self) -> list[Phase]:
+        free = Phase("free", weight=-1, start="forced", persistent=self.persistent)
+        return [free, Phase("forced", beta=1, weight=1)]
+
+
 class Echo(Rule):
     """The forced phase retraces the free motion backward in time."""
 

@@ -206,7 +206,7 @@ class Grid:
 
     def _by_rows(self, statement: Assign, span: Span) -> Getter:
         (entry,) = statement.over
-        if not isinstance(span.row, Axis):
+        if not span.row.has(Axis):
             mine = replace(self, axes=(*self.axes, entry))
             other = mine.index(span.owners.at(entry) - span.row)
             summands = mine.spread(statement.value)
@@ -217,7 +217,12 @@ class Grid:
         summands = by_entry.spread(
             statement.value.xreplace({span.row: span.owners.at(entry)}), (entry,)
         )
-        return lambda state: self.row_sums(summands(state), span, state)
+        if isinstance(span.row, Axis):
+            return lambda state: self.row_sums(summands(state), span, state)
+        rows = self.index(span.row)  # only some are wanted, as a table lists them
+        return lambda state: self.xp.take(
+            self.row_sums(summands(state), span, state), rows(state).ravel(), len(self.axes)
+        )
 
     def row_sums(self, summands: Any, span: Span, state: State) -> Any:
         offsets, rows = state[span.offsets], state[span.rows]

@@ -104,7 +104,7 @@ Velocity = Callable[[State], State]
 
 
 class Integrator(Plugin):
-    """Advances a phase. Subclass one of the four kinds below, not this class."""
+    """Advances a phase. Subclass one of the five kinds below, not this class."""
 
     kind = "integrator"
 
@@ -244,4 +244,40 @@ class Solver(Integrator):
                     for point in landscape.points():
                         for group in landscape.groups + landscape.groups[::-1]:
                             landscape.minimise(group, point)
+        """
+
+
+class MarkovChain(Protocol):
+    """The moves that a `Sampler` may make on discrete units."""
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups that move in this phase, in the order of the spec."""
+
+    def draw(self, group: str) -> None:
+        """Draw each unit of a group from its exact distribution, given all other units.
+
+        Units that do not act on one another are drawn at once.
+
+        Args:
+            group: One of `groups`.
+        """
+
+
+class Sampler(Integrator):
+    """An integrator that draws states in proportion to `exp(-E / temperature)`."""
+
+    @abstractmethod
+    def sweep(self, chain: MarkovChain) -> None:
+        """Make the draws of one time unit.
+
+        Args:
+            chain: Its methods change the state in place, in the order in which they are called.
+
+        Example:
+            The last group first:
+
+                def sweep(self, chain):
+                    for group in reversed(chain.groups):
+                        chain.draw(group)
         """

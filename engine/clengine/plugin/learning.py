@@ -30,6 +30,8 @@ class Phase:
     """On `ends: initial`: retrace the path from where `start` ended."""
     continual: bool = False
     """Update after each of the integrator's steps, by `weight` times the change of dE/dθ."""
+    persistent: bool = False
+    """After the first step, start from its own end in the step before, in place of `start`."""
 
 
 class Rule(Plugin):
@@ -43,7 +45,7 @@ class Rule(Plugin):
 
     @abstractmethod
     def phases(self) -> list[Phase]:
-        """The free phase, then the others."""
+        """The free phase, then the others. Only the free one may start from a later one."""
 
     def random_phases(self, coin: Expr) -> list[Phase]:
         """The phases of a learning step, given a `coin` that is 1 or -1, drawn once per step."""

@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 from clengine.plugin.base import selected
 from clengine.plugin.dynamics import Activation
 from clengine.plugin.numeric import numbers
-from clengine.plugin.options import Count, Formula, Options, Whole, written_as
+from clengine.plugin.options import Count, Formula, Options, Whole, invalid, written_as
 from clengine.plugin.values import Bounds, Parameter, Value, as_value
 
 
@@ -49,6 +49,9 @@ class Group(Options):
     shape: list[Count] | None = Field(None, description="Their layout, such as `[28, 28]`.")
     activation: Annotated[Activation, selected("activation")] = Field(
         "identity", validate_default=True, description="`v = activation(gain * u)`."
+    )
+    values: Annotated[list[float], Field(min_length=2, max_length=2)] | None = Field(
+        None, description="Two numbers, such as `[0, 1]`. They make the units discrete."
     )
     gain: Parameter = Field(
         Parameter(init=1.0), description="Above 0. It can learn only through a leak."
@@ -98,4 +101,22 @@ class Group(Options):
             raise ValueError(f"'units' lists {self.count} units, not {self.size}.")
         if self.shape and np.prod(self.shape, dtype=object) != self.count:
             raise ValueError(f"the shape {self.shape} does not hold {self.count} units.")
+        return self
+
+    @model_validator(mode="after")
+    def _discrete(self) -> Self:
+        if not self.values:
+            return self
+        if self.values[0] == self.values[1]:
+            raise invalid((("values",), "the two values must differ."))
+        gain = self.gain.model_dump(exclude_defaults=True)
+        is_given = {
+            "activation": self.activation.type != "identity",
+            "gain": gain != Parameter(init=1.0).model_dump(exclude_defaults=True),
+            "bounds": self.bounds is not None,
+            "components": self.components > 1,
+        }
+        reason = "a unit with 'values' is always one of them, so it has no"
+        if faults := [((key,), f"{reason} {key}.") for key in is_given if is_given[key]]:
+            raise invalid(*faults)
         return self

@@ -1,12 +1,16 @@
 """The keys of a spec, once `from`, `model` and `sweep` are applied."""
 
-from typing import Annotated, Any, Literal
+import math
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from clengine.errors import nearest, unknown
+from clengine.errors import SpecError, nearest, unknown
+from clengine.formula.evaluate import evaluate
+from clengine.formula.parse import parse
 from clengine.plugin.base import selected
-from clengine.plugin.dynamics import Flow, Integrator
+from clengine.plugin.dynamics import Flow, Integrator, Sampler
 from clengine.plugin.fields import FieldEntry
 from clengine.plugin.learning import Optimizer, Rule
 from clengine.plugin.options import (
@@ -85,6 +89,22 @@ class TimePath(Options):
     )
 
 
+def _temperature(given: Any) -> float | str:
+    """A formula stays text, unless it is a plain number."""
+    value = given
+    if isinstance(given, str):
+        try:
+            formula = parse(given, ["t"])
+        except SpecError as error:
+            raise ValueError(str(error)) from None
+        if formula.free_symbols:
+            return str(given)
+        value = float(evaluate(formula, {}))
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value < math.inf:
+        raise ValueError(f"expected a number from 0 up, or a formula in t, not {given!r:.60}.")
+    return float(value)
+
+
 class Dynamics(Options):
     """How a phase moves."""
 
@@ -100,9 +120,24 @@ class Dynamics(Options):
         "By default 1e-8, or 1e-5 in float32. At 0 it runs to the end.",
     )
     beta: float = Field(0.0, description="Without learning, the phase to simulate.")
-    temperature: float = Field(
-        default=0.0, ge=0, description="Adds `sqrt(2 T mobility) dW` to the motion."
+    temperature: Annotated[
+        Any, PlainValidator(_temperature, Annotated[float, Field(ge=0)] | str)
+    ] = Field(
+        default=0.0,
+        description="Adds `sqrt(2 T mobility) dW` to the motion. Under `gibbs` it is 1 by default, "
+        "and may be a formula in `t`.",
     )
+    average: float = Field(
+        default=0.0,
+        ge=0,
+        description="Signals and metrics are the mean over so much time at the end of each phase.",
+    )
+
+    @model_validator(mode="after")
+    def _warm_by_default(self) -> Self:
+        if isinstance(self.integrator, Sampler) and "temperature" not in self.model_fields_set:
+            vars(self)["temperature"] = 1.0
+        return self
 
 
 class Metrics(Options):

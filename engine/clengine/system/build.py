@@ -28,11 +28,12 @@ from clengine.spec.schema import Spec
 from clengine.system.data import Prepared, encoded, load_data
 from clengine.system.encoding import Encoding
 from clengine.system.groups import with_metrics
+from clengine.system.meanings import formula_in
 from clengine.system.network import NetworkBuilder
 from clengine.system.parts import Group, Learning, System, Term, TimePath
-from clengine.system.refusals import fields, motion, networks, sizes, teaching
+from clengine.system.refusals import fields, motion, networks, sampling, sizes, teaching
 from clengine.system.setup import Bindings, Setup, with_fields_as_groups
-from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TOLERANCE, Axis
+from clengine.system.symbols import PATH_DT, SIMULATED_BETA, TIME, TOLERANCE, Axis
 
 WHOLE: tuple[Place, ...] = (
     ("groups",),
@@ -83,7 +84,7 @@ def _setup(
     setup = Setup(variant, system, bindings, data)
     if findings.has(*WHOLE, SUITED):
         # The first kind causes many of the rest.
-        faults = list(networks.faults(setup)) or [
+        faults = [*sampling.faults(setup), *networks.faults(setup)] or [
             *teaching.faults(setup),
             *motion.faults(setup),
             *fields.faults(setup),
@@ -207,7 +208,10 @@ def _system(
 ) -> System:
     bindings.numbers[TOLERANCE] = spec.tolerance
     bindings.numbers[SIMULATED_BETA] = spec.dynamics.beta
-    temperature = bindings.number(("dynamics", "temperature"), spec.dynamics.temperature)
+    if isinstance(spec.dynamics.temperature, str):
+        temperature = formula_in(spec.dynamics.temperature, t=TIME)
+    else:
+        temperature = bindings.number(("dynamics", "temperature"), spec.dynamics.temperature)
     if findings.has(*WHOLE) and (faults := list(teaching.of_teachers(spec, groups))):
         findings.add(faults)
         findings.leave_out(*SUITED)
@@ -259,4 +263,5 @@ def _learning(spec: Spec, bindings: Bindings, findings: Findings) -> Learning | 
         spec.learning.reset,
         bindings.number(("learning", "measurement_noise"), spec.learning.measurement_noise),
         records_angles=spec.record.gradient_angle is not None,
+        samples=max(1, round(spec.dynamics.average / getattr(spec.dynamics.integrator, "dt", 1))),
     )

@@ -17,7 +17,7 @@ def is_quadratic(system: System, held: Iterable[str]) -> bool:
     """Whether the energy is, with no bounds, and stated forces and `held` fields are linear."""
     if any(g.activation.function != X or g.bounds != (None, None) for g in system.free):
         return False
-    degrees = _degrees(system)
+    degrees = _degrees(system, [name for name in system.groups if system.moves(name)])
     if any(degrees[name] > 1 for name in held):
         return False
     return all(
@@ -27,9 +27,17 @@ def is_quadratic(system: System, held: Iterable[str]) -> bool:
     )
 
 
-def _degrees(system: System) -> dict[str, float]:
+def is_affine_through_fields(system: System, root: str) -> bool:
+    """Whether each term that reads a field of a group is of first degree in all its units."""
+    fields = system.downstream([root])
+    degrees = _degrees(system, [*fields, *(alias.name for alias in system.aliases(root))])
+    terms = (term for term in system.terms if not set(term.groups).isdisjoint(fields))
+    return all(_degree(term.energy, term.groups, degrees) <= 1 for term in terms)
+
+
+def _degrees(system: System, moving: list[str]) -> dict[str, float]:
     """Of each group and field."""
-    degrees: dict[str, float] = {name: int(system.moves(name)) for name in system.groups}
+    degrees: dict[str, float] = {name: int(name in moving) for name in system.groups}
     for name, field in system.fields.items():
         if degrees[name] and field.reduce != "sum":
             degrees[name] = math.inf

@@ -8,6 +8,7 @@ import numpy as np
 from sympy import Expr
 
 from clengine.errors import Place, SpecError, within
+from clengine.formula.functions import exact
 from clengine.formula.parse import parse_with_vectors
 from clengine.formula.vectors import Dot, Entry, Norm
 from clengine.plugin.sources import Patterns
@@ -15,7 +16,7 @@ from clengine.plugin.values import Distribution, File, Normal, Uniform, contents
 from clengine.spec.group import Group as GroupEntry
 from clengine.spec.schema import Spec
 from clengine.system.meanings import bind, formula_in, in_components
-from clengine.system.parts import Activation, Group, TimePath
+from clengine.system.parts import Activation, Group, TimePath, TwoValues
 from clengine.system.setup import Bindings
 from clengine.system.symbols import NORMAL_DRAW, TARGET, UNIFORM_DRAW, Axis, Number, U, V, X
 
@@ -48,7 +49,12 @@ def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -
         axes: tuple[Axis, ...] = (axis, component) if component else (axis,)
         is_steady = math.prod(getattr(value, "shape", [0])) == count
         axes = (path.axis, *axes) if path and not is_steady else axes
-        initial = bindings.constant(bindings.source((*place, "initial"), axes, value))
+        source = bindings.source((*place, "initial"), axes, value)
+        initial, values = bindings.constant(source), None
+    if given.values:
+        low, high = sorted(given.values)
+        is_halfway = source.draw(np.array([spec.seed])) == (low + high) / 2
+        values = TwoValues(exact(low), exact(high), bool(is_halfway.any()))
     with within("mobility"):
         mobility = formula_in(given.mobility, u=U)
         if component and parse_with_vectors(given.mobility).has(Norm, Dot, Entry):
@@ -67,6 +73,7 @@ def group_of(name: str, spec: Spec, path: TimePath | None, bindings: Bindings) -
         mobility,
         bindings.bounds(place, (axis,), _bounds(name, spec, bindings))[1],
         mass=mass,
+        values=values,
         component=component,
         fresh=fresh,
         starts_forward=isinstance(given.initial, str),

@@ -14,7 +14,7 @@ from sympy import Expr
 from clengine.formula import functions as fn
 from clengine.formula.indices import extent
 from clengine.plugin.dynamics import Flow, Follower, Integrator
-from clengine.plugin.learning import Optimizer, Rule
+from clengine.plugin.learning import Optimizer, Phase, Rule
 from clengine.system.definition import Field, Term, Update
 from clengine.system.symbols import BETA, INTEGRAL, TIME, Array, Axis, Component, V, Variable, leg
 
@@ -68,6 +68,14 @@ class Hold:
 
 
 @dataclass(frozen=True)
+class TwoValues:
+    low: Expr
+    high: Expr
+    starts_halfway: bool
+    """Whether any unit's `initial` is as near to one as to the other."""
+
+
+@dataclass(frozen=True)
 class Group:
     """Units with a state, a subset of such units, or the entries of a field."""
 
@@ -79,6 +87,8 @@ class Group:
     mobility: Expr
     bounds: Bounds
     mass: Expr | None = None
+    values: TwoValues | None = None
+    """Of discrete units."""
     is_input: bool = False
     is_sparse: bool = False
     """An input that is mostly zeros."""
@@ -132,6 +142,16 @@ class Group:
             return [variable]
         return [Component(variable.name, k) for k in range(self.width)]
 
+    def stranger_in(self, rows: np.ndarray) -> str | None:
+        """If its units are discrete, and some of these numbers are not theirs: a sentence on that."""
+        if not self.values:
+            return None
+        low, high = np.array([self.values.low, self.values.high], rows.dtype)
+        strangers = rows[(rows != low) & (rows != high) & ~np.isnan(rows)]
+        if not strangers.size:
+            return None
+        return f"{self.name!r} has the values {low:g} and {high:g}, but is given {strangers[0]:g}."
+
     @property
     def is_angle(self) -> bool:
         """Whether its loss takes no notice of a whole turn."""
@@ -159,6 +179,12 @@ class Learning:
     reset: str
     measurement_noise: Expr
     records_angles: bool = False
+    samples: int = 1
+    """The number of last steps of a phase that signals and metrics are the mean of."""
+
+    def goes_on(self, phase: Phase) -> bool:
+        """Whether it starts from its own end in the step before."""
+        return phase.persistent or self.reset == "each_phase"
 
 
 @dataclass(frozen=True)
@@ -175,6 +201,7 @@ class System:
     tolerance: Expr
     simulated_beta: Expr
     temperature: Expr
+    """Under a sampler it may depend on `TIME`."""
     learning: Learning | None
 
     @property
@@ -202,7 +229,7 @@ class System:
         formulas = [term.formula for term in self.terms]
         formulas += [formula for field in self.fields.values() for formula in field.formulas]
         formulas += [each.update.formula for each in self.learned if each.update]
-        return not self.path and any(formula.has(TIME) for formula in formulas)
+        return not self.path and any(each.has(TIME) for each in (*formulas, self.temperature))
 
     def is_driven(self, beta: Expr = BETA) -> bool:
         """Whether the forces at this β depend on that time."""
@@ -229,6 +256,12 @@ class System:
     def point(self) -> Axis | None:
         """The axis along the path, if there is one."""
         return self.path.axis if self.path else None
+
+    @property
+    def sample_axes(self) -> tuple[Axis, ...]:
+        """The axis along the steps that are averaged, if there is one."""
+        count = self.learning.samples if self.learning else 1
+        return (Axis(".sample", count),) if count > 1 else ()
 
     def unit_axes(self, group: str) -> tuple[Axis, ...]:
         unit = self.groups[group].axis

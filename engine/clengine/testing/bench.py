@@ -135,6 +135,10 @@ def spec_for(subject: Subject, options: dict[str, Any]) -> Source:
         _add_field(spec, subject, entry)
     elif issubclass(subject, api.Activation):
         spec["groups"]["b"]["activation"] = entry
+    elif issubclass(subject, api.Sampler):
+        spec["dynamics"] = {"integrator": entry, "duration": 3}
+        spec["groups"]["b"]["values"] = spec["groups"]["c"]["values"] = [0, 1]
+        spec["data"]["targets"]["c"] = spec["data"]["targets"]["c"].round()
     elif issubclass(subject, api.Flow | api.Integrator):
         spec["dynamics"][subject.kind] = entry
         spec["dynamics"]["duration"] = 3 if issubclass(subject, api.Solver) else 0.5

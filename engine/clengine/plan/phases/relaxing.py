@@ -1,7 +1,7 @@
 """The phases of one pattern, and what is measured at their ends."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 from sympy import Expr
@@ -12,11 +12,13 @@ from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.integration.motion import greatest
 from clengine.plan.integration.verdicts import Verdict
 from clengine.plan.ir.statements import Ref, Scope, Together
+from clengine.plan.phases.averaging import Samples, mean
 from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.following import AdaptiveRelaxation, FlowRelaxation, GridRelaxation
 from clengine.plan.phases.pattern import Pattern
+from clengine.plan.phases.sampling import Sampling
 from clengine.plan.phases.solving import SolverRelaxation
-from clengine.plugin.dynamics import AdaptiveStep, Solver
+from clengine.plugin.dynamics import AdaptiveStep, Sampler, Solver
 from clengine.plugin.learning import Phase
 from clengine.system.parts import System
 
@@ -40,7 +42,7 @@ class Standstill:
         return self.context.ending({}, {}, Verdict())
 
 
-Relaxation = FlowRelaxation | SolverRelaxation | Standstill
+Relaxation = FlowRelaxation | SolverRelaxation | Sampling | Standstill
 
 
 def length_of(system: System, phase: Phase) -> str:
@@ -52,6 +54,11 @@ def length_of(system: System, phase: Phase) -> str:
 def steps_of(lowering: Lowering, phase: Phase) -> Expr:
     """The most that a phase may take."""
     return lowering.count(f"steps:{length_of(lowering.system, phase)}")
+
+
+def on_its_own(free: Phase) -> Phase:
+    """A free phase that has not seen the targets, as one that starts from a taught phase has."""
+    return replace(free, start=None, persistent=False)
 
 
 def turns_of(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
@@ -77,6 +84,7 @@ def relax(
     `watch` advances a phase itself, to see it on its way. `length` stands in for a phase's steps.
     """
     endings, waiting = dict(earlier or {}), list(phases)
+    is_averaged = bool(lowering.system.sample_axes) and not watch
     while waiting:
         ready = [phase for phase in waiting if phase.start is None or phase.start in endings]
         if not ready:
@@ -86,7 +94,10 @@ def relax(
         for phase in ready:
             context = PhaseContext(lowering, pattern, phase, endings.get(phase.start or ""))
             steps = steps_of(lowering, phase) if length is None else length
-            running.append((_relaxation(context, steps, watch is not None), steps))
+            running.append((_relaxation(context, steps, bool(watch) or is_averaged), steps))
+        if is_averaged:
+            endings |= {each.context.phase.name: _averaged(each, steps) for each, steps in running}
+            continue
         with lowering.builder.inside(Together()):
             for relaxation, steps in running:
                 if watch:
@@ -97,10 +108,18 @@ def relax(
     return endings
 
 
+def _averaged(relaxation: Relaxation, steps: Expr) -> PhaseResult:
+    samples = Samples(relaxation.context)
+    samples.take(relaxation.advance, relaxation.own, steps)
+    return samples.seen_in(relaxation.finish())
+
+
 def _relaxation(context: PhaseContext, steps: Expr, is_watched: bool) -> Relaxation:
     system = context.lowering.system
     if not context.moving:
         return Standstill(context)
+    if isinstance(system.integrator, Sampler):
+        return Sampling(context)
     if isinstance(system.integrator, Solver):
         return SolverRelaxation(context)
     if isinstance(system.integrator, AdaptiveStep) and system.temperature == 0:
@@ -112,9 +131,10 @@ def measure(
     lowering: Lowering, phases: list[Phase], endings: dict[str, PhaseResult], position: Expr
 ) -> None:
     free = endings[phases[0].name].view
-    report(lowering, position, energy=energy(lowering, free), loss=loss(lowering, free))
-    report(lowering, position, contrast=_contrast(lowering, phases, endings))
-    report(lowering, position, **convergence(endings.values()), **observed(lowering, free))
+    metrics = {"energy": energy(lowering, free), "loss": loss(lowering, free)}
+    metrics |= {"contrast": _contrast(lowering, phases, endings), **observed(lowering, free)}
+    report(lowering, position, **{name: mean(lowering, value) for name, value in metrics.items()})
+    report(lowering, position, **convergence(endings.values()))
 
 
 def observed(lowering: Lowering, view: View) -> dict[str, Expr]:

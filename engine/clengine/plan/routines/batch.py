@@ -28,7 +28,7 @@ class Batch:
             lowering.builder,
             lowering.system.learning,
         )
-        self.phases = [phase.name for phase in phases]
+        self.phases = phases
         self.size = self.learning.batch
         self.axes = (Axis(".slot", self.size),) if self.size > 1 else ()
         self.slot = self.axes[0] if self.axes else sympy.S.Zero
@@ -39,6 +39,11 @@ class Batch:
         """A short batch is filled with repeats, whose share in the mean is 0."""
         shares = self.lowering.series("share", Scope.SHARED)
         return shares.at(self._position(self.slot)) if self.axes else sympy.S.One
+
+    def share_of_sample(self) -> Expr:
+        """It is an array, so that a sum over the samples runs even where no state has any."""
+        axes = self.lowering.system.sample_axes
+        return self.builder.copy("share", sympy.S.One / axes[0].size, axes) if axes else sympy.S.One
 
     def _position(self, slot: Expr) -> Expr:
         return self.lowering.step * self.size + slot
@@ -51,10 +56,9 @@ class Batch:
             if self.axes:
                 slot = loops.enter_context(self.builder.loop("slot", self.size, patterns=self.size))
             pattern = Pattern.fetch(self.lowering, self._position(slot))
-            if self.learning.reset == "each_phase":
-                ends = {phase: self._carried(slot, phase) for phase in self.phases}
-                pattern = replace(pattern, own_ends=ends)
-            elif self.learning.reset in ("previous", "pattern"):
+            going_on = (phase.name for phase in self.phases if self.learning.goes_on(phase))
+            pattern = replace(pattern, own_ends={n: self._carried(slot, n) for n in going_on})
+            if self.learning.reset in ("previous", "pattern"):
                 pattern = replace(pattern, carried=self._carried(slot))
             yield slot, self._position(slot), pattern
 
@@ -71,7 +75,8 @@ class Batch:
         kind = like.buffer.kind if isinstance(like, Ref) else "real"
         axes = tuple(axis for axis in axes_of(like) if axis not in self.axes)
         if group is not None and group in self.lowering.system.groups:
-            axes = self.lowering.system.state_axes(group)
+            samples = (axis for axis in self.lowering.system.sample_axes if axis in axes)
+            axes = (*samples, *self.lowering.system.state_axes(group))
         return self.builder.declare("kept", self.axes + axes, Scope.BATCH, kind)
 
     def recalled(self, ending: PhaseResult, slot: Expr) -> PhaseResult:
@@ -106,11 +111,11 @@ class Batch:
         repeat that only fills a short batch leaves nothing.
         """
         builder, reset = self.builder, self.learning.reset
-        if reset == "previous":
-            self._leave(endings[-1])
-        elif reset == "each_phase":
-            for phase, ending in zip(self.phases, endings, strict=True):
-                self._leave(ending, phase)
+        for phase, ending in zip(self.phases, endings, strict=True):
+            if self.learning.goes_on(phase):
+                self._leave(ending, phase.name)
+        if reset == "previous":  # a free phase that waits for another is the last to run
+            self._leave(endings[0 if self.phases[0].start else -1])
         elif reset == "pattern":
             present = self.lowering.series("present", Scope.SHARED, "index")
             with (

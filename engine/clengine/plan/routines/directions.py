@@ -7,6 +7,7 @@ gradient is. Factors that are the same for every pattern stay outside of them.
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 
 import sympy
@@ -61,12 +62,12 @@ class Directions:
         return bool(is_polynomial) and not formula.diff(GRADIENT).has(GRADIENT, InPhase)
 
     def _pattern_by_pattern(self, quantity: Quantity) -> Expr:
-        (axis,) = self.batch
         total = self.builder.variable("direction", 0, stored_axes(self.lowering.system, quantity))
-        with self.builder.loop("slot", axis.size) as slot:
-            views = {phase: _at(view, {axis: slot}) for phase, view in self.views.items()}
+        with ExitStack() as loops:
+            one_of = {a: loops.enter_context(self.builder.loop("slot", a.size)) for a in self.batch}
+            views = {phase: _at(view, one_of) for phase, view in self.views.items()}
             one = Directions(self.lowering, views, sympy.S.One, ())(quantity)
-            self.builder.assign(total, total + self.share.xreplace({axis: slot}) * one)
+            self.builder.assign(total, total + self.share.xreplace(one_of) * one)
         return total
 
     def _mean(self, quantity: Quantity, term: Term, formula: Expr) -> Expr:

@@ -14,9 +14,10 @@ from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.subsets import gathered
 from clengine.plan.ir.builder import external
 from clengine.plan.ir.statements import Ref, Scope
+from clengine.plan.phases.averaging import mean
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.pattern import Pattern
-from clengine.plan.phases.relaxing import Relaxation, convergence, length_of, measure, relax, report
+from clengine.plan.phases.relaxing import Relaxation, convergence, length_of, measure, on_its_own, relax, report
 from clengine.plugin.learning import Phase
 from clengine.system.dual import cost_terms
 from clengine.system.parts import System
@@ -40,24 +41,21 @@ def score(lowering: Lowering) -> None:
     with each_pattern(lowering) as (position, pattern):
         endings = relax(lowering, pattern, phases)
         measure(lowering, phases, endings, position)
+        if phases[0].start:
+            endings = relax(lowering, pattern, [on_its_own(phases[0])])
         for name in pattern.targets:
-            _store(
-                lowering,
-                f"answer:{name}",
-                name,
-                position,
-                endings[phases[0].name].view.seen[name].v,
-            )
+            answer = mean(lowering, endings[phases[0].name].view.seen[name].v)
+            _store(lowering, f"answer:{name}", name, position, answer)
 
 
 def cost(lowering: Lowering) -> None:
     """What a weak push descends, at the free state: the teachers' energy, or else the loss."""
-    free, costs = frozen_phases(lowering.system)[0], copy.copy(lowering)
+    free, costs = on_its_own(frozen_phases(lowering.system)[0]), copy.copy(lowering)
     costs.system = replace(lowering.system, terms=tuple(cost_terms(lowering.system)))
     with each_pattern(lowering) as (position, pattern):
         ending = relax(lowering, pattern, [free])[free.name]
         value = energy(costs, replace(ending.view, beta=sympy.S.One))
-        report(lowering, position, cost=value, **convergence([ending]))
+        report(lowering, position, cost=mean(lowering, value), **convergence([ending]))
 
 
 def replay(lowering: Lowering) -> None:

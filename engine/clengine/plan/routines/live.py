@@ -21,6 +21,7 @@ from clengine.formula.functions import Below, Where, absolute
 from clengine.plan.calculus.chain import NO_LINKS, Chain, hessian_of
 from clengine.plan.calculus.energy import energy, sum_over_incident
 from clengine.plan.calculus.fields import with_fields
+from clengine.plan.calculus.gaps import mean_slope
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.calculus.subsets import with_subsets
@@ -36,6 +37,7 @@ from clengine.plan.routines.batch import Batch
 from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.frozen import each_pattern
 from clengine.plan.routines.update import update
+from clengine.plugin.dynamics import Sampler
 from clengine.plugin.learning import Phase
 from clengine.system import derive
 from clengine.system.parts import Group, System
@@ -101,9 +103,7 @@ def relaxation(lowering: Lowering, request: Request) -> None:
         context.multipliers = {name: result.view.multiplier(name) for name in context.held_fields}
         view = context.view(own, "others_see_state")
         forces = {
-            group.name: -sum_over_incident(
-                lowering, view, group.name, derive.slope, own.get(group.name)
-            )
+            group.name: -_slope(lowering, view, group, own.get(group.name))
             for group in _roots(lowering.system)
             if request.with_forces or not request.moves
         }
@@ -172,6 +172,12 @@ def second_derivatives(lowering: Lowering, request: Request) -> None:
         listed = hessian.listed(each).buffer
         axes = tuple(map(Axis, (".part", ".entry"), listed.shape))
         builder.assign(external(f"out:{port}", Scope.MEMBER, axes), listed.at(*axes))
+
+
+def _slope(lowering: Lowering, view: View, group: Group, own: Activity | None) -> Expr:
+    if group.values and isinstance(lowering.system.integrator, Sampler):
+        return mean_slope(lowering, view, group)
+    return sum_over_incident(lowering, view, group.name, derive.slope, own)
 
 
 def _roots(system: System) -> list[Group]:

@@ -12,7 +12,7 @@ from clengine.plan.calculus.lowering import Lowering, View, stored_axes
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.ir.statements import Ref, Scope, When
 from clengine.plan.phases.context import PhaseResult
-from clengine.plan.phases.relaxing import measure, relax, steps_of, turns_of
+from clengine.plan.phases.relaxing import measure, on_its_own, relax, steps_of, turns_of
 from clengine.plan.routines.batch import Batch
 from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.exact import exact_gradients, report_angle
@@ -48,7 +48,8 @@ def _record_angles(lowering: Lowering, phases: list[Phase]) -> None:
             q: builder.variable("estimate", 0, stored_axes(system, q)) for q in system.learned
         }
         _step(lowering, phases, partial(_add_gradients, estimates.__getitem__), is_trial=True)
-        exact, _ = exact_gradients(lowering, Batch(lowering, phases), phases[0], reports=False)
+        free = on_its_own(phases[0])
+        exact, _ = exact_gradients(lowering, Batch(lowering, phases), free, reports=False)
         for quantity, estimate in estimates.items():
             report_angle(lowering, quantity, estimate, exact[quantity], row)
 
@@ -113,10 +114,11 @@ def _compare_phases(
     updates = [turn for turn in turns if any(weight != 0 for weight in turn.values())]
     last = learned_last(lowering.system, phases)
     in_turns = [quantity for quantity in lowering.system.learned if quantity not in last]
+    share, axes = batch.share * batch.share_of_sample(), batch.axes + lowering.system.sample_axes
 
     def learn(signals: list[tuple[Expr | float, View]], number: Expr | int) -> None:
-        weighted = [(weight * batch.share, view) for weight, view in signals if weight != 0]
-        signal = Gradients(lowering, weighted, batch.axes)
+        weighted = [(weight * share, view) for weight, view in signals if weight != 0]
+        signal = Gradients(lowering, weighted, axes)
         apply(lowering, signal, number, len(updates) + sum(lengths), in_turns)
 
     for turn in turns:
@@ -148,5 +150,5 @@ def _compare_phases(
         kept[phase.name] = before
     if last:
         ends = {p: replace(kept[p.name].signal_view, beta=sympy.sympify(p.beta)) for p in phases}
-        apply(lowering, Directions(lowering, ends, batch.share, batch.axes), 0, 1, last)
+        apply(lowering, Directions(lowering, ends, share, axes), 0, 1, last)
     return [kept[phase.name] for phase in phases]

@@ -17,7 +17,7 @@ from clengine.errors import SpecError
 from clengine.formula.parse import parse_with_vectors
 from clengine.formula.table import function_of
 from clengine.plugin.base import Plugin
-from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Solver
+from clengine.plugin.dynamics import AdaptiveStep, External, FixedStep, Integrator, Sampler, Solver
 from clengine.plugin.fields import EdgeField, FieldType, FormulaField, IndexedField
 from clengine.plugin.learning import ContinuousRule, Optimizer, Phase, Rule
 from clengine.plugin.loading.providers import Breach
@@ -39,9 +39,9 @@ def check_class(declared: type[Plugin]) -> None:
     if inspect.isabstract(declared):
         raise Breach(f"{name} must define {', '.join(sorted(declared.__abstractmethods__))}.")
     if issubclass(declared, Integrator) and not issubclass(
-        declared, FixedStep | AdaptiveStep | External | Solver
+        declared, FixedStep | AdaptiveStep | External | Solver | Sampler
     ):
-        raise Breach(f"{name} must subclass FixedStep, AdaptiveStep, External or Solver.")
+        raise Breach(f"{name} must subclass FixedStep, AdaptiveStep, External, Solver or Sampler.")
     if issubclass(declared, FieldType) and not issubclass(
         declared, FormulaField | IndexedField | EdgeField
     ):
@@ -161,7 +161,11 @@ def _phase_problems(phases: list[Phase], needs_weights: bool) -> Iterator[str]:
     if not phases or phases[0].beta not in (0, 0.0) or phases[0].nudge is not None:
         yield "the first phase must be the free one, with no beta and no nudge."
     earlier: dict[str, Phase] = {}
-    for phase in phases:
+    # The free phase is listed first, even if it waits for another.
+    starts = [each for each in phases[1:] if each.name == phases[0].start and each.start is None]
+    for phase in (*starts, *(each for each in phases if each not in starts)):
+        if phase.persistent and (phase.backward or phase.continual):
+            yield f"{phase.name!r} cannot be persistent, as it is backward or continual."
         if phase.name in earlier:
             yield f"two phases are called {phase.name!r}."
         if any(isinstance(n, float) and not np.isfinite(n) for n in leaves(phase)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from clengine.errors import Fault, Place
-from clengine.plugin.dynamics import Solver
+from clengine.plugin.dynamics import Follower
 from clengine.plugin.learning import ContinuousRule
 from clengine.plugin.options import Options
 from clengine.spec.findings import ALL_VARIANTS, ROLES, Findings
@@ -11,7 +11,7 @@ from clengine.spec.yaml_text import plain
 from clengine.system.network import parameters_of
 from clengine.system.setup import Setup
 
-SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "mass", "components"}
+SHARED_WITH_ROOT = {"activation", "gain", "initial", "mobility", "mass", "components", "values"}
 DECIDING = (ALL_VARIANTS, ("sweep",), ("groups",), ("dynamics", "integrator"), ("learning", "rule"))
 """What decides whether a setting is used."""
 
@@ -30,7 +30,7 @@ def check_ignored(setups: Sequence[Setup], findings: Findings) -> None:
 
 
 def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
-    spec, is_solver = setup.spec, isinstance(setup.system.integrator, Solver)
+    spec, is_solver = setup.spec, not isinstance(setup.system.integrator, Follower)
     for name, group in spec.groups.items():
         if group.of:
             for key in _changed(group) & SHARED_WITH_ROOT:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sympy import Expr
 
 from clengine.errors import Fault, SpecError, unknown
-from clengine.plugin.dynamics import AdaptiveStep, FixedStep
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Sampler
 from clengine.spec.schema import Spec
 from clengine.system.definition import Term
 from clengine.system.parts import Group, System
@@ -122,9 +122,8 @@ def _is_parabola(energy: Expr, parts: list[Expr]) -> bool:
 
 def _noise(setup: Setup) -> Iterator[Fault]:
     dynamics = setup.spec.dynamics
-    if dynamics.temperature and not (
-        isinstance(dynamics.integrator, FixedStep | AdaptiveStep) and dynamics.flow.moves == "u"
-    ):
+    is_compiled = isinstance(dynamics.integrator, FixedStep | AdaptiveStep | Sampler)
+    if dynamics.temperature and not (is_compiled and dynamics.flow.moves == "u"):
         message = (
             "thermal noise needs a flow of u, such as gradient, and a compiled integrator in time."
         )

@@ -50,6 +50,10 @@ def of_teachers(spec: Spec, groups: dict[str, Group]) -> Iterator[Fault]:
     if spec.learning and spec.learning.reset == "each_phase" and is_tied:
         message = "this rule learns from the way that one phase leads on from the end of another."
         yield Fault(f"{message} Use 'previous'.", ("learning", "reset"))
+    if spec.learning and spec.learning.reset in ("previous", "pattern"):
+        for phase in (phase for phase in phases if phase.persistent):
+            message = f"the rule's phase {phase.name!r} goes on from its own end. Use 'initial'."
+            yield Fault(message, ("learning", "reset"))
     if betas != {0} and not taught:
         yield Fault("this needs a teacher in 'energy', such as teacher_forcing.", place)
     is_exact = spec.learning and spec.learning.rule.is_exact
