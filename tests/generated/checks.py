@@ -9,13 +9,14 @@ from unittest import mock
 
 import numpy as np
 import window
-from generator import ADAPTIVE, draw
+from drawing import ADAPTIVE
+from generator import draw
 from mathematics import Judge
 
 import clengine
 from clengine.plan.routines import routine as routines
 
-NOISE = ["temperature", "measurement_noise", "update_quantum", "random_sign"]
+NOISE = ["temperature", "measurement_noise", "update_quantum", "random_sign", "random()"]
 
 
 def run(spec, backend="numpy", **settings):
@@ -51,8 +52,9 @@ def assert_same(found, expected, tolerance, what):
 def for_mathematics(seed, without=(), always=()):
     """Without what a result does not show: draws, and the order and start of the patterns."""
     hidden = [*NOISE, "mismatch", "shuffled", "random order", "reset", "oscillating"]
+    hidden += ["augment", "stop", "held field"]
     spec = draw(seed, [*without, *hidden, "float32", "fraction"], always)
-    spec["record"] = {"stride": 1}
+    spec["record"] = {"stride": 1, "observe": list(spec.get("fields", []))}
     if "learning" in spec:
         spec["record"] |= {"metrics": 1, "weights": 1, "trajectories": 1, "evaluate": []}
     return spec
@@ -82,8 +84,9 @@ def jax(spec):
 
 SWEPT_NUMBERS = {"init", "rate", "beta", "nudge", "momentum", "temperature", "tolerance", "std"}
 SWEPT_NUMBERS |= {"initial", "quantum", "mismatch", "measurement_noise", "tau_s", "beta1", "rtol"}
+SWEPT_NUMBERS |= {"weight_decay", "mass", "below"}
 MAY_BE_ZERO = {"rate", "momentum", "temperature", "tolerance", "quantum", "mismatch"}
-MAY_BE_ZERO |= {"measurement_noise", "beta1", "initial", "std"}
+MAY_BE_ZERO |= {"measurement_noise", "beta1", "initial", "std", "weight_decay", "mass"}
 
 
 def leaves(tree, place=()):
@@ -145,7 +148,8 @@ def sweep_in_lanes(spec):
 def for_batch(seed, without=(), always=()):
     """Without what treats the rows of a batch differently, or has no batch."""
     unequal = [*NOISE, "fresh", "oscillating", "rows", "batch", "test", "random order"]
-    return draw(seed, {*without, *unequal} - {"learning"}, [*always, "learning"])
+    unequal += ["validation", "augment"]
+    return draw(seed, {*without, *unequal, "no targets"} - {"learning"}, [*always, "learning"])
 
 
 def batch(spec, backend="numpy"):

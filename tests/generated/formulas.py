@@ -21,6 +21,7 @@ SMOOTH = [
     "sigmoid(2 * {})",
     "1 / (2 + {}**2)",
     "2**sin({})",
+    "softplus({})",
     "max({}, 0.13)**2 / 2",
 ]
 # The force jumps somewhere, which only a fixed step passes at a bounded cost.
@@ -69,6 +70,36 @@ VECTOR_PROJECTION = ["a * f(dot(v, drive))", "a * v[0] * f(drive[1]) + dot(drive
 WINDOW = ["w * f(vi) * g(vj - a)", "w * f(vi - vj / 2 + a)"]
 DRIVEN_WINDOW = ["(v - f(drive + a))**2 / 4", "a * f(v) * g(drive)"]
 POTENTIAL = ["", " - a * f(v)", " + a * v * sin(t)", " + a * v_dot * f(v)"]
+TIMED = ["a * f(v - sin(3 * t))", "a * f(v) * cos(2 * t + b)"]
+
+# `z` stands for another array. `y` does too, in a field, where no formula grows faster than `y`.
+NAMING = ["-a * v * z", "(v - a * z)**2 / 2", "a * f(v) * sin(z)", "a * f(v - z / 2)"]
+REDUCING = ["a * f(v) * tanh(mean(z))", "a * v * softmax(v + z)", "a * f(v - logsumexp(z) / 2)"]
+FIELD = ["tanh(f(y))", "sin(y + a)", "a * y + b", "y * cos(z) / 2", "(y - z) / 2", "sin(y - t)"]
+FIELD += ["tanh(sum(y * y) / 4)", "sum(a * sin(y))", "y - tanh(sum(y)) / 4"]
+SCALAR_FIELD = ["softmax(y)", "mean(y)", "logsumexp(a * y + z)", "y - mean(y)", "softmax(y) * z"]
+VECTOR_FIELD = ["y[0]", "(y[1] - y[0]) / 2", "tanh(dot(y, y))", "y * sin(y[1]) / 2"]
+
+FORCE = [
+    "a * f(v)",
+    "a * sin(v - z)",
+    "a * z - v / 4",
+    "a * cos(v + 2 * t)",
+    "a * tanh(v + sum(z))",
+]
+TEACHING_FORCE = ["a * (target - v)", "a * sin(target - v) + b * tanh(v * z)"]
+# The force on `i`, and that on `j`.
+ALIKE_FORCES = ["a * f(vj); a * f(vi)", "a * sin(vj - vi + b); a * sin(vi - vj + b)"]
+UNLIKE_FORCES = ["a * f(vj); -a * g(vi)", "0; a * f(vi - vj / 2)", "a * sin(vi * vj); b * vi"]
+
+# `one(...)` and `two(...)` stand for phases, `own` for the parameter, and `z` for an array of size 1.
+UPDATE = ["0.3 - own / (2 + step)", "one(tanh(z)) - own * epoch / 4", "random() - 0.5 - own / 4"]
+GRADIENT_UPDATE = ["-gradient - own / 4", "-tanh(gradient)", "-gradient * one(cos(z))"]
+SITE_UPDATE = ["one(v) - two(sin(v))", "one(v * (z - own * v))", "tanh(one(v) * two(v))"]
+PAIR_UPDATE = ["one((vi - vj)**2) - two(vi * vj)", "one(vi) * two(vj) + two(vi) * one(vj) - own"]
+PAIR_UPDATE += ["one(cos(vi - vj) * z)", "tanh(one(vi + vj) - own)"]
+DIRECTED_UPDATE = ["one(vi) * two(vj)", "one(vj * (vi - own * vj))", "sin(one(vi) - 2 * two(vj))"]
+PROJECTION_UPDATE = ["one(v_source * (v - drive))", "one(v_source) * two(v) - own"]
 
 
 def filled(template, f, g):

@@ -2,15 +2,20 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import yaml
-from reference import COSINE_LOSS, Network, State, summed, value_of
+from reference import COSINE_LOSS, Network, State
+from reference_formulas import summed, value_of
+from reference_updates import exact_gradients, stated_direction
 
 # Central differences with a step of 1e-6 are right to about 1e-9.
 SLOPES, VALUES = 1e-7, 1e-10
 # An adaptive step may be off by 1e-6 of the state, and an interval has a few.
 MOTION = 1e-5
+# The exact gradient is found from slopes of slopes.
+EXACT = 1e-4
 # These rules update between or within their phases, which no replay shows.
 WITHIN_A_STEP = ["alternating", "continual_propagation"]
 # The stages of each fixed step, and their weights.
@@ -31,6 +36,8 @@ def phases_of(spec):
     if "learning" not in spec:
         return {None: (spec["dynamics"]["beta"], None, 0)}
     rule = spec["learning"]["rule"]
+    if rule["type"] in ("local", "recurrent_backprop"):
+        return {"free": (0, None, 0)}
     if rule["type"] in ("contrastive", "alternating", "echo"):
         return {"free": (0, None, -1), "forced": (1, None, 1)}
     size, variant = rule.get("beta") or rule["nudge"], rule.get("variant", "positive")
@@ -47,7 +54,7 @@ class Phase:
     """One replayed phase of one pattern."""
 
     def __init__(self, network, step, epoch, pattern, name):
-        self.network, self.spec = network, network.spec
+        self.network, self.spec, self.name = network, network.spec, name
         self.label = f"step {step}, pattern {pattern}, phase {name}"
         self.beta, self.nudge, self.weight = phases_of(self.spec)[name]
         self.values = network.effective(step, epoch)
@@ -67,7 +74,9 @@ class Phase:
         self.moving = [name for name in self.free if self.holds.get(name) != "hard"]
 
     def _data(self, role):
-        names = [name for name in self.network.groups if f"{name}_{role}" in self.replay]
+        names = [
+            n for n in (*self.network.groups, *self.network.fields) if f"{n}_{role}" in self.replay
+        ]
         return {n: self.replay[f"{n}_{role}"].values.reshape(self.network.shape(n)) for n in names}
 
     def recorded(self, root, variable, time):
@@ -81,7 +90,15 @@ class Phase:
 
     def seen(self, time):
         v = {root: self.recorded(root, "v", time) for root in self.free}
-        return State(self.inputs | v, self.targets, self.beta)
+        return State(self.inputs | v, self.targets, self.beta, self.clock(self.time_of(time)))
+
+    def time_of(self, index):
+        return self.replay["time"].values[index]
+
+    def clock(self, time):
+        """The `t` of a formula."""
+        along_path = self.network.dt * np.arange(self.network.points)[:, None, None]
+        return along_path if "path" in self.spec else time
 
     def end(self):
         """As the metrics see it: with every clamped group at its target."""
@@ -152,9 +169,11 @@ class Phase:
     def bounded(self, state):
         return {root: np.clip(x, *self.limits(root)) for root, x in state.items()}
 
-    def velocity(self, state):
-        """Of each group that moves, and the largest doubt."""
-        seen, found, doubts = self.seen(0), {}, [0]
+    def velocity(self, state, time=None):
+        """Of each group that moves, and the largest doubt. The time is by default the last."""
+        seen, found, doubts = self.seen(self.times[-1]), {}, [0]
+        if time is not None:
+            seen.t = self.clock(time)
         for root in self.moving:
             own = self.own(root, state[root])[0]
             seen.v[root] = np.where(self.clamped(root, "soft"), self.aim(root), own)
@@ -175,12 +194,12 @@ class Phase:
             found[root] = np.where(self.is_pinned(root), 0, rate)
         return found, max(doubts)
 
-    def fixed_step(self, state, method, dt):
+    def fixed_step(self, state, time, method, dt):
         stages, weights = TABLEAUS[method]
-        rates = [self.velocity(state)]
+        rates = [self.velocity(state, time)]
         for share in stages:
             stage = {root: x + share * dt * rates[-1][0][root] for root, x in state.items()}
-            rates.append(self.velocity(self.bounded(stage)))
+            rates.append(self.velocity(self.bounded(stage), time + share * dt))
         moved = {
             root: x + dt * sum(w * rate[root] for w, (rate, _) in zip(weights, rates, strict=True))
             for root, x in state.items()
@@ -190,11 +209,11 @@ class Phase:
     def unblocked(self, state):
         """The velocity, less what only presses a unit against its bound."""
         rates, doubt = self.velocity(state)
-        for root, x in state.items():
-            low, high = self.limits(root)
-            is_blocked = np.where(rates[root] < 0, x <= low + 1e-12, x >= high - 1e-12)
-            rates[root] = np.where(is_blocked, 0, rates[root])
-        return rates, doubt
+        return {r: np.where(self.is_blocked(r, state, rates), 0, rates[r]) for r in state}, doubt
+
+    def is_blocked(self, root, state, rates):
+        (low, high), x = self.limits(root), state[root]
+        return np.where(rates[root] < 0, x <= low + 1e-12, x >= high - 1e-12)
 
 
 class Judge:
@@ -221,11 +240,24 @@ class Judge:
         for phase in self.phases(0, self.rows - 1):
             self.energies(phase)
             self.held_values(phase)
-            if phase.moving and all(self.network.limits(root) for root in phase.moving):
+            self.fields(phase)
+            if self.can_follow(phase):
                 self.motion(phase)
         if self.learning and self.learning["rule"]["type"] not in WITHIN_A_STEP:
             self.updates()
         return self.compared
+
+    def can_follow(self, phase):
+        """A result has no bounds that were drawn, and no speeds."""
+        has_mass = any(self.network.groups[root].get("mass") for root in phase.moving)
+        return phase.moving and not has_mass and all(map(self.network.limits, phase.moving))
+
+    def fields(self, phase):
+        for time in phase.times[[0, -1]]:
+            expected = self.network.with_fields(phase.seen(time), phase.values).v
+            for name in self.spec["record"].get("observe", []):
+                found = phase.recorded(name, "v", time)
+                self.near("field", found, expected[name], VALUES, f"{phase.label}, {name}")
 
     def energies(self, phase):
         for time in phase.times[[0, -1]]:
@@ -264,7 +296,9 @@ class Judge:
             before, after = phase.state(time), phase.state(time + 1)
             if self.spec["dynamics"]["tolerance"] and _are_equal(before, after):
                 continue  # it may have stopped
-            expected, doubt = phase.fixed_step(before, integrator["type"], integrator["dt"])
+            expected, doubt = phase.fixed_step(
+                before, phase.time_of(time), integrator["type"], integrator["dt"]
+            )
             for root, x in after.items():
                 x = np.where(phase.is_held(root), expected[root], x)
                 allowed = integrator["dt"] * (SLOPES + 4 * doubt)
@@ -276,10 +310,10 @@ class Judge:
         if self.spec["dynamics"]["tolerance"] > 1e-6:
             return  # it may have stopped on the way
         coarse, fine = start, start
-        for _ in range(4):
-            coarse, doubt = phase.fixed_step(coarse, "rk4", dt / 4)
-            for _ in range(2):
-                fine, _ = phase.fixed_step(fine, "rk4", dt / 8)
+        for time in np.arange(4) * dt / 4:
+            coarse, doubt = phase.fixed_step(coarse, time, "rk4", dt / 4)
+            for later in (time, time + dt / 8):
+                fine, _ = phase.fixed_step(fine, later, "rk4", dt / 8)
         unsure = max(np.abs(fine[root] - coarse[root]).max() for root in fine) + dt * doubt
         for root, x in after.items():
             x = np.where(phase.is_held(root), fine[root], x)
@@ -299,18 +333,58 @@ class Judge:
             rows = range(first, min(first + self.batch, self.rows))
             patterns = [self.phases(step, row) for row in rows]
             self.metrics(step, patterns)
-            ends = [(p, p.seen_by_the_rule()) for phases in patterns for p in phases if p.weight]
+            is_exact = self.learning["rule"]["type"] == "recurrent_backprop"
+            estimate = self.exact if is_exact else self.estimated
+            estimates = [estimate(step, phases, learned) for phases in patterns]
+            if None in estimates:
+                return
             for name in learned:
-                gradient = doubt = 0
-                for phase, state in ends:
-                    signal, unsure = network.signal(name, state, phase.values)
-                    gradient += phase.weight * signal / len(rows)
-                    doubt += abs(phase.weight) * (SLOPES + unsure) / len(rows)
-                self.update(name, step, gradient, doubt, memory[name])
+                gradient, doubt = np.mean([each[name] for each in estimates], axis=0)
+                kind = "stated update" if "update" in network.parameters[name] else "update"
+                kind = "exact update" if is_exact else kind
+                self.update(kind, name, step, gradient, doubt, memory[name])
 
-    def update(self, name, step, gradient, doubt, memory):
+    def estimated(self, step, phases, learned):
+        """For one pattern: what each parameter hands to the optimizer, and its doubt."""
+        network, found = self.network, {}
+        ends = {phase.name: (phase.seen_by_the_rule(), phase.values) for phase in phases}
+        stored = {name: network.stored(name, step)[None] for name in learned}
+        clock = network.clock(step, step // self.steps_per_epoch)
+        for name in learned:
+            gradient = np.zeros(stored[name].shape[1:])
+            doubt = gradient + VALUES
+            for phase in (phase for phase in phases if phase.weight):
+                signal, unsure = network.signal(name, *ends[phase.name])
+                gradient = gradient + phase.weight * signal
+                doubt = doubt + abs(phase.weight) * (SLOPES + unsure)
+            if "update" in network.parameters[name]:
+                gradient = -stated_direction(network, name, ends, stored, clock, gradient)
+            found[name] = gradient, doubt
+        return found
+
+    def exact(self, step, phases, learned):
+        """Likewise, or None unless the network has come to a smooth rest."""
+        (phase,), network = phases, self.network
+        is_at_rest = phase.replay["trajectory_residual"] < 1e-8
+        if step or self.result["unconverged"][0] or not (is_at_rest and self.can_follow(phase)):
+            return None
+        teachers = [term for term in network.terms if term.is_teacher]
+        if any(term.forces for term in teachers):
+            return None  # the manual does not say what the cost then is
+
+        def cost(state, values):
+            if teachers:
+                return network.energy(replace(state, beta=1), values, teachers)
+            return sum(self.loss(name, state, values) for name in state.targets)
+
+        if gradients := exact_gradients(phase, learned, cost):
+            return {name: (each, EXACT + 0 * each) for name, each in gradients.items()}
+        return None
+
+    def update(self, kind, name, step, gradient, doubt, memory):
         optimizer, parameter = self.learning["optimizer"], self.network.parameters[name]
-        clock = {"step": step, "epoch": step // self.steps_per_epoch}
+        clock = self.network.clock(step, step // self.steps_per_epoch)
+        gradient = gradient + optimizer["weight_decay"] * self.network.stored(name, step)
         rate = parameter.get("rate", optimizer["rate"])
         for owner in (optimizer, parameter):
             rate = rate * value_of(owner.get("schedule", 1), **clock)
@@ -329,7 +403,7 @@ class Judge:
             return  # a result does not have a bound that was drawn
         bounded = np.fmin(np.fmax(expected, np.array(sides[0], float)), np.array(sides[1], float))
         expected = np.where((found == 0) & (expected == 0), 0, bounded)  # an unused diagonal
-        self.near("update", found, expected, rate * doubt, f"step {step}, {name}")
+        self.near(kind, found, expected, rate * doubt, f"step {step}, {name}")
 
     def metrics(self, step, patterns):
         expected = Counter()
@@ -338,20 +412,30 @@ class Judge:
             energies = [self.network.energy(end, phases[0].values) for end in ends]
             contrast = sum(p.weight * energy for p, energy in zip(phases, energies, strict=True))
             loss = sum(self.loss(name, ends[0], phases[0].values) for name in ends[0].targets)
-            expected.update(energy=energies[0], contrast=contrast, loss=loss)
+            expected.update(energy=energies[0], contrast=contrast)
+            expected.update({"loss": loss} if ends[0].targets else {})
+            seen = self.network.with_fields(ends[0], phases[0].values).v
+            for name in self.spec["record"].get("observe", []):
+                if self.network.shape(name)[1:] == (1, 1):
+                    expected[name] += seen[name].ravel() @ self.network.weights
         for name, total in expected.items():
             found = self.result[name].values[step]
-            self.near(name, found, total / len(patterns), 10 * VALUES, f"step {step}")
+            kind = "observed" if name in self.network.fields else name
+            self.near(kind, found, total / len(patterns), 10 * VALUES, f"step {step}, {name}")
 
     def loss(self, name, state, values):
         network = self.network
         given = (self.learning.get("metrics") or self.spec.get("metrics") or {}).get("loss")
-        teachers = [t for t in network.terms if t.groups == [name] and "target" in t.formula]
+        teachers = [t for t in network.terms if t.groups == [name] and t.is_teacher]
+        teachers = [term for term in teachers if not term.forces]
         kind = teachers[0].kind if teachers else None
-        if kind == "site" and not given:
-            return network.energy(State(state.v, state.targets, 1), values, teachers)
+        if kind in ("site", "cross_entropy") and not given:
+            return network.energy(replace(state, beta=1), values, teachers)
         usual = COSINE_LOSS if kind == "cosine_teacher" else "(target - v)**2 / 2"
-        names = {"v": network.of(name, state.v), "target": state.targets[name]}
+        names = {
+            "v": network.of(name, network.with_fields(state, values).v),
+            "target": state.targets[name],
+        }
         return summed(given or usual, names).sum(-1) @ network.weights
 
 

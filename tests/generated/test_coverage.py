@@ -14,6 +14,7 @@ LEFT_OUT = {
     "Selection *": OF_FILES,
     "SparseMatrix *": OF_FILES,
     "data_source.*mnist *": "it needs a download, and gives arrays",
+    "data_source.cifar10 *": "it needs a download, and gives arrays",
     "data_source.digits *": "it is large, and gives arrays",
     "data_source.arrays type": "it is the default",
     "flow.gradient type": "it is the default",
@@ -74,6 +75,7 @@ def test_the_generator_draws_every_key():
         # A parameter is a bare value or, second, a mapping of its own keys.
         wanted |= set(all_keys(owner, node["anyOf"][1] if owner == "parameter" else node))
     specs = [draw(seed, always=["model"] * (seed % 5 == 0)) for seed in range(700)]
+    specs += [draw(seed, always=["components", "fields", "stretch"]) for seed in range(60)]
     specs.append(for_sweep(0))
     drawn = {key for spec in specs for key in keys_in(spec, schema, "spec", definitions)}
     missing = wanted - drawn
