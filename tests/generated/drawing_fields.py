@@ -21,9 +21,9 @@ class Fields(Drawing):
             self.add_field(name, *make(source))
         moving = [units for units in self.movable if units.reads]
         # A nudge would hold the field, which only the one below is fit for.
-        if moving and self.targets and self.rule != "coupled_learning":
-            if self.has("taught field", 0.5):
-                self.targets[-1] = self.pick(moving)
+        may_teach = moving and self.targets and self.rule != "coupled_learning"
+        if may_teach and self.has("taught field", 0.5):
+            self.targets[-1] = self.pick(moving)
         if self.integrator == "newton" and not self.path and self.has("held field", 0.5):
             self.add_held_field()
 

@@ -62,6 +62,6 @@ class Models(Drawing):
             "energy": {"springs": {"k": {"init": self.value(0.8, 1.2, None), "learn": True}}},
             "dynamics": {"integrator": {"type": "newton"}, "duration": 15},
             "data": data,
-            "learning": {"rule": {"type": rule}, "epochs": 1, "batch": 1},
+            "learning": {"rule": {"type": rule}, "epochs": 1, "batch": 1, "order": "cyclic"},
             "record": {},
         }

@@ -148,6 +148,6 @@ def _groups(entry):
 
 def _may_stand_for(other, one):
     """Whether the network stays tame, and a symmetric matrix symmetric."""
-    are_weak = one.low < 0 < one.high and -0.4 <= other.low and other.high <= 0.4
+    are_weak = one.low < 0 < one.high and other.low >= -0.4 and other.high <= 0.4
     are_alike = (one.low, one.high) == (other.low, other.high)
     return (are_weak or are_alike) and one.is_symmetric == other.is_symmetric

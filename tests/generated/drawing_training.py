@@ -123,6 +123,8 @@ class Training(Drawing):
         if self.targets and self.has("evaluate", 0.25):
             others = [label for label in ("test", "validation") if label in data]
             record["evaluate"] = ["train", *others] if others else "train"
+            if "validation" in data and self.has("one set", 0.5):
+                record["evaluate"] = "validation"
         if self.targets and not (self.from_rest or self.rule == "oscillating"):
             record |= self.some(0.12, gradient_angle=self.pick([1, 2]))
         return record

@@ -92,7 +92,7 @@ TEACHING_FORCE = ["a * (target - v)", "a * sin(target - v) + b * tanh(v * z)"]
 ALIKE_FORCES = ["a * f(vj); a * f(vi)", "a * sin(vj - vi + b); a * sin(vi - vj + b)"]
 UNLIKE_FORCES = ["a * f(vj); -a * g(vi)", "0; a * f(vi - vj / 2)", "a * sin(vi * vj); b * vi"]
 
-# `one(...)` and `two(...)` stand for phases, `own` for the parameter, and `z` for an array of size 1.
+# `one(...)` and `two(...)` are phases, `own` is the parameter, and `z` an array of size 1.
 UPDATE = ["0.3 - own / (2 + step)", "one(tanh(z)) - own * epoch / 4", "random() - 0.5 - own / 4"]
 GRADIENT_UPDATE = ["-gradient - own / 4", "-tanh(gradient)", "-gradient * one(cos(z))"]
 SITE_UPDATE = ["one(v) - two(sin(v))", "one(v * (z - own * v))", "tanh(one(v) * two(v))"]

@@ -366,7 +366,20 @@ class Network:
         if name not in self.result:  # a gain that is just 1
             return np.array(self.parameters[name]["init"], float)
         array = self.result[name]
-        return (array.sel(snapshot=step) if "snapshot" in array.dims else array).values
+        value = (array.sel(snapshot=step) if "snapshot" in array.dims else array).values
+        return value.reshape(self._sides(name) or value.shape)
+
+    def _sides(self, name):
+        """Of a dense array. In a result, it has no axis for an observed field of size 1."""
+        (owner, key), entries = self.owners[name], self.fields | self.spec["energy"]
+        entry = entries.get(owner, {})
+        groups = [entry["of"], owner] if entry.get("type") == "linear" else entry.get("groups", [])
+        is_by_unit = entry.get("type") in ("linear", "projection") and key != "w"
+        is_listed = "edges" in entry or entry.get("type") == "window"
+        if is_by_unit or is_listed or self.parameters[name]["shared"]:
+            return ()
+        delays = [self.points - 1] * (entry.get("type") == "delayed_cyclic")
+        return (*delays, *(self.result.sizes.get(group, 1) for group in groups))
 
     def clock(self, step, epoch):
         """What a schedule may name."""
