@@ -156,3 +156,23 @@ def test_newton_settles_where_only_saturated_units_still_move(backend):
         sweep: {seed: {count: 200}}
     """
     assert not run(spec, backend)["unconverged"].any()
+
+
+@pytest.mark.parametrize(("shared", "expected"), [(False, [1.01, 1.02]), (True, 1.03)])
+def test_a_tied_parameter_may_stand_in_a_sum(shared, expected):
+    result = run(
+        """
+        groups: {x: {size: 2}, n: {size: 1}}
+        fields:
+          kept: {type: formula, formula: a * x, parameters: {a: {init: 1, learn: true}}}
+          drive: {type: formula, formula: sum(a * x), parameters: {a: {same_as: kept_a}}}
+        energy:
+          link: {type: site, group: n, formula: v**2 / 2 - v * drive}
+          teacher: {type: clamp, group: n}
+        dynamics: {integrator: block_descent}
+        data: {inputs: {x: [[1, 2]]}, targets: {n: [[4]]}}
+        learning: {rule: contrastive, optimizer: {rate: 0.01}}
+        """,
+        **{"fields.kept.parameters.a.shared": shared},
+    )
+    np.testing.assert_allclose(result["kept_a"][-1], expected)

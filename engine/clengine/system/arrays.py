@@ -25,7 +25,7 @@ from clengine.spec.findings import Findings
 from clengine.system.definition import Field, Term
 from clengine.system.meanings import bind, in_components
 from clengine.system.parts import Activation, Group, Quantity
-from clengine.system.setup import Bindings
+from clengine.system.setup import ENTRIES, Bindings
 from clengine.system.symbols import (
     INTEGRAL,
     TARGET,
@@ -93,6 +93,8 @@ class Arrays:
             return self.groups.get(name) or self.group(name)
         if name not in self.bindings.symbols:
             self.builders[name]()
+        if tie := self.bindings.ties.get(name):
+            raise SpecError(f"{name!r} is the same as {tie.target!r}. Name that one.")
         return self._of_parameter(name)
 
     def add(self, name: str, axis: Axis, definition: Field, layout: tuple[int, ...] = ()) -> Group:
@@ -112,13 +114,10 @@ class Arrays:
         return self.groups[name]
 
     def _of_parameter(self, parameter: str) -> Group:
-        name, bindings = f"{parameter}.entries", self.bindings
+        name, bindings = parameter + ENTRIES, self.bindings
         if name in self.groups:
             return self.groups[name]
-        if parameter in bindings.ties:
-            target = bindings.ties[parameter].target
-            raise SpecError(f"{parameter!r} is the same as {target!r}. Name that one.")
-        given = bindings.parameters[parameter].axes
+        given = (bindings.parameters.get(parameter) or bindings.quantities[parameter]).axes
         axis = Axis(name, math.prod(shape_of(given)))
         axes = tuple(Axis(f"{name}{k}", each.size) for k, each in enumerate(given))
         axes = axes if len(axes) > 1 else (axis,)
@@ -262,7 +261,7 @@ def names_outside_reductions(formula: Expr) -> list[str]:
 
 def _check_sizes(one: Group, other: Group) -> None:
     if one.axis.size != other.axis.size:
-        first, second = (each.name.removesuffix(".entries") for each in (one, other))
+        first, second = (each.name.removesuffix(ENTRIES) for each in (one, other))
         raise SpecError(
             f"{first!r} has the shape {list(one.shape)}, and {second!r} has {list(other.shape)}. "
             "A formula joins arrays of one size, or of size 1."

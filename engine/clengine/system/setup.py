@@ -22,6 +22,9 @@ from clengine.system.symbols import Array, Axis, Number, Schedule, V, shape_of
 from clengine.system.values import Derived, Source, Symmetry
 
 P = TypeVar("P", bound=Options)
+ENTRIES = ".entries"
+"""After a parameter's name: the hidden field through which a formula reads it whole."""
+
 STEP, EPOCH, STEPS, EPOCHS = CLOCK = tuple(map(Symbol, ["step", "epoch", "steps", "epochs"]))
 """What a schedule may read. The last two are the length of the run."""
 
@@ -164,9 +167,7 @@ class Bindings:
         if tie.is_transposed and len(source.axes) != 2:
             raise SpecError(f"{tie.target!r} has the shape {source.shape}, so it has no transpose.")
         axes = source.axes[::-1] if tie.is_transposed else source.axes
-        if not axes:
-            own = replace(own, axes=())
-        elif shape_of(axes) != shape_of(own.axes):
+        if axes and shape_of(axes) != shape_of(own.axes):
             what = f"the transpose of {tie.target!r}" if tie.is_transposed else repr(tie.target)
             hint = ""
             if len(axes) == 2 and shape_of(axes[::-1]) == shape_of(own.axes):
@@ -174,11 +175,14 @@ class Bindings:
             raise SpecError(
                 f"{what} has the shape {shape_of(axes)}, and this needs {shape_of(own.axes)}.{hint}"
             )
-        elif tie.symmetry and not tie.symmetry.is_kept_by(source.symmetry):
+        if axes and tie.symmetry and not tie.symmetry.is_kept_by(source.symmetry):
             needed = "0 on its diagonal" if tie.symmetry.term.is_ordered else "symmetric"
             raise SpecError(f"within one group this must be {needed}, and {tie.target!r} is not.")
-        renamed = tuple(zip(axes, own.axes, strict=True))
-        self.quantities[name] = replace(own, same_as=self.symbols[tie.target], renamed=renamed)
+        for use in filter(None, (own, self.quantities.get(name + ENTRIES))):
+            along = use.axes if axes else ()
+            renamed = tuple(zip(axes, along, strict=True))
+            same_as = self.symbols[tie.target]
+            self.quantities[use.name] = replace(use, axes=along, same_as=same_as, renamed=renamed)
 
     def _stored(
         self,
