@@ -176,3 +176,41 @@ def test_a_tied_parameter_may_stand_in_a_sum(shared, expected):
         **{"fields.kept.parameters.a.shared": shared},
     )
     np.testing.assert_allclose(result["kept_a"][-1], expected)
+
+
+THROUGH_ONE_NUMBER = """
+    groups: {x: {size: 2}, n: {size: 3}}
+    fields:
+      code: {type: linear, of: x, size: 1}
+      drive: {type: linear, of: code, size: 3, w: [[1, 2, 3]]}
+      level: mean(n)
+    energy:
+      link: {type: site, group: n, formula: (v - drive)**2 / 2}
+      both: {type: quadratic_coupling, groups: [level, code], w: 0.1}
+      own: {type: quadratic_coupling, groups: [level, level], diagonal: true, w: 0.2}
+      teacher: {type: clamp, group: n}
+    dynamics: {integrator: euler, duration: 0.2}
+    data: {inputs: {x: [[1, 2]]}, targets: {n: [[1, 0, 0]]}}
+    learning: {rule: contrastive}
+    record: {observe: [code, level]}
+"""
+
+
+def test_observing_a_field_of_size_1_changes_no_matrix_on_it():
+    observed, plain = run(THROUGH_ONE_NUMBER), run(THROUGH_ONE_NUMBER, **{"record.observe": []})
+    for name in ("code_w", "drive_w", "both_w", "own_w"):
+        np.testing.assert_array_equal(observed[name].values.ravel(), plain[name].values.ravel())
+
+
+def test_a_run_goes_on_from_the_weights_of_an_observed_field_of_size_1(tmp_path):
+    file = tmp_path / "first.nc"
+    first = clengine.run(yaml.safe_load(THROUGH_ONE_NUMBER), output=file, backend="numpy")
+    second = clengine.run({"from": {"file": str(file)}}, backend="numpy")
+    for name in ("code_w", "code_b", "drive_w", "both_w"):
+        np.testing.assert_array_equal(second[name][0], first[name][-1])
+
+
+def test_a_field_cannot_be_a_metric_in_only_some_members():
+    sweep = {"shown": {"set": "record.observe", "values": {"yes": ["code"], "no": []}}}
+    with pytest.raises(clengine.SpecError, match=r"record\.observe: 'code' is an observed field"):
+        run(THROUGH_ONE_NUMBER, sweep=sweep)

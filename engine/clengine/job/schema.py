@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from clengine.errors import Place, within
+from clengine.errors import Place, SpecError, within
 from clengine.job.accuracy import Classes, Nearest, classes_of, score_names
 from clengine.job.cohorts import Cohort
 from clengine.job.prepare import Job
@@ -69,6 +69,15 @@ def layout_of(job: Job) -> Layout:
         if variable.dtype == "int32" and not all(alike):
             variables[name] = Variable(variable.dims, variable.long_name, "float64")
     with located(job.experiment.tree):
+        for name in (name for name in coordinates if name in variables):
+            if variables[name].dims != ("step",):
+                raise clash(name, variables[name].place)
+            raise SpecError(
+                f"{name!r} is an observed field of size 1, and so a metric, in only some members "
+                "of the sweep. Observe a field that has size 1 in all, such as its mean.",
+                "record",
+                "observe",
+            )
         for dimension in job.experiment.dimensions:
             if dimension.name in variables.keys() | coordinates.keys() | KEPT_FOR_THE_RESULT:
                 raise clash(dimension.name, ("sweep", dimension.name))
@@ -160,7 +169,7 @@ def _part(cohort: Cohort, long_names: dict[str, str]) -> Part:
             axes.append((term.axes[0], ("energy", term.name), f"edge of {term.name}"))
             continue
         for axis, owner in zip(term.axes, term.owners, strict=True):
-            if owner and system.groups[owner].is_metric:
+            if owner and system.groups[owner].is_metric and axis == system.groups[owner].axis:
                 continue
             if owner:
                 axes.append((axis, _place(system, owner), _unit_of(system, owner)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from clengine.result import attributes
 from clengine.result.labels import leads, places_of
-from clengine.result.layout import OF_TARGETS, Layout, Part
+from clengine.result.layout import OF_TARGETS, RESERVED, Layout, Part
 from clengine.result.shards import STATUSES, Record
 
 if TYPE_CHECKING:
@@ -64,6 +64,12 @@ class InMemory:
         return self.arrays[name][selection(index or [])]
 
 
+def _without_metrics(values: np.ndarray, dims: tuple[str, ...], part: Part) -> np.ndarray:
+    """A field that is a metric has no dimension, and a matrix may have its axis on any side."""
+    units = [len(part.coordinates[dim]) for dim in dims if dim not in RESERVED]
+    return values.reshape(*values.shape[: 1 + len(dims) - len(units)], *units)
+
+
 class Collector:
     def __init__(self, layout: Layout, storage: Storage) -> None:
         self.layout, self.storage = layout, storage
@@ -77,8 +83,8 @@ class Collector:
         values = (
             np.array(STATUSES, "S")[record.values] if record.name == "status" else record.values
         )
-        if values.ndim == len(own) + 2:  # a field that is a metric has no dimension of its own
-            values = values[..., 0]
+        if values.ndim > 1 + len(own):
+            values = _without_metrics(values, own, part)
         # A dimension that this part lacks, such as the snapshots of a frozen weight, is filled.
         values = values.transpose(0, *(1 + own.index(dim) for dim in dims if dim in own))
         values = np.expand_dims(values, tuple(k for k, dim in enumerate(dims, 1) if dim not in own))

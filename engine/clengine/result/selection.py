@@ -82,7 +82,8 @@ class Selection:
     def values(self, stored: xr.DataArray, axes: Sequence[Axis]) -> np.ndarray:
         """The member's own entries, by their labels, in whatever order the selection has them."""
         for axis in axes:
-            if axis.name in stored.coords and axis.name not in stored.dims:
+            # It may be selected away, or be that of an observed field of size 1, which has none.
+            if axis.name not in stored.dims and (axis.name in stored.coords or axis.size == 1):
                 stored = stored.expand_dims(axis.name)
             stored = stored.isel({axis.name: _places(stored, axis)})
         # Other dimensions, such as the units of a `shared` parameter in a sweep, only repeat it.
@@ -93,9 +94,10 @@ class Selection:
 
     def indices(self, name: str, dim: str) -> np.ndarray | None:
         """A variable of unit indices without its padding, or None if the result lacks it."""
-        if name not in self.result or dim not in self.result[name].dims:
+        is_metric = dim in self.result.data_vars
+        if name not in self.result or not (is_metric or dim in self.result[name].dims):
             return None
-        found = self.values(self.result[name], [Axis(dim, self.result.sizes[dim])])
+        found = self.values(self.result[name], [Axis(dim, self.result.sizes.get(dim, 1))])
         return found[np.isfinite(found)].astype(np.int32)
 
     def edges(self, term: str, legs: int, dim: str = "") -> np.ndarray | None:
