@@ -85,7 +85,7 @@ FORCE = [
     "a * sin(v - z)",
     "a * z - v / 4",
     "a * cos(v + 2 * t)",
-    "a * tanh(v + sum(z))",
+    "a * tanh(v + sum(v * z) / 4)",
 ]
 TEACHING_FORCE = ["a * (target - v)", "a * sin(target - v) + b * tanh(v * z)"]
 # The force on `i`, and that on `j`.

@@ -29,7 +29,8 @@ def stated_direction(network, name, ends, stored, clock, gradient):
         names[f"{phase}_{word}"] = variables.get(word)
     for prefix in ("", *(f"{phase}_" for phase in ends)):
         names[prefix + key] = by_element(value.ravel()[entries][None])
-    each = np.broadcast_to(summed(formula, names), (1, network.points, len(entries)))[0].mean(0)
+    each = np.broadcast_to(summed(formula, names), (1, network.points, len(entries)))
+    each = np.average(each[0], axis=0, weights=network.weights)
     totals, counts = (np.bincount(entries, by, value.size) for by in (each, np.ones(each.size)))
     return (totals / np.maximum(counts, 1))[network.mirrors(name, value.shape)]
 
