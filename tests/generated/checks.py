@@ -3,6 +3,7 @@
 import copy
 import itertools
 import shlex
+import tempfile
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -185,6 +186,32 @@ def passes(spec):
     assert_same(run(spec), expected, tolerance_of(spec), "with the passes")
 
 
+# 6. What is made of a spec or its result afterwards
+
+
+def for_restoring(seed, without=(), always=()):
+    return draw(seed, {*without, "scipy"} - {"learning"}, [*always, "learning"])
+
+
+def restoring(spec):
+    """A run `from` a result starts where that one ended, whatever its seed."""
+    spec = spec | {"record": spec["record"] | {"weights": "ends"}}
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/first.nc"
+        first = clengine.run(spec, output=file, backend="numpy", jobs=1, plugins=[window])
+        second = run({"from": {"file": file}, "seed": spec["seed"] + 1, "learning": {"epochs": 1}})
+    for name, array in first.data_vars.items():
+        if "snapshot" in array.dims:
+            assert np.array_equal(second[name][0], array[-1]), f"{name} starts elsewhere"
+        elif name.endswith(("_i", "_j")):
+            assert np.array_equal(second[name], array), f"{name} has other units"
+
+
+def explained(spec):
+    explanation = clengine.explain(spec, plugins=[window])
+    assert "nan" not in str(explanation).split()
+
+
 CHECKS = {
     "mathematics": (for_mathematics, mathematics),
     "numba": (for_backends, numba),
@@ -194,6 +221,8 @@ CHECKS = {
     "batch": (for_batch, batch),
     "batch_compiled": (for_batch, batch_compiled),
     "passes": (draw, passes),
+    "restoring": (for_restoring, restoring),
+    "explained": (draw, explained),
 }
 
 
