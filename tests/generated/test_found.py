@@ -214,3 +214,9 @@ def test_a_field_cannot_be_a_metric_in_only_some_members():
     sweep = {"shown": {"set": "record.observe", "values": {"yes": ["code"], "no": []}}}
     with pytest.raises(clengine.SpecError, match=r"record\.observe: 'code' is an observed field"):
         run(THROUGH_ONE_NUMBER, sweep=sweep)
+
+
+def test_a_spec_with_a_sum_can_be_explained():
+    spec = {"groups": {"n": {"size": 2}}, "fields": {"total": "sum(n**2)"}}
+    spec["energy"] = {"cost": {"type": "site", "group": "total", "formula": "v"}}
+    assert "total" in str(clengine.explain(spec))

@@ -117,7 +117,7 @@ def _table(notation: Notation, timetable: StepCounts, found: list[Phase]) -> Tab
 
 
 def _held(notation: Notation, phase: Phase) -> Iterator[Line]:
-    groups = notation.system.groups.values()
+    groups = [group for group in notation.system.groups.values() if not group.is_hidden]
     v, target = (stem("i", rank=Rank.STATE) for stem in (V, T))
     held_at = {group.name: where_held(group, phase, group.has_target) for group in groups}
     if inputs := [notation.sets[name] for name in held_at if held_at[name] == "input"]:
