@@ -220,3 +220,14 @@ def test_a_spec_with_a_sum_can_be_explained():
     spec = {"groups": {"n": {"size": 2}}, "fields": {"total": "sum(n**2)"}}
     spec["energy"] = {"cost": {"type": "site", "group": "total", "formula": "v"}}
     assert "total" in str(clengine.explain(spec))
+
+
+def test_a_run_goes_on_from_a_fixed_parameter_that_was_drawn_once_for_all(tmp_path):
+    spec = yaml.safe_load("""
+        groups: {n: {size: 2}}
+        energy: {bias: {type: bias, group: n, b: {init: {type: normal}, shared: true}}}
+        dynamics: {integrator: euler, duration: 0.1}
+    """)
+    first = clengine.run(spec, output=tmp_path / "first.nc", backend="numpy")
+    second = run(f"{{from: {{file: {tmp_path / 'first.nc'}}}, seed: 1}}")
+    assert second["bias_b"] == first["bias_b"]

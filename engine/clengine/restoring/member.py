@@ -364,5 +364,5 @@ def with_init(tree: Section, path: list[str], values: np.ndarray | None) -> Sect
     for key in Parameter.model_fields:
         if key != "init" and isinstance(given, dict) and key in given:
             entry.put(key, given[key], tree.origin)
-    entry.put("init", values.astype(float), tree.origin)
+    entry.put("init", np.array(values, float), tree.origin)
     return assign(tree, path, entry, tree.origin)
