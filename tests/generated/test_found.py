@@ -231,3 +231,17 @@ def test_a_run_goes_on_from_a_fixed_parameter_that_was_drawn_once_for_all(tmp_pa
     first = clengine.run(spec, output=tmp_path / "first.nc", backend="numpy")
     second = run(f"{{from: {{file: {tmp_path / 'first.nc'}}}, seed: 1}}")
     assert second["bias_b"] == first["bias_b"]
+
+
+@pytest.mark.parametrize(
+    "push",
+    ["{type: site, group: n, force: -0.1 - v / 4}", "{type: bias, group: copy, b: -0.1}"],
+)
+def test_newton_does_not_take_a_saturated_unit_to_be_at_its_bounds(push):
+    result = run(f"""
+        groups: {{n: {{size: 1, activation: relu, initial: -0.25, bounds: [-0.3, 0.4]}}}}
+        fields: {{copy: n}}
+        energy: {{leak: {{type: integral_leak, group: n}}, push: {push}}}
+        dynamics: {{integrator: newton}}
+    """)
+    assert result["n_u"].values.flat[-1] == pytest.approx(-0.1)

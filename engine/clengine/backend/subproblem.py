@@ -137,15 +137,22 @@ class _Model:
                 solution = self.whole.solve(force, gap, size)
             else:
                 low, high = given[Given.LOW : Given.HIGH + 1, self.moving].astype(float)
-                solution = self._within(low, high, force, gap, size)
+                near = ROUNDINGS * self.whole.epsilon * size * given[Given.SCALE, self.moving]
+                solution = self._within(low, high, near, force, gap, size)
             self._write(found, solution, force, gap)
         return found
 
     def _within(
-        self, low: np.ndarray, high: np.ndarray, force: np.ndarray, gap: np.ndarray, size: float
+        self,
+        low: np.ndarray,
+        high: np.ndarray,
+        near: np.ndarray,
+        force: np.ndarray,
+        gap: np.ndarray,
+        size: float,
     ) -> _Solution:
+        """`near` is the rounding of each unit's step."""
         matrix, gradients = self.whole.matrix, self.whole.held.gradients
-        near = ROUNDINGS * self.whole.epsilon * size
         # -1 for a unit that stops at its lower bound, and 1 at its upper one.
         sides = 1 * ((high <= near) & (force > 0)) - 1 * ((low >= -near) & (force < 0))
         tried: set[bytes] = set()

@@ -27,7 +27,9 @@ class Given(IntEnum):
     LOW = 2
     HIGH = 3
     """The bounds on the step."""
-    SETTINGS = 4
+    SCALE = 4
+    """The step for a change of 1 in a unit's `x`. It is tiny where the unit is saturated."""
+    SETTINGS = 5
 
 
 class Setting(IntEnum):

@@ -73,6 +73,7 @@ class Subproblem:
         )
         force, probe = Where(movable, force, 0), Where(movable, probe, 0)
         given = {Given.FORCE: force, Given.PROBE: probe, Given.LOW: low, Given.HIGH: high}
+        given[Given.SCALE] = scale
         for side, value in given.items():
             self.builder.assign(self.sides.at(int(side), chain.rows[name]), value)
 
