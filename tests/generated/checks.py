@@ -190,7 +190,8 @@ def passes(spec):
 
 
 def for_restoring(seed, without=(), always=()):
-    return draw(seed, {*without, "scipy"} - {"learning"}, [*always, "learning"])
+    """Another seed would draw other bounds, and those would clip the weights."""
+    return draw(seed, {*without, "scipy", "random bounds"} - {"learning"}, [*always, "learning"])
 
 
 def restoring(spec):

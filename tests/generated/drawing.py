@@ -99,7 +99,7 @@ class Drawing:
     def bounds(self, low, high, shape, may_be_random=True):
         """Tight enough to be met by values from `low` to `high`."""
         third = round((high - low) / 3, 3)
-        sides = []
+        sides, may_be_random = [], may_be_random and self.has("random bounds", 1)
         for start, infinity in ((low, -math.inf), (high - third, math.inf)):
             side = self.value(start, start + third, shape, may_be_random=may_be_random)
             if self.has("open side", 0.3):

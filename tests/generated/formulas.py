@@ -69,7 +69,7 @@ PROJECTION = ["a * f(v) * g(drive)", "f(v - drive) / 4"]
 VECTOR_PROJECTION = ["a * f(dot(v, drive))", "a * v[0] * f(drive[1]) + dot(drive, drive) / 4"]
 WINDOW = ["w * f(vi) * g(vj - a)", "w * f(vi - vj / 2 + a)"]
 DRIVEN_WINDOW = ["(v - f(drive + a))**2 / 4", "a * f(v) * g(drive)"]
-POTENTIAL = ["", " - a * f(v)", " + a * v * sin(t)", " + a * v_dot * f(v)"]
+POTENTIAL = ["", " - a * f(v)", " + a * v * sin(t)", " + a * v_dot * f(v) / 4"]
 TIMED = ["a * f(v - sin(3 * t))", "a * f(v) * cos(2 * t + b)"]
 
 # `z` stands for another array. `y` does too, in a field, where no formula grows faster than `y`.
