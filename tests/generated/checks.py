@@ -3,19 +3,21 @@
 import copy
 import itertools
 import shlex
+import tempfile
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import window
-from generator import ADAPTIVE, draw
+from drawing import ADAPTIVE
+from generator import draw
 from mathematics import Judge
 
 import clengine
 from clengine.plan.routines import routine as routines
 
-NOISE = ["temperature", "measurement_noise", "update_quantum", "random_sign"]
+NOISE = ["temperature", "measurement_noise", "update_quantum", "random_sign", "random()"]
 
 
 def run(spec, backend="numpy", **settings):
@@ -51,8 +53,9 @@ def assert_same(found, expected, tolerance, what):
 def for_mathematics(seed, without=(), always=()):
     """Without what a result does not show: draws, and the order and start of the patterns."""
     hidden = [*NOISE, "mismatch", "shuffled", "random order", "reset", "oscillating"]
+    hidden += ["augment", "stop", "held field"]
     spec = draw(seed, [*without, *hidden, "float32", "fraction"], always)
-    spec["record"] = {"stride": 1}
+    spec["record"] = {"stride": 1, "observe": list(spec.get("fields", []))}
     if "learning" in spec:
         spec["record"] |= {"metrics": 1, "weights": 1, "trajectories": 1, "evaluate": []}
     return spec
@@ -82,8 +85,9 @@ def jax(spec):
 
 SWEPT_NUMBERS = {"init", "rate", "beta", "nudge", "momentum", "temperature", "tolerance", "std"}
 SWEPT_NUMBERS |= {"initial", "quantum", "mismatch", "measurement_noise", "tau_s", "beta1", "rtol"}
+SWEPT_NUMBERS |= {"weight_decay", "mass", "below"}
 MAY_BE_ZERO = {"rate", "momentum", "temperature", "tolerance", "quantum", "mismatch"}
-MAY_BE_ZERO |= {"measurement_noise", "beta1", "initial", "std"}
+MAY_BE_ZERO |= {"measurement_noise", "beta1", "initial", "std", "weight_decay", "mass"}
 
 
 def leaves(tree, place=()):
@@ -145,7 +149,8 @@ def sweep_in_lanes(spec):
 def for_batch(seed, without=(), always=()):
     """Without what treats the rows of a batch differently, or has no batch."""
     unequal = [*NOISE, "fresh", "oscillating", "rows", "batch", "test", "random order"]
-    return draw(seed, {*without, *unequal} - {"learning"}, [*always, "learning"])
+    unequal += ["validation", "augment"]
+    return draw(seed, {*without, *unequal, "no targets"} - {"learning"}, [*always, "learning"])
 
 
 def batch(spec, backend="numpy"):
@@ -181,6 +186,33 @@ def passes(spec):
     assert_same(run(spec), expected, tolerance_of(spec), "with the passes")
 
 
+# 6. What is made of a spec or its result afterwards
+
+
+def for_restoring(seed, without=(), always=()):
+    """Another seed would draw other bounds, and those would clip the weights."""
+    return draw(seed, {*without, "scipy", "random bounds"} - {"learning"}, [*always, "learning"])
+
+
+def restoring(spec):
+    """A run `from` a result starts where that one ended, whatever its seed."""
+    spec = spec | {"record": spec["record"] | {"weights": "ends"}}
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/first.nc"
+        first = clengine.run(spec, output=file, backend="numpy", jobs=1, plugins=[window])
+        second = run({"from": {"file": file}, "seed": spec["seed"] + 1, "learning": {"epochs": 1}})
+    for name, array in first.data_vars.items():
+        if "snapshot" in array.dims:
+            assert np.array_equal(second[name][0], array[-1]), f"{name} starts elsewhere"
+        elif name.endswith(("_i", "_j")):
+            assert np.array_equal(second[name], array), f"{name} has other units"
+
+
+def explained(spec):
+    explanation = clengine.explain(spec, plugins=[window])
+    assert "nan" not in str(explanation).split()
+
+
 CHECKS = {
     "mathematics": (for_mathematics, mathematics),
     "numba": (for_backends, numba),
@@ -190,6 +222,8 @@ CHECKS = {
     "batch": (for_batch, batch),
     "batch_compiled": (for_batch, batch_compiled),
     "passes": (draw, passes),
+    "restoring": (for_restoring, restoring),
+    "explained": (draw, explained),
 }
 
 
