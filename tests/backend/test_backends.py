@@ -58,6 +58,12 @@ def graph(size, count, **changes):
     return spec, changes
 
 
+def convolutional():
+    model = {"type": "convolutional", "shape": [1, 12, 12], "channels": [19], "kernel": 3}
+    spec, changes = layered([144, 3], 5, **DESCENT)
+    return spec | {"model": model | {"outputs": 3}}, changes
+
+
 DESCENT = {"dynamics": {"integrator": "block_descent", "duration": 6, "tolerance": 1e-4}}
 LINEAR = {"model.activation": "hard_sigmoid", "model.output_activation": "identity", **DESCENT}
 CASES = {
@@ -77,6 +83,7 @@ CASES = {
     "matrix products": layered(
         [90, 200, 130, 9], 150, **{"learning.batch": 64, "record.evaluate": "train", **LINEAR}
     ),
+    "convolution": convolutional(),
     "large graph in a team": graph(9001, 20000),
     "graph, unit by unit": graph(12, 20, **DESCENT),
 }
@@ -91,6 +98,7 @@ TAKES = {
         "STREAMED_ROWS",
         "FUSED_REDUCTIONS",
     },
+    "convolution": {"TILES"},
     "matrix products": {"LOCKSTEP", "BLAS"},
     "large graph in a team": {"DIVIDED_UNITS", "INTERLEAVED_ARRAYS"},
 }
