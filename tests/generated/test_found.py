@@ -156,3 +156,92 @@ def test_newton_settles_where_only_saturated_units_still_move(backend):
         sweep: {seed: {count: 200}}
     """
     assert not run(spec, backend)["unconverged"].any()
+
+
+@pytest.mark.parametrize(("shared", "expected"), [(False, [1.01, 1.02]), (True, 1.03)])
+def test_a_tied_parameter_may_stand_in_a_sum(shared, expected):
+    result = run(
+        """
+        groups: {x: {size: 2}, n: {size: 1}}
+        fields:
+          kept: {type: formula, formula: a * x, parameters: {a: {init: 1, learn: true}}}
+          drive: {type: formula, formula: sum(a * x), parameters: {a: {same_as: kept_a}}}
+        energy:
+          link: {type: site, group: n, formula: v**2 / 2 - v * drive}
+          teacher: {type: clamp, group: n}
+        dynamics: {integrator: block_descent}
+        data: {inputs: {x: [[1, 2]]}, targets: {n: [[4]]}}
+        learning: {rule: contrastive, optimizer: {rate: 0.01}}
+        """,
+        **{"fields.kept.parameters.a.shared": shared},
+    )
+    np.testing.assert_allclose(result["kept_a"][-1], expected)
+
+
+THROUGH_ONE_NUMBER = """
+    groups: {x: {size: 2}, n: {size: 3}}
+    fields:
+      code: {type: linear, of: x, size: 1}
+      drive: {type: linear, of: code, size: 3, w: [[1, 2, 3]]}
+      level: mean(n)
+    energy:
+      link: {type: site, group: n, formula: (v - drive)**2 / 2}
+      both: {type: quadratic_coupling, groups: [level, code], w: 0.1}
+      own: {type: quadratic_coupling, groups: [level, level], diagonal: true, w: 0.2}
+      teacher: {type: clamp, group: n}
+    dynamics: {integrator: euler, duration: 0.2}
+    data: {inputs: {x: [[1, 2]]}, targets: {n: [[1, 0, 0]]}}
+    learning: {rule: contrastive}
+    record: {observe: [code, level]}
+"""
+
+
+def test_observing_a_field_of_size_1_changes_no_matrix_on_it():
+    observed, plain = run(THROUGH_ONE_NUMBER), run(THROUGH_ONE_NUMBER, **{"record.observe": []})
+    for name in ("code_w", "drive_w", "both_w", "own_w"):
+        np.testing.assert_array_equal(observed[name].values.ravel(), plain[name].values.ravel())
+
+
+def test_a_run_goes_on_from_the_weights_of_an_observed_field_of_size_1(tmp_path):
+    file = tmp_path / "first.nc"
+    first = clengine.run(yaml.safe_load(THROUGH_ONE_NUMBER), output=file, backend="numpy")
+    second = clengine.run({"from": {"file": str(file)}}, backend="numpy")
+    for name in ("code_w", "code_b", "drive_w", "both_w"):
+        np.testing.assert_array_equal(second[name][0], first[name][-1])
+
+
+def test_a_field_cannot_be_a_metric_in_only_some_members():
+    sweep = {"shown": {"set": "record.observe", "values": {"yes": ["code"], "no": []}}}
+    with pytest.raises(clengine.SpecError, match=r"record\.observe: 'code' is an observed field"):
+        run(THROUGH_ONE_NUMBER, sweep=sweep)
+
+
+def test_a_spec_with_a_sum_can_be_explained():
+    spec = {"groups": {"n": {"size": 2}}, "fields": {"total": "sum(n**2)"}}
+    spec["energy"] = {"cost": {"type": "site", "group": "total", "formula": "v"}}
+    assert "total" in str(clengine.explain(spec))
+
+
+def test_a_run_goes_on_from_a_fixed_parameter_that_was_drawn_once_for_all(tmp_path):
+    spec = yaml.safe_load("""
+        groups: {n: {size: 2}}
+        energy: {bias: {type: bias, group: n, b: {init: {type: normal}, shared: true}}}
+        dynamics: {integrator: euler, duration: 0.1}
+    """)
+    first = clengine.run(spec, output=tmp_path / "first.nc", backend="numpy")
+    second = run(f"{{from: {{file: {tmp_path / 'first.nc'}}}, seed: 1}}")
+    assert second["bias_b"] == first["bias_b"]
+
+
+@pytest.mark.parametrize(
+    "push",
+    ["{type: site, group: n, force: -0.1 - v / 4}", "{type: bias, group: copy, b: -0.1}"],
+)
+def test_newton_does_not_take_a_saturated_unit_to_be_at_its_bounds(push):
+    result = run(f"""
+        groups: {{n: {{size: 1, activation: relu, initial: -0.25, bounds: [-0.3, 0.4]}}}}
+        fields: {{copy: n}}
+        energy: {{leak: {{type: integral_leak, group: n}}, push: {push}}}
+        dynamics: {{integrator: newton}}
+    """)
+    assert result["n_u"].values.flat[-1] == pytest.approx(-0.1)
