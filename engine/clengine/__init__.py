@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from clengine.analysis.explain import explain as explain
     from clengine.analysis.gradcheck import gradcheck as gradcheck
     from clengine.analysis.landscape import landscape as landscape
+    from clengine.analysis.likelihood import log_likelihood as log_likelihood
     from clengine.analysis.plots.overview import plot as plot
     from clengine.analysis.predict import predict as predict
     from clengine.analysis.probe import probe as probe
@@ -31,6 +32,7 @@ _HOMES = {
     "hookimpl": "plugin.hooks",
     "init": "authoring",
     "landscape": "analysis.landscape",
+    "log_likelihood": "analysis.likelihood",
     "plot": "analysis.plots.overview",
     "plugins": "plugin.loading.registry",
     "predict": "analysis.predict",

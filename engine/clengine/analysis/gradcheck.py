@@ -16,6 +16,7 @@ from clengine.formula.functions import Floor
 from clengine.network import Network
 from clengine.network.arguments import check_whole
 from clengine.network.origin import Labels, Origin, is_result
+from clengine.plugin.dynamics import Sampler
 from clengine.plugin.learning import ContinuousRule
 from clengine.plugin.sources import Patterns
 from clengine.running.driver import backend_for
@@ -66,11 +67,14 @@ def gradcheck(
                 "To check the same network, give it a rule such as contrastive.",
                 *("learning", "rule"),
             )
+    if isinstance(dynamics.integrator, Sampler):
+        raise SpecError("discrete units have no stationary state, and so no gradient to check.")
     if not setup.data.train.targets:
         raise SpecError("this spec has no targets, so there is no loss and no gradient to check.")
     own = origin.changed({"learning.reset": "initial", "record.gradient_angle": None})
     longest = max(dynamics.duration, learning.rule.duration or 0)
     settled = {"dtype": "float64", "dynamics.tolerance": TIGHT, "dynamics.temperature": 0}
+    settled |= {"dynamics.average": 0}
     settled |= {"dynamics.duration": LONGER * longest, "learning.rule.duration": None}
     exact = own.changed(settled | {"learning.measurement_noise": 0})
     if any(q.effective and q.effective.has(Floor) for q in exact.cohort.system.learned):

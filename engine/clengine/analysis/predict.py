@@ -1,26 +1,22 @@
 """Applying a result's final weights, scaling and class names to new rows."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from clengine.analysis import stored
+from clengine.analysis.rows import read_rows
 from clengine.errors import SpecError, unknown, within
 from clengine.formula.evaluate import evaluate
 from clengine.job.accuracy import predicted_unit
 from clengine.job.cohorts import Cohort
 from clengine.network import Network
-from clengine.plugin.files import Files, numbers
 from clengine.plugin.sources import Patterns
-from clengine.plugin.tables import Labels, plain_name
 from clengine.restoring import opening
-from clengine.restoring.member import Member
 from clengine.running.observers import MOST_PATTERNS
-from clengine.system.data import encoded
 from clengine.system.encoding import Encoding
 from clengine.system.parts import System
 from clengine.system.symbols import V
@@ -56,23 +52,10 @@ def predict(
             "this run learned no targets, so it has nothing to predict. Name the groups or fields "
             "to report with 'also'."
         )
-    step = _last_step(member) if step is None else step
+    step = stored.last_step(member) if step is None else step
     with within("at"):
         steps = member.step_of(step)
-    given = Patterns(inputs=encodings["inputs"], initial=encodings["initial"])
-    reading = [
-        n for part in vars(given).values() for n, each in part.items() if each.constant is None
-    ]
-    if not reading:
-        raise SpecError("every input of this run is a constant, so there are no rows to give.")
-    rows = given.mapped(
-        lambda _, name, each: (
-            _within_limits(_rows(data, name, each, reading), each)
-            if name in reading
-            else each.constant
-        )
-    )
-    rows = encoded(rows, encodings, member.outline.setup.sizes)
+    rows = read_rows(member, data, ("inputs", "initial"))
     answers = _answers(stored.network_of(member, step), rows, names)
     return _described(answers, member.outline, taught).assign_attrs(step=steps)
 
@@ -84,72 +67,6 @@ def _asked_for(system: System, also: str | Iterable[str]) -> list[str]:
         if name not in known:
             raise SpecError(unknown("group or field", name, known))
     return names
-
-
-def _last_step(member: Member) -> int:
-    history, status = member.history, member.selection.status
-    step = history.last_step
-    has_failed = status not in ("done", "interrupted") and history.goes_past_the_end
-    if has_failed or history.at(step) is None:
-        message = f"this run has no final weights: its status is {status!r}."
-        if (earlier := history.up_to(step)) is not None:
-            message += f" For earlier ones, select them, as in result.sel(snapshot={earlier})."
-        raise SpecError(message)
-    return step
-
-
-def _within_limits(rows: Any, encoding: Encoding) -> Any:
-    if not encoding.limits:
-        return rows
-    low, high = encoding.limits
-    if rows.min() < low or rows.max() > high:
-        found = f"from {rows.min():g} to {rows.max():g}"
-        raise SpecError(
-            f"the training rows were on a scale from {low} to {high}, and these go {found}."
-        )
-    return rows.reshape(len(rows), -1)
-
-
-def _rows(data: Any, name: str, encoding: Encoding, reading: list[str]) -> Any:
-    is_own = isinstance(data, Mapping) and name in data and name not in encoding.columns
-    data = data[name] if is_own else data
-    is_file = isinstance(data, str | Path)
-    has_names = Path(data).suffix.lower() != ".npy" if is_file else hasattr(data, "keys")
-    if encoding.columns and has_names and is_file:
-        return Files().columns(
-            Path(data), encoding.columns, bool(encoding.classes), **encoding.reading
-        )
-    if encoding.columns and has_names:
-        return _named(data, encoding)
-    if hasattr(data, "keys") or not (is_own or len(reading) == 1):
-        raise SpecError(
-            f"this run did not read named columns. Give a dict of arrays for {reading}."
-        )
-    if is_file:
-        return Files().array(Path(data), **encoding.reading)
-    try:
-        return np.asarray(data) if encoding.classes else np.atleast_1d(numbers(data))
-    except ValueError as error:
-        raise SpecError(str(error)) from None
-
-
-def _named(frame: Any, encoding: Encoding) -> Any:
-    keys, columns = {plain_name(key): key for key in frame}, []
-    for name in encoding.columns:
-        if isinstance(name, int) and name < len(keys):
-            name = list(frame)[name]
-        if plain_name(name) not in keys:
-            raise SpecError(unknown("column", name, map(str, frame)))
-        column = np.atleast_1d(np.asarray(frame[keys[plain_name(name)]], object))
-        if encoding.classes:
-            return Labels.of(column, f", column {name!r}")
-        for row, value in enumerate(column):
-            if not isinstance(value, int | float | np.number) or not np.isfinite(value):
-                raise SpecError(f"row {row}, column {name!r}: {value!r} is not a number.")
-        columns.append(column.astype(float))
-    if len({len(column) for column in columns}) > 1:
-        raise SpecError("the columns are not all of one length.")
-    return np.column_stack(columns)
 
 
 def _answers(network: Network, rows: Patterns, groups: list[str]) -> dict[str, np.ndarray]:

@@ -87,9 +87,13 @@ def _ends(system: System, term: Term, a: int, b: int, edges: Edges) -> np.ndarra
     return np.array(ends)[:, exists]
 
 
-def colour_width(system: System, root: str) -> int:
-    """The most units that get one colour. It does not depend on where the edges lie."""
+def drawn_at_once(system: System, root: str) -> int | None:
+    """The most units that get one colour, or None for all. Where the edges lie does not matter."""
     size, found = system.groups[root].axis.size, list(meetings(system, root))
+    if not is_local(system, root):
+        return 1
+    if not found:
+        return None
     if any(term.is_dense or not _is_sparse(system, term, a) for term, a, _ in found):
         return 1
     neighbours = sum(2 * math.prod(shape_of(term.axes)) for term, _, _ in found) / size
@@ -108,7 +112,7 @@ class Colouring:
     @classmethod
     def of(cls, system: System, root: str, edges: Edges) -> "Colouring":
         """Each unit in turn gets the first colour that has room, and that no neighbour has."""
-        size, width = system.groups[root].axis.size, colour_width(system, root)
+        size, width = system.groups[root].axis.size, drawn_at_once(system, root)
         ends = np.hstack([_ends(system, *each, edges) for each in meetings(system, root)])
         earlier = sparse.csr_array(
             (np.ones(ends.shape[1], bool), (ends.max(axis=0), ends.min(axis=0))), (size, size)

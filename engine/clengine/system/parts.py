@@ -143,7 +143,7 @@ class Group:
         return [Component(variable.name, k) for k in range(self.width)]
 
     def stranger_in(self, rows: np.ndarray) -> str | None:
-        """If its units are discrete, and some of these numbers are not theirs: a sentence on that."""
+        """If its units are discrete, and cannot have one of these numbers: a sentence on that."""
         if not self.values:
             return None
         low, high = np.array([self.values.low, self.values.high], rows.dtype)

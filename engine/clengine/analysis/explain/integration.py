@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 from sympy import Expr, S
 
+from clengine.analysis.explain import sampling
 from clengine.analysis.explain.chain import in_energy
 from clengine.analysis.explain.document import Block, Equation, Line, Name, enumerated, joined, say
 from clengine.analysis.explain.letters import Rank, phrase
 from clengine.analysis.explain.notation import TIME, F, Notation
 from clengine.analysis.explain.printer import as_letter
 from clengine.plugin.base import Plugin
-from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Solver, State
+from clengine.plugin.dynamics import AdaptiveStep, FixedStep, Sampler, Solver, State
 from clengine.system.refusals.fields import held_fields
 
 
@@ -28,6 +29,11 @@ def options(notation: Notation, plugin: Plugin) -> Line:
 def integration(notation: Notation) -> Iterator[Block]:
     system, integrator = notation.system, notation.system.integrator
     name, tolerance = options(notation, integrator), notation.value(system.tolerance)
+    if isinstance(integrator, Sampler):
+        yield sampling.sweep(notation, name, integrator)
+        if system.temperature == 0 and not system.is_driven():
+            yield say("A phase ends early once a sweep changes nothing.")
+        return
     size = (
         "change of an activity in a sweep" if isinstance(integrator, Solver) else "rate of change"
     )

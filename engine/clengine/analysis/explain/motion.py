@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from clengine.analysis.explain import chain, fields, stated, sums
+from clengine.analysis.explain import chain, fields, sampling, stated, sums
 from clengine.analysis.explain.document import Block, Equation, Heading, Line, Name, Row, say
 from clengine.analysis.explain.letters import Letter, Rank, phrase
 from clengine.analysis.explain.network import constant, limits, value_of
@@ -21,7 +21,7 @@ from clengine.analysis.explain.notation import (
     member,
 )
 from clengine.analysis.explain.printer import as_letter
-from clengine.plugin.dynamics import Follower, Unit
+from clengine.plugin.dynamics import Follower, Sampler, Unit
 from clengine.system import symbols
 from clengine.system.parts import Group
 from clengine.system.symbols import PATH_DT, Component, X
@@ -40,6 +40,9 @@ ENDS = {
 def motion(notation: Notation) -> Iterator[Block]:
     system, time = notation.system, notation.time
     yield Heading("Motion")
+    if isinstance(system.integrator, Sampler):
+        yield from _of_discrete_units(notation)
+        return
     force = -derivative(V("i", time)) / notation(PATH_DT if system.path else 1)
     ends = ENDS.get(system.path.ends, "") if system.path else ""
     plus = ", plus the stated forces" * system.has_forces
@@ -59,6 +62,26 @@ def motion(notation: Notation) -> Iterator[Block]:
         if isinstance(system.integrator, Follower):
             for alias in system.aliases(group.name):
                 yield from _while_held(notation, alias)
+
+
+def _of_discrete_units(notation: Notation) -> Iterator[Block]:
+    system = notation.system
+    yield from sampling.distribution(notation)
+    straight = [group for group in system.free if sampling.has_straight_energy(system, group)]
+    if straight:
+        yield say("The force on a unit is {} = {}.", F("i"), -derivative(V("i")))
+        yield from fields.adjoints(notation)
+    for group in system.free:
+        assert group.values
+        low, high = group.values.low, group.values.high
+        yield say(
+            "{}, {}, takes {} or {}, and starts from the one that is nearer to {}.",
+            *(Name(group.name), member("i", notation.sets[group.name]), low, high),
+            "the pattern's state" if group.starts_from_data else constant(notation, group.initial),
+        )
+        if group in straight:
+            yield Equation.of(sampling.GAP, (low - high) * F("i", rank=Rank.STATE))
+            yield from _equations(notation, group, "inside")
 
 
 def _while_held(notation: Notation, group: Group) -> Iterator[Block]:

@@ -26,7 +26,7 @@ from clengine.job.timetable import StepCounts
 from clengine.plan.phases.context import where_held
 from clengine.plan.phases.relaxing import length_of, turns_of
 from clengine.plan.routines.frozen import frozen_phases
-from clengine.plugin.dynamics import Solver
+from clengine.plugin.dynamics import Follower
 from clengine.plugin.learning import ContinuousRule, Phase
 
 ANYTHING = Letter("X", "X", Rank.STATE)
@@ -67,6 +67,12 @@ def phases(notation: Notation, timetable: StepCounts) -> Iterator[Block]:
     coin = notation.own("sigma")()
     found = _folded(notation, learning.rule.random_phases(coin))
     yield _table(notation, timetable, found)
+    if learning.samples > 1:
+        yield say(
+            "Whatever is read at the end of a phase, such as a signal or the loss, is the mean "
+            "over its last {} states.",
+            learning.samples,
+        )
     if found != _folded(notation, learning.rule.phases()):
         yield say("{} is 1 or {}, drawn once for each step.", coin, sympy.S.NegativeOne)
     contrast = sum(p.weight * _at(notation, ENERGY, p) for p in found)
@@ -103,10 +109,10 @@ def _table(notation: Notation, timetable: StepCounts, found: list[Phase]) -> Tab
         start: Any = RESETS[system.learning.reset if system.learning else "initial"]
         if phase.start:
             start = say("the end of {}{}", Name(phase.start), ", backward" * phase.backward)
-        if system.learning and system.learning.reset == "each_phase":
+        if system.learning and system.learning.goes_on(phase):
             start = say("its own last end, and at first {}", start)
         steps = getattr(timetable, f"{length_of(system, phase)}_steps")
-        length = counted(steps, "sweep" if isinstance(system.integrator, Solver) else "step")
+        length = counted(steps, "step" if isinstance(system.integrator, Follower) else "sweep")
         name: Any = Name(phase.name)
         if notation.label(phase.name) != phase.name:
             name = say("{} ({})", name, notation.label(phase.name))

@@ -2,8 +2,8 @@
 
     gap[n] = E(v[n] = high) - E(v[n] = low)        with all other units as they are
 
-Where a group is local (`system/neighbours.py`), that is the sum of a slope with a difference in place
-of each derivative. Otherwise the unit is set to both values, and the energies are compared.
+Where a group is local (`system/neighbours.py`), that is the sum of a slope with a difference in
+place of each derivative. Otherwise the unit is set to both values, and the energies are compared.
 """
 
 from dataclasses import replace

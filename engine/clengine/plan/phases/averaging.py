@@ -41,7 +41,9 @@ class Samples:
             for name, now in own().items():
                 axes = context.lowering.system.state_axes(name)
                 v = self._kept(now.v, axes, sample)
-                self.own[name] = Activity(v, v if now.x == now.v else self._kept(now.x, axes, sample))
+                self.own[name] = Activity(
+                    v, v if now.x == now.v else self._kept(now.x, axes, sample)
+                )
             if context.clock.time != 0:
                 self.time = self._kept(context.clock.time, (), sample)
             for name, multiplier in context.multipliers.items():
@@ -57,7 +59,9 @@ class Samples:
         context = self.context
         context.multipliers = self.multipliers
         view = context.view(self.own, time=self.time)
-        for_rule = context.view(self.own, "rule_sees_state", time=self.time) if context.holds else view
+        for_rule = (
+            context.view(self.own, "rule_sees_state", time=self.time) if context.holds else view
+        )
         return replace(ending, view=view, signal_view=context.measured(for_rule))
 
 

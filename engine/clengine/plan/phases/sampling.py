@@ -10,14 +10,14 @@ patterns or members are computed side by side. At temperature 0, a unit with no 
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
+from clengine.formula.functions import AtMost, Below, Where, absolute
 from clengine.plan.calculus.energy import slope_through_fields
 from clengine.plan.calculus.gaps import gap_of_one, local_gap
 from clengine.plan.calculus.lowering import Activity, Edges, View
@@ -102,14 +102,13 @@ class Sampling:
     def draw(self, group: str) -> None:
         system, drawn = self.system, self.system.groups[group]
         threshold = self._threshold(drawn)
-        if not neighbours.is_local(system, group):
-            self._one_by_one(drawn, threshold, self._view(), is_local=False)
-        elif not any(neighbours.meetings(system, group)):
+        width = neighbours.drawn_at_once(system, group)
+        if width is None:
             view = self._view()
             gap = local_gap(self.lowering, view, drawn, {})
             self.builder.assign(self.v[group], self._chosen(view, drawn, gap, threshold, {}))
-        elif (width := neighbours.colour_width(system, group)) == 1:
-            self._one_by_one(drawn, threshold, self._view(), is_local=True)
+        elif width == 1:
+            self._one_by_one(drawn, threshold)
         else:
             self._by_colour(drawn, threshold, width)
         self.kept_fields.refresh(self.own(), [group])
@@ -135,7 +134,8 @@ class Sampling:
         new = Where(Below(gap, threshold), group.values.high, otherwise)
         return Where(view.pinned[group.name].xreplace(at), v, new)
 
-    def _one_by_one(self, group: Group, threshold: Expr, view: View, is_local: bool) -> None:
+    def _one_by_one(self, group: Group, threshold: Expr) -> None:
+        view, is_local = self._view(), neighbours.is_local(self.system, group.name)
         through_fields = self._through_fields(view, group) if is_local else {}
         with self.builder.loop("unit", group.axis.size) as unit:
             at = {group.axis: unit}

@@ -17,7 +17,15 @@ from clengine.plan.ir.statements import Ref, Scope
 from clengine.plan.phases.averaging import mean
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.pattern import Pattern
-from clengine.plan.phases.relaxing import Relaxation, convergence, length_of, measure, on_its_own, relax, report
+from clengine.plan.phases.relaxing import (
+    Relaxation,
+    convergence,
+    length_of,
+    measure,
+    on_its_own,
+    relax,
+    report,
+)
 from clengine.plugin.learning import Phase
 from clengine.system.dual import cost_terms
 from clengine.system.parts import System
