@@ -1,5 +1,6 @@
 # The Ising model on a 64 by 64 periodic lattice, on both sides of its transition at 2.269.
 # Onsager's solution gives its energy and magnetisation.
+dtype: float32
 groups:
   spins: {shape: [64, 64], values: [-1, 1], initial: 1}
 fields:

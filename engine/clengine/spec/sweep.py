@@ -28,7 +28,9 @@ class SweepEntry(Options):
         default=[], description="The dotted path to change, or a list of them."
     )
     values: Annotated[Any, WithJsonSchema({"type": ["array", "object"]})] = Field(
-        default=None, description="A list, or `{label: value, ...}`."
+        default=None,
+        description="A list, or `{label: value, ...}`. Without `set`, each value is "
+        "`{path: value, ...}`.",
     )
     count: Count | None = Field(
         default=None, description="For `seed` only: so many, from the spec's seed up."
@@ -55,7 +57,8 @@ class Dimension:
     name: str
     labels: np.ndarray
     paths: list[str]
-    values: list[Any]
+    settings: list[dict[str, Any]]
+    """For each label: the value of each path that it sets."""
     origin: str
 
     def overwrites(self, path: str) -> bool:
@@ -64,8 +67,8 @@ class Dimension:
     def apply(self, tree: Section, position: int) -> Section:
         if not self.paths:
             return assign(tree, ["seed"], int(self.labels[position]), self.origin)
-        for path in self.paths:
-            tree = assign(tree, path.split("."), self.values[position], self.origin)
+        for path, value in self.settings[position].items():
+            tree = assign(tree, path.split("."), value, self.origin)
         return tree
 
 
@@ -151,18 +154,22 @@ def _seeds(entry: SweepEntry, first: Any) -> np.ndarray:
 def _dimension(name: str, entry: SweepEntry, origin: str) -> Dimension:
     if entry.count is not None:
         raise SpecError("only the sweep called 'seed' has a count. Give 'values'.", "count")
-    if not entry.set:
-        raise SpecError("'set' must name what to change, such as energy.teacher.gamma.")
-    for path in entry.set:
-        if path.split(".")[0] in ("sweep", "from", "name"):
-            raise SpecError(f"a sweep cannot set {path}.", "set")
     if isinstance(entry.values, dict):
         labels, values = list(entry.values), list(entry.values.values())
     elif isinstance(entry.values, np.ndarray) and entry.values.ndim:
         labels = values = entry.values.tolist()
     else:
         labels = values = entry.values if isinstance(entry.values, list) else []
-    return Dimension(name, _labels(labels), entry.set, values, origin)
+    settings = [dict.fromkeys(entry.set, value) for value in values]
+    if not entry.set and all(isinstance(value, dict) for value in values):
+        settings = [{str(path): each for path, each in value.items()} for value in values]
+    paths = entry.set or list(dict.fromkeys(path for each in settings for path in each))
+    if not paths:
+        raise SpecError("'set' must name what to change, such as energy.teacher.gamma.")
+    for path in paths:
+        if path.split(".")[0] in ("sweep", "from", "name"):
+            raise SpecError(f"a sweep cannot set {path}.", "set" if entry.set else "values")
+    return Dimension(name, _labels(labels), paths, settings, origin)
 
 
 def _labels(values: list[Any]) -> np.ndarray:
