@@ -53,7 +53,7 @@ def assert_same(found, expected, tolerance, what):
 def for_mathematics(seed, without=(), always=()):
     """Without what a result does not show: draws, and the order and start of the patterns."""
     hidden = [*NOISE, "mismatch", "shuffled", "random order", "reset", "oscillating"]
-    hidden += ["augment", "stop", "held field"]
+    hidden += ["augment", "stop"]
     spec = draw(seed, [*without, *hidden, "float32", "fraction"], always)
     spec["record"] = {"stride": 1, "observe": list(spec.get("fields", []))}
     if "learning" in spec:

@@ -72,10 +72,18 @@ class Terms(Drawing):
         if not (names := self.nameable(units)):
             return None
         templates = formulas.NAMING + formulas.REDUCING * (units.components == 1)
-        keys = self.formula(templates, (units.size,), named=named or self.pick(names))
+        keys = self.formula(
+            self.defined_for(units, templates), (units.size,), named=named or self.pick(names)
+        )
         if self.groups.get(units.root, {}).get("initial") == "forward":
             self.groups[units.root]["initial"] = 0.3  # this term is no parabola to start from
         return {"type": "site", "group": units.name, **keys}
+
+    def defined_for(self, units, templates):
+        """Under a soft clamp, the manual does not say what a unit feels of itself in a sum."""
+        if self.is_taught(units) and self.rule in (None, "contrastive", "alternating"):
+            return [text for text in templates if "sum(v" not in text and "softmax(v" not in text]
+        return templates
 
     def site(self, units=None):
         units = units or self.pick(self.movable)
@@ -309,7 +317,7 @@ class Terms(Drawing):
 
     def site_force(self, units, templates, low=-0.25):
         named = self.pick([*self.nameable(units), "0.4"])
-        keys = self.formula(templates, (units.size,), low=low, named=named)
+        keys = self.formula(self.defined_for(units, templates), (units.size,), low=low, named=named)
         return {"type": "site", "group": units.name, "force": keys.pop("formula"), **keys}
 
     def directed_coupling(self, legs):

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import yaml
-from reference import COSINE_LOSS, Network, State
+from reference import COSINE_LOSS, Network
 from reference_formulas import summed, value_of
+from reference_motion import TABLEAUS, Phase, fixed_step, phases_of
 from reference_updates import exact_gradients, stated_direction
 
 # Central differences with a step of 1e-6 are right to about 1e-9.
@@ -18,202 +19,11 @@ MOTION = 1e-5
 EXACT = 1e-4
 # These rules update between or within their phases, which no replay shows.
 WITHIN_A_STEP = ["alternating", "continual_propagation"]
-# The stages of each fixed step, and their weights.
-TABLEAUS = {
-    "euler": ([], [1]),
-    "heun": ([1], [1 / 2, 1 / 2]),
-    "rk4": ([1 / 2, 1 / 2, 1], [1 / 6, 1 / 3, 1 / 3, 1 / 6]),
-}
 
 
 def assert_near(found, expected, allowed, what):
     error = np.abs(found - expected)
     assert np.all(error <= allowed), f"{what}: off by {np.max(error):.3g}\n{found}\n{expected}"
-
-
-def phases_of(spec):
-    """By name: β, the nudge, and the weight in the gradient."""
-    if "learning" not in spec:
-        return {None: (spec["dynamics"]["beta"], None, 0)}
-    rule = spec["learning"]["rule"]
-    if rule["type"] in ("local", "recurrent_backprop"):
-        return {"free": (0, None, 0)}
-    if rule["type"] in ("contrastive", "alternating", "echo"):
-        return {"free": (0, None, -1), "forced": (1, None, 1)}
-    size, variant = rule.get("beta") or rule["nudge"], rule.get("variant", "positive")
-    signs = {"positive": 1, "negative": -1}
-    signs = {variant: signs[variant]} if variant in signs else signs
-    phases = {"free": (0, None, -sum(signs.values()) / size)}
-    for name, sign in signs.items():
-        push = (sign * size, None) if "beta" in rule else (0, sign * size)
-        phases[name] = (*push, sign / size / len(signs))
-    return phases
-
-
-class Phase:
-    """One replayed phase of one pattern."""
-
-    def __init__(self, network, step, epoch, pattern, name):
-        self.network, self.spec, self.name = network, network.spec, name
-        self.label = f"step {step}, pattern {pattern}, phase {name}"
-        self.beta, self.nudge, self.weight = phases_of(self.spec)[name]
-        self.values = network.effective(step, epoch)
-        replay = network.result.sel(trace=step, pattern=pattern)
-        self.replay = replay.sel(phase=name) if name else replay.isel(phase=0)
-        # Phases of different lengths share one axis of time.
-        duration = self.spec["dynamics"]["duration"]
-        if name and (self.beta or self.nudge):
-            duration = self.spec["learning"]["rule"].get("duration", duration)
-        self.times = np.flatnonzero(self.replay["time"].values < duration + 1e-9)
-        self.inputs, self.targets = self._data("input"), self._data("target")
-        self.holds = {name: "hard" for name in self.targets if self.nudge}
-        self.holds |= network.clamps if self.beta else {}
-        if "dt" not in self.spec["dynamics"]["integrator"]:  # a solver goes straight to the end
-            self.holds = {n: mode.replace("relaxing", "hard") for n, mode in self.holds.items()}
-        self.free = [name for name in network.roots if name not in self.inputs]
-        self.moving = [name for name in self.free if self.holds.get(name) != "hard"]
-
-    def _data(self, role):
-        names = [
-            n for n in (*self.network.groups, *self.network.fields) if f"{n}_{role}" in self.replay
-        ]
-        return {n: self.replay[f"{n}_{role}"].values.reshape(self.network.shape(n)) for n in names}
-
-    def recorded(self, root, variable, time):
-        return self.replay[f"{root}_{variable}"].values[time].reshape(self.network.shape(root))
-
-    def gain(self, root):
-        return self.values[f"{root}_gain"].reshape(-1, 1)
-
-    def activity(self, root, u):
-        return self.network.activation(root).function(self.gain(root) * u)
-
-    def seen(self, time):
-        v = {root: self.recorded(root, "v", time) for root in self.free}
-        return State(self.inputs | v, self.targets, self.beta, self.clock(self.time_of(time)))
-
-    def time_of(self, index):
-        return self.replay["time"].values[index]
-
-    def clock(self, time):
-        """The `t` of a formula."""
-        along_path = self.network.dt * np.arange(self.network.points)[:, None, None]
-        return along_path if "path" in self.spec else time
-
-    def end(self):
-        """As the metrics see it: with every clamped group at its target."""
-        state = self.seen(self.times[-1])
-        for root in self.free:
-            state.v[root] = np.where(self.clamped(root, "relaxing"), self.aim(root), state.v[root])
-        return state
-
-    def clamped(self, root, mode):
-        """Which units of a group have a clamp of this mode, on it or on a subset."""
-        found = np.zeros(self.network.shape(root), bool)
-        for name in self.holds:
-            if self.holds[name] == mode and self.network.root(name) == root:
-                found[:, self.network.units(name)] = True
-        return found
-
-    def aim(self, root):
-        """The target of each unit that has one."""
-        found = np.full(self.network.shape(root), 0.5)
-        for name, target in self.targets.items():
-            if self.network.root(name) == root:
-                found[:, self.network.units(name)] = target
-        return found
-
-    def seen_by_the_rule(self):
-        state = self.end()
-        for root, moved in self.state(self.times[-1]).items():
-            own = self.own(root, moved)[0]
-            state.v[root] = np.where(self.clamped(root, "soft"), own, state.v[root])
-        return state
-
-    def moves_v(self, root):
-        return (
-            self.spec["dynamics"]["flow"]["type"] == "rate" and self.holds.get(root) != "relaxing"
-        )
-
-    def state(self, time):
-        """The variables that the flow moves. Those of held units are never used."""
-        state = {}
-        for root in self.moving:
-            u, v = self.recorded(root, "u", time), self.recorded(root, "v", time)
-            if self.moves_v(root):
-                u = self.activity(root, u) if root in self.holds else v
-            state[root] = np.where(self.is_held(root), 0, u)
-        return state
-
-    def is_held(self, root):
-        held = np.zeros(self.network.shape(root), bool)
-        for name in (*self.inputs, *(n for n, mode in self.holds.items() if mode == "hard")):
-            if name != root and self.network.root(name) == root:
-                held[:, self.network.units(name)] = True
-        return held
-
-    def is_pinned(self, root):
-        pinned = self.is_held(root)
-        pinned[{"fixed": [0, -1], "fixed_start": [0]}.get(self.network.ends, [])] = True
-        return pinned
-
-    def own(self, root, moved):
-        """`v` and `u`, from the variable that the flow moves."""
-        v = moved if self.moves_v(root) else self.activity(root, moved)
-        return np.where(self.is_held(root), self.recorded(root, "v", 0), v), moved
-
-    def limits(self, root):
-        limits = self.network.limits(root)
-        return [self.activity(root, side) for side in limits] if self.moves_v(root) else limits
-
-    def bounded(self, state):
-        return {root: np.clip(x, *self.limits(root)) for root, x in state.items()}
-
-    def velocity(self, state, time=None):
-        """Of each group that moves, and the largest doubt. The time is by default the last."""
-        seen, found, doubts = self.seen(self.times[-1]), {}, [0]
-        if time is not None:
-            seen.t = self.clock(time)
-        for root in self.moving:
-            own = self.own(root, state[root])[0]
-            seen.v[root] = np.where(self.clamped(root, "soft"), self.aim(root), own)
-        for root in self.moving:
-            (v, u), gain = self.own(root, state[root]), self.gain(root)
-            activation = self.network.activation(root)
-            rate = 0
-            if self.holds.get(root) != "relaxing":
-                rest, leak, doubt = self.network.slope(root, seen, self.values, v)
-                doubts.append(doubt.max())
-                if self.moves_v(root):
-                    rate = activation.function(-rest / leak) - v
-                else:
-                    mobility = value_of(self.spec["groups"][root]["mobility"], u=u)
-                    rate = -mobility * (rest + leak * gain * u)
-            relaxing = activation.inverse(self.aim(root)) / gain - u
-            rate = np.where(self.clamped(root, "relaxing"), relaxing, rate)
-            found[root] = np.where(self.is_pinned(root), 0, rate)
-        return found, max(doubts)
-
-    def fixed_step(self, state, time, method, dt):
-        stages, weights = TABLEAUS[method]
-        rates = [self.velocity(state, time)]
-        for share in stages:
-            stage = {root: x + share * dt * rates[-1][0][root] for root, x in state.items()}
-            rates.append(self.velocity(self.bounded(stage), time + share * dt))
-        moved = {
-            root: x + dt * sum(w * rate[root] for w, (rate, _) in zip(weights, rates, strict=True))
-            for root, x in state.items()
-        }
-        return self.bounded(moved), max(doubt for _, doubt in rates)
-
-    def unblocked(self, state):
-        """The velocity, less what only presses a unit against its bound."""
-        rates, doubt = self.velocity(state)
-        return {r: np.where(self.is_blocked(r, state, rates), 0, rates[r]) for r in state}, doubt
-
-    def is_blocked(self, root, state, rates):
-        (low, high), x = self.limits(root), state[root]
-        return np.where(rates[root] < 0, x <= low + 1e-12, x >= high - 1e-12)
 
 
 class Judge:
@@ -243,6 +53,8 @@ class Judge:
             self.fields(phase)
             if self.can_follow(phase):
                 self.motion(phase)
+            else:
+                self.inertia(phase)
         if self.learning and self.learning["rule"]["type"] not in WITHIN_A_STEP:
             self.updates()
         return self.compared
@@ -266,13 +78,18 @@ class Judge:
             self.near("energy", found, expected, VALUES, phase.label)
 
     def held_values(self, phase):
-        network, end = self.network, phase.seen(phase.times[-1]).v
+        if phase.held_fields and not phase.is_at_rest:
+            return
+        network = self.network
+        end = network.with_fields(phase.seen(phase.times[-1]), phase.values).v
         held = {name: rows for name, rows in phase.inputs.items() if name not in network.roots}
         held |= {n: phase.targets[n] for n, mode in phase.holds.items() if mode != "relaxing"}
         for name, expected in held.items():
             if phase.nudge and name in phase.targets:
                 free = self.phases(0, self.rows - 1)[0]
-                start = network.of(name, free.seen(free.times[-1]).v)
+                start = network.of(
+                    name, network.with_fields(free.seen(free.times[-1]), free.values).v
+                )
                 expected = start + phase.nudge * (expected - start)
             self.near("held value", network.of(name, end), expected, VALUES, phase.label)
 
@@ -288,7 +105,7 @@ class Judge:
             expected = max(np.abs(rate).max() for rate in rates.values())
             found = phase.replay["trajectory_residual"].values
             self.near("residual", found, expected, SLOPES + doubt, phase.label)
-        elif phase.replay["trajectory_residual"] < 1e-8:
+        elif phase.is_at_rest:
             self.stationary(phase, slice(None), 10 * SLOPES)
 
     def fixed_steps(self, phase, integrator):
@@ -303,6 +120,43 @@ class Judge:
                 x = np.where(phase.is_held(root), expected[root], x)
                 allowed = integrator["dt"] * (SLOPES + 4 * doubt)
                 self.near("step", x, expected[root], allowed, f"{phase.label}, {root}")
+
+    def inertia(self, phase):
+        """The first fixed steps of a phase from rest, where no bound takes a speed away."""
+        network, integrator = self.network, self.spec["dynamics"]["integrator"]
+        masses = {root: network.groups[root].get("mass", 0) for root in phase.moving}
+        is_known = not any(isinstance(mass, dict) for mass in masses.values())
+        is_open = not any("bounds" in group for group in network.groups.values())
+        is_plain = phase.name in (None, "free") and not phase.holds and is_known and is_open
+        if not (masses and is_plain and integrator["type"] in TABLEAUS):
+            return
+
+        def rates(x, time):
+            """`x` has the states and their speeds, by group."""
+            pulled, doubt = phase.velocity({root: u for root, (u, _) in x.items()}, time)
+            found = {}
+            for root, (u, speed) in x.items():
+                lag = np.reshape(masses[root], (-1, 1)) * value_of(
+                    network.groups[root]["mobility"], u=u
+                )
+                found[root] = np.array(
+                    [speed, (pulled[root] - speed) / lag] if lag.any() else [pulled[root], speed]
+                )
+            return found, doubt
+
+        x = {root: np.array([u, 0 * u]) for root, u in phase.state(0).items()}
+        allowed = 0
+        for time in phase.times[1:4]:
+            if self.spec["dynamics"]["tolerance"] and _are_equal(
+                phase.state(time - 1), phase.state(time)
+            ):
+                return  # it may have stopped
+            x, doubt = fixed_step(
+                rates, x, phase.time_of(time - 1), integrator["type"], integrator["dt"]
+            )
+            allowed += SLOPES + 4 * doubt
+            for root, u in phase.state(time).items():
+                self.near("inertia", u, x[root][0], allowed, f"{phase.label}, {root}")
 
     def first_interval(self, phase, dt):
         """Against short fixed steps, whose own error shows in halving them."""
@@ -347,6 +201,8 @@ class Judge:
     def estimated(self, step, phases, learned):
         """For one pattern: what each parameter hands to the optimizer, and its doubt."""
         network, found = self.network, {}
+        if not all(phase.is_at_rest for phase in phases if phase.held_fields):
+            return None  # only a balance shows the multiplier
         ends = {phase.name: (phase.seen_by_the_rule(), phase.values) for phase in phases}
         stored = {name: network.stored(name, step)[None] for name in learned}
         clock = network.clock(step, step // self.steps_per_epoch)
@@ -365,8 +221,11 @@ class Judge:
     def exact(self, step, phases, learned):
         """Likewise, or None unless the network has come to a smooth rest."""
         (phase,), network = phases, self.network
-        is_at_rest = phase.replay["trajectory_residual"] < 1e-8
-        if step or self.result["unconverged"][0] or not (is_at_rest and self.can_follow(phase)):
+        if (
+            step
+            or self.result["unconverged"][0]
+            or not (phase.is_at_rest and self.can_follow(phase))
+        ):
             return None
         teachers = [term for term in network.terms if term.is_teacher]
         if any(term.forces for term in teachers):

@@ -102,6 +102,8 @@ class State:
     """Stand-ins for the integral of the inverse activation."""
     sources: dict = field(default_factory=dict)
     """Stand-ins for the activities inside a drive or a field."""
+    multipliers: dict = field(default_factory=dict)
+    """The force that holds a field."""
 
 
 class Network:
@@ -242,7 +244,8 @@ class Network:
 
     def energy(self, state, values, terms=None):
         """`values` has the parameters, each with a first axis for a batch."""
-        total, state = 0.0, self.with_fields(state, values)
+        state = self.with_fields(state, values)
+        total = -sum(m * state.v[name].sum((-1, -2, -3)) for name, m in state.multipliers.items())
         for term in self.terms if terms is None else terms:
             if term.forces or (term.is_teacher and not state.beta):
                 continue

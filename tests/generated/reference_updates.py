@@ -63,18 +63,21 @@ def exact_gradients(phase, names, cost):
     rest, values = phase.state(phase.times[-1]), phase.values
     rates, _ = phase.velocity(rest)
     moves = {root: ~(phase.is_pinned(root) | phase.is_blocked(root, rest, rates)) for root in rest}
-    doubts = [0]
+    multipliers, doubts = phase.multipliers, [0]
 
-    def balance(state, changed):
-        """The velocity of each unit that can move, and last the cost."""
+    def balance(state, changed, pull=0):
+        """The velocity of each unit that can move, each held field, and last the cost."""
         phase.values = values | changed
+        phase.multipliers = {name: each + pull for name, each in multipliers.items()}
         rates, doubt = phase.velocity(state)
         seen = phase.seen(phase.times[-1])
         v = seen.v | {root: phase.own(root, u)[0] for root, u in state.items()}
-        total = cost(State(v, seen.targets, 0, seen.t), phase.values)
-        phase.values = values
+        seen = phase.network.with_fields(State(v, seen.targets, 0, seen.t), phase.values)
+        parts = [rates[root][moves[root]] for root in rest] + [seen.v[n] for n in multipliers]
+        parts.append(cost(seen, phase.values))
+        phase.values, phase.multipliers = values, multipliers
         doubts.append(doubt)
-        return np.concatenate([*(rates[root][moves[root]] for root in rest), np.ravel(total)])
+        return np.concatenate(parts, axis=None)
 
     here = balance(rest, {})
 
@@ -91,6 +94,7 @@ def exact_gradients(phase, names, cost):
         return slope(lambda h: balance(rest, {name: values[name] + h * entry}))
 
     rows = [by_unit(root, place) for root in rest for place in np.flatnonzero(moves[root])]
+    rows += [slope(lambda h: balance(rest, {}, h)) for _ in multipliers]
     rows = np.reshape(rows, (len(here) - 1, len(here)))
     weights = np.append(-np.linalg.solve(rows[:, :-1], rows[:, -1]), 1)
     gradients = {}
