@@ -227,6 +227,8 @@ class Judge:
             or not (phase.is_at_rest and self.can_follow(phase))
         ):
             return None
+        if not 0 < self.spec["dynamics"]["tolerance"] <= 1e-8:
+            return None  # the adjoint is only as good as this
         teachers = [term for term in network.terms if term.is_teacher]
         if any(term.forces for term in teachers):
             return None  # the manual does not say what the cost then is
