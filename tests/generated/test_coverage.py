@@ -74,8 +74,10 @@ def test_the_generator_draws_every_key():
     for owner, node in definitions.items():
         # A parameter is a bare value or, second, a mapping of its own keys.
         wanted |= set(all_keys(owner, node["anyOf"][1] if owner == "parameter" else node))
-    specs = [draw(seed, always=["model"] * (seed % 5 == 0)) for seed in range(700)]
-    specs += [draw(seed, always=["components", "fields", "stretch"]) for seed in range(60)]
+    specs = [draw(seed, always=["model"] * (seed % 5 == 0)) for seed in range(600)]
+    # Some keys need several features at once, which chance alone seldom brings together.
+    for rare in (["components", "fields", "stretch"], ["classes", "stop", "test", "validation"]):
+        specs += [draw(seed, always=rare) for seed in range(100)]
     specs.append(for_sweep(0))
     drawn = {key for spec in specs for key in keys_in(spec, schema, "spec", definitions)}
     missing = wanted - drawn
