@@ -18,6 +18,7 @@ nav:
       - fields.md
       - mechanics.md
       - forces-and-updates.md
+      - sampling.md
       - training.md
       - explain.md
       - network.md

@@ -17,6 +17,6 @@ data: {type: mnist, input: null, target: null, reconstruct: visible, transform: 
 learning:
   rule: {type: contrastive_divergence, persistent: true}
   optimizer: {type: sgd, rate: 0.01, schedule: 1 - step / steps}
-  epochs: 60
+  epochs: 100
   batch: 100
 record: {metrics: 600, weights: ends, trajectories: none, evaluate: []}

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from scipy.special import expit
+from scipy.special import ellipk, expit
 
 import clengine
 from clengine.spec import yaml_text
@@ -168,8 +168,54 @@ def mnist(options: argparse.Namespace) -> Figure:
     return figure
 
 
+def ising(_: argparse.Namespace) -> Figure:
+    result = clengine.run(SPECS / "ising.yaml").squeeze().sel(time=slice(500, None))
+    figure = Figure((13, 6), layout="constrained")
+    above, below = figure.subfigures(2, height_ratios=[2, 1])
+
+    def exact(temperature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        k = 2 / temperature
+        integral = ellipk((2 * np.sinh(k) / np.cosh(k) ** 2) ** 2)
+        energy = -(1 + 2 / np.pi * (2 * np.tanh(k) ** 2 - 1) * integral) / np.tanh(k)
+        return energy, np.maximum(0, 1 - np.sinh(k) ** -4) ** (1 / 8)
+
+    fine, temperatures = np.linspace(1.4, 3.6, 1000), result["temperature"].values
+    found = result["trajectory_energy"] / result.sizes["spins"], result["magnetisation_v"]
+    names = "energy per spin", "magnetisation"
+    for k, ax in enumerate(above.subplots(1, 2)):
+        ax.plot(fine, exact(fine)[k], color="0.5", label="Onsager")
+        ax.plot(temperatures, found[k].mean("time"), "o", label="64 by 64")
+        ax.set(xlabel="temperature", ylabel=names[k])
+        print(
+            names[k], "is off by", (found[k].mean("time").values - exact(temperatures)[k]).round(4)
+        )
+    ax.legend(frameon=False)
+    for ax, temperature in zip(below.subplots(1, len(temperatures)), temperatures, strict=True):
+        last = result["spins_v"].sel(temperature=temperature).isel(time=-1)
+        ax.imshow(last.values.reshape(64, 64), cmap="gray", vmin=-1, vmax=1)
+        ax.set(title=f"{temperature:g}", xticks=[], yticks=[])
+    return figure
+
+
+def digits(options: argparse.Namespace) -> Figure:
+    wide = {"groups.hidden.size": 500, "energy.link.w": {"type": "normal", "std": 0.01}}
+    wide |= {"learning.optimizer.rate": 0.1, "learning.epochs": 12}
+    wide |= {"data.path": options.mnist} if options.mnist else {}
+    network = clengine.Network(SPECS / "mnist_boltzmann.yaml", set=wide)
+    network.train()
+    noise = np.random.default_rng(0).integers(0, 2, (48, 500))
+    drawn = network.relax({}, start={"hidden": noise}, duration=3000)
+    figure = Figure((12, 4.2), layout="constrained")
+    for ax, force in zip(figure.subplots(4, 12).flat, drawn.force["visible"], strict=True):
+        ax.imshow(expit(force).reshape(28, 28), cmap="gray_r", vmin=0, vmax=1)
+        ax.set_axis_off()
+    return figure
+
+
 if __name__ == "__main__":
-    makers = {make.__name__: make for make in (readme, tutorial, pieces, figure3, mnist)}
+    makers = {
+        make.__name__: make for make in (readme, tutorial, pieces, figure3, mnist, ising, digits)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(makers)}")
     parser.add_argument("--mnist", metavar="FOLDER", help="its four files; else it is downloaded")

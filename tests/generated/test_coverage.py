@@ -8,7 +8,13 @@ from generator import draw
 import clengine
 
 OF_FILES = "files are read before anything is planned; tests/plugin/test_files.py has them"
+SAMPLED = "the reference draws nothing; tests/science/test_sampling.py compares with enumeration"
+OF_MACHINES = "the reference lacks it; tests/science/test_boltzmann_learning.py has closed forms"
 LEFT_OUT = {
+    "Group values": SAMPLED,
+    "integrator.gibbs *": SAMPLED,
+    "Dynamics average": OF_MACHINES,
+    "rule.contrastive_divergence *": OF_MACHINES,
     "File *": OF_FILES,
     "EdgeFile *": OF_FILES,
     "Selection *": OF_FILES,

@@ -99,11 +99,13 @@ def subset_of(name: str, given: GroupEntry, root: Group) -> Group:
 
 def with_data(group: Group, train: Patterns) -> Group:
     rows = train.inputs.get(group.name)
+    if rows is None and group.values:  # it learns to draw states like its targets
+        rows = train.targets.get(group.name)
     has_rows = rows is not None and rows.size > 0
     is_wide = has_rows and group.axis.size >= 64 and not (group.root or group.component)
     return replace(
         group,
-        is_input=rows is not None,
+        is_input=group.name in train.inputs,
         is_sparse=rows is not None and is_wide and bool(np.mean(rows[:256] == 0) > 0.4),
         starts_from_data=group.name in train.initial,
         has_target=group.name in train.targets,

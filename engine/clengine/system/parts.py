@@ -91,7 +91,7 @@ class Group:
     """Of discrete units."""
     is_input: bool = False
     is_sparse: bool = False
-    """An input that is mostly zeros."""
+    """An input, or a discrete group with targets, that is mostly zeros."""
     starts_from_data: bool = False
     has_target: bool = False
     hold: Hold | None = None

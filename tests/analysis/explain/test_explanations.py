@@ -241,6 +241,17 @@ def test_the_exact_gradient_is_not_shown_as_a_contrast():
     assert "D[" not in text
 
 
+def test_a_discrete_unit_has_a_gap_and_a_probability():
+    text = shown(spec=SPECS / "ising.yaml")
+    assert "P(v_i is high) = 1/(exp(ΔE_i/Θ) + 1)" in text
+    assert "ΔE_i = −2 F_i" in text
+    assert "in sets of units that are not coupled" in " ".join(text.split())
+    curved = shown(
+        "energy.well={type: site, group: spins, formula: exp(v)}", spec=SPECS / "ising.yaml"
+    )
+    assert "F_i" not in curved
+
+
 def test_the_command_and_the_function_agree():
     explanation = explain(clengine.check(tiny.write(), set={"energy.teacher.gamma": 2}))
     arguments = ["explain", "tiny.yaml", "--set", "energy.teacher.gamma=2"]

@@ -69,7 +69,7 @@ def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
     )
     if len(quantity.axes) < 2 or not (is_of_a_term or is_of_a_matrix_product):
         return quantity.axes
-    inputs = [group.axis for group in system.groups.values() if group.is_input]
+    inputs = [group.axis for group in system.groups.values() if group.is_input or group.is_sparse]
     *rest, a, b = quantity.axes
     swap = (a not in inputs, a.size) > (b not in inputs, b.size)
     return (*rest, b, a) if swap else quantity.axes

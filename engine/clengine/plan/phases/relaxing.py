@@ -155,6 +155,9 @@ def _contrast(lowering: Lowering, phases: list[Phase], endings: dict[str, PhaseR
     weighted = [(phase.weight, endings[phase.name].view) for phase in phases if phase.weight != 0]
     if not weighted:
         return sympy.S.Zero
+    if isinstance(lowering.system.integrator, Sampler) and lowering.system.temperature != 0:
+        # Samples differ by far more than a rounding, and their energies are mostly at hand.
+        return sympy.Add(*(weight * energy(lowering, view) for weight, view in weighted))
     first = weighted[0][1]
     total = sympy.Add(*(weight * energy(lowering, view, of_teachers) for weight, view in weighted))
     for weight, view in weighted[1:]:

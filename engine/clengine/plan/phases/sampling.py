@@ -39,10 +39,12 @@ class Sampling:
     def __init__(self, context: PhaseContext) -> None:
         self.context, self.lowering = context, context.lowering
         self.builder, self.system = self.lowering.builder, self.lowering.system
-        self.v = {
-            group.name: self.builder.variable("v", self._first(group), (group.axis,))
-            for group in context.moving
-        }
+        self.v: dict[str, Ref] = {}
+        for group in context.moving:
+            v = self.builder.declare(
+                "v", (group.axis,), kind="sparse" if group.is_sparse else "real"
+            )
+            self.v[group.name] = self.builder.assign(v, self._first(group))
         self.kept_fields = KeptFields(context)
         self.can_rest = self.system.temperature == 0 and not context.clock.is_driven
         self.change = self.builder.variable("change", 1)
