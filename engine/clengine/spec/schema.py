@@ -1,9 +1,9 @@
 """The keys of a spec, once `from`, `model` and `sweep` are applied."""
 
 import math
-from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from clengine.errors import SpecError, nearest, unknown
@@ -100,7 +100,11 @@ def _temperature(given: Any) -> float | str:
         if formula.free_symbols:
             return str(given)
         value = float(evaluate(formula, {}))
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value < math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | np.number)
+        or not 0 <= value < math.inf
+    ):
         raise ValueError(f"expected a number from 0 up, or a formula in t, not {given!r:.60}.")
     return float(value)
 
