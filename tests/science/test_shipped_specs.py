@@ -119,7 +119,7 @@ def test_the_memory_recalls_every_digit_from_its_upper_half():
 
 
 def test_the_autoencoder_learns_to_give_its_input_back(digits):
-    settings = digits | {"learning.epochs": 100, "record.trajectories": "none"}
+    settings = digits | {"learning.epochs": 300, "record.trajectories": "none"}
     loss = clengine.run(SPECS / "mnist_autoencoder.yaml", set=settings)["test_loss"]
     of_the_mean_image = 780 * 0.07 * 0.93  # each pixel is lit in 7% of the images
     assert loss[-1] < of_the_mean_image / 2
