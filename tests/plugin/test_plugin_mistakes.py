@@ -93,7 +93,11 @@ def test_check_finds_it(base, returned, line, expected):
         ("Solver", "landscape.minimise('hiden', None)", "mine.py:7: KeyError: 'hiden'"),
         ("External", "(1 / 0 for _ in x)", "mine.py:7: ZeroDivisionError"),
         ("External", "iter([x[:1]])", "mine.py:6: follow must yield arrays of shape (4,)"),
-        ("Integrator", "x", "mine.py: Mine must subclass FixedStep, AdaptiveStep, External or"),
+        (
+            "Integrator",
+            "x",
+            "mine.py: Mine must subclass FixedStep, AdaptiveStep, External, Solver",
+        ),
     ],
 )
 def test_the_run_finds_it(base, returned, expected):
