@@ -8,7 +8,7 @@ There are four kinds, and every structure is written with them:
     lookup(table, e)    an entry of a table
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,9 @@ import sympy
 from sympy import Expr, Symbol
 
 from clengine.formula.functions import AtMost, Below, FloorDivide, Larger, Remainder, Smaller
+
+Edges = Mapping[str, np.ndarray]
+"""The list of each term or field that has one, by its name."""
 
 
 class Tagged(Symbol):
@@ -62,6 +65,9 @@ class Table(Tagged):
     @property
     def column(self) -> int:
         return self.tag[0]
+
+    def read(self, edges: Edges) -> np.ndarray:
+        return edges[self.name][:, self.column] if self.entries is None else np.array(self.entries)
 
 
 class Lookup(Expr):

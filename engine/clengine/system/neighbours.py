@@ -6,20 +6,18 @@ given all others they are independent, and drawing them at once is drawing them 
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from clengine.formula.evaluate import evaluate
-from clengine.formula.indices import Lookup
+from clengine.formula.indices import Edges, Lookup
 from clengine.system.definition import Term
 from clengine.system.degrees import is_affine_through_fields
 from clengine.system.parts import System
 from clengine.system.symbols import shape_of
 
-Edges = Mapping[str, np.ndarray]
 Meeting = tuple[Term, int, int]
 """A term, and two of its legs that stand on one group."""
 
@@ -74,9 +72,7 @@ def _ends(system: System, term: Term, a: int, b: int, edges: Edges) -> np.ndarra
     shape = shape_of(term.axes)
     values = dict(zip(term.axes, np.indices(shape, sparse=True), strict=True))
     for lookup in _lookups(term):
-        table = lookup.table
-        entries = edges[table.name][:, table.column] if table.entries is None else table.entries
-        values[lookup] = np.asarray(entries)[values[lookup.axis]]
+        values[lookup] = lookup.table.read(edges)[values[lookup.axis]]
     ends, exists = [], np.ones(shape, bool)
     for leg in (term.legs[a], term.legs[b]):
         indices = [np.broadcast_to(evaluate(i, values), shape).astype(int) for i in leg.indices]
@@ -112,6 +108,8 @@ class Colouring:
     @classmethod
     def of(cls, system: System, root: str, edges: Edges) -> "Colouring":
         """Each unit in turn gets the first colour that has room, and that no neighbour has."""
+        from scipy import sparse  # it is slow to import, and most runs colour nothing
+
         size, width = system.groups[root].axis.size, drawn_at_once(system, root)
         ends = np.hstack([_ends(system, *each, edges) for each in meetings(system, root)])
         earlier = sparse.csr_array(

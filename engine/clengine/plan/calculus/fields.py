@@ -17,7 +17,6 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Where, exp
 from clengine.formula.guards import masked
 from clengine.formula.indices import Lookup, clamped, extent, flat_index, in_range
-from clengine.plan.calculus.frames import table_entries
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.ir.statements import Ref, Scope, axes_of, refs_in
 from clengine.plugin.terms import Access
@@ -206,7 +205,7 @@ class Summands:
     def _from_flat(self, k: int, access: Access) -> Expr:
         (index,), (size,) = access.indices, access.shape
         if isinstance(index, Lookup):
-            name, entries = f"{self.field.term.name}:end{k}", table_entries(index.table)
+            name, entries = f"{self.field.term.name}:end{k}", index.table.read
             index = self.lowering.table(name, index.axis.size, entries).at(index.axis)
         else:
             index = clamped(index, size)

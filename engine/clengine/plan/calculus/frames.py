@@ -9,7 +9,6 @@ sorted by unit, and a unit's pair with itself is left out.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,8 +16,8 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where
-from clengine.formula.indices import Lookup, Table, clamped
-from clengine.plan.calculus.lowering import Edges, Lowering
+from clengine.formula.indices import Edges, Lookup, clamped
+from clengine.plan.calculus.lowering import Lowering
 from clengine.plan.ir.statements import Counter, Span
 from clengine.system import incidence
 from clengine.system.definition import Term
@@ -90,9 +89,9 @@ def elements(lowering: Lowering, term: Term, is_inner: bool = False) -> Frame:
 def _lowered(lowering: Lowering, term: Term, found: Incidence, meanings: dict[Expr, Expr]) -> Frame:
     path = lowering.system.path
     tables = {
-        lookup: lowering.table(
-            f"{term.name}:end{k}", lookup.axis.size, table_entries(lookup.table)
-        ).at(lookup.axis)
+        lookup: lowering.table(f"{term.name}:end{k}", lookup.axis.size, lookup.table.read).at(
+            lookup.axis
+        )
         for k, lookup in _lookups(term).items()
         if lookup not in meanings
     }
@@ -167,13 +166,6 @@ def _lookups(term: Term) -> dict[int, Lookup]:
     return {k: index for k, index in enumerate(firsts) if isinstance(index, Lookup)}
 
 
-def table_entries(table: Table) -> Callable[[Edges], np.ndarray]:
-    if table.entries is None:
-        return lambda edges: edges[table.name][:, table.column]
-    entries = np.array(table.entries)
-    return lambda edges: entries
-
-
 def sorted_by_unit(
     lowering: Lowering, term: Term, own: int, unit: Expr
 ) -> tuple[Span, Axis, dict[Expr, Expr]]:
@@ -209,7 +201,7 @@ class _Order:
         return self._tables
 
     def _sorted(self, edges: Edges) -> dict[str | int, np.ndarray]:
-        ends = {k: table_entries(lookup.table)(edges) for k, lookup in self.lookups.items()}
+        ends = {k: lookup.table.read(edges) for k, lookup in self.lookups.items()}
         count = len(ends[self.own])
         if self.term.is_undirected:
             ends = {k: np.concatenate([ends[k], ends[1 - k]]) for k in ends}

@@ -9,12 +9,12 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Where, clip
+from clengine.formula.indices import Edges
 from clengine.plan.ir.builder import Builder, external
 from clengine.plan.ir.statements import Buffer, Ref, Scope, symbols_in
 from clengine.system.parts import Bounds, Group, Quantity, System
 from clengine.system.symbols import Array, Axis, Schedule, V, X
 
-Edges = Mapping[str, np.ndarray]
 Table = Callable[[Edges], np.ndarray]
 
 # Stands for the infinite `x` of a unit that is held at the limit of its activation.

@@ -18,9 +18,10 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Where, absolute
+from clengine.formula.indices import Edges
 from clengine.plan.calculus.energy import slope_through_fields
 from clengine.plan.calculus.gaps import gap_of_one, local_gap
-from clengine.plan.calculus.lowering import Activity, Edges, View
+from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.verdicts import Verdict
 from clengine.plan.ir.statements import Buffer, Ref
 from clengine.plan.phases import starts

@@ -8,9 +8,9 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import Divide, Floor, Larger, Smaller, Where, clip
-from clengine.formula.indices import flat_index
+from clengine.formula.indices import Edges, flat_index
 from clengine.plan.calculus.frames import multiplicity
-from clengine.plan.calculus.lowering import Edges, Lowering, stored_axes
+from clengine.plan.calculus.lowering import Lowering, stored_axes
 from clengine.plan.ir.builder import Builder
 from clengine.plan.ir.statements import Scope, When
 from clengine.plan.phases.noise import Noise
