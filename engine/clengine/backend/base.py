@@ -32,6 +32,12 @@ class Executable(Protocol):
     def write(self, name: str, array: np.ndarray) -> None:
         """Copy the array in. An array of one member serves all."""
 
+    def write_tables(self, name: str, tables: list[np.ndarray]) -> None:
+        """What follows from a graph: one table for all members, or one for each.
+
+        Members may have graphs of their own only where the `usual` number of them is 1.
+        """
+
     def attach(self, name: str, array: np.ndarray) -> None:
         """As `write`, for a data set: it never changes, so it is converted once at most."""
 
@@ -52,7 +58,7 @@ class Backend(ABC):
 
     @abstractmethod
     def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> Executable:
-        """Its memory is arranged for the `usual` number of members."""
+        """Its memory is arranged for the `usual` number of members that share a graph."""
 
 
 def usable_cores() -> int:

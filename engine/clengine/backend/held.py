@@ -39,8 +39,7 @@ class Constraints:
     def are_dependent(self, worst_condition: float) -> bool:
         if not self.count:
             return False
-        arbitrary = np.sin(np.arange(1.0, self.count + 1) ** 2)
-        solve = self._overlaps
+        solve, arbitrary = self._overlaps, matrices.arbitrary(self.count)
         return not (solve and matrices.largest(solve(arbitrary)) < worst_condition)
 
     def shortest(self, gap: np.ndarray) -> np.ndarray:

@@ -23,20 +23,28 @@ class Host:
             self._subproblems = self._subproblems or subproblem.Subproblems()
             definite = method is HostMethod.THROUGH_FIELDS_DEFINITE
             return self._subproblems.solve(matrix, base, sides, definite)
-        if method is HostMethod.DOWNHILL_BAND:
-            return downhill.downhill(sparse.entries_of_band(matrix), sides)
         if method is HostMethod.DOWNHILL:
             return downhill.downhill(matrix, sides)
         self._sparse = self._sparse or sparse.SparseSolver()
-        return self._sparse.solve(matrix, base, sides, method is HostMethod.SPARSE_DEFINITE)
+        return self._sparse.solve(matrix, base, sides)
+
+    def cholesky(self, entries: np.ndarray, diagonal: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        """The statement of this name, with the couplings as rows, columns and values."""
+        from clengine.backend import matrices
+
+        size, solutions = sides.shape[1], np.zeros(sides.shape)
+        moving = np.flatnonzero(diagonal[0] != np.inf)
+        if not len(moving):
+            return solutions
+        matrix = matrices.from_list(entries[:, entries[0] >= 0], size)[moving][:, moving]
+        solve = matrices.positive_solver(matrices.plus_diagonal(matrix, diagonal[0, moving]))
+        solutions[:, moving] = [solve(side) for side in sides[:, moving]] if solve else np.nan
+        return solutions
 
 
-def solve_band(definite: bool, band: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def solve_band(band: np.ndarray, sides: np.ndarray) -> np.ndarray:
     from scipy.linalg import get_lapack_funcs
 
     half = band.shape[1] // 3
-    if definite:
-        *_, solution, failed = get_lapack_funcs("pbsv", (band,))(band.T[2 * half :], sides.T, 1)
-    else:
-        *_, solution, failed = get_lapack_funcs("gbsv", (band,))(half, half, band.T, sides.T)
+    *_, solution, failed = get_lapack_funcs("gbsv", (band,))(half, half, band.T, sides.T)
     return sides * np.nan if failed else solution.T

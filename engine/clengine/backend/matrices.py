@@ -8,6 +8,7 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from clengine.backend import tuning
+from clengine.backend.compiled.cholesky import solver as compiled
 from clengine.backend.sparse import factored
 
 Matrix = Any
@@ -73,10 +74,29 @@ def bordered(matrix: Matrix, border: Matrix, corner: float = 0) -> Matrix:
 def positive_solver(matrix: Matrix) -> Solver | None:
     """For a symmetric matrix, if it is positive definite."""
     if not isinstance(matrix, np.ndarray):
-        factors = factored(matrix.tocsc(), definite=True)
-        return factors and factors.solve
+        return _sparse_positive_solver(matrix.tocsr())
     cholesky, failed = lapack.dpotrf(matrix, clean=False)
     return None if failed else lambda side: lapack.dpotrs(cholesky, side)[0]
+
+
+def _sparse_positive_solver(matrix: Matrix) -> Solver | None:
+    size = matrix.shape[0]
+    rows = np.repeat(np.arange(size), np.diff(matrix.indptr))
+    pattern, zeros = compiled.Pattern(rows, matrix.indices, size), np.zeros(size)
+    # Iterating finds a negative curvature only from a side that has a part along it.
+    sides = np.array([arbitrary(size), zeros])
+    solver = compiled.Solver(pattern, matrix.data)
+    found = solver.solve(zeros, sides)
+    if solver.is_exhausted:
+        solver = compiled.Solver(pattern, matrix.data, may_iterate=False)
+        found = solver.solve(zeros, sides)
+    if not np.isfinite(found).all():
+        return None
+    return lambda side: solver.solve(zeros, np.array([side, zeros]))[0]
+
+
+def arbitrary(size: int) -> np.ndarray:
+    return np.sin(np.arange(1.0, size + 1) ** 2)
 
 
 def general_solver(matrix: Matrix) -> Solver | None:

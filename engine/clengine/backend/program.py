@@ -13,16 +13,18 @@ from clengine.errors import RunError
 from clengine.formula.evaluate import Getter
 from clengine.plan.ir.statements import (
     Assign,
+    BandSolve,
     Block,
     BreakUnless,
     Buffer,
+    Cholesky,
     Delegate,
     HostSolve,
     If,
+    LinearSolve,
     Loop,
     Ref,
     Scope,
-    Solve,
     Statement,
     When,
     walk,
@@ -77,12 +79,17 @@ class Program:
             case If():
                 holds = self.proceed(grid.spread(statement.condition))
                 return self.when(statement, holds, self.block(statement.body, grid))
-            case Solve() | HostSolve():
-                return self.solve(statement)
+            case Cholesky():
+                return self.cholesky(statement, grid)
+            case BandSolve():
+                return self.solve(solve_band, statement)
+            case HostSolve(method):
+                return self.solve(partial(self.host.solve, method), statement)
             case Delegate():
                 return _Delegation(statement, grid, self.block(statement.body, grid))
             case Block():
                 return self.block(statement.body, grid)
+        raise TypeError(f"{type(statement).__name__} is not a statement.")
 
     def proceed(self, condition: Getter) -> Action:
         return lambda state: bool(condition(state).any())
@@ -134,28 +141,41 @@ class Program:
         else:
             state[buffer][index] = values
 
-    def solve(self, statement: Solve | HostSolve) -> Action:
-        solver: Callable[..., np.ndarray]
-        if isinstance(statement, Solve):
-            solver = partial(solve_band, statement.definite)
-        else:
-            solver = partial(self.host.solve, statement.method)
-
-        def each(*arrays: np.ndarray) -> np.ndarray:
-            solutions = np.array(arrays[-1])
-            for pattern, *member in np.ndindex(len(solutions), *solutions.shape[3:]):
-                own = (pattern, slice(None), slice(None), *member)
-                solutions[own] = solver(*(array[own] for array in arrays))
-            return solutions
-
+    def cholesky(self, statement: Cholesky, grid: Grid) -> Action:
         def action(state: State) -> None:
-            state[statement.sides] = self.on_host(each, [state[b] for b in statement.buffers])
+            sides, xp = state[statement.sides], self.xp
+            flat = (len(sides), 1, -1, *grid.members)
+            parts = (state[buffer] for buffer in statement.couplings)
+            # What has been hoisted out of the loop over patterns has only one.
+            parts = (xp.broadcast_to(a, (len(sides), *a.shape[1:])).reshape(flat) for a in parts)
+            couplings = xp.concatenate(list(parts), axis=2)
+            pattern = state[statement.pattern].reshape(1, 2, -1, *[1] * len(grid.members))
+            pattern = xp.broadcast_to(pattern, (len(sides), 2, *couplings.shape[2:]))
+            entries = xp.concatenate([pattern.astype(self.dtype), couplings], axis=1)
+            arrays = [entries, state[statement.diagonal].reshape(flat), sides]
+            state[statement.sides] = self.on_host(partial(_each, self.host.cholesky), arrays)
+
+        return action
+
+    def solve(self, solver: Callable[..., np.ndarray], statement: LinearSolve) -> Action:
+        def action(state: State) -> None:
+            arrays = [state[buffer] for buffer in statement.buffers]
+            state[statement.sides] = self.on_host(partial(_each, solver), arrays)
 
         return action
 
     def on_host(self, function: Callable[..., np.ndarray], arrays: list[Any]) -> Any:
         """Call a function whose result is like its last argument."""
         return function(*arrays)
+
+
+def _each(solver: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """For one pattern and one member at a time. The sides come last."""
+    solutions = np.array(arrays[-1])
+    for pattern, *member in np.ndindex(len(solutions), *solutions.shape[3:]):
+        own = (pattern, slice(None), slice(None), *member)
+        solutions[own] = solver(*(array[own] for array in arrays))
+    return solutions
 
 
 def needs_python(body: list[Statement]) -> bool:

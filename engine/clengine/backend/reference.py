@@ -6,7 +6,7 @@ from clengine.backend import base
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Program, needs_python
 from clengine.plan.ir.masks import assignments, masked
-from clengine.plan.ir.statements import Scope
+from clengine.plan.ir.statements import Buffer, Scope
 from clengine.plan.routines.routine import Routine
 
 
@@ -22,6 +22,8 @@ class Executable:
         self.dtype, self.members, self.buffers = dtype, members, routine.externals
         self.body = masked(routine.body, assignments(routine.body))
         self.arrays: State = {}
+        self.tables: dict[Buffer, list[np.ndarray]] = {}
+        """Those of which each member has its own."""
         for name in self.buffers:
             self.reserve(name, 0)
 
@@ -31,6 +33,11 @@ class Executable:
             by_member = np.moveaxis(array, 0, -1)
             array = np.broadcast_to(by_member, (*array.shape[1:], self.members)).copy()
         self.keep(name, array)
+
+    def write_tables(self, name: str, tables: list[np.ndarray]) -> None:
+        self.write(name, tables[0])
+        if len(tables) > 1:
+            self.tables[self.buffers[name]] = [np.asarray(t, self.element(name)) for t in tables]
 
     def attach(self, name: str, array: np.ndarray) -> None:
         self.keep(name, np.asarray(array, self.element(name)))
@@ -52,13 +59,16 @@ class Executable:
         return np.moveaxis(self.arrays[self.buffers[name]], -1, 0).copy()
 
     def run(self) -> None:
-        in_turn = self.members == 1 or needs_python(self.body)
+        in_turn = self.members == 1 or needs_python(self.body) or self.tables
         program = Program(Grid(np, self.dtype, () if in_turn else (self.members,)), self.body)
         with np.errstate(all="ignore"):
-            for own in range(self.members) if in_turn else [slice(None)]:
-                program(
-                    {
-                        b: a[..., own] if b.scope is Scope.MEMBER else a
-                        for b, a in self.arrays.items()
-                    }
-                )
+            if not in_turn:
+                program(dict(self.arrays))
+                return
+            for member in range(self.members):
+                program(self.arrays_of(member))
+
+    def arrays_of(self, member: int) -> State:
+        """Views, without the axis of the members."""
+        own = {b: a[..., member] if b.scope is Scope.MEMBER else a for b, a in self.arrays.items()}
+        return own | {buffer: tables[member] for buffer, tables in self.tables.items()}

@@ -20,22 +20,17 @@ class SparseSolver:
     def __init__(self) -> None:
         self._factored = lru_cache(maxsize=tuning.KEPT_FACTORISATIONS)(_factored)
 
-    def solve(
-        self, entries: np.ndarray, base: np.ndarray, sides: np.ndarray, definite: bool
-    ) -> np.ndarray:
-        """The solution for each row of `sides`.
-
-        It is NaN if the matrix is exactly singular, or if it should be `definite` and is not.
-        """
+    def solve(self, entries: np.ndarray, base: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        """The solution for each row of `sides`. It is NaN if the matrix is exactly singular."""
         size, right = sides.shape[1], np.array(sides.T, float)
         own, shared = (np.array(each, float).tobytes() for each in (entries, base))
-        matrix, factors = self._factored(shared, size, definite)
+        matrix, factors = self._factored(shared, size)
         if own == shared:
             return right.T * np.nan if factors is None else factors.solve(right).T
         difference = (from_entries(entries, size) - matrix).tocsr()
         rows = np.flatnonzero(np.diff(difference.indptr))
         if factors is None or len(rows) > tuning.MOST_CHANGED_ROWS:
-            return self.solve(entries, entries, sides, definite)
+            return self.solve(entries, entries, sides)
         # Woodbury's identity, for a change of these rows.
         units = np.zeros((size, len(rows)))
         units[rows, np.arange(len(rows))] = 1
@@ -43,9 +38,6 @@ class SparseSolver:
         change = difference[rows]
         capacitance = np.eye(len(rows)) + change @ responses
         try:
-            # Its eigenvalues are those of the new matrix over the old one, apart from 1.
-            if definite and (np.linalg.eigvals(capacitance).real <= 0).any():
-                return right.T * np.nan
             weights = np.linalg.solve(capacitance, change @ plain)
         except np.linalg.LinAlgError:
             return right.T * np.nan
@@ -57,18 +49,9 @@ def from_entries(entries: np.ndarray, size: int) -> Any:
     return scipy.sparse.csc_array((entries[2].astype(float), (rows, columns)), (size, size))
 
 
-def entries_of_band(band: np.ndarray) -> np.ndarray:
-    """Of a symmetric matrix, from the diagonal and what is above it in the storage for `gbsv`."""
-    half = band.shape[1] // 3
-    columns, places = np.nonzero(band[:, half : 2 * half + 1])
-    rows, values = columns + places - half, band[columns, half + places]
-    entries = np.array([rows, columns, values], float)
-    return np.hstack([entries, entries[[1, 0, 2]][:, rows < columns]])
-
-
-def _factored(entries: bytes, size: int, definite: bool) -> tuple[Any, Any]:
+def _factored(entries: bytes, size: int) -> tuple[Any, Any]:
     matrix = from_entries(np.frombuffer(entries).reshape(3, -1), size)
-    return matrix, factored(matrix, definite)
+    return matrix, factored(matrix, definite=False)
 
 
 def factored(matrix: Any, definite: bool, negative: int = 0) -> Any:

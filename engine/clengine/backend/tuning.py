@@ -113,8 +113,16 @@ NARROW = 128
 """XLA vectorises along the last axis only. A matrix is transposed if that axis is shorter than
 this, and the other longer."""
 
-# Linear systems (sparse.py, matrices.py, subproblem.py)
+# Linear systems (elimination.py, compiled/cholesky, sparse.py, matrices.py, subproblem.py)
 
+MOST_THIN_ROWS = 16
+"""A column of a factor with no more rows than this costs least entry by entry, without vectors."""
+WIDEST_PANEL = 32
+"""In columns. A panel of the usual height then stays in the nearest cache while it is applied."""
+ZEROS_PER_UPDATED_ENTRY = 0.25
+"""A stored zero is read in every solve, so it costs about as much as four scattered updates."""
+MOST_PRODUCTS_PER_ENTRY = 8000
+"""Of the matrix. If factoring takes more, the hundreds of passes of iterating cost less."""
 MOST_CHANGED_ROWS = 24
 """With more changed rows than this, new sparse factors cost less than correcting the old ones."""
 KEPT_FACTORISATIONS = 8

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import jax
@@ -43,7 +43,7 @@ class Backend(base.Backend):
         self.compiled = cache(_compiled)
 
     def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
-        return Executable(routine, np.dtype(dtype), members, self.compiled(routine, dtype, members))
+        return Executable(routine, np.dtype(dtype), members, partial(self.compiled, routine, dtype))
 
 
 class JaxGrid(Grid):
@@ -176,9 +176,10 @@ def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[
 
 class Executable(reference.Executable):
     def __init__(
-        self, routine: Routine, dtype: np.dtype, members: int, call: Callable[..., Any]
+        self, routine: Routine, dtype: np.dtype, members: int, compiled: Callable[[int], Any]
     ) -> None:
-        self.call, self.rows = call, dict[str, int]()
+        """`compiled` gives the program for so many members."""
+        self.compiled, self.rows = compiled, dict[str, int]()
         self.on_device: dict[tuple[str, int], tuple[np.ndarray, Any]] = {}
         self.changed = {b.name for b in writes(routine.body) if b in routine.externals.values()}
         loops = (each for each in walk(routine.body) if isinstance(each, Loop) and each.independent)
@@ -223,7 +224,24 @@ class Executable(reference.Executable):
     def run(self) -> None:
         arrays = {buffer.name: array for buffer, array in self.arrays.items()}
         counts = tuple((name, np.int32(arrays.pop(name))) for name in sorted(self.static))
-        changed = {name: arrays.pop(name) for name in self.changed}
         with jax.enable_x64(True):
-            results = jax.block_until_ready(self.call(changed, arrays, counts))
+            if self.tables:
+                results = self._in_turn(arrays, counts)
+            else:
+                results = self._called(self.members, arrays, counts)
+            jax.block_until_ready(results)
         self.arrays.update({self.buffers[name]: array for name, array in results.items()})
+
+    def _called(self, members: int, arrays: dict[str, Any], counts: tuple) -> dict[str, Any]:
+        changed = {name: arrays.pop(name) for name in self.changed}
+        return self.compiled(members)(changed, arrays, counts)
+
+    def _in_turn(self, arrays: dict[str, Any], counts: tuple) -> dict[str, Any]:
+        """Members with graphs of their own share one program."""
+        by_member = [name for name in arrays if self.buffers[name].scope is Scope.MEMBER]
+        results = []
+        for member in range(self.members):
+            own = {name: jnp.take(arrays[name], jnp.array([member]), -1) for name in by_member}
+            own |= {buffer.name: tables[member] for buffer, tables in self.tables.items()}
+            results.append(self._called(1, arrays | own, counts))
+        return {name: jnp.concatenate([r[name] for r in results], -1) for name in self.changed}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clengine.formula.evaluate import evaluate
+from clengine.formula.indices import Edges
 from clengine.job.timetable import Recording, StepCounts, moment_size
 from clengine.plan.routines.live import Request
 from clengine.plan.routines.routine import LiveName, Name, Routine, plan, plan_live
@@ -57,11 +58,14 @@ class Cohort:
     """Variants, each with some of its seeds."""
     members: np.ndarray
     """Their places in the flattened sweep."""
-    edges: dict[str, np.ndarray]
+    graphs: list[Edges]
+    """One for all members, or one for each."""
     counts: StepCounts
     recording: Recording
     usual: int
     """How many members the whole cohort has. Its parts compute in the same way as it does."""
+    shares_graph: bool = True
+    """Whether all members of the whole cohort do."""
 
     def part(self, members: range) -> "Cohort":
         firsts = np.cumsum([0, *(len(seeds) for _, seeds in self.parts)])
@@ -70,7 +74,15 @@ class Cohort:
             for (setup, seeds), first in zip(self.parts, firsts, strict=False)
             if members.start - len(seeds) < first < members.stop
         ]
-        return replace(self, parts=parts, members=self.members[members.start : members.stop])
+        own = slice(members.start, members.stop)
+        graphs = self.graphs[own] if len(self.graphs) > 1 else self.graphs
+        return replace(self, parts=parts, members=self.members[own], graphs=graphs)
+
+    def by_graph(self) -> list["Cohort"]:
+        """Parts, each of which has one."""
+        if len(self.graphs) == 1:
+            return [self]
+        return [self.part(range(k, k + 1)) for k in range(len(self.members))]
 
     def with_batch(self, batch: int) -> "Cohort":
         """For steps of up to so many rows. An epoch keeps its number of steps."""
@@ -85,6 +97,15 @@ class Cohort:
     def setup(self) -> Setup:
         """Stands for all, in what they have in common."""
         return self.parts[0][0]
+
+    @property
+    def edges(self) -> Edges:
+        """Those of the first member. All have as many."""
+        return self.graphs[0]
+
+    def side_by_side(self, copies: int = 1) -> int:
+        """How many usually share the tables of a graph, among so many copies of the whole."""
+        return copies * self.usual if self.shares_graph else 1
 
     @cached_property
     def seeds(self) -> np.ndarray:

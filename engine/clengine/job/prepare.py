@@ -1,7 +1,7 @@
 """Dividing a sweep into cohorts.
 
-The members of a cohort have one system, one graph, one data set and the same step counts. They
-differ only in numbers and arrays, so one kernel call can run them side by side.
+The members of a cohort have one system, one data set and the same step counts. They differ only in
+numbers, arrays and where their edges lie, so one kernel call can run them all.
 """
 
 import itertools
@@ -14,6 +14,7 @@ import numpy as np
 from sympy import sympify
 
 from clengine.errors import SpecError
+from clengine.formula.indices import Edges
 from clengine.job.cohorts import Cohort, Family
 from clengine.job.timetable import Recording, StepCounts, recording
 from clengine.plugin.files import Files
@@ -30,6 +31,8 @@ CHECKED_VALUES = 2**18
 """Of a schedule, before the run. In a longer run, that is a sample."""
 COHORT_ENTRIES = 2**24
 """A cohort holds at most this many parameters and states, unless one member has more."""
+LEAST_ON_ONE_GRAPH = 4
+TABLES_PER_END = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,20 @@ class Job:
     cohorts: list[Cohort]
     thinned: list[str]
     files: Files
+
+
+@dataclass(frozen=True)
+class _Members:
+    """Some of one variant, which have one graph."""
+
+    setup: Setup
+    seeds: np.ndarray
+    places: np.ndarray
+    edges: Edges
+
+    @property
+    def graph(self) -> tuple[int, ...]:
+        return tuple(map(id, self.edges.values()))
 
 
 def prepare(experiment: Experiment, files: Files, data: Prepared | None = None) -> Job:
@@ -65,21 +82,20 @@ def job_of(experiment: Experiment, setups: list[Setup], files: Files, findings: 
         setups, lambda s: (s.system, s.bindings.numbers.keys(), s.bindings.schedules.keys())
     ):
         family = Family(folded(relatives))
-        teams: dict[tuple, list[tuple[Setup, np.ndarray, np.ndarray, dict]]] = {}
+        teams: dict[tuple, list[_Members]] = {}
         for setup in relatives:
             at = tuple(setup.variant.position.get(d.name, slice(None)) for d in dimensions)
             course = _course(setup)
             for seeds, members, edges in _by_edges(
                 setup, experiment.seeds_of(setup.variant), places[at].ravel()
             ):
-                shared = (id(setup.data), course, *(id(e) for e in edges.values()))
-                key = (StepCounts.of(setup), _with_watched(recordings[setup], setup), shared)
-                teams.setdefault(key, []).append((setup, seeds, members, edges))
-        for (counts, kept, _), team in teams.items():
+                kept = _with_watched(recordings[setup], setup)
+                key = (StepCounts.of(setup), kept, id(setup.data), course)
+                teams.setdefault(key, []).append(_Members(setup, seeds, members, edges))
+        for (counts, kept, *_), team in teams.items():
             kept = Recording(**vars(kept) | {"patterns": min(kept.patterns, counts.patterns)})
-            parts = [(setup, seeds) for setup, seeds, *_ in team]
-            members = np.concatenate([members for _, _, members, _ in team])
-            cohorts += _packs(Cohort(family, parts, members, team[0][3], counts, kept, 0))
+            for joined in _by_graph(team):
+                cohorts += _packs(_cohort(family, joined, counts, kept))
     are_steps_known = findings.has(ROWS, ("learning", "epochs"), ("learning", "batch"))
     for cohort in cohorts:
         steps = _sample_of_steps(cohort)
@@ -87,6 +103,29 @@ def job_of(experiment: Experiment, setups: list[Setup], files: Files, findings: 
             check_schedules(cohort, steps if are_steps_known else steps[:1])
     thinned = list(dict.fromkeys(note for _, notes in chosen for note in notes))
     return Job(experiment, cohorts, thinned, files)
+
+
+def _by_graph(team: list[_Members]) -> Iterator[list[_Members]]:
+    """Many on one graph are a cohort, and so can share vectors. All the others are one together."""
+    sharing: dict[tuple[int, ...], list[_Members]] = {}
+    for each in team:
+        sharing.setdefault(each.graph, []).append(each)
+    others = []
+    for alike in sharing.values():
+        if sum(len(each.seeds) for each in alike) >= LEAST_ON_ONE_GRAPH:
+            yield alike
+        else:
+            others += alike
+    if others:
+        yield others
+
+
+def _cohort(family: Family, team: list[_Members], counts: StepCounts, kept: Recording) -> Cohort:
+    parts = [(each.setup, each.seeds) for each in team]
+    members = np.concatenate([each.places for each in team])
+    shares_graph = len({each.graph for each in team}) == 1
+    graphs = [team[0].edges] if shares_graph else [each.edges for each in team for _ in each.seeds]
+    return Cohort(family, parts, members, graphs, counts, kept, 0, shares_graph)
 
 
 def _alike(setups: list[Setup], key_of: Any) -> list[list[Setup]]:
@@ -118,7 +157,7 @@ def _with_watched(kept: Recording, setup: Setup) -> Recording:
 
 
 def _by_edges(setup: Setup, seeds: np.ndarray, members: np.ndarray) -> Iterator[tuple]:
-    """Members run side by side only on the same graph, and a generated one differs by seed."""
+    """A generated graph differs by seed."""
 
     def edges(seed: int) -> dict[str, np.ndarray]:
         return {name: source(int(seed)) for name, source in setup.bindings.edges.items()}
@@ -142,6 +181,8 @@ def _packs(whole: Cohort) -> Iterator[Cohort]:
         system.state_axes(g) for g in system.groups
     ]
     entries = 32 + sum(math.prod(axis.size for axis in axes) for axes in shapes)
+    if not whole.shares_graph:  # each has its own tables, and perhaps those of a factorisation
+        entries += TABLES_PER_END * sum(edges.size for edges in whole.edges.values())
     entries = max(entries, whole.trace_size if system.learning else 0)
     count = min(total, math.ceil(total * entries / COHORT_ENTRIES))
     for first, stop in itertools.pairwise(total * k // count for k in range(count + 1)):

@@ -125,9 +125,10 @@ def constants(cohort: Cohort) -> Iterator[Record]:
     for name, subset in cohort.system.groups.items():
         if subset.root:
             yield Record(f"{name}_unit", np.array([subset.units]))
-    for term, edges in cohort.edges.items():
-        for letter, ends in zip("ijklmnop", edges.T, strict=False):
-            yield Record(f"{term}_{letter}", ends[None])
+    for term in cohort.edges:
+        by_end = np.stack([edges[term].T for edges in cohort.graphs], axis=1)
+        for letter, ends in zip("ijklmnop", by_end, strict=False):
+            yield Record(f"{term}_{letter}", ends)
     if cohort.marks["trace"]:
         for kind, groups in (("input", train.inputs), ("target", train.targets)):
             for group, rows in groups.items():

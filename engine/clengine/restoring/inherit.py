@@ -100,7 +100,7 @@ class Inheritance:
             self.sources.check_read({path: each for path, each in read if path not in spec_files})
         numbers = {id(variant): k for k, variant in enumerate(experiment.variants)}
         carried: dict[Inherited, np.ndarray] = {}
-        for cohort in job.cohorts:
+        for cohort in (own for whole in job.cohorts for own in whole.by_graph()):
             for setup, _ in cohort.parts:
                 with located(setup.variant.tree):
                     self._check_names(setup, inherited[numbers[id(setup.variant)]])

@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +95,24 @@ class Checkpoint:
             shards += [found[own[a]].part(range(a, b)) for a, b in itertools.pairwise(cuts)]
         return shards
 
+    @cached_property
+    def _homes(self) -> np.ndarray:
+        """For each member: its cohort, and its place there."""
+        homes = np.zeros((len(self._latest), 2), np.int64)
+        for k, part in enumerate(self.parts):
+            homes[part.members, 0], homes[part.members, 1] = k, np.arange(len(part.members))
+        return homes
+
+    def _stretches(self, places: np.ndarray) -> Iterator[tuple[int, int, range]]:
+        """Of saved members that stand together: their cohort, the first one's place there, and
+        their rows. The version that saved them may have divided the sweep in another way."""
+        if places.max() >= len(self._homes):
+            return
+        homes = self._homes[places]
+        breaks = 1 + np.flatnonzero((np.diff(homes, axis=0) != (0, 1)).any(axis=1))
+        for first, stop in itertools.pairwise([0, *breaks.tolist(), len(places)]):
+            yield int(homes[first, 0]), int(homes[first, 1]), range(first, stop)
+
     def _read(self, path: Path) -> list[Shard]:
         with _unless_damaged(path), np.load(path, allow_pickle=False) as file:
             contents = json.loads(file["contents"].item())
@@ -103,16 +121,16 @@ class Checkpoint:
             entries = contents["shares"] if contents["result"] == self.result else []
             shards = []
             for k, entry in enumerate(entries):
-                cohort, first, places = (
-                    entry.pop("cohort"),
-                    entry.pop("first"),
-                    file[f"{k} members"],
-                )
+                del entry["cohort"], entry["first"]
                 keys = {name: f"{k} {j}" for j, name in enumerate(entry.pop("arrays"))}
                 light = {name: file[key] for name, key in keys.items() if name == STEPS_DONE}
-                shard = Shard(cohort, range(first, first + len(places)), Position(**entry), light)
-                if cohort < len(self.parts) and np.array_equal(places, shard.places(self.parts)):
-                    shards.append(replace(shard, source=partial(_in_full, path, shard, keys)))
+                places = file[f"{k} members"]
+                for cohort, first, rows in self._stretches(places):
+                    # As if all the saved members stood here, of which only these rows do.
+                    members = range(first - rows.start, first - rows.start + len(places))
+                    saved = Shard(cohort, members, Position(**entry), light)
+                    saved = replace(saved, source=partial(_in_full, path, saved, keys))
+                    shards.append(saved.part(range(first, first + len(rows))))
             return shards
         return []
 

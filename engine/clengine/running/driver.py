@@ -19,6 +19,7 @@ import numpy as np
 from clengine.backend import base as backends
 from clengine.backend.base import Backend as Backend
 from clengine.errors import unknown
+from clengine.formula.indices import Edges
 from clengine.job.cohorts import Cohort
 from clengine.plan.ir.ports import Port, Role
 from clengine.plan.routines.routine import Routine
@@ -49,7 +50,7 @@ class Driver:
         self.routine, self.ports, self.copies = routine, routine.ports, copies
         self.members = copies * len(cohort.members)
         self._executable = backend.executable(
-            routine, cohort.system.dtype, self.members, usual_copies * cohort.usual
+            routine, cohort.system.dtype, self.members, cohort.side_by_side(usual_copies)
         )
         self._unbound = set(self.names(Role.INPUT) + self.names(Role.STATE))
         self._forms: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
@@ -117,12 +118,22 @@ class Driver:
                 by_member[name] = cohort.drawn(quantity.name)
         for name, values in by_member.items():
             self.bind(name, np.concatenate([values] * self.copies))
-        for name, table in self.routine.tables.items():
-            if name in self.ports:
-                self.bind(name, table(cohort.edges))
+        self._bind_tables(cohort.graphs)
         counts = cohort.counts
         self.offer({"steps:dynamics": np.array(counts.dynamics_steps)})
         self.offer({"steps:rule": np.array(counts.rule_steps)})
+
+    def _bind_tables(self, graphs: list[Edges]) -> None:
+        makers = {n: make for n, make in self.routine.tables.items() if n in self.ports}
+        # Graph by graph, as the tables of one graph are made together.
+        made = [{name: make(edges) for name, make in makers.items()} for edges in graphs]
+        for name in makers:
+            tables = [each[name] for each in made]
+            if all(table is tables[0] for table in tables):
+                tables = tables[:1]
+            for table in tables:
+                self._accept(name, table)
+            self._executable.write_tables(name, tables * self.copies if tables[1:] else tables)
 
     def _port(self, name: str) -> Port:
         if name not in self.ports:

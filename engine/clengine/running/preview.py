@@ -21,10 +21,16 @@ def uses(cohort: Cohort, backend: Backend) -> list[Use]:
     """It plans them, and compiles nothing. `blame` is left out, as only a divergence needs it."""
     if not cohort.system.learning:
         patterns = cohort.recording.patterns
-        return [Use(cohort.family.routine("replay", patterns), cohort.usual)] if patterns else []
-    found = [Use(cohort.family.routine("train"), cohort.usual)] if cohort.counts.steps else []
+        return (
+            [Use(cohort.family.routine("replay", patterns), cohort.side_by_side())]
+            if patterns
+            else []
+        )
+    found = (
+        [Use(cohort.family.routine("train"), cohort.side_by_side())] if cohort.counts.steps else []
+    )
     for observer in EvaluationQueue(cohort, backend, {}).observers:
-        found.append(Use(observer.routine, observer.usual_copies * cohort.usual))
+        found.append(Use(observer.routine, cohort.side_by_side(observer.usual_copies)))
     return found
 
 

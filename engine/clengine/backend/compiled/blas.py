@@ -12,13 +12,12 @@ from clengine.backend import tuning
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.techniques import Technique
 from clengine.backend.host import Host
-from clengine.plan.ir.statements import Assign, HostMethod, HostSolve, Ref, Solve
+from clengine.plan.ir.statements import Assign, BandSolve, HostMethod, HostSolve, Ref
 from clengine.system.symbols import Axis
 
 ROUTINES = {
     "gemm": "scipy.linalg.cython_blas",
     "gbsv": "scipy.linalg.cython_lapack",
-    "pbsv": "scipy.linalg.cython_lapack",
 }
 
 
@@ -114,20 +113,15 @@ def host_callback(dtype: np.dtype) -> Any:
     return ctypes.CFUNCTYPE(None, whole, *array * 3)(solve)
 
 
-def write_solve(printer: Printer, statement: Solve) -> None:
+def write_band_solve(printer: Printer, statement: BandSolve) -> None:
     code = printer.code
     band, sides = (printer.pointer(b) for b in (statement.band, statement.sides))
     band_row, side_row = (printer.layout.strides(b)[0] for b in (statement.band, statement.sides))
     size, half = statement.band.shape[0], statement.band.shape[1] // 3
     failed = code.memory("the status of LAPACK", 1, "int32")
-    right = f"{sides}, {side_row}, {failed}"
-    if statement.definite:
-        lower = f"{ord('L')}, {size}, {half}, 2, offset({band}, {2 * half}), {band_row}"
-        code.line(f"call_fortran(pbsv, ({lower}, {right}))")
-    else:
-        pivots = code.memory("the pivots of LAPACK", size, "int32")
-        whole = f"{size}, {half}, {half}, 2, {band}, {band_row}, {pivots}"
-        code.line(f"call_fortran(gbsv, ({whole}, {right}))")
+    pivots = code.memory("the pivots of LAPACK", size, "int32")
+    matrix = f"{size}, {half}, {half}, 2, {band}, {band_row}, {pivots}"
+    code.line(f"call_fortran(gbsv, ({matrix}, {sides}, {side_row}, {failed}))")
     entry = code.fresh("i")
     with code.indented(f"if {failed}[0]:"), code.indented(f"for {entry} in range({2 * side_row}):"):
         code.line(f"store({sides}, {entry}, 1, nan)")

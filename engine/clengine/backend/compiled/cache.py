@@ -6,12 +6,15 @@ neither stale nor damaged code is ever run.
 
 import ctypes
 import hashlib
+import inspect
 import os
 import threading
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from types import ModuleType
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -37,6 +40,10 @@ class MachineCode:
         self._engine.finalize_object()
         self._function = ctypes.CFUNCTYPE(None)(self._engine.get_function_address("kernel"))
 
+    def address(self, function: str) -> int:
+        with _LLVM:
+            return self._engine.get_function_address(function)
+
     def __call__(self, *arguments: int) -> None:
         self._function(*map(ctypes.c_int64, arguments))
 
@@ -49,7 +56,7 @@ def folder() -> Path:
 @cache
 def _toolchain() -> str:
     here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parent / "threefry.py", here.parent / "tuning.py"]
+    sources = [*sorted(here.rglob("*.py")), here.parent / "threefry.py", here.parent / "tuning.py"]
     versions = llvmlite.__version__, llvm.llvm_version_info, processor.description()
     return hashlib.sha256(
         b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()
@@ -58,24 +65,47 @@ def _toolchain() -> str:
 
 @lru_cache(maxsize=256)
 def compile_kernel(text: str, dtype: np.dtype) -> MachineCode:
-    key = f"{dtype} {_toolchain()} {text}"
+    return _cached(f"{dtype} {text}", partial(_of_kernel, text, dtype))
+
+
+@cache
+def compile_routines(routines: ModuleType, dtype: np.dtype) -> MachineCode:
+    """For a module of this package that is written in the language of kernels."""
+    return _cached(f"{dtype} {routines.__name__}", partial(_of_routines, routines, dtype))
+
+
+def _cached(subject: str, object_file: Callable[[], bytes]) -> MachineCode:
+    key = f"{_toolchain()} {subject}"
     path = folder() / f"clengine_kernel_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
     with _LLVM:
         code = _stored(path)
         if code is None:
-            code = _object_file(text, dtype)
+            code = object_file()
             _store(path, code)
         return MachineCode(code)
 
 
-def _object_file(text: str, dtype: np.dtype) -> bytes:
+def _of_kernel(text: str, dtype: np.dtype) -> bytes:
     from clengine.backend.compiled.translate import translate  # a warm run has no use for it
 
+    return _object_file(translate(text, dtype), llvm.create_pipeline_tuning_options(speed_level=3))
+
+
+def _of_routines(routines: ModuleType, dtype: np.dtype) -> bytes:
+    from clengine.backend.compiled.translate import translate_routines
+
+    # Their loops are short, so choosing between unrolled versions would cost more than it gains.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+    text = inspect.getsource(routines)
+    return _object_file(translate_routines(text, vars(routines), dtype), tuning)
+
+
+def _object_file(translated: object, tuning: llvm.PipelineTuningOptions) -> bytes:
     machine = processor.target_machine()
-    module = llvm.parse_assembly(str(translate(text, dtype)))
+    module = llvm.parse_assembly(str(translated))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)

@@ -176,6 +176,11 @@ class Code:
                 self.unset.append(Region(area, start, size))
         return name
 
+    def room_for_address(self) -> int:
+        """Where in the scratch memory the caller is to leave one."""
+        self.bytes["scratch"] += ALIGNMENT
+        return self.bytes["scratch"] - ALIGNMENT
+
     def release(self, name: str) -> None:
         """Let a later array have this memory, while it is still in the cache."""
         if name in self._rooms:

@@ -8,8 +8,8 @@ thread is left waiting at a barrier, and the caller raises `BoundsError`.
     x = guarded(pointer(address, real), 12, 1, scratch)      # 12 entries, array number 1
     store(x, 4 * within(i, 3) + within(j, 4), 1, 0.0)        # each index has its own extent
 
-Of a call of BLAS, LAPACK or SciPy, only the start of each array is checked. Their sizes are fixed
-by the plan, and so are verified with it.
+Of a call of BLAS, LAPACK, SciPy or the Cholesky solver, only the start of each array is checked.
+Their sizes are fixed by the plan, and so are verified with it.
 """
 
 from dataclasses import dataclass
@@ -62,9 +62,9 @@ class GuardedIntrinsics(Intrinsics):
         arguments = [builder.ptrtoint(pointer, INT64), *others, *wanted]
         return builder.inttoptr(builder.call(self._checked_address(), arguments), pointer.type)
 
-    def call_fortran(self, address: Any, arguments: list[Any]) -> None:
+    def call(self, address: Any, arguments: list[Any]) -> None:
         plain = [self.reach(each, 0, 1) if _is_guarded(each) else each for each in arguments]
-        super().call_fortran(address, plain)
+        super().call(address, plain)
 
     def _checked_address(self) -> Any:
         """One function for all accesses, which keeps the kernel quick to compile."""

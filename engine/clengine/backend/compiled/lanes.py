@@ -63,6 +63,7 @@ def _into(combine: Callable[[Vector, Vector], Vector], total: Vector, wide: Vect
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "below": partial(_truth, "<"),
     "at_most": partial(_truth, "<="),
+    "unequal": partial(_truth, "!="),
     "where": lambda condition, yes, no: no.unless(condition.compare("!=", 0.0), yes),
     "max": _larger,
     "min": _smaller,

@@ -16,9 +16,8 @@ from clengine.plan.ir.statements import (
     Assign,
     Buffer,
     Counter,
-    HostSolve,
+    LinearSolve,
     Scope,
-    Solve,
     buffers,
     walk,
 )
@@ -105,7 +104,7 @@ def _largest_divisor(number: int, most: int) -> int:
 
 def _suits_members_in_lanes(routine: Routine) -> bool:
     statements = list(walk(routine.body))
-    if any(isinstance(statement, Solve | HostSolve) for statement in statements):
+    if any(isinstance(statement, LinearSolve) for statement in statements):
         return False
     assignments = [statement for statement in statements if isinstance(statement, Assign)]
     if any(map(_writes_a_row_by_member, assignments)):  # the lanes would need a scatter

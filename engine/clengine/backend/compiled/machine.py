@@ -20,7 +20,7 @@ from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
 from clengine.backend.compiled.cache import compile_kernel
 from clengine.backend.compiled.layout import POISON, Layout, aligned_zeros
 from clengine.backend.compiled.source import Source, generate, table_columns
-from clengine.plan.ir.statements import Buffer, Scope
+from clengine.plan.ir.statements import Buffer, Cholesky, Scope, walk
 from clengine.plan.routines.routine import Routine
 
 
@@ -33,7 +33,7 @@ class Kernel:
     call: Callable[..., None]
     source: Source
     library: list[int]
-    """The addresses of the BLAS and LAPACK routines that it calls, and that of `callback`."""
+    """The addresses of what it calls: BLAS and LAPACK, `callback`, and the Cholesky solver."""
     callback: Any
 
 
@@ -61,7 +61,14 @@ def _kernel(routine: Routine, layout: Layout) -> Kernel:
     ]
     callback = host_callback(layout.dtype) if "(host, " in source.text else None
     library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
+    library += _solver_addresses(layout.dtype) if source.factors else [0, 0]
     return Kernel(compile_kernel(source.text, layout.dtype), source, library, callback)
+
+
+def _solver_addresses(dtype: np.dtype) -> list[int]:
+    from clengine.backend.compiled.cholesky import solver  # SciPy's graphs are slow to import
+
+    return [solver.compiled(dtype).address(name) for name in ("keep", "solve")]
 
 
 class Executable:
@@ -87,6 +94,12 @@ class Executable:
         memory = self.scratch[0].ctypes.data, self.common[0].ctypes.data
         alone = self.addresses.ctypes.data, 0, self.blocks, *memory, 0, 1, *self.kernel.library
         self.run_alone = partial(self.kernel.call, *alone)
+        solves = (each for each in walk(routine.body) if isinstance(each, Cholesky))
+        self.solves = {each.pattern.name: each for each in solves}
+        self.tables: dict[str, list[np.ndarray]] = {}
+        """Those that differ between members, and the solver's plans in place of its patterns."""
+        self.factors: dict[str, list[np.ndarray]] = {}
+        """The solver's memory, by pattern and thread."""
         for name in self.buffers:
             self.reserve(name, 0)
 
@@ -119,6 +132,40 @@ class Executable:
             self.views[name] = array[*entries, ...]
         elif self.layout.members == 1:
             self.views[name] = array[*entries, 0]
+
+    def write_tables(self, name: str, tables: list[np.ndarray]) -> None:
+        if name in self.solves:
+            self._point_at(name, self._analysed(self.solves[name], tables))
+        elif len(tables) == 1:
+            self.write(name, tables[0])
+        else:
+            copies = []
+            for table in tables:
+                self.reserve(name, 0)
+                self.write(name, table)
+                copies.append(self.arrays[name])
+            self._point_at(name, copies)
+
+    def _point_at(self, name: str, tables: list[np.ndarray]) -> None:
+        """One for all members, or one for each."""
+        self.tables[name] = tables
+        entries = np.array([(table.ctypes.data, table.size) for table in tables])
+        self.addresses[:, self.columns[name]] = entries[:, : table_columns(self.layout)]
+
+    def _analysed(self, solve: Cholesky, patterns: list[np.ndarray]) -> list[np.ndarray]:
+        from clengine.backend.compiled.cholesky import solver
+
+        size, dtype = solve.diagonal.shape[0], self.layout.dtype
+        plans = [
+            solver.plan_of(solver.Pattern(*each.reshape(2, -1), size, solve.last), dtype)
+            for each in patterns
+        ]
+        place = self.kernel.source.factors[solve.pattern]
+        memories = self.factors[solve.pattern.name] = []
+        for scratch in self.scratch:
+            memories.append(solver.memory_for(plans, dtype))
+            scratch[place : place + 8].view(np.int64)[0] = memories[-1].ctypes.data
+        return plans
 
     def write(self, name: str, array: np.ndarray) -> None:
         view = self.views.get(name)

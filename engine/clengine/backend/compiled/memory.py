@@ -29,6 +29,9 @@ class Intrinsics:
     def pointer(self, address: Any, element: Any) -> Any:
         return self.builder.inttoptr(index(address), element.as_pointer())
 
+    def address(self, pointer: Any) -> Any:
+        return self.builder.ptrtoint(pointer, INT64)
+
     def offset(self, pointer: Any, entries: Any) -> Any:
         if isinstance(entries, int) and entries == 0:
             return pointer
@@ -77,15 +80,22 @@ class Intrinsics:
         for part, place in zip(parts, self._registers(first, width), strict=True):
             self.builder.store(part, place, align=4)
 
-    def load_apart(self, source: Any, offset: Any, width: int, stride: int) -> Vector:
+    def load_apart(self, source: Any, offset: Any, width: int, stride: Any) -> Vector:
         """`source[offset + stride * lane]` in each lane."""
-        first = self.reach(source, offset, (width - 1) * stride + 1)
-        return self._loaded([self.offset(first, lane * stride) for lane in range(width)])
+        return self._loaded(self._apart(source, offset, width, stride))
 
-    def store_apart(self, target: Any, offset: Any, width: int, value: Any, stride: int) -> None:
-        first = self.reach(target, offset, (width - 1) * stride + 1)
-        for lane, number in enumerate(self.fill(value, width, first.type.pointee).lanes()):
-            self.builder.store(number, self.offset(first, lane * stride))
+    def store_apart(self, target: Any, offset: Any, width: int, value: Any, stride: Any) -> None:
+        places = self._apart(target, offset, width, stride)
+        numbers = self.fill(value, width, places[0].type.pointee).lanes()
+        for number, place in zip(numbers, places, strict=True):
+            self.builder.store(number, place)
+
+    def _apart(self, array: Any, offset: Any, width: int, stride: Any) -> list[Any]:
+        if isinstance(stride, int):
+            first = self.reach(array, offset, (width - 1) * stride + 1)
+            return [self.offset(first, lane * stride) for lane in range(width)]
+        steps = (self.builder.mul(stride, INT64(lane)) for lane in range(width))
+        return [self.reach(array, self.builder.add(index(offset), step), 1) for step in steps]
 
     def gather(
         self, source: Any, offset: Any, width: int, rows: Any, first: Any, stride: int
@@ -131,8 +141,13 @@ class Intrinsics:
                 references.append(self._on_stack(INT32(given)))
             else:
                 references.append(given)
-        routine = ir.FunctionType(ir.VoidType(), [reference.type for reference in references])
-        self.builder.call(self.builder.inttoptr(address, routine.as_pointer()), references)
+        self.call(address, references)
+
+    def call(self, address: Any, arguments: list[Any]) -> None:
+        """Call a routine that takes pointers and 64-bit numbers."""
+        arguments = list(map(index, arguments))
+        routine = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        self.builder.call(self.builder.inttoptr(address, routine.as_pointer()), arguments)
 
     def barrier(self, address: Any, team: Any) -> None:
         """Wait until all threads of the team have come. `address` counts the arrivals, from 0."""

@@ -26,9 +26,12 @@ from clengine.plan.ir.statements import (
     Assign,
     Buffer,
     Counter,
+    LinearSolve,
     Random,
     Ref,
     Scope,
+    Statement,
+    reads,
     refs_in,
     symbols_in,
 )
@@ -91,20 +94,23 @@ class Printer:
         self.code.release(self.pointers[buffer])
         return self.pointers[buffer]
 
-    def interleave(self, statements: list[Assign]) -> None:
+    def interleave(self, statements: list[Statement]) -> None:
         """Temporaries that are looked up at the same scattered units share their cache lines."""
         if self.layout.members > 1:
             return
-        for has_span, neighbours in itertools.groupby(statements, lambda s: s.span is not None):
+        whole = reads(each for each in statements if isinstance(each, LinearSolve))
+        assignments = (each for each in statements if isinstance(each, Assign))
+        for has_span, neighbours in itertools.groupby(assignments, lambda s: s.span is not None):
             if has_span:
-                self._interleave_lookups(list(neighbours))
+                self._interleave_lookups(list(neighbours), whole)
 
-    def _interleave_lookups(self, sums_along_edges: list[Assign]) -> None:
+    def _interleave_lookups(self, sums_along_edges: list[Assign], whole: set[Expr]) -> None:
+        """A solver reads the `whole` buffers, and expects each by itself."""
         by_index: dict[tuple, list[Buffer]] = {}
         for statement in sums_along_edges:
             for ref in sorted(refs_in(statement.value), key=str):
                 is_lookup = len(ref.index) == 1 and isinstance(ref.index[0], Ref)
-                if is_lookup and ref.buffer.scope is Scope.TEMPORARY:
+                if is_lookup and ref.buffer.scope is Scope.TEMPORARY and ref.buffer not in whole:
                     key = ref.index, ref.buffer in self.common
                     by_index.setdefault(key, []).append(ref.buffer)
         for found in by_index.values():

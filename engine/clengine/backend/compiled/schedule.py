@@ -25,11 +25,10 @@ from clengine.plan.ir.statements import (
     BreakUnless,
     Buffer,
     Counter,
-    HostSolve,
     If,
+    LinearSolve,
     Loop,
     Scope,
-    Solve,
     Statement,
     Together,
     refs_in,
@@ -93,7 +92,7 @@ def _gains_by_lockstep(loop: Loop) -> bool:
     if loop.usual < tuning.LEAST_PATTERNS_IN_LOCKSTEP:
         return False
     inside = list(walk(loop.body))
-    if any(isinstance(s, Solve | HostSolve) or (isinstance(s, Assign) and s.span) for s in inside):
+    if any(isinstance(s, LinearSolve) or (isinstance(s, Assign) and s.span) for s in inside):
         return False
     products = (matrix_product(s) for s in inside if isinstance(s, Assign))
     return any(

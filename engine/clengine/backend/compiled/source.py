@@ -5,6 +5,7 @@ large ones divided between threads (`team.py`). Then each part is written in ord
 only on the routine and the layout, so it is also the key of the compile cache.
 """
 
+import math
 from collections import Counter as Tally
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,14 +27,15 @@ from clengine.backend.compiled.techniques import Technique
 from clengine.plan.ir.listing import quoted
 from clengine.plan.ir.statements import (
     Assign,
+    BandSolve,
     Block,
     BreakUnless,
     Buffer,
+    Cholesky,
     HostSolve,
     If,
     Loop,
     Ref,
-    Solve,
     Statement,
     When,
     reads,
@@ -43,7 +45,8 @@ from clengine.plan.ir.statements import (
 from clengine.plan.ir.verify import verify
 from clengine.plan.routines.routine import Routine
 
-HEAD = "def kernel(addresses, first, last, scratch, common, rank, team, gemm, gbsv, pbsv, host):"
+CALLED = "gemm, gbsv, host, keep, solve"
+HEAD = f"def kernel(addresses, first, last, scratch, common, rank, team, {CALLED}):"
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Source:
     """What each pointer of the text points to."""
     unset: tuple[Region, ...]
     """The memory that it must write before it reads it."""
+    factors: dict[Buffer, int]
+    """For each pattern: where in `scratch` it finds the address of the memory for its factors."""
     zero_padded: frozenset[Buffer]
     """The buffers whose padding must be 0. It is copied with them into a sparse buffer, and the
     search for that one's nonzero entries goes in whole vectors."""
@@ -131,7 +136,8 @@ class _Writer:
             self.body = with_short_nests(self.body)
         self.team = Team.plan(self.body) if layout.members == 1 else Team()
         self.printer = Printer(layout, self.code, self.team.common)
-        self.printer.interleave([each for each in flat if isinstance(each, Assign)])
+        self.printer.interleave(flat)
+        self.factors: dict[Buffer, int] = {}
         self.alone = not self.team.divided
         """Whether no other thread touches what is written here, so that it needs no barrier."""
 
@@ -157,6 +163,7 @@ class _Writer:
             frozenset(code.techniques),
             code.arrays,
             tuple(code.unset),
+            self.factors,
             _copied_into_sparse(self.routine),
         )
 
@@ -169,8 +176,10 @@ class _Writer:
                     self.nest(part)
                 case Assign():
                     blas.write_gemm(printer, part)
-                case Solve():
-                    blas.write_solve(printer, part)
+                case Cholesky():
+                    self.cholesky(part)
+                case BandSolve():
+                    blas.write_band_solve(printer, part)
                 case HostSolve():
                     blas.write_host_solve(printer, part)
                 case BreakUnless(condition):
@@ -188,6 +197,22 @@ class _Writer:
                     self.block(part.body)
             for buffer in last_uses.get(k, ()):
                 self.release(buffer)
+
+    def cholesky(self, statement: Cholesky) -> None:
+        printer, code, layout = self.printer, self.code, self.layout
+        code.techniques.add(Technique.KEPT_FACTORS)
+        if statement.pattern not in self.factors:
+            self.factors[statement.pattern] = code.room_for_address()
+        memory, first = f"pointer(scratch + {self.factors[statement.pattern]}, int64)[0]", 0
+        for buffer in statement.couplings:
+            *rows, columns = buffer.shape or (1,)
+            stride = layout.strides(buffer)[-2] if rows else 0
+            given = f"{printer.pointer(buffer)}, {math.prod(rows)}, {columns}, {stride}"
+            code.line(f"call(keep, ({memory}, {first}, {given}))")
+            first += math.prod(buffer.shape)
+        arrays = map(printer.pointer, (statement.pattern, statement.diagonal, statement.sides))
+        stride = layout.strides(statement.sides)[0]
+        code.line(f"call(solve, ({memory}, {', '.join(arrays)}, {stride}))")
 
     def release(self, buffer: Buffer) -> None:
         """In a guarded kernel, whatever gets its memory next finds NaN there."""

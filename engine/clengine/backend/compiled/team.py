@@ -15,10 +15,9 @@ from clengine.plan.ir.statements import (
     Assign,
     Block,
     Buffer,
-    HostSolve,
+    LinearSolve,
     Loop,
     Scope,
-    Solve,
     walk,
     writes,
 )
@@ -35,7 +34,7 @@ class Team:
     def plan(cls, body: list) -> "Team":
         team = cls()
         everything = list(walk(body))
-        if any(isinstance(part, Assign | Solve | HostSolve) for part in everything):
+        if any(isinstance(part, Assign | LinearSolve) for part in everything):
             return team  # BLAS and LAPACK bring their own threads
         outside = list(team._divide(body))
         if not team.divided:

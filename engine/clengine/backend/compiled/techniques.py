@@ -8,6 +8,7 @@ class Technique(Enum):
     INTERLEAVED_PHASES = "phases share one loop"
     LOCKSTEP = "patterns move in lockstep"
     BLAS = "matrix products go to BLAS"
+    KEPT_FACTORS = "factors are kept while their matrix stays the same"
     SKIPPED_ZEROS = "inputs that are 0 are skipped"
     STREAMED_ROWS = "a large matrix is read row after row"
     FUSED_REDUCTIONS = "sums are gathered in the loops that make their summands"

@@ -11,13 +11,16 @@ A value is a literal, a 64-bit index, a pointer or a `Vector`. A literal or a ve
 spread to the width that it meets. The calls are those of `memory.py`, `lanes.py` and
 `guards.py`, and of the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters
 are named by type.
+
+A module of **routines** is written by hand in the same language, with what `language.pyi` lists.
+Its functions have annotated parameters, and see the module's numbers and enumerations.
 """
 
 import ast
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -40,7 +43,8 @@ ARITHMETIC = {
     ast.Mod: operator.mod,
 }
 POLYNOMIALS = {"exp", "log", "log1p", "tanh", "sigmoid", "sin", "cos"}
-RELATIONS = {ast.Eq: "==", ast.LtE: "<=", ast.GtE: ">="}
+WRITTEN_OUT = 4
+RELATIONS = {ast.Eq: "==", ast.NotEq: "!=", ast.LtE: "<=", ast.GtE: ">="}
 
 
 def translate(text: str, dtype: np.dtype) -> ir.Module:
@@ -58,14 +62,30 @@ def translate(text: str, dtype: np.dtype) -> ir.Module:
         for argument in function.args:
             if isinstance(argument.type, ir.PointerType):
                 argument.add_attribute("noalias")
-        _Translator(nest, function, dtype, intrinsics)
+        _Translator(nest, function, dtype, intrinsics).write()
     signature = ir.FunctionType(ir.VoidType(), [INT64] * len(kernel.args.args))
     function = ir.Function(module, signature, kernel.name)
     if nests:
         # It is a long list of calls. LLVM would keep all their addresses, at a quadratic cost.
         function.attributes.add("noinline")
         function.attributes.add("optnone")
-    _Translator(kernel, function, dtype, intrinsics)
+    _Translator(kernel, function, dtype, intrinsics).write()
+    return module
+
+
+def translate_routines(text: str, constants: Mapping[str, Any], dtype: np.dtype) -> ir.Module:
+    """Those whose names do not begin with `_` can be called from outside."""
+    module, real = ir.Module(), real_type(8 * dtype.itemsize)
+    kinds = {"Reals": real.as_pointer(), "Indices": INT32.as_pointer(), "int": INT64}
+    kinds["None"] = ir.VoidType()
+    sources = [each for each in ast.parse(text).body if isinstance(each, ast.FunctionDef)]
+    for source in sources:
+        annotations = [source.returns, *(argument.annotation for argument in source.args.args)]
+        result, *types = (kinds[ast.unparse(cast(ast.expr, each))] for each in annotations)
+        function = ir.Function(module, ir.FunctionType(result, types), source.name)
+        function.linkage = "internal" if source.name.startswith("_") else ""
+    for source in sources:
+        _RoutineTranslator(source, module.globals[source.name], dtype, constants).write()
     return module
 
 
@@ -100,7 +120,7 @@ class _Translator:
         self.module, self.real = function.module, real_type(8 * dtype.itemsize)
         function.attributes.add("nounwind")
         self.entry = ir.IRBuilder(function.append_basic_block())
-        self.builder = ir.IRBuilder(first := function.append_basic_block())
+        self.source, self.builder = source, ir.IRBuilder(function.append_basic_block())
         self.intrinsics = intrinsics(self.builder, self.entry, register_bytes() // dtype.itemsize)
         self.names: dict[str, Any] = dict(zip(arguments, function.args, strict=True))
         self.names |= {"real": self.real, "int32": INT32, "int64": INT64}
@@ -108,8 +128,12 @@ class _Translator:
         self.on_stack, mentions = _survey(source)
         self.is_crowded = sum(mentions[name] for name in POLYNOMIALS) > tuning.MOST_INLINED
         self.exits: list[ir.Block] = []
-        self.block(source.body)
-        self.builder.ret_void()
+
+    def write(self) -> None:
+        first = self.builder.block
+        self.block(self.source.body)
+        if not self.builder.block.is_terminated:
+            self.builder.ret_void()
         self.entry.branch(first)
 
     def block(self, statements: list[ast.stmt]) -> None:
@@ -117,15 +141,18 @@ class _Translator:
             match statement:
                 case ast.Assign([ast.Name(name)], value):
                     self.assign(name, self.value(value))
+                case ast.Assign([ast.Tuple(names)], values):
+                    for target, each in zip(names, self.value(values), strict=True):
+                        self.assign(ast.unparse(target), each)
                 case ast.Assign([ast.Subscript() as entry], value):
-                    narrow = self.builder.trunc(index(self.value(value)), INT32)
-                    self.builder.store(narrow, self.place(entry))
+                    whole, place = index(self.value(value)), self.place(entry)
+                    self.builder.store(self.builder.trunc(whole, place.type.pointee), place)
+                case ast.Return(ast.expr() as value):
+                    self.builder.ret(self.value(value))
                 case ast.Expr(call):
                     self.value(call)
                 case ast.For(ast.Name(name), ast.Call(args=limits), body):
-                    with self.loop(*map(self.value, limits)) as counter:
-                        self.assign(name, counter)
-                        self.block(body)
+                    self.repeat(name, [self.value(limit) for limit in limits], body)
                 case ast.If():
                     self.branch(statement)
                 case ast.Break():
@@ -140,6 +167,11 @@ class _Translator:
         if name not in self.names:
             self.names[name] = _Variable(self.entry, value)
         self.names[name].store(self.builder, value)
+
+    def repeat(self, name: str, limits: list[Any], body: list[ast.stmt]) -> None:
+        with self.loop(*limits) as counter:
+            self.assign(name, counter)
+            self.block(body)
 
     @contextmanager
     def loop(self, *limits: Any) -> Iterator[Any]:
@@ -179,6 +211,9 @@ class _Translator:
     def place(self, entry: ast.Subscript) -> Any:
         return self.intrinsics.reach(self.value(entry.value), self.value(entry.slice), 1)
 
+    def entry_of(self, place: Any) -> Any:
+        return self.builder.load(place)
+
     def value(self, node: ast.expr) -> Any:
         builder = self.builder
         match node:
@@ -192,7 +227,9 @@ class _Translator:
             case ast.Call(ast.Name(name), arguments):
                 return self.call(name, [self.value(argument) for argument in arguments])
             case ast.Subscript():
-                return builder.sext(builder.load(self.place(node)), INT64)
+                return builder.sext(self.entry_of(self.place(node)), INT64)
+            case ast.Attribute(owner, name):
+                return int(getattr(self.value(owner), name))
             case ast.UnaryOp(ast.USub(), operand):
                 return -self.value(operand)
             case ast.UnaryOp(ast.Not(), operand):
@@ -238,7 +275,7 @@ class _Translator:
         return [self.intrinsics.fill(value, width, element) for value in values]
 
     def call(self, name: str, arguments: list[Any]) -> Any:
-        if name.startswith("nest_"):
+        if name in self.module.globals:
             return self.builder.call(self.module.globals[name], list(map(index, arguments)))
         if name in POLYNOMIALS and self.is_crowded:
             return self.spread(arguments, self.real)[0].out_of_line(name, lanes.FUNCTIONS[name])
@@ -253,6 +290,35 @@ class _Translator:
             is_first = self.builder.icmp_signed("<" if name == "earlier" else ">", a, b)
             return self.builder.select(is_first, a, b)
         return getattr(self.intrinsics, name)(*arguments)
+
+
+class _RoutineTranslator(_Translator):
+    def __init__(
+        self,
+        source: ast.FunctionDef,
+        function: ir.Function,
+        dtype: np.dtype,
+        constants: Mapping[str, Any],
+    ) -> None:
+        super().__init__(source, function, dtype, Intrinsics)
+        of_dtype = {"lanes": self.intrinsics.register, "epsilon": float(np.finfo(dtype).eps)}
+        self.names = {**constants, **of_dtype, **self.names}
+
+    def entry_of(self, place: Any) -> Any:
+        """Routines never write their `Indices`, so what was read of them stays valid."""
+        entry = self.builder.load(place)
+        if entry.type == INT32:
+            entry.set_metadata("invariant.load", self.module.add_metadata([]))
+        return entry
+
+    def repeat(self, name: str, limits: list[Any], body: list[ast.stmt]) -> None:
+        """A short loop with a fixed count is written out. LLVM unrolls none of the others."""
+        if all(isinstance(limit, int) for limit in limits) and len(range(*limits)) <= WRITTEN_OUT:
+            for counter in range(*limits):
+                self.assign(name, counter)
+                self.block(body)
+        else:
+            super().repeat(name, limits, body)
 
 
 def _survey(function: ast.FunctionDef) -> tuple[set[str], Counter[str]]:

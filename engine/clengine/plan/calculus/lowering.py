@@ -8,12 +8,13 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from clengine.formula.evaluate import evaluate
 from clengine.formula.functions import Where, clip
 from clengine.formula.indices import Edges
 from clengine.plan.ir.builder import Builder, external
-from clengine.plan.ir.statements import Buffer, Ref, Scope, symbols_in
+from clengine.plan.ir.statements import Buffer, Ref, Scope, refs_in, symbols_in
 from clengine.system.parts import Bounds, Group, Quantity, System
-from clengine.system.symbols import Array, Axis, Schedule, V, X
+from clengine.system.symbols import Array, Axis, Schedule, V, X, shape_of
 
 Table = Callable[[Edges], np.ndarray]
 
@@ -142,6 +143,19 @@ class Lowering:
     def table(self, name: str, size: int, make: Table, kind: str = "index") -> Buffer:
         self.tables[f"table:{name}"] = make
         return Buffer(f"table:{name}", (size,), Scope.SHARED, kind)
+
+    def values_of(self, index: Expr, axes: tuple[Axis, ...], edges: Edges) -> np.ndarray:
+        """An index that reads only tables, for each entry of an array over `axes`, row by row."""
+        grids = dict(zip(axes, np.indices(shape_of(axes), sparse=True), strict=True))
+
+        def whole(part: Expr) -> np.ndarray:
+            looked_up = {ref: table(ref) for ref in refs_in(part)}
+            return np.asarray(evaluate(part, grids | looked_up)).astype(np.int64)
+
+        def table(ref: Ref) -> np.ndarray:
+            return self.tables[ref.buffer.name](edges)[whole(ref.index[0])]
+
+        return np.broadcast_to(whole(index), shape_of(axes)).ravel()
 
     def by_point(self, name: str, point: Expr, values: Callable[[np.ndarray], np.ndarray]) -> Expr:
         """A function of the point of the path."""

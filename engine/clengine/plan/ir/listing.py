@@ -18,14 +18,15 @@ from clengine.formula.functions import AbsPower
 from clengine.formula.table import function_of
 from clengine.plan.ir.statements import (
     Assign,
+    BandSolve,
     Block,
     BreakUnless,
+    Cholesky,
     Delegate,
     HostSolve,
     If,
     Loop,
     Ref,
-    Solve,
     Statement,
     Together,
     When,
@@ -59,8 +60,10 @@ def line_of(statement: Statement) -> str:
             return f"where {text_of(condition)}:"
         case Together():
             return "together:"
-        case Solve(band, sides, definite):
-            return f"{text_of(sides)} = {'pbsv' if definite else 'gbsv'}({_listed(band, sides)})"
+        case Cholesky():
+            return f"{text_of(statement.sides)} = cholesky({_listed(*statement.buffers)})"
+        case BandSolve(band, sides):
+            return f"{text_of(sides)} = gbsv({_listed(band, sides)})"
         case HostSolve(method):
             arrays = _listed(*statement.buffers)
             return f"{text_of(statement.sides)} = {method.name.lower()}({arrays})"

@@ -126,15 +126,44 @@ class BreakUnless:
     condition: Expr
 
 
+class LinearSolve:
+    """A statement that replaces each row of its `sides` by the solution for it."""
+
+    sides: Buffer
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Solve:
-    """LAPACK's `gbsv`, in place. A matrix that is exactly singular gives NaN."""
+class Cholesky(LinearSolve):
+    """For a symmetric matrix and two sides. Unless it is positive definite, some entries are NaN.
+
+    A backend may analyse the `pattern` once, and keep the factors while the matrix stays the same.
+    """
+
+    pattern: Buffer
+    """A table: the row of each coupling, and then its column. Those in row -1 do not count."""
+    couplings: tuple[Buffer, ...]
+    """Their values, buffer after buffer and row by row. Entries at one place add up."""
+    diagonal: Buffer
+    """It adds to them. An infinite entry holds its unknown at 0."""
+    sides: Buffer
+    last: tuple[int, ...] = ()
+    """The unknowns whose diagonal may change while all else stays."""
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.pattern, *self.couplings, self.diagonal, self.sides
+
+
+@dataclass(frozen=True)
+class BandSolve(LinearSolve):
+    """LAPACK's `gbsv`, which overwrites the band too. An exactly singular matrix gives NaN."""
 
     band: Buffer
     sides: Buffer
-    definite: bool = False
-    """Use `pbsv`, which gives NaN unless the matrix is positive definite. It changes only the
-    diagonal and the entries below it."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -143,21 +172,18 @@ class Solve:
 
 class HostMethod(IntEnum):
     SPARSE = 0
-    """As `Solve`, for rows, columns and values. The matrix is nearly that of `base`."""
-    SPARSE_DEFINITE = 1
-    DOWNHILL = 2
+    """As `BandSolve`, for rows, columns and values. The matrix is nearly that of `base`."""
+    DOWNHILL = 1
     """`backend/downhill.py`, for rows, columns and values."""
-    DOWNHILL_BAND = 3
-    """The same for a band, of which the diagonal and the entries above it are read."""
-    THROUGH_FIELDS = 4
+    THROUGH_FIELDS = 2
     """`backend/subproblem.py`, for the entries of a chain. Its links are in `base`."""
-    THROUGH_FIELDS_DEFINITE = 5
+    THROUGH_FIELDS_DEFINITE = 3
     """The same, toward a minimum."""
 
 
 @dataclass(frozen=True)
-class HostSolve:
-    """Linear algebra by SciPy, whatever the backend. It replaces `sides` by the solutions."""
+class HostSolve(LinearSolve):
+    """Linear algebra by SciPy, whatever the backend."""
 
     method: HostMethod
     matrix: Buffer
@@ -220,7 +246,7 @@ class Delegate(Block):
     """0 where the motion does not go on from the last call."""
 
 
-Statement = Assign | BreakUnless | Solve | HostSolve | Block
+Statement = Assign | BreakUnless | LinearSolve | Block
 
 
 @lru_cache(maxsize=2**16)
@@ -249,7 +275,7 @@ def operands(statement: Statement) -> list[Expr]:
             return [value, *target.index, *rows, *([target] if adds else [])]
         case BreakUnless(value) | Loop(count=value) | When(index=value) | If(condition=value):
             return [value]
-        case Solve() | HostSolve():
+        case LinearSolve():
             return list(statement.buffers)
         case Delegate():
             return [
@@ -288,9 +314,9 @@ def writes(statements: Iterable[Statement]) -> set[Expr]:
                 written.add(target.buffer)
             case Loop(counter):
                 written.add(counter)
-            case Solve(band, sides):
+            case BandSolve(band, sides):
                 written |= {band, sides}
-            case HostSolve(sides=sides):
+            case LinearSolve(sides=sides):
                 written.add(sides)
             case Delegate(states=states, trials=trials):
                 written |= {ref.buffer for ref in states + trials}
@@ -311,4 +337,6 @@ def substituted(statement: Statement, changes: dict[Expr, Expr]) -> Statement:
             return replace(statement, target=target.xreplace(changes), value=value, span=span)
         case BreakUnless(condition) | If(condition=condition):
             return replace(statement, condition=condition.xreplace(changes))
+        case Cholesky(couplings=couplings):
+            return replace(statement, couplings=tuple(changes.get(b, b) for b in couplings))
     return statement

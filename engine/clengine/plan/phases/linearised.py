@@ -7,18 +7,15 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain, hessian_of
-from clengine.plan.calculus.hessian import Entries
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
-from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref, Solve
+from clengine.plan.ir.statements import Buffer
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.subproblem import ByGroup, Solution, Subproblem, probes
 from clengine.system.degrees import is_quadratic
 from clengine.system.symbols import Axis, X
 
-# With fewer unknowns, a dense factorisation is done before a sparse one has begun.
-LEAST_SPARSE = 150
 # The step at a solution is noise of so many roundings, times the condition number.
 ROUNDINGS = 16
 
@@ -45,14 +42,11 @@ class Linearised:
         self, context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields
     ) -> None:
         self.context, self.view, self.own, self.held = context, view, own, held
-        self.earlier = context.start.hessian if context.start else None
         lowering = self.lowering = context.lowering
         self.system, self.builder = lowering.system, lowering.builder
         self.hessian = hessian_of(lowering, view, own, held.masks)
         self.is_quadratic = is_quadratic(self.system, held.masks)
         self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
-        has_sparse_terms = not all(term.is_dense for term in self.system.terms)
-        self.is_sparse = has_sparse_terms and self.hessian.size >= LEAST_SPARSE
         self.probe = probes(self.hessian)
 
     def on_host(
@@ -91,12 +85,6 @@ class Linearised:
         turned = probe if low is None else Where(AtMost(x, low), absolute(probe), probe)
         return turned if high is None else Where(AtMost(high, x), -absolute(probe), turned)
 
-    def matrix(self, diagonal: ByGroup, movable: ByGroup) -> Ref:
-        hessian = self.hessian
-        entries: list[Entries] = [(row, row, diagonal[name]) for name, row in hessian.rows.items()]
-        entries += hessian.couplings(movable)
-        return hessian.listed(entries) if self.is_sparse else hessian.banded(entries)
-
     def sides(self, *vectors: ByGroup) -> Buffer:
         axes = Axis(".side", len(vectors)), self.hessian.unknown
         sides = self.builder.declare("sides", axes).buffer
@@ -104,15 +92,6 @@ class Linearised:
             for name, row in self.hessian.rows.items():
                 self.builder.assign(sides.at(k, row), vector[name])
         return sides
-
-    def solve(self, matrix: Ref, sides: Buffer, definite: bool) -> None:
-        if self.is_sparse:
-            method = HostMethod.SPARSE_DEFINITE if definite else HostMethod.SPARSE
-            self.builder.emit(
-                HostSolve(method, matrix.buffer, self.earlier or matrix.buffer, sides)
-            )
-        else:
-            self.builder.emit(Solve(matrix.buffer, sides, definite))
 
     def side(self, sides: Buffer, k: int) -> ByGroup:
         return {name: sides.at(k, row) for name, row in self.hessian.rows.items()}

@@ -13,7 +13,7 @@ bounds, then comes from `subproblem.py`.
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
+from clengine.formula.functions import AtMost, Below, Larger, Where
 from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import energy_change
 from clengine.plan.calculus.lowering import Activity, View
@@ -23,6 +23,7 @@ from clengine.plan.ir.subproblem import WORST_CONDITION, Terrain
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
+from clengine.plan.phases.positive import PositiveMatrix
 from clengine.plan.phases.stationary import ToStationaryState
 from clengine.plan.phases.subproblem import ByGroup, Solution
 from clengine.system.symbols import V
@@ -82,32 +83,21 @@ class _ToMinimum(Linearised):
 
     def _in_kernel(self, movable: ByGroup) -> Solution:
         hessian, builder, names = self.hessian, self.builder, list(self.own)
-        # The row of a unit that stands apart only needs a size like the others'.
-        diagonal = {
-            n: builder.keep("diagonal", Where(movable[n] + Below(0, d), d, 1))
-            for n, d in hessian.diagonal.items()
-        }
+        matrix = PositiveMatrix(self.context, hessian, movable, self.is_quadratic)
         forces = {n: Where(movable[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names}
         size, shift = self.size(), builder.variable("shift", 0)
         growth, is_regular = builder.variable("growth", 0), builder.variable("regular", 0)
         with builder.loop("shift", MOST_SHIFTS):
-            shifted = {n: builder.keep("diagonal", d + shift) for n, d in diagonal.items()}
+            shifted = {n: builder.keep("diagonal", d + shift) for n, d in hessian.diagonal.items()}
             # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
             weights = {n: Where(movable[n], sympy.sqrt(shifted[n]), 0) for n in names}
-            matrix = self.matrix(shifted, movable)
             sides = self.sides(forces, {n: weights[n] * self.probe[n] for n in names})
-            middle = matrix.buffer.at(hessian.unknown, 2 * hessian.half_width)
-            unfactored = (
-                None if self.is_sparse else builder.variable("diagonal", middle, middle.index[:1])
-            )
-            self.solve(matrix, sides, definite=True)
+            matrix.solve(shifted, sides)
             builder.assign(
                 growth, self.largest({n: weights[n] * z for n, z in self.side(sides, 1).items()})
             )
-            is_positive = AtMost(0, absolute(sides.at(1, 0)))  # or else the solution is NaN
-            builder.assign(
-                is_regular, is_positive * Below(growth, WORST_CONDITION[self.system.dtype])
-            )
+            # The growth is NaN unless the matrix is positive.
+            builder.assign(is_regular, Below(growth, WORST_CONDITION[self.system.dtype]))
             if self.is_quadratic:
                 builder.break_unless(sympy.S.Zero)
             else:
@@ -117,27 +107,17 @@ class _ToMinimum(Linearised):
         escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
         terrain = builder.variable("terrain", int(Terrain.CONVEX))
         with builder.when(1 - is_regular):
-            if unfactored is not None:
-                builder.assign(middle, unfactored)
             probe = {n: Where(movable[n], self.inward(n), 0) for n in names}
             safe = self.sides(forces, probe, dict.fromkeys(names, size))
-            method = HostMethod.DOWNHILL if self.is_sparse else HostMethod.DOWNHILL_BAND
-            builder.emit(HostSolve(method, matrix.buffer, matrix.buffer, safe))
+            listed = matrix.listed()
+            builder.emit(HostSolve(HostMethod.DOWNHILL, listed, listed, safe))
             for name in names:
                 builder.assign(steps[name], self.side(safe, 0)[name])
                 builder.assign(escapes[name], Where(size, size, 1) * self.side(safe, 1)[name])
             builder.assign(terrain, safe.at(2, 0))
             builder.assign(condition, self.system.epsilon ** (-1 / 3))
-        shared = matrix.buffer if self.is_sparse else None
         return Solution(
-            dict(steps),
-            dict(escapes),
-            size,
-            condition,
-            terrain,
-            Below(0, shift),
-            self._stiffest(),
-            shared,
+            dict(steps), dict(escapes), size, condition, terrain, Below(0, shift), self._stiffest()
         )
 
     def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:

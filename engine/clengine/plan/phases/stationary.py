@@ -15,13 +15,16 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import sum_over_incident
-from clengine.plan.ir.statements import Ref, axes_of
+from clengine.plan.calculus.hessian import Entries
+from clengine.plan.ir.statements import BandSolve, HostMethod, HostSolve, Ref, axes_of
 from clengine.plan.ir.subproblem import WORST_CONDITION
 from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
 from clengine.plan.phases.subproblem import ByGroup, Solution
 from clengine.system import derive
 
 MOST_SHIFTS = 16
+# With fewer unknowns, a dense factorisation is done before a sparse one has begun.
+LEAST_SPARSE = 150
 # A step may miss its promise by this share of the force.
 MOST_MISSED = 0.9
 
@@ -54,13 +57,23 @@ class ToStationaryState(Linearised):
         diagonal = {
             n: Where(free[n], hessian.diagonal[n] + shift, Where(usual, usual, 1)) for n in names
         }
-        matrix = self.matrix(diagonal, free)
+        entries: list[Entries] = [(row, row, diagonal[name]) for name, row in hessian.rows.items()]
+        entries += hessian.couplings(free)
+        has_sparse_terms = not all(term.is_dense for term in self.system.terms)
+        is_sparse = has_sparse_terms and hessian.size >= LEAST_SPARSE
+        matrix = hessian.listed(entries) if is_sparse else hessian.banded(entries)
         norm = builder.largest((absolute(matrix), axes_of(matrix)))
         sides = self.sides(
             {n: Where(free[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names},
             {n: Where(free[n], self.probe[n], 0) for n in names},
         )
-        self.solve(matrix, sides, definite=False)
+        if is_sparse:
+            earlier = self.context.start.hessian if self.context.start else None
+            builder.emit(
+                HostSolve(HostMethod.SPARSE, matrix.buffer, earlier or matrix.buffer, sides)
+            )
+        else:
+            builder.emit(BandSolve(matrix.buffer, sides))
         condition = builder.copy("condition", norm * self.largest(self.side(sides, 1)))
         regular = builder.copy("regular", Below(condition, WORST_CONDITION[self.system.dtype]))
         return Solution(
@@ -69,7 +82,7 @@ class ToStationaryState(Linearised):
             self.size(),
             Where(regular, condition, Where(Below(norm, sympy.oo), sympy.oo, 0)),
             stiffest=usual,
-            hessian=matrix.buffer if self.is_sparse else None,
+            hessian=matrix.buffer if is_sparse else None,
         )
 
     def _trusted(self, damping: Ref) -> tuple[Solution, Expr]:
