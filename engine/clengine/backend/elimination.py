@@ -56,8 +56,8 @@ def eliminated(
         return None
     units = np.argsort(_minimum_degree(graph) + size * is_last)
     numbers = np.argsort(units)
-    ends = np.sort([numbers[rows], numbers[columns]], axis=0)
-    nodes = _nodes(_graph(*ends, size), size - len(last), most_work)
+    earlier, later = np.sort([numbers[rows], numbers[columns]], axis=0)
+    nodes = _nodes(_graph(earlier, later, size), size - len(last), most_work)
     if nodes is None:
         return None
     # Columns of one level do not wait for one another, and equal lengths are easy to foresee.

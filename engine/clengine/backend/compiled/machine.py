@@ -157,8 +157,8 @@ class Executable:
 
         size, dtype = solve.diagonal.shape[0], self.layout.dtype
         plans = [
-            solver.plan_of(solver.Pattern(*each.reshape(2, -1), size, solve.last), dtype)
-            for each in patterns
+            solver.plan_of(solver.Pattern(rows, columns, size, solve.last), dtype)
+            for rows, columns in (each.reshape(2, -1) for each in patterns)
         ]
         place = self.kernel.source.factors[solve.pattern]
         memories = self.factors[solve.pattern.name] = []

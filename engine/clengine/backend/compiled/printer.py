@@ -7,7 +7,7 @@ Every name in that text is made up here, so none from a spec reaches it. An entr
 import itertools
 import math
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -94,7 +94,7 @@ class Printer:
         self.code.release(self.pointers[buffer])
         return self.pointers[buffer]
 
-    def interleave(self, statements: list[Statement]) -> None:
+    def interleave(self, statements: Sequence[Statement]) -> None:
         """Temporaries that are looked up at the same scattered units share their cache lines."""
         if self.layout.members > 1:
             return

@@ -11,9 +11,9 @@ from clengine.formula.guards import masked
 from clengine.plan.calculus.adjoints import Adjoints
 from clengine.plan.calculus.changes import Change, contract_change
 from clengine.plan.calculus.fields import by_component
-from clengine.plan.calculus.frames import Frame, frames
+from clengine.plan.calculus.frames import Frame, elements, frames
 from clengine.plan.calculus.lowering import Activity, Lowering, View
-from clengine.plan.calculus.placing import contract
+from clengine.plan.calculus.placing import contract, is_of_units
 from clengine.plan.calculus.subsets import activity_of, membership, spread
 from clengine.system.definition import Term
 from clengine.system.derive import by_activity, is_separable, slope
@@ -176,10 +176,16 @@ def _total(
 ) -> Expr:
     system = lowering.system
     order = sorted(system.groups, key=lambda name: not system.groups[name].is_input)
-    by_group: dict[str, Expr] = {}
+    by_axes: dict[tuple[Axis, ...], Expr] = {}
     for term in system.terms:
         formula = formula_of(term).xreplace({BETA: beta})
         if formula == 0:
+            continue
+        if term.is_listed and not (system.path or term.summed or is_of_units(term, formula)):
+            # No sum by unit could be shared, so each edge is visited once.
+            sums = sums_of(term, replace(elements(lowering, term), over=()), formula)
+            each = lowering.builder.keep("energies", sympy.Add(*sums))
+            by_axes[term.axes] = by_axes.get(term.axes, 0) + each
             continue
         # Seen from the side of a free group, the sums are the fields that its motion has needed.
         group = max((term.groups[k] for k in term.outer_legs), key=order.index)
@@ -189,11 +195,9 @@ def _total(
         ):
             if frame.share != 0:
                 sums = sums_of(term, frame, formula.xreplace(frame.merged))
-                by_group[group] = by_group.get(group, 0) + frame.share * sympy.Add(*sums)
-    totals = (
-        lowering.builder.reduce("energy", e, system.unit_axes(n)) for n, e in by_group.items()
-    )
-    return sympy.Add(*totals)
+                axes = system.unit_axes(group)
+                by_axes[axes] = by_axes.get(axes, 0) + frame.share * sympy.Add(*sums)
+    return sympy.Add(*(lowering.builder.reduce("energy", e, axes) for axes, e in by_axes.items()))
 
 
 def loss(lowering: Lowering, view: View) -> Expr:

@@ -18,6 +18,8 @@ from clengine.system.symbols import Axis, X
 
 # The step at a solution is noise of so many roundings, times the condition number.
 ROUNDINGS = 16
+# The step of a linear problem is not refined by another if its noise is below this.
+EXACT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Step:
     """Whether the held fields are dependent, or cannot be met. The states are NaN then."""
     drift: ByGroup = field(default_factory=dict)
     """The direction of a force along zero modes, or 0."""
+    is_exact: Expr = sympy.S.Zero
+    """Whether it has reached the solution, so that a further step could only be noise."""
 
 
 class Linearised:
@@ -105,6 +109,11 @@ class Linearised:
 
     def noise(self, condition: Expr) -> Expr:
         return ROUNDINGS * self.system.epsilon * Larger(condition, 1)
+
+    def is_exact(self, found: Solution) -> Expr:
+        if not self.is_quadratic or self.held.masks or ROUNDINGS * self.system.epsilon > EXACT:
+            return sympy.S.Zero
+        return Below(self.noise(found.condition), EXACT)
 
     def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
         """`u` and `v` after these changes of `x`."""

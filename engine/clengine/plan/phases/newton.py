@@ -65,9 +65,9 @@ class _ToMinimum(Linearised):
                 states,
                 singular,
                 noise,
-                hessian=found.hessian,
                 unmet=found.are_dependent,
                 drift=drift,
+                is_exact=self.is_exact(found),
             )
         share = self._searched(changes, found)
         changes = {n: share * changes[n] + share**3 * escapes[n] for n in names}
@@ -79,7 +79,7 @@ class _ToMinimum(Linearised):
         is_woken = self.largest({n: Where(hessian.steepness[n], 0, forced[n]) for n in names})
         must_go_on = greatest([Below(share, 1), found.is_shifted, is_escaping, Below(0, is_woken)])
         must_go_on = builder.keep("on", must_go_on)
-        return Step(states, drifts, noise, must_go_on, found.hessian, unmet, drift)
+        return Step(states, drifts, noise, must_go_on, unmet=unmet, drift=drift)
 
     def _in_kernel(self, movable: ByGroup) -> Solution:
         hessian, builder, names = self.hessian, self.builder, list(self.own)

@@ -119,6 +119,9 @@ class SolverRelaxation:
         if self.solver.marches:
             builder.assign(self.unsettled, AtMost(tolerance, change))
         elif self.newton:  # its step is the way that was left
+            if self.newton.is_exact != 0 and not self.context.clock.is_driven:
+                left = Smaller(change, self.newton.noise / ROUNDINGS * settling.size)
+                builder.assign(change, Where(self.newton.is_exact, left, change))
             allowed = Larger(
                 tolerance * Smaller(settling.reach, 1), self.newton.noise * settling.size
             )

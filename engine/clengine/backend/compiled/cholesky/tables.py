@@ -78,9 +78,9 @@ class Tile(IntEnum):
     """Up to `TILE` rows of a panel that are columns of one other panel."""
 
     ROW = 0
-    PLACES = auto()
+    PLACES = 1
     """Plus a row of the panel: the entry of `Head.PLACES` for that row."""
-    COLUMNS = auto()
+    COLUMNS = 2
     """Where each of the columns starts in the factor. Those that it lacks go to spare room."""
     NEXT = COLUMNS + TILE
 
