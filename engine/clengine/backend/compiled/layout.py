@@ -74,7 +74,10 @@ class Layout:
         registers = self.padded(size) // self.native
         if registers == 0:
             return self.padded(size)
-        return self.native * _largest_divisor(registers, most_registers)
+        count = _largest_divisor(registers, most_registers)
+        if count == 1 < most_registers:  # too many registers cost less than one long chain
+            count = _largest_divisor(registers, tuning.MOST_REGISTERS)
+        return self.native * count
 
     def lanes(self, buffer: Buffer) -> int:
         return 1 if buffer.scope is Scope.SHARED else self.members

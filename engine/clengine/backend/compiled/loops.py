@@ -21,6 +21,7 @@ from clengine.backend.compiled.nests import (
     inner_vector,
     is_idle_without,
     sparse_factor,
+    sparse_parts,
     streams,
 )
 from clengine.backend.compiled.printer import Printer
@@ -33,6 +34,8 @@ from clengine.system.symbols import Axis
 
 Listed = tuple[str, str]
 """A list of indices, and its length."""
+ListedSummands = dict[Expr, Listed]
+"""The parts of a summand, each with the indices at which it is not 0."""
 NEUTRAL = {"sum": "-0.0", "max": "0.0", "signed_max": "(-inf)"}
 
 
@@ -65,7 +68,7 @@ class NestWriter:
             for axis in outer_axes:
                 loops.enter_context(self.along(axis, only=self._rows_that_change(axis)))
                 self._follow_stored_order(axis)
-            lists: dict[Assign, Listed] = {}
+            lists: dict[Assign, ListedSummands] = {}
             if nest.vector is not None:
                 lists = self._list_nonzero_summands(loops)
                 width = self._width(nest.vector, nest.statements)
@@ -122,29 +125,51 @@ class NestWriter:
                 printer.indices[axis] = index
                 printer.assign(statement, totals[k] if totals else printer.lanes(statement.value))
 
-    def _list_nonzero_summands(self, loops: ExitStack) -> dict[Assign, Listed]:
-        """For each sum with a sparse factor. Where an empty list leaves nothing to do, it skips."""
+    def _list_nonzero_summands(self, loops: ExitStack) -> dict[Assign, ListedSummands]:
+        """For each sum with sparse factors. Where empty lists leave nothing to do, it skips."""
         lists = {}
         for statement in self.nest.statements:
-            if len(statement.over) != 1:
+            if not (parts := sparse_parts(statement, self.nest.vector)):
                 continue
-            if ref := sparse_factor(statement, statement.over[0], self.nest.vector):
-                _, count = lists[statement] = self._nonzero(ref, statement.over[0])
-                if is_idle_without(self.nest, ref, self.internal):
-                    loops.enter_context(self.code.indented(f"if {count}:"))
+            listed = {part: self._nonzero(ref, statement.over[0]) for part, ref in parts.items()}
+            lists[statement] = listed
+            if is_idle_without(self.nest, parts.values(), self.internal):
+                counts = " + ".join(count for _, count in listed.values())
+                loops.enter_context(self.code.indented(f"if {counts}:"))
         return lists
 
-    def _assign_all(self, lists: dict[Assign, Listed]) -> None:
+    def _assign_all(self, lists: dict[Assign, ListedSummands]) -> None:
         waiting = list(self.nest.statements)
         while waiting:
-            if waiting[0].over:
+            if waiting[0] in lists:
+                alike, values = waiting[:1], [self._sum_of_listed(waiting[0], lists[waiting[0]])]
+            elif waiting[0].over:
                 alike = self._sharing_a_loop(waiting, lists)
-                values = self._reduce(alike, lists.get(alike[0]))
+                values = self._reduce(alike)
             else:
                 alike, values = waiting[:1], [self.printer.lanes(waiting[0].value)]
             del waiting[: len(alike)]
             for statement, value in zip(alike, values, strict=True):
                 self.printer.assign(statement, value)
+
+    def _sum_of_listed(self, statement: Assign, parts: ListedSummands) -> str:
+        """A narrow vector has several totals, so that its additions need not wait for each other."""
+        printer, code, (axis,) = self.printer, self.code, statement.over
+        registers = -(-printer.width // self.layout.native)
+        totals = [code.fresh("total") for _ in range(max(1, tuning.LEAST_REGISTERS // registers))]
+        for total in totals:
+            code.line(f"{total} = fill(-0.0, {printer.width}, real)")
+        for part, (found, count) in parts.items():
+            whole = f"{count} - {count} % {len(totals)}"
+            runs = [(f"0, {whole}", totals), (f"{whole}, {count}", totals[:1])]
+            for limits, into in runs if len(totals) > 1 else [(f"0, {count}", totals)]:
+                first = code.fresh("first")
+                with code.indented(f"for {first} in range({limits}, {len(into)}):"):
+                    for k, total in enumerate(into):
+                        printer.indices[axis] = code.fresh("i")
+                        code.line(f"{printer.indices[axis]} = {found}[{first} + {k}]")
+                        code.line(f"{total} = {total} + {printer.real(part)}")
+        return " + ".join(totals)
 
     def _stream(self) -> None:
         """Add a few rows at a time to the targets, which stay in the nearest cache."""
@@ -227,7 +252,7 @@ class NestWriter:
             if statement.over:
                 continue
             ref = sparse_factor(statement, axis, self.nest.vector)
-            if ref and ref.index[-1] == axis and is_idle_without(self.nest, ref, self.internal):
+            if ref and ref.index[-1] == axis and is_idle_without(self.nest, [ref], self.internal):
                 return self._nonzero(ref, axis)
         return None
 
@@ -269,12 +294,8 @@ class NestWriter:
         """The first of these reductions, and those after it that can run in its inner loop."""
 
         def loop_of(statement: Assign) -> tuple:
-            return (
-                statement.over,
-                statement.span,
-                inner_vector(statement, self.layout),
-                lists.get(statement),
-            )
+            inner = inner_vector(statement, self.layout)
+            return statement.over, statement.span, inner, statement in lists
 
         alike = statements[:1]
         for statement in statements[1:]:
@@ -284,7 +305,7 @@ class NestWriter:
             alike.append(statement)
         return alike
 
-    def _reduce(self, statements: list[Assign], only: Listed | None) -> list[str]:
+    def _reduce(self, statements: list[Assign]) -> list[str]:
         """Write the inner loop that some reductions share. Returns the value of each."""
         printer, code, first = self.printer, self.code, statements[0]
         inner = inner_vector(first, self.layout) if printer.vector is None else None
@@ -316,7 +337,7 @@ class NestWriter:
                 if first.span:
                     loops.enter_context(self._along_row(first.span, axis))
                 elif axis != inner:
-                    loops.enter_context(self.along(axis, only=only))
+                    loops.enter_context(self.along(axis))
             if inner is None:
                 for limit in limits:
                     low, high = map(printer.index, limit.args)

@@ -10,6 +10,7 @@ pass between them in registers:
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import sympy
@@ -219,13 +220,28 @@ def sparse_factor(statement: Assign, axis: Axis, vector: Axis | None) -> Ref | N
     return None
 
 
-def is_idle_without(nest: Nest, ref: Ref, internal: set) -> bool:
-    """Whether the nest can be skipped where `ref` is 0.
+def sparse_parts(statement: Assign, vector: Axis | None) -> dict[Expr, Ref]:
+    """The summand of a sum in parts, each with a sparse factor. Nothing unless all have one."""
+    if len(statement.over) != 1 or statement.how != "sum":
+        return {}
+    if ref := sparse_factor(statement, statement.over[0], vector):
+        return {statement.value: ref}
+    parts = {}
+    for part in sympy.Add.make_args(statement.value):
+        ref = sparse_factor(replace(statement, value=part), statement.over[0], vector)
+        if ref is None:
+            return {}
+        parts[part] = ref
+    return parts
+
+
+def is_idle_without(nest: Nest, refs: Iterable[Ref], internal: set) -> bool:
+    """Whether the nest can be skipped where all `refs` are 0.
 
     That is so if each statement then leaves its target as it is, apart from those that write the
     `internal` buffers, which nothing outside the nest reads.
     """
-    known: dict[Expr, Expr] = {ref: sympy.S.Zero}
+    known: dict[Expr, Expr] = dict.fromkeys(refs, sympy.S.Zero)
     for statement in nest.statements:
         value = statement.value.xreplace(known)
         if statement.target.buffer in internal and (value == 0 or not statement.over):

@@ -275,14 +275,14 @@ class _Translator:
         return [self.intrinsics.fill(value, width, element) for value in values]
 
     def call(self, name: str, arguments: list[Any]) -> Any:
-        if name in self.module.globals:
-            return self.builder.call(self.module.globals[name], list(map(index, arguments)))
         if name in POLYNOMIALS and self.is_crowded:
             return self.spread(arguments, self.real)[0].out_of_line(name, lanes.FUNCTIONS[name])
         if name in lanes.FUNCTIONS:
             return lanes.FUNCTIONS[name](*self.spread(arguments, self.real))
         if name in lanes.OF_MIXED_WIDTHS:
             return lanes.OF_MIXED_WIDTHS[name](*arguments)
+        if name in self.module.globals:
+            return self.builder.call(self.module.globals[name], list(map(index, arguments)))
         if name == "uniform":
             return lanes.uniform(self.real, arguments[0], *self.spread(arguments[1:], INT32))
         if name in ("earlier", "later"):

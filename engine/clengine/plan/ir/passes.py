@@ -5,7 +5,9 @@ a temporary is assigned by one statement only. So that statement may move to whe
 that it reads hold the same values, or give way to an earlier one that is equal to it.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 from sympy import Expr
 
@@ -13,6 +15,7 @@ from clengine.plan.ir.builder import Builder
 from clengine.plan.ir.statements import (
     Assign,
     Block,
+    BreakUnless,
     Delegate,
     If,
     Loop,
@@ -21,6 +24,7 @@ from clengine.plan.ir.statements import (
     Scope,
     Statement,
     Together,
+    When,
     axes_of,
     operands,
     reads,
@@ -33,7 +37,8 @@ from clengine.system.symbols import Axis
 
 
 def optimise(builder: Builder) -> list[Statement]:
-    return eliminate_dead(cse(hoist_invariants(builder.statements, builder), {}, {}))
+    statements = eliminate_dead(cse(hoist_invariants(builder.statements, builder), {}, {}))
+    return reuse_last_pass(statements, builder)
 
 
 def hoist_invariants(statements: list[Statement], builder: Builder) -> list[Statement]:
@@ -173,6 +178,11 @@ def _mentioned(statement: Statement) -> set[Expr]:
     return {symbol for value in operands(statement) for symbol in symbols_in(value)}
 
 
+def _computation(statement: Assign) -> Assign:
+    """Apart from where its result goes."""
+    return replace(statement, target=Ref(Axis("any", 0), *statement.target.index))
+
+
 def cse(
     statements: list[Statement],
     known: dict[Assign, tuple[Expr, set[Expr]]],
@@ -184,7 +194,7 @@ def cse(
         if not same.keys().isdisjoint(_mentioned(statement)):
             statement = substituted(statement, same)
         if isinstance(statement, Assign) and _is_temporary(statement):
-            key = replace(statement, target=Ref(Axis("any", 0), *statement.target.index))
+            key = _computation(statement)
             if key in known:
                 same[statement.target.buffer] = known[key][0]
                 continue
@@ -197,6 +207,41 @@ def cse(
             statement = replace(statement, body=cse(statement.body, dict(known), same))
         result.append(statement)
     return result
+
+
+def reuse_last_pass(statements: list[Statement], builder: Builder) -> list[Statement]:
+    """After a loop, take a sum from its last pass, as an energy can take the field of a draw."""
+    result: list[Statement] = []
+    left: dict[Assign, tuple[Loop, Assign]] = {}
+    for statement in statements:
+        if isinstance(statement, Block):
+            statement = replace(statement, body=reuse_last_pass(statement.body, builder))
+        if isinstance(statement, Assign) and _computation(statement) in left:
+            loop, earlier = left[_computation(statement)]
+            last = builder.declare("last", statement.axes)
+            loop.body.insert(loop.body.index(earlier) + 1, Assign(last, earlier.target))
+            without_a_pass = When(-loop.count, body=[replace(statement, target=last)])
+            result += [without_a_pass, Assign(statement.target, last)]
+            continue
+        changed = writes([statement])
+        left = {key: each for key, each in left.items() if changed.isdisjoint(reads([key]))}
+        for loop in statement.body if isinstance(statement, Together) else [statement]:
+            if isinstance(loop, Loop):
+                left |= {_computation(each): (loop, each) for each in _sums_left_by(loop)}
+        result.append(statement)
+    return result
+
+
+def _sums_left_by(loop: Loop) -> Iterator[Assign]:
+    """Those whose operands the rest of a pass leaves alone."""
+    if loop.independent or any(isinstance(each, BreakUnless) for each in loop.body):
+        return
+    changed: set[Expr] = {loop.counter}
+    for statement in reversed(loop.body):
+        is_sum = isinstance(statement, Assign) and statement.over and _is_temporary(statement)
+        if is_sum and changed.isdisjoint(reads([statement])):
+            yield cast(Assign, statement)
+        changed |= writes([statement])
 
 
 def eliminate_dead(statements: list[Statement]) -> list[Statement]:

@@ -62,6 +62,8 @@ class PhaseContext:
     pattern: Pattern
     phase: Phase
     start: PhaseResult | None = None
+    has_weights_of_start: bool = False
+    """Whether no update lies between that phase's end and this one's beginning."""
     held: dict[str, Activity] = field(default_factory=dict)
     holds: dict[str, Hold] = field(default_factory=dict)
     """Of the groups that are held, and yet have a state."""

@@ -21,14 +21,31 @@ class KeptFields:
         self.view = View({}, {})
         """It has only the fields that are kept: those that move, and that the energy reads."""
 
+    def begin(self, own: dict[str, Activity], first: dict[str, Expr]) -> None:
+        """For the `first` activities. The phase before has their fields, if it ended on them."""
+        context, start = self.context, self.context.start
+        if (
+            start
+            and context.has_weights_of_start
+            and not (context.holds or context.clock.is_driven)
+        ):
+            values = first | {name: activity.v for name, activity in context.held.items()}
+            if all(start.view.seen[name].v == v for name, v in values.items()):
+                self._take(start.view, self._reading(list(own)))
+                return
+        self.refresh(own, list(own))
+
     def refresh(self, own: dict[str, Activity], moved: list[str]) -> None:
-        stale = [name for name in self.system.downstream(moved) if name in self.in_energy]
-        if not stale:
-            return
+        if stale := self._reading(moved):
+            seen = {name: each for name, each in self.view.seen.items() if name not in stale}
+            self._take(self.context.view(own, known=View(seen, {}, inner=self.view.inner)), stale)
+
+    def _reading(self, groups: list[str]) -> list[str]:
+        return [name for name in self.system.downstream(groups) if name in self.in_energy]
+
+    def _take(self, now: View, names: list[str]) -> None:
         seen, inner = self.view.seen, self.view.inner
-        fresh = View({n: a for n, a in seen.items() if n not in stale}, {}, inner=inner)
-        now = self.context.view(own, known=fresh)
-        for name in stale:
+        for name in names:
             variable = self._assigned(seen[name].v if name in seen else None, now.seen[name].v)
             seen[name] = Activity(variable, variable)
             for key in (shaped_key(name), winner_key(name)):

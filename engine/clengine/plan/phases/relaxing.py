@@ -92,7 +92,8 @@ def relax(
         waiting = [phase for phase in waiting if phase not in ready]
         running = []
         for phase in ready:
-            context = PhaseContext(lowering, pattern, phase, endings.get(phase.start or ""))
+            start, is_fresh = endings.get(phase.start or ""), phase.start not in (earlier or {})
+            context = PhaseContext(lowering, pattern, phase, start, is_fresh)
             steps = steps_of(lowering, phase) if length is None else length
             running.append((_relaxation(context, steps, bool(watch) or is_averaged), steps))
         if is_averaged:

@@ -41,10 +41,12 @@ class SolverRelaxation:
         self.solver = system.integrator
         self.u: dict[str, Ref] = {}
         self.v: dict[str, Ref] = {}
+        self.first_v: dict[str, Expr] = {}
         for group in context.moving:
             name, axes = group.name, system.state_axes(group.name)
             self.u[name] = builder.variable("u", starts.first_u(context, group), axes)
-            self.v[name] = builder.variable("v", starts.first_v(context, group, self.u[name]), axes)
+            self.first_v[name] = starts.first_v(context, group, self.u[name])
+            self.v[name] = builder.variable("v", self.first_v[name], axes)
         self.change = builder.variable("change", sympy.oo)
         self.sweeps = builder.variable("sweeps", 0)
         self.singular = builder.variable("singular", 0)
@@ -85,7 +87,10 @@ class SolverRelaxation:
 
     def advance(self, steps: Expr, elapsed: Expr) -> None:
         builder, clock = self.builder, self.context.clock
-        self.kept_fields.refresh(self.own(), self.groups)
+        if elapsed == 0:
+            self.kept_fields.begin(self.own(), self.first_v)
+        else:
+            self.kept_fields.refresh(self.own(), self.groups)
         with builder.loop("sweep", steps) as done:
             if clock.is_driven:  # a sweep seeks the balance at the time at which it ends
                 builder.break_unless(AtMost(0, self.change))
