@@ -176,6 +176,48 @@ def test_selections_choose_what_is_drawn(swept, ax):
     np.testing.assert_array_equal(line, forced["trajectory_energy"])
 
 
+def test_a_phase_is_drawn_from_where_the_one_before_it_ends(swept, ax):
+    free, forced = (
+        line.get_xdata() for line in swept.cl.energy(ax=ax).lines if len(line.get_xdata())
+    )
+    assert (free.tolist(), forced.tolist()) == ([0, 0.5, 1], [1, 1.5, 2])
+
+
+def test_a_curve_is_cut_only_once_the_states_are_at_rest():
+    """The order parameter is 1 from early on, whether or not the ring then turns."""
+    settings = "dynamics.duration=30", "dynamics.tolerance=0"
+    pace = "energy.pace={type: site, group: a, formula: -f * v, parameters: {f: 0}}"
+    sweep = "sweep.f={set: energy.pace.parameters.f, values: [0, 1]}"
+    result = run(*settings, pace, sweep, spec=KURAMOTO)
+    resting, turning = (result.sel(f=f).cl.order(ax=Figure().add_subplot()) for f in (0, 1))
+    assert resting.get_xlabel() == "time, until at rest"
+    assert resting.lines[0].get_xdata()[-1] < 10
+    assert turning.get_xlabel() == "time"
+    assert turning.lines[0].get_xdata()[-1] == pytest.approx(30)
+
+
+def test_the_overview_compares_the_training_set_with_the_others(swept):
+    scores = {"train_accuracy": [0.5, 0.9], "test_accuracy": [0.4, 0.7]}
+    scored = swept.isel(gamma=0, seed=0).drop_dims("epoch", errors="ignore")
+    scored = scored.assign({name: ("epoch", values) for name, values in scores.items()})
+    encodings = scored.attrs["encodings"].replace('"has_classes": false', '"has_classes": true')
+    ax = plot(scored.assign_coords(epoch=[0, 1]).assign_attrs(encodings=encodings)).axes[2]
+    assert (ax.get_ylabel(), legend(ax)) == ("accuracy", ["train accuracy", "test accuracy"])
+    np.testing.assert_array_equal(drawn(ax), list(scores.values()))
+
+
+def test_pictures_do_not_read_the_long_names(swept):
+    bare = swept.isel(gamma=0, seed=0).drop_attrs().assign_attrs(swept.attrs)
+    assert legend(bare.cl.weights(ax=Figure().add_subplot())) == [
+        "drive_w",
+        "lateral_w",
+        "readout_w",
+    ]
+    assert "of output" in bare.cl.trajectories(ax=Figure().add_subplot()).get_title()
+    edges = bare.sel(snapshot=0).cl.graph(ax=Figure().add_subplot()).collections[-1]
+    assert len(edges.get_array()) == 6 + 3 + 3
+
+
 def test_a_symmetric_matrix_has_one_history_and_one_edge_for_each_pair(swept, ax):
     one = swept.sel(gamma=2, seed=1)
     pairs = sorted(one["lateral_w"].values[-1][np.triu_indices(3, 1)])
@@ -274,6 +316,7 @@ def test_basins_and_landscapes_replay_the_selected_member(swept, ax):
     ("call", "words"),
     [
         (lambda r: r.cl.learning("los"), "Did you mean 'loss'?"),
+        (lambda r: r.cl.images("drive"), "Did you mean 'drive_w'?"),
         (lambda r: r.cl.trajectories("hiden"), "Did you mean 'hidden'?"),
         (lambda r: r.cl.weights("drive"), "Did you mean 'drive_w'?"),
         (lambda r: r.cl.images("drive_w", shape=(3, 3)), "the 2 units of input"),

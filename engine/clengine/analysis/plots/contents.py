@@ -159,16 +159,25 @@ def moving_groups(result: xr.Dataset) -> list[str]:
 
     Any with targets come first, then the groups, and among those the later ones.
     """
-    names = [str(name)[:-2] for name in result.data_vars if str(name).endswith("_v")][::-1]
-    groups = [name for name in names if result[f"{name}_v"].long_name == f"activity of {name}"]
-    if not (stored := groups + replayed_fields(result)):
+    fields = replayed_fields(result)
+    groups = [name for name in _replayed(result)[::-1] if name not in fields]
+    if not (stored := groups + fields):
         raise NothingToDraw("the result has no trajectories. Run with record.trajectories=ends.")
     return sorted(stored, key=lambda name: f"{name}_target" not in result)
 
 
 def replayed_fields(result: xr.Dataset) -> list[str]:
+    """Unlike a group, a field has no state `u`."""
+    groups = spec_of(result)["groups"]
+    return [name for name in _replayed(result) if name not in groups and f"{name}_u" not in result]
+
+
+def _replayed(result: xr.Dataset) -> list[str]:
+    """The groups and fields that have a `v`. Those of later members are known by their units."""
+    spec = spec_of(result)
+    known = {*spec["groups"], *(spec.get("fields") or ()), *result.coords}
     names = (str(name)[:-2] for name in result.data_vars if str(name).endswith("_v"))
-    return [name for name in names if result[f"{name}_v"].long_name == f"value of {name}"]
+    return [name for name in names if name in known]
 
 
 def shape_of(result: xr.Dataset | xr.DataArray, group: str) -> tuple[int, ...]:
@@ -179,13 +188,23 @@ def shape_of(result: xr.Dataset | xr.DataArray, group: str) -> tuple[int, ...]:
 
 def parameters(result: xr.Dataset, term: str | None = None) -> list[str]:
     """The parameters of one term, or of everything, with the learned ones first."""
-    found = []
-    for name, array in result.data_vars.items():
-        option, _, owner = array.attrs.get("long_name", "").partition(" of ")
-        if str(name).startswith(f"{owner}_") and str(name).endswith(f"_{option}"):
-            is_data = option in ("input", "target") and "snapshot" not in array.dims
-            found += [str(name)] if term in (None, owner) and not is_data else []
-    return sorted(found, key=lambda name: "snapshot" not in result[name].dims)
+    owners, names = _owners_of_options(spec_of(result)), list(map(str, result.data_vars))
+    learned = [name for name in names if "snapshot" in result[name].dims]
+    others = [name for name in names if name in owners and name not in learned]
+    return [name for name in learned + others if term is None or owners.get(name) == term]
+
+
+def _owners_of_options(spec: Section) -> dict[str, str]:
+    """The name that each option would have as a variable, with its term, field or group."""
+    owners = {f"{group}_gain": group for group in spec["groups"]}
+    for key, entry in (*spec["energy"].items(), *(spec.get("fields") or {}).items()):
+        if not isinstance(entry, dict):
+            continue
+        groups = entry.get("group")
+        terms = [f"{key}_{group}" for group in groups] if isinstance(groups, list) else [key]
+        for option in (*entry, *(entry.get("parameters") or ())):
+            owners |= {f"{term}_{option}": key for term in terms}
+    return owners
 
 
 def encodings(result: xr.Dataset) -> dict[str, Any]:

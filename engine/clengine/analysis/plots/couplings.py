@@ -126,7 +126,6 @@ def check_size(count: int, most: int, what: str) -> None:
 def units(member: xr.Dataset, group: str, indices: np.ndarray) -> list[Node]:
     """A subset's units are those of its group."""
     if f"{group}_unit" in member:
-        within = member[f"{group}_unit"]
-        group = within.long_name.removeprefix("index in ")
-        indices = within.values.reshape(-1)[indices.astype(int)]
+        indices = member[f"{group}_unit"].values.reshape(-1)[indices.astype(int)]
+        group = contents.spec_of(member)["groups"][group].get("of") or group
     return [(group, int(index)) for index in indices if np.isfinite(index)]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import Windows, windows
+from clengine.errors import SpecError
 from clengine.result.best import STEPS_BEST
 
 WINDOWS = 400
@@ -23,19 +24,28 @@ EXTREMES = {"loss": "loss_max", "contrast": "contrast_min"}
 
 
 def learning(
-    result: xr.Dataset, name: str | None = None, *, spikes: bool = True, ax: Axes | None = None
+    result: xr.Dataset,
+    name: str | Sequence[str] | None = None,
+    *,
+    spikes: bool = True,
+    ax: Axes | None = None,
 ) -> Axes:
-    """A variable along `step` or `epoch`. Seeds make a band, and other sweeps a curve each."""
-    name = name or main_curve(result)
-    array = result[contents.among("curve", name, curve_names(result))]
-    dim = "step" if "step" in array.dims else "epoch"
+    """A variable along `step` or `epoch`, or a list of them, such as the accuracy on each set.
+
+    Seeds make a band, and other sweeps a curve each.
+    """
+    names = [name] if isinstance(name, str) and name else list(name or [main_curve(result)])
+    dim = _axis_of(result, names)
     result, seeds = contents.first_seeds(result)
-    members = list(_spread(result))
-    curves = [(label, part, _curve(part, name, dim)) for label, part in members]
+    members = list(_spread(result, max(1, len(style.COLOURS) // len(names))))
+    curves = []
+    for (setting, part), each in itertools.product(members, names):
+        label = ", ".join(filter(None, [each.replace("_", " ") if names[1:] else "", setting]))
+        curves.append((label, each, part, _curve(part, each, dim)))
     if not any(np.isfinite(curve.mean).any() for *_, curve in curves):
-        raise NothingToDraw(f"the result has no finite {name}.")
+        raise NothingToDraw(f"the result has no finite {' or '.join(names)}.")
     ax, marked, has_best = style.axes(ax), False, False
-    for colour, (label, part, curve) in zip(style.COLOURS, curves, strict=False):
+    for colour, (label, each, part, curve) in zip(style.COLOURS, curves, strict=False):
         kept = np.isfinite(curve.mean).any(0)
         x, means = curve.x[kept], curve.mean[:, kept]
         low, middle, high = np.nanquantile(means, [0.25, 0.5, 0.75], 0).reshape(3, -1)
@@ -45,8 +55,8 @@ def learning(
         style.line(ax, x, middle, color=colour, label=style.text(label) or None)
         ax.fill_between(x, low, high, color=colour, alpha=0.22, lw=0.6)
         # The contrast of many seeds would be lost among the marks.
-        if spikes and name in EXTREMES and "loss" in part and (name == "loss" or not seeds):
-            loss = curve if name == "loss" else _curve(part, "loss", dim)
+        if spikes and each in EXTREMES and "loss" in part and (each == "loss" or not seeds):
+            loss = curve if each == "loss" else _curve(part, "loss", dim)
             marked |= _mark(ax, curve, spiking(loss.high), colour)
         if not seeds and (best := _best(part, dim)) is not None:
             ax.axvline(best, color=colour, ls=":", lw=1, gid="best")
@@ -62,9 +72,9 @@ def learning(
             ms=4,
             color=style.GREY,
         )
-    _scale(ax, [(part, curve) for _, part, curve in curves])
+    _scale(ax, [(part, curve) for *_, part, curve in curves])
     style.whole_ticks(ax)
-    words = [contents.caption(result, array)]
+    words = [contents.caption(result, result[names[0]])]
     if contents.swept(result):
         words.append(unfinished(result))
     if early := int(contents.stopped(result).sum()):
@@ -75,8 +85,23 @@ def learning(
         words.append(f"mean and range of neighbouring {dim}s")
     if len(members) < (count := math.prod(result.sizes[d] for d in variant_dims(result))):
         words.append(f"{len(members)} of {count:,} settings")
-    title = name.replace("_", " ")
+    title = _quantity(names)
     return style.finish(ax, title.capitalize(), "; ".join(filter(None, words)), dim, title)
+
+
+def _axis_of(result: xr.Dataset, names: list[str]) -> str:
+    arrays = [result[contents.among("curve", name, curve_names(result))] for name in names]
+    dims = {"step" if "step" in array.dims else "epoch" for array in arrays}
+    if len(dims) > 1:
+        raise SpecError("some of these curves are along the steps, and others along the epochs.")
+    return dims.pop()
+
+
+def _quantity(names: list[str]) -> str:
+    """What the curves have in common: `train_loss` and `test_loss` are both a loss."""
+    if len(names) == 1:
+        return names[0].replace("_", " ")
+    return " and ".join(dict.fromkeys(name.rpartition("_")[2] for name in names))
 
 
 def main_curve(result: xr.Dataset) -> str:
@@ -115,11 +140,11 @@ def spiking(peaks: np.ndarray) -> np.ndarray:
     return (peaks > 2 * before) & (peaks - before > np.fmax.reduce(peaks, -1, keepdims=True) / 20)
 
 
-def _spread(result: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
-    """As many of the sweep's settings as there are colours, from the first to the last."""
+def _spread(result: xr.Dataset, most: int) -> Iterator[tuple[str, xr.Dataset]]:
+    """At most so many of the sweep's settings, from the first to the last."""
     dims = variant_dims(result)
     grid = list(itertools.product(*(range(result.sizes[dim]) for dim in dims)))
-    for k in np.linspace(0, len(grid) - 1, min(len(grid), len(style.COLOURS))).round():
+    for k in np.linspace(0, len(grid) - 1, min(len(grid), most)).round():
         part = contents.reached(result.isel(dict(zip(dims, grid[int(k)], strict=True))))
         yield ", ".join(f"{dim} = {contents.shown(part[dim].item())}" for dim in dims), part
 

@@ -1,7 +1,9 @@
 """States and energy against time: within the phases, along a path, or in an unbroken motion."""
 
-from bisect import bisect_left, bisect_right
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -11,6 +13,7 @@ from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import (
     Convert,
+    blocks,
     last_filled,
     last_present,
     numbers,
@@ -22,6 +25,8 @@ from clengine.analysis.plots.reading import (
 from clengine.errors import SpecError
 
 MOST_LINES = 24
+MOST_WATCHED_UNITS, MOST_WATCHED_TIMES = 200, 1500
+"""Of each group, to tell when a phase has come to rest."""
 PERIODS = 8
 DASHES = ("-", "--", "-.", ":")
 TIMES = {
@@ -89,6 +94,14 @@ def replay(member: xr.Dataset, name: str, every_pattern: bool = False) -> xr.Dat
     return array.isel(phase=0, time=0, missing_dims="ignore", drop=True)
 
 
+class Course(NamedTuple):
+    """The lines of one phase."""
+
+    phase: str
+    x: np.ndarray
+    rows: np.ndarray
+
+
 def by_phase(
     member: xr.Dataset,
     array: xr.DataArray,
@@ -100,30 +113,80 @@ def by_phase(
     dim = next((dim for dim in TIMES if dim in array.dims), None)
     if not dim:
         raise NothingToDraw("this selection has left no time to draw along.")
-    x, values = outline(_packed(member, array), dim, convert)
-    if not np.isfinite(values).any():
+    if dim == "time":
+        courses, label = _in_turn(member, array, convert)
+    else:  # the phases of a path have the same times
+        courses, label = _side_by_side(_packed(member, array), dim, convert), TIMES[dim]
+    if not (courses := [each for each in courses if np.isfinite(each.rows).any()]):
         raise NothingToDraw(f"the result has no finite {array.name} for this pattern.")
-    ax, label, phases = style.axes(ax), TIMES[dim], phase_names(array)
-    if dim == "time" and (end := end_of_motion(values)) < len(x):
-        label += ", until at rest" if np.isfinite(values[..., end:]).any() else ""
-        kept = bisect_right(array["time"].variable, x[end - 1])
-        x, values = outline(array.isel(time=slice(kept)), dim, convert)
-    by_name = zip(phases, values.reshape(len(phases), -1, len(x)), strict=True)
-    for k, (phase, rows) in enumerate(by_name):
+    ax, phases = style.axes(ax), phase_names(array)
+    for phase, x, rows in courses:
         width = 1.5 if len(rows) <= len(style.COLOURS) else 0.8
         if len(phases) == 1:
             _by_unit(ax, x, rows, units, width)
-        elif np.isfinite(rows).any():
-            look = {"color": style.COLOURS[k % 10], "ls": DASHES[k % 4], "lw": width}
-            style.key(ax, phase, **look)
-            for row in rows:
-                style.line(ax, x, row, **look)
+            continue
+        k = phases.index(phase)
+        look: style.Look = {"color": style.COLOURS[k % 10], "ls": DASHES[k % 4], "lw": width}
+        style.key(ax, phase, **look)
+        for row in rows:
+            style.line(ax, x, row, **look)
+    if dim == "time" and courses[1:]:
+        starts = [course.x[0] for course in courses[1:]]
+        ax.vlines(starts, 0, 1, "0.8", lw=0.8, zorder=1, transform=ax.get_xaxis_transform())
     if dim == "motion":
         _periods(ax, member)
     elif array[dim].dtype.kind == "i":
         style.whole_ticks(ax)
-    style.tame(ax, values)
+    style.tame(ax, np.concatenate([course.rows.ravel() for course in courses]))
     return ax, label
+
+
+def _side_by_side(array: xr.DataArray, dim: str, convert: Convert) -> list[Course]:
+    x, values = outline(array, dim, convert)
+    phases = phase_names(array)
+    by_name = zip(phases, values.reshape(len(phases), -1, len(x)), strict=True)
+    return [Course(phase, x, rows) for phase, rows in by_name]
+
+
+def _in_turn(member: xr.Dataset, array: xr.DataArray, convert: Convert) -> tuple[list[Course], str]:
+    """Each phase until it is at rest, and from the time at which the one before it ends."""
+    courses: list[Course] = []
+    is_cut = False
+    for phase in phase_names(array):
+        own, count = of_phase(array, phase), moments_until_rest(member, phase)
+        x, values = outline(own.isel(time=slice(count)), "time", convert)
+        rows = values.reshape(-1, len(x))
+        if len(filled := np.flatnonzero(np.isfinite(rows).any(0))):
+            x, rows = x[: filled[-1] + 1], rows[:, : filled[-1] + 1]
+            courses.append(Course(phase, x - x[0] + courses[-1].x[-1] if courses else x, rows))
+            is_cut |= count <= last_filled(own, "time")
+    if courses[1:]:
+        return courses, "time, phase after phase" + (", each until at rest" if is_cut else "")
+    return courses, "time, until at rest" if is_cut else "time"
+
+
+def of_phase(array: xr.DataArray, phase: str) -> xr.DataArray:
+    return array.sel(phase=phase) if "phase" in array.dims else array
+
+
+def moments_until_rest(member: xr.Dataset, phase: str) -> int:
+    """How many times of a phase to draw, so that a long rest does not crowd out the motion.
+
+    The states tell, and not the curve that is drawn: the energy and the order parameter of
+    oscillators stand still while these turn together.
+    """
+    count, moving = member.sizes["time"], []
+    stride = math.ceil(count / MOST_WATCHED_TIMES)
+    for group in contents.moving_groups(member):
+        course = of_phase(replay(member, f"{group}_v"), phase).isel(time=slice(None, None, stride))
+        dims = [str(dim) for dim in course.dims if dim != "time"]
+        source, take = sampler(course, dims, MOST_WATCHED_UNITS)
+        rows = np.hstack(
+            [take(block).reshape(-1, block.sizes["time"]) for block in blocks(source, "time")]
+        )
+        distance = np.nan_to_num(np.abs(rows - last_present(rows)[:, None]))
+        moving += np.flatnonzero((distance > distance.max() / 1000).any(0)).tolist()
+    return min(count, stride * (int(1.2 * max(moving)) + 4)) if moving else count
 
 
 def phase_names(array: xr.DataArray) -> list[str]:
@@ -160,14 +223,6 @@ def _by_unit(ax: Axes, x: np.ndarray, rows: np.ndarray, units: Sequence[int], wi
             style.key(ax, f"unit {units[k]}", color=style.COLOURS[k])
         for row in own:
             style.line(ax, x, row, color=style.COLOURS[k % 10], lw=width)
-
-
-def end_of_motion(values: np.ndarray) -> int:
-    """How many moments to draw, so that a long rest does not crowd out the motion."""
-    rows = values.reshape(-1, values.shape[-1])
-    distance = np.nan_to_num(np.abs(rows - last_present(rows)[:, None]))
-    moving = np.flatnonzero((distance > distance.max() / 1000).any(0))
-    return int(1.2 * moving[-1]) + 4 if len(moving) else rows.shape[1]
 
 
 def _targets(ax: Axes, targets: xr.DataArray, shown: xr.DataArray) -> None:

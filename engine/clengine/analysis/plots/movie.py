@@ -16,13 +16,11 @@ from PIL import Image
 from clengine.analysis.plots import angles, contents, couplings, images, motion, parameters, style
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.network import graph
-from clengine.analysis.plots.reading import last_filled, numbers, sample
+from clengine.analysis.plots.reading import last_filled, numbers
 from clengine.errors import within
 from clengine.result.reached import STEPS_REACHED
 
 MOST_FRAMES = 40
-MOST_WATCHED = 200
-"""Units, to tell when a phase has come to rest."""
 INCHES = (5.6, 4.8)
 FRAME_MS, LAST_FRAME_MS = 120, 1200
 
@@ -64,7 +62,7 @@ def _steps(member: xr.Dataset) -> Iterator[Frame]:
     member = member.copy()
     member.attrs.pop(STEPS_REACHED, None)
     for k in _evenly(last + 1, MOST_FRAMES):
-        frame = member.isel(snapshot=k)
+        frame = member.isel(snapshot=[k])
         if not np.isfinite(frame[learned[0]]).any():  # only other members of a sweep stored it
             continue
         if "trace" in frame.dims:
@@ -84,12 +82,10 @@ def _moments(member: xr.Dataset) -> Iterator[Frame]:
         at = {"phase": phase} if "phase" in course.dims else {}
         own = course.sel(at)
         own = contents.latest(own, "time") if dim == "point" else own
-        values = numbers(
-            sample(own, [group] * (group in own.dims), MOST_WATCHED).transpose(..., dim)
-        )
-        filled = np.flatnonzero(np.isfinite(values.reshape(-1, own.sizes[dim])).any(0))
-        if dim == "time" and len(filled):
-            filled = filled[: motion.end_of_motion(values[..., filled])]
+        if dim == "time":
+            own = own.isel(time=slice(motion.moments_until_rest(member, phase)))
+        first_unit = own.isel({other: 0 for other in own.dims if other != dim})
+        filled = np.flatnonzero(np.isfinite(first_unit.values))
         for k in _evenly(len(filled), MOST_FRAMES // len(phases)):
             time = own[dim].values[filled[k]].item()
             words = f"{phase} phase, " * (len(phases) > 1) + f"t = {contents.shown(time)}"

@@ -114,9 +114,13 @@ def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
         main_score(label, result, result.attrs) for label in ("train", "validation", "test")
     )
     if learns:
-        for name in (curves.main_curve(result), "contrast", validation, test or train):
-            if name:
-                yield partial(curves.learning, result, name)
+        yield partial(curves.learning, result, curves.main_curve(result))
+        yield partial(curves.learning, result, "contrast")
+        scores = [name for name in (train, validation, test) if name]
+        if curves.variant_dims(result):  # the colours are taken by the settings
+            yield from (partial(curves.learning, result, name) for name in scores)
+        elif scores:
+            yield partial(curves.learning, result, scores)
     for name in observed_names(result)[:MOST_ALIKE]:
         yield partial(observed, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):

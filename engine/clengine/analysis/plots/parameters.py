@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from clengine.analysis.plots import contents, style, tiles
 from clengine.analysis.plots.contents import NothingToDraw
 from clengine.analysis.plots.reading import last_filled, numbers, outline, sample, sampler, unpadded
-from clengine.errors import SpecError
+from clengine.errors import SpecError, unknown
 
 MOST_LINES = 100
 MOST_TILES = 36
@@ -64,7 +64,8 @@ def images(
     `shape` lays out the first group's units, if the spec does not and they are no square of inputs.
     """
     member = contents.one_member(result)
-    name = contents.among("parameter", name, contents.parameters(member)) if name else None
+    if name and name not in member.data_vars:
+        raise SpecError(unknown("parameter", name, contents.parameters(member)))
     whole = contents.last_values(member, name or default_image(member))
     whole = unpadded(whole, dims := list(map(str, whole.dims)))
     if len(dims) == 2 and not (shape or _image_shape(member, whole)):
