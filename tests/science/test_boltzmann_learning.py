@@ -124,6 +124,25 @@ def test_an_average_is_over_the_last_steps_of_a_motion(integrator, backend):
     assert result["loss"].item() == pytest.approx(((1 - free) ** 2).mean() / 2, abs=1e-5)
 
 
+def test_a_prediction_is_the_mean_that_the_score_judges():
+    rows = np.array([[1.0], [-1.0], [1.0], [-1.0]] * 8)
+    spec = {
+        "groups": {"x": {"size": 1}, "y": {"size": 1, "values": [-1, 1]}},
+        "energy": {
+            "link": {"type": "quadratic_coupling", "groups": ["x", "y"], "w": 0.3},
+            "teacher": {"type": "clamp", "group": "y"},
+        },
+        "dynamics": {"integrator": "gibbs", "duration": 9, "average": 9},
+        "data": {"inputs": {"x": rows}, "targets": {"y": rows}},
+        "learning": {"rule": "contrastive", "epochs": 0},
+        "record": {"trajectories": "none", "evaluate": "train"},
+    }
+    result = clengine.run(spec, backend="numpy")
+    answers = clengine.predict(result, rows)["y_v"].values
+    assert len(np.unique(answers)) > 2  # one sample is -1 or 1
+    assert (np.sign(answers) == rows).mean() == result["train_accuracy"].item() < 1
+
+
 def test_a_stated_update_is_averaged_too():
     update = "energy.spring.parameters.k.update=tanh(gradient) + forced(v)**2"
     result = run(DRIVEN, update, "dynamics={integrator: newton, duration: 4, average: 3}")

@@ -14,6 +14,8 @@ from clengine.formula.evaluate import evaluate
 from clengine.job.accuracy import predicted_unit
 from clengine.job.cohorts import Cohort
 from clengine.network import Network
+from clengine.network.origin import Origin
+from clengine.network.scoring import mean_answers
 from clengine.plugin.sources import Patterns
 from clengine.restoring import opening
 from clengine.running.observers import MOST_PATTERNS
@@ -40,6 +42,7 @@ def predict(
     The weights are the last that the result, or the selection from one, holds, unless `at` names a
     `step` or is "best". `sources` has large arrays or files of the run that the result lacks, such
     as the `initial` of a group. `also` names further groups and fields to report.
+    Under `dynamics.average`, the answer of a group with targets is its mean, as in a score.
     """
     labels, step = opening.labels_and_step(at)
     member = opening.member_of(result, labels, plugins, sources)
@@ -56,7 +59,12 @@ def predict(
     with within("at"):
         steps = member.step_of(step)
     rows = read_rows(member, data, ("inputs", "initial"))
-    answers = _answers(stored.network_of(member, step), rows, names)
+    origin = Origin.of_member(member, step)
+    answers = _answers(Network(origin), rows, names)
+    if taught and origin.cohort.system.sample_axes:
+        means = mean_answers(origin.cohort, member.backend, rows, origin.weights, steps)
+        for name, mean in means.items():  # a row that failed stays without an answer
+            answers[name] = np.where(np.isnan(answers[name]), np.nan, mean)
     return _described(answers, member.outline, taught).assign_attrs(step=steps)
 
 

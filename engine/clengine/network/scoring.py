@@ -10,10 +10,12 @@ from clengine.errors import SpecError, unknown
 from clengine.job.cohorts import Cohort
 from clengine.network.arguments import as_numbers, check_finite, entry
 from clengine.plugin.sources import Patterns
+from clengine.result.history import Weights
 from clengine.result.shards import Arrays, weights_in
 from clengine.running.driver import Backend
 from clengine.running.health import serious
 from clengine.running.observers import Observer, Scorer, sets_at_once, usual_patterns
+from clengine.system.symbols import shape_of
 
 
 def scores(
@@ -45,6 +47,28 @@ def costs(
     )
     cost[serious(trouble) > 0] = np.nan
     return {"cost": cost.mean(axis=1), "residual": residual.max(axis=1)}
+
+
+def mean_answers(
+    cohort: Cohort, backend: Backend, patterns: Patterns, weights: Weights, step: int
+) -> Arrays:
+    """By group that has targets, and by row: the free answers that a score would judge.
+
+    Under `dynamics.average` they are means over the end of the phase. The rows need no targets.
+    """
+    system = cohort.system
+    # The routine goes on to the taught phases, whose targets do not touch the free one.
+    targets = {
+        name: np.zeros((len(patterns), *shape_of(system.state_axes(name))), system.dtype)
+        for name, group in system.groups.items()
+        if group.has_target
+    }
+    routine = cohort.family.routine("score", usual_patterns(len(patterns)))
+    observer = Observer(cohort, backend, routine, 1)
+    driver = observer.loaded({n: w[None, None] for n, w in weights.items()}, np.array([step]))
+    driver.bind_data(replace(patterns, targets=targets))
+    found = observer.each_pattern(driver, len(patterns))
+    return {name: found[f"answer:{name}"][0, 0] for name in targets}
 
 
 def _at_once(cohort: Cohort, stack: Any) -> int:
