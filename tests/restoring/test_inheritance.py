@@ -158,3 +158,24 @@ def test_names_that_differ_within_a_sweep_have_its_dimension(monkeypatch):
     run({"sweep": sweep, "data.targets.y": 1}, output="a.nc")
     names = xr.load_dataset("a.nc")["y_name"]
     assert names.dims == ("n", "y") and names.values.tolist() == [["a", ""], ["a", "b"]]
+
+
+def test_bounds_that_were_drawn_stay_under_a_new_seed():
+    bounds = [
+        {"type": "uniform", "low": -1, "high": 0},
+        {"type": "uniform", "low": 0.2, "high": 0.4},
+    ]
+    shift = {"type": "bias", "group": ["y"], "b": {"init": 0, "bounds": bounds}}
+    changes = {"energy.link.w": {"init": 0.1, "bounds": bounds}, "energy.shift": shift}
+    trained = run(changes | {"learning.optimizer.rate": 1}, output="a.nc").isel(snapshot=-1)
+    source = {"from": "a.nc", "sweep": {"seed": {"count": 4}}}
+    later = run({"learning.epochs": 1}, source)
+    for name in ("link_w", "shift_y_b"):  # each has come to its upper bound, and stays there
+        assert (later[name] == trained[name].drop_vars("snapshot")).all()
+
+
+def test_a_fault_in_what_is_inherited_names_the_result():
+    run(output="a.nc")
+    message = refusal(groups={"x": {"size": 3}})
+    assert f"{Path('a.nc').resolve()} (energy.link.w" in message
+    assert "stored spec" not in message

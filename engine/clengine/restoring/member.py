@@ -7,7 +7,7 @@ had data and how many rows.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,8 @@ class Member:
             self.selection = chosen(result, at)
         self.result = self.selection.result
         self.sources = Sources(result.attrs, self.selection.path, offered)
-        given = self.selection.tree.copy()
+        # The lines of the text that a result holds are in no file that a user could open.
+        given = from_python(self.selection.tree, str(self.selection.path or "the result"))
         for key in given.keys() - {"data", "sweep"}:
             given[key] = self.sources.restored(given[key])
         refuse({place: each for place, each in missing_in(given).items() if each.has_changed})
@@ -179,7 +180,7 @@ class Member:
     def spec_with(self, weights: Weights) -> Section:
         """The member's spec, with these as the first values. Parts of it may be `Missing`."""
         values = self._drawn() | self._lost_values() | weights
-        tree = self._with_data_found(self._with_values(self.tree, values))
+        tree = self._with_data_found(self._with_drawn_bounds(self._with_values(self.tree, values)))
         # The weights belong to these scalings and classes, whatever rows they are given next.
         for part, groups in self.selection.encodings.items():
             for name, encoding in groups.items():
@@ -204,6 +205,24 @@ class Member:
         """What was drawn belongs to the trained network, whatever seed it is given next."""
         names = self._parameters_from(Distribution, Derived)
         return {name: self.outline.drawn(name)[0] for name in names}
+
+    def _with_drawn_bounds(self, tree: Section) -> Section:
+        """Another seed would draw other bounds, and clip the trained weights to them."""
+        parameters, seeds = self.outline.setup.bindings.parameters, self.outline.seeds
+        names = {
+            name
+            for name, source in parameters.items()
+            if any(bound and isinstance(bound.value, Distribution) for bound in source.bounds)
+        }
+        tree = _with_own_entries(tree, self.spec, names)
+        for name, path in _parameter_paths(self.spec):
+            if name in names:
+                low, high = (b.draw(seeds)[0] if b else None for b in parameters[name].bounds)
+                if low is not None and high is not None:
+                    low = np.minimum(low, high)  # draws may cross, and then the upper one holds
+                bounds = [None if b is None else np.array(b, float) for b in (low, high)]
+                tree = assign(tree, [*path, "bounds"], bounds, tree.origin)
+        return tree
 
     def _parameters_from(self, *kinds: type) -> list[str]:
         parameters = self.outline.setup.bindings.parameters
@@ -337,22 +356,34 @@ def _split(tree: Section, key: str, terms: dict[str, list[str]]) -> Section:
     return assign(tree, ["energy"], energy, tree.origin)
 
 
-def with_values(tree: Section, spec: Spec, values: Weights) -> Section:
-    """Parameters start from these values. They are by their names in the result of `spec`."""
+def _with_own_entries(tree: Section, spec: Spec, parameters: Container[str]) -> Section:
+    """Each of these parameters then has an entry of `energy` that no other term shares."""
     for key, term in spec.energy.items():
         names, options = dict(instances(key, term)), term.declared_parameters()
-        if key not in names and any(f"{n}_{o}" in values for n in names for o in options):
+        is_shared = key not in names and key in tree["energy"]
+        if is_shared and any(f"{n}_{o}" in parameters for n in names for o in options):
             tree = _split(tree, key, names)
-        for name in names:
-            for option in options:
-                path = ["energy", name, *option_keys(term, option)]
-                tree = with_init(tree, path, values.get(f"{name}_{option}"))
+    return tree
+
+
+def _parameter_paths(spec: Spec) -> Iterator[tuple[str, list[str]]]:
+    """Each parameter's name in the result, and its path once it has an entry of its own."""
+    for key, term in spec.energy.items():
+        for name, _ in instances(key, term):
+            for option in term.declared_parameters():
+                yield f"{name}_{option}", ["energy", name, *option_keys(term, option)]
     for name, entry in (spec.fields or {}).items():
         for option in entry.declared_parameters():
-            path = ["fields", name, *option_keys(entry, option)]
-            tree = with_init(tree, path, values.get(f"{name}_{option}"))
+            yield f"{name}_{option}", ["fields", name, *option_keys(entry, option)]
     for name in spec.groups:
-        tree = with_init(tree, ["groups", name, "gain"], values.get(f"{name}_gain"))
+        yield f"{name}_gain", ["groups", name, "gain"]
+
+
+def with_values(tree: Section, spec: Spec, values: Weights) -> Section:
+    """Parameters start from these values. They are by their names in the result of `spec`."""
+    tree = _with_own_entries(tree, spec, values)
+    for name, path in _parameter_paths(spec):
+        tree = with_init(tree, path, values.get(name))
     return tree
 
 
