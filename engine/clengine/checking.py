@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from clengine.errors import Fault, SpecError
+from clengine.errors import Fault, SpecError, Worded
 from clengine.job.prepare import Job, job_of, prepare
 from clengine.job.schema import layout_of
 from clengine.job.stopping import check_watched
@@ -81,9 +81,13 @@ class Checked:
         )
 
     def _check_can_grow(self, path: Path, epochs: int) -> None:
-        message = (
+        problem = (
             f"{path} cannot be extended: this reads 'steps' or 'epochs', so its {epochs} epochs "
-            "would have gone otherwise in a longer run. Run without --resume, or start 'from' it."
+            "would have gone otherwise in a longer run."
+        )
+        message = Worded.of(
+            f"{problem} Run without --resume, or start 'from' it.",
+            f"{problem} Run without resume=True, or start 'from' it.",
         )
         for setup, _ in (part for cohort in self.job.cohorts for part in cohort.parts):
             if places := setup.bindings.schedules_by_length():
@@ -95,7 +99,7 @@ def check(spec: Source, *, set: Settings = (), plugins: Iterable[object] = ()) -
     """Raise `SpecError` for anything that `run` would refuse, and run nothing.
 
     `spec` is a path or a dict. `set` maps dotted paths to values, or lists `path=value` texts.
-    `plugins` are modules or `.py` files, in addition to the installed ones.
+    `plugins` are classes, modules or `.py` files, in addition to the installed ones.
     """
     registry, files = discover(plugins), Files()
     spec, dataset = _without_dataset(spec)

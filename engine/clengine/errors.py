@@ -9,6 +9,25 @@ from typing import Any
 Place = tuple[str | int, ...]
 
 
+class Worded(str):
+    """A text that names an option of the command line, with other words for a caller in Python.
+
+    It can be the message or the origin of a fault.
+    """
+
+    in_python: str
+
+    @classmethod
+    def of(cls, for_command: str, in_python: str) -> "Worded":
+        text = cls(for_command)
+        text.in_python = in_python
+        return text
+
+
+def _in_python(text: str) -> str:
+    return text.in_python if isinstance(text, Worded) else text
+
+
 @dataclass(frozen=True)
 class Fault:
     """One thing wrong with the input: what, under which key, and in which file and line."""
@@ -16,6 +35,11 @@ class Fault:
     message: str
     place: Place = ()
     origin: str = ""
+
+    @property
+    def in_python(self) -> str:
+        """What a caller in Python reads. `str` gives what the command line prints."""
+        return str(Fault(_in_python(self.message), self.place, _in_python(self.origin)))
 
     def __str__(self) -> str:
         key = ".".join(map(str, self.place))
@@ -37,7 +61,7 @@ class SpecError(Exception):
         return error
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.faults))
+        return "\n".join(fault.in_python for fault in self.faults)
 
 
 class RunError(Exception):

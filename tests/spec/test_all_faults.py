@@ -101,7 +101,7 @@ def test_a_name_is_not_called_unknown_while_its_group_is_at_fault():
 def test_each_variant_of_a_sweep_and_each_setting_has_its_faults():
     sweep = "sweep: {n: {set: dynamics, values: [{beta: x}, {}, {duration: y}]}}\ndata:"
     assert [key for _, key in report(("data:", sweep))] == ["dynamics.beta", "dynamics.duration"]
-    assert refusal("energy.drvie=null", "from=other.yaml").count("--set") == 2
+    assert refusal("energy.drvie=null", "from=other.yaml").count("set=[") == 2
 
 
 def test_a_schedule_is_not_judged_at_steps_that_the_run_may_not_have():

@@ -125,7 +125,7 @@ def test_set_reaches_below_a_bare_name_or_value():
 )
 def test_a_slip_in_set_is_blamed_on_it(setting, expected):
     message = refusal(setting)
-    assert message.startswith(f"--set {setting}") and expected in message and "\n" not in message
+    assert message.startswith(f"set=[{setting!r}]") and expected in message and "\n" not in message
 
 
 def test_from_lays_a_spec_over_another_and_keeps_its_paths():

@@ -117,4 +117,4 @@ def test_a_setting_that_one_member_uses_is_not_ignored():
 
 
 def test_set_on_a_swept_place():
-    assert "--set sweep.a=null" in refusal(f"sweep.a={GAMMAS}", "energy.teacher.gamma=3")
+    assert "set={'sweep.a': None}" in refusal(f"sweep.a={GAMMAS}", "energy.teacher.gamma=3")

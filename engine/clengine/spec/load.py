@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from clengine.errors import Fault, SpecError, unknown, within
+from clengine.errors import Fault, SpecError, Worded, unknown, within
 from clengine.plugin.base import Catalogue, selected
 from clengine.plugin.files import Files
 from clengine.plugin.options import LONGEST_NAME, Options, SpecPath, Text, composed
@@ -135,10 +135,11 @@ def _read_file(path: Path, files: Files) -> Section:
 def read_settings(settings: Settings) -> Iterator[tuple[str, Any, str]]:
     """The dotted path, the value and the origin of each."""
     for setting in settings:
-        origin = f"--set {setting}"
         if isinstance(settings, Mapping):
+            origin = Worded.of(f"--set {setting}", f"set[{setting!r}]")
             path, value = setting, tree_of(settings[setting], origin)
         else:
+            origin = Worded.of(f"--set {setting}", f"set=[{setting!r}]")
             path, equals, text = setting.partition("=")
             if not equals:
                 raise SpecError("expected dotted.path=value.", origin=origin)
@@ -173,11 +174,12 @@ def _overwritten(tree: Section, changed: dict[str, str]) -> Iterator[Fault]:
     for dimension in dimensions(tree, Findings()):
         for path, origin in changed.items():
             if dimension.paths and dimension.overwrites(path):
-                yield Fault(
-                    f"the sweep {dimension.name!r} overwrites this. Change its values, or remove "
-                    f"it with --set sweep.{dimension.name}=null.",
-                    origin=origin,
+                name = dimension.name
+                start = f"the sweep {name!r} overwrites this. Change its values, or remove it with"
+                message = Worded.of(
+                    f"{start} --set sweep.{name}=null.", f"{start} set={{'sweep.{name}': None}}."
                 )
+                yield Fault(message, origin=origin)
 
 
 def _check_removal(tree: Section, keys: list[str], origin: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from clengine.checking import Checked
-from clengine.errors import SpecError
+from clengine.errors import SpecError, Worded
 from clengine.plan.ir.listing import INDENT, lines_of, quoted
 from clengine.plan.ir.statements import Assign, Buffer, walk
 from clengine.plan.routines.routine import Routine
@@ -20,7 +20,8 @@ def plan_text(checked: Checked) -> str:
 def kernel_text(checked: Checked) -> str:
     system = checked.job.cohorts[0].system
     if isinstance(system.integrator, External):
-        message = "this is Python code, so the run has no kernel. It has a plan: see --plan."
+        problem = "this is Python code, so the run has no kernel. It has a plan:"
+        message = Worded.of(f"{problem} see --plan.", f"{problem} see explain(spec).plan.")
         raise SpecError(message, "dynamics", "integrator")
     listings = [
         f"# routine {use.routine.name}\n{kernel_listing(use, system.dtype)}"
