@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from clengine.analysis.report import GradientCheck
 from clengine.checking import check
 from clengine.errors import RunError, SpecError
 from clengine.formula.functions import Floor
@@ -127,7 +128,7 @@ def gradcheck(
         for key in ("angle", "error", "loose")
     }
     variables["entries"] = "parameter", [row["entries"] for row in rows.values()]
-    return xr.Dataset(
+    return GradientCheck(
         variables,
         {"parameter": list(rows), "push": push * scales},
         {"remarks": "\n".join(text for text, applies in remarks.items() if applies)},

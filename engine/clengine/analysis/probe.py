@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from clengine.analysis.report import Attractors
 from clengine.analysis.spikes import Spike, first_spike
 from clengine.analysis.stored import Result, network_of, training_row
 from clengine.errors import Fault, SpecError
@@ -141,7 +142,7 @@ def _attractors(system: System, ends: State, merge: float) -> xr.Dataset:
             sizes.append((near & waiting).sum())
             usual.append(near[0])
             waiting &= ~near
-    found = xr.Dataset(attrs={"unsettled": unsettled})
+    found = Attractors(attrs={"unsettled": unsettled})
     for group in system.replayed:
         name, kind = group.name, "value" if group.field else "activity"
         dims = ("attractor", *(axis.name for axis in system.state_axes(name)))

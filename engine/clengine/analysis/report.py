@@ -1,7 +1,10 @@
-"""What the analysis commands print."""
+"""What the analysis commands print, and what a notebook shows of their functions."""
 
 import csv
+import html
 import io
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -9,27 +12,84 @@ import xarray as xr
 MOST_SHOWN = 20
 
 
-def describe(probed: xr.Dataset) -> str:
+@dataclass(frozen=True)
+class Table:
+    """Cells of text, with sentences above and below them."""
+
+    above: list[str]
+    rows: list[list[str]]
+    """The first has the headings."""
+    below: list[str]
+    line: str
+    """The format of a row in plain text."""
+
+    def __str__(self) -> str:
+        lines = (self.line.format(*row).rstrip() for row in self.rows)
+        return "\n".join([*self.above, *lines, *self.below])
+
+    def html(self) -> str:
+        headings, *rows = self.rows
+        head = f"<tr>{_tagged('th', headings)}</tr>"
+        body = "".join(f"<tr>{_tagged('td', row)}</tr>" for row in rows)
+        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        return f"{_tagged('p', self.above)}{table}{_tagged('p', self.below)}"
+
+
+def _tagged(tag: str, texts: list[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+
+# xarray keeps a subclass through selections and arithmetic. So each of these two shows its table
+# only while it has all that the table needs, and else looks like any dataset.
+
+
+class Attractors(xr.Dataset):
+    """What `probe` returns: a dataset that a notebook shows as a table."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        columns = dict.fromkeys(["energy", "share", "usual"], ("attractor",))
+        is_whole = _has(self, columns) and "starts" in self.attrs
+        return attractor_table(self).html() if is_whole else super()._repr_html_()
+
+
+class GradientCheck(xr.Dataset):
+    """What `gradcheck` returns: a dataset that a notebook shows as a table."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        columns = dict.fromkeys(["angle", "error", "loose"], ("parameter", "push"))
+        is_whole = _has(self, columns | {"entries": ("parameter",)}) and "remarks" in self.attrs
+        return gradient_table(self).html() if is_whole else super()._repr_html_()
+
+
+def _has(dataset: xr.Dataset, columns: Mapping[str, tuple[str, ...]]) -> bool:
+    """Whether it has these variables, each with these dimensions."""
+    return all(name in dataset and dataset[name].dims == dims for name, dims in columns.items())
+
+
+def attractor_table(probed: xr.Dataset) -> Table:
     about, count = probed.attrs, probed.sizes["attractor"]
-    lines = []
+    above = []
     if "spike_step" in about:
-        lines.append(
+        above.append(
             f"The first spike is at step {about['spike_step']:,}: the answer to pattern "
             f"{about['pattern']} jumps by {about['spike_size']:.3g}."
         )
-    lines.append(
+    above.append(
         f"Pattern {about['pattern']} at step {about['step']:,}: {count} attractor(s) from "
         f"{about['starts']:,} starts, of which {about['unsettled']:,} did not settle."
     )
-    lines.append(f"  {'energy':>12} {'share':>7}  state (* is where the usual start ends)")
+    rows = [["", "energy", "share", "state (* is where the usual start ends)"]]
     for k in np.sort(np.argsort(-probed["share"].values)[:MOST_SHOWN]):
         one = probed.isel(attractor=k)
         states = "  ".join(f"{name} {_brief(v.values)}" for name, v in one.items() if v.ndim)
-        mark = "*" if one["usual"] else " "
-        lines.append(f"{mark} {one['energy'].item():>12.6g} {one['share'].item():>7.1%}  {states}")
-    if count > MOST_SHOWN:
-        lines.append(f"and {count - MOST_SHOWN:,} with smaller shares.")
-    return "\n".join(lines)
+        mark = "*" if one["usual"] else ""
+        rows.append([mark, f"{one['energy'].item():.6g}", f"{one['share'].item():.1%}", states])
+    below = [f"and {count - MOST_SHOWN:,} with smaller shares."] if count > MOST_SHOWN else []
+    return Table(above, rows, below, "{:1} {:>12} {:>7}  {}")
 
 
 def _brief(values: np.ndarray) -> str:
@@ -37,23 +97,23 @@ def _brief(values: np.ndarray) -> str:
     return f"[{shown} ...]" if values.size > 8 else f"[{shown}]"
 
 
-def describe_gradients(checked: xr.Dataset) -> str:
-    width = max(9, *(len(name) for name in checked["parameter"].values))
-    lines = [f"{'parameter':<{width}} {'entries':>7} {'push':>9} {'angle':>9} {'rel. error':>10}"]
-    for name in checked["parameter"].values:
-        for push in checked["push"].values:
-            row = checked.sel(parameter=name, push=push)
-            figures = f"{row['angle'].item():>8.3g}° {row['error'].item():>10.2e}"
-            mark = " *" if row["loose"].item() else ""
-            lines.append(f"{name:<{width}} {row['entries'].item():>7} {push:>9.3g} {figures}{mark}")
+def gradient_table(checked: xr.Dataset) -> Table:
+    rows = [["parameter", "entries", "push", "angle", "rel. error", ""]]
+    for k, name in enumerate(checked["parameter"].values):
+        for place, push in enumerate(checked["push"].values):
+            row = checked.isel(parameter=k, push=place)
+            figures = [f"{row['angle'].item():.3g}°", f"{row['error'].item():.2e}"]
+            mark = "*" if row["loose"].item() else ""
+            rows.append([str(name), str(row["entries"].item()), f"{push:.3g}", *figures, mark])
+    below = []
     if checked["loose"].any():
-        lines.append(
+        below.append(
             "* The tolerance is too loose for this push, or the duration too short, or the dtype "
             "too coarse: fully settled phases in float64 give an estimate that differs by over 10%."
         )
-    if checked.attrs["remarks"]:
-        lines.append(checked.attrs["remarks"])
-    return "\n".join(lines)
+    below += checked.attrs["remarks"].splitlines()
+    width = max(len(row[0]) for row in rows)
+    return Table([], rows, below, f"{{:<{width}}} " + "{:>7} {:>9} {:>9} {:>10} {}")
 
 
 def as_csv(predicted: xr.Dataset) -> str:

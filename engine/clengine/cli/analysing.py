@@ -34,7 +34,7 @@ def probe(
     plugins: Plugins = None,
 ) -> None:
     """Find the attractors of the free phase at a spike, or at any step."""
-    from clengine.analysis.report import describe
+    from clengine.analysis.report import attractor_table
 
     with reporting():
         probed = clengine.probe(
@@ -47,7 +47,7 @@ def probe(
             jump=jump,
             plugins=plugins or (),
         )
-        typer.echo(describe(probed))
+        typer.echo(attractor_table(probed))
 
 
 @commands.command()
@@ -60,7 +60,7 @@ def gradcheck(
     backend: Backend = "numba",
 ) -> None:
     """Compare the rule's estimate with the true gradient of the loss."""
-    from clengine.analysis.report import describe_gradients
+    from clengine.analysis.report import gradient_table
 
     with reporting():
         found = clengine.gradcheck(
@@ -71,7 +71,7 @@ def gradcheck(
             patterns=patterns,
             backend=backend,
         )
-        typer.echo(describe_gradients(found))
+        typer.echo(gradient_table(found))
 
 
 @commands.command()

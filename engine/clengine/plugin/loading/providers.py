@@ -22,7 +22,7 @@ class Breach(Exception):
 
 @dataclass(frozen=True)
 class Provider:
-    """A module or file with hooks."""
+    """A module or file with hooks, or a class that is given by itself."""
 
     name: str
     module: str
@@ -77,7 +77,7 @@ def load(extra: Iterable[object]) -> dict[Provider, object]:
     """
     entries = {entry.value: entry for entry in importlib.metadata.entry_points(group="clengine")}
     given: dict[object, tuple[Provider, object]] = {}
-    for plugin in [extra] if isinstance(extra, str | Path | ModuleType) else extra:
+    for plugin in [extra] if isinstance(extra, str | Path | ModuleType | type) else extra:
         if not isinstance(plugin, str | Path):
             if not (isinstance(plugin, ModuleType) and plugin.__name__ in entries):
                 given[id(plugin)] = _from_object(plugin)

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pluggy
+from pydantic.alias_generators import to_snake
 
 from clengine.errors import unknown
 from clengine.plugin import hooks
 from clengine.plugin.base import Catalogue, Plugin
 from clengine.plugin.loading import providers
 from clengine.plugin.loading.providers import Breach, Provider
+
+Declaration = tuple[type[Plugin], str, type[Plugin]]
+"""The base class of a kind, the name that a spec gives as `type`, and the class."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,11 @@ class Listed(NamedTuple):
     name: str
     description: str
     origin: str
-    """A distribution and its version, or a file, or a module."""
+    """A distribution and its version, or a file, a module or a class."""
 
 
 def plugins(extra: Iterable[object] = ()) -> list[Listed]:
-    """Every type that a spec can name. `extra` are modules or `.py` files, as for `run`."""
+    """Every type that a spec can name. `extra` are further plugins, as for `run`."""
     registry = discover(extra)
     return [
         Listed(kind, name, _description(classes[name]), registry.providers[kind, name].origin)
@@ -53,7 +57,7 @@ def _description(declared: type[Plugin]) -> str:
 
 
 def discover(extra: Iterable[object] = ()) -> Registry:
-    """The installed plugins, and the `extra` ones: modules, other objects or `.py` files."""
+    """The installed plugins, and the `extra` ones: classes, modules, other objects or files."""
     catalogue: dict[str, dict[str, type[Plugin]]] = {b.kind: {} for b in hooks.bases().values()}
     registry = Registry(catalogue, {}, {}, {})
     for provider, plugin in providers.load(extra).items():
@@ -64,16 +68,28 @@ def discover(extra: Iterable[object] = ()) -> Registry:
             if not provider.is_builtin:
                 from clengine.plugin.loading.guard import guarded
 
-                if source := _source(provider, declared):
+                # A script's class is known by its definition, so the rest of the script may change.
+                is_of_script = declared is plugin and declared.__module__ == "__main__"
+                if not is_of_script and (source := _source(provider, declared)):
                     registry.sources[base.kind, name] = source
                 declared = guarded(declared, provider)
             catalogue[base.kind][name], registry.providers[base.kind, name] = declared, provider
     return registry
 
 
-def _declarations(
-    provider: Provider, plugin: object
-) -> Iterator[tuple[type[Plugin], str, type[Plugin]]]:
+def _declarations(provider: Provider, plugin: object) -> Iterable[Declaration]:
+    """A class that is given by itself is named in snake case: `DoubleWell` is `double_well`."""
+    for base in hooks.bases().values():
+        if isinstance(plugin, base):
+            raise provider.error(
+                "this is an instance. Give its class, and its options in the spec."
+            )
+        if isinstance(plugin, type) and issubclass(plugin, base):
+            return [(base, to_snake(plugin.__name__), plugin)]
+    return _from_hooks(provider, plugin)
+
+
+def _from_hooks(provider: Provider, plugin: object) -> Iterator[Declaration]:
     manager, bases = pluggy.PluginManager("clengine"), hooks.bases()
     manager.add_hookspecs(hooks)
     with provider.blaming():
@@ -83,6 +99,9 @@ def _declarations(
         if inspect.isroutine(function := getattr(plugin, name)) and name not in found:
             with provider.blaming(function):
                 raise Breach(f"put @hookimpl, from clengine.plugin, above {name}.")
+    if not found and isinstance(plugin, type):
+        kinds = ", ".join(base.__name__ for base in bases.values())
+        raise provider.error(f"it has no hook, and is a subclass of none of {kinds}.")
     if not found:
         raise provider.error(f"it has no hook. Define one under @hookimpl: {', '.join(bases)}.")
     for hook, function in ((hook, i.function) for hook, each in found.items() for i in each):
