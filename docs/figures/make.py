@@ -1,6 +1,6 @@
 """Regenerate the pictures of the docs, and print the numbers that docs/plots.md quotes.
 
-python docs/figures/make.py [--mnist FOLDER] [NAME...]
+python docs/figures/make.py [--mnist FOLDER] [--results FOLDER] [NAME...]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import gallery
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -217,10 +218,19 @@ if __name__ == "__main__":
         make.__name__: make for make in (readme, tutorial, pieces, figure3, mnist, ising, digits)
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(makers)}")
+    known = [*makers, "gallery"]
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}")
     parser.add_argument("--mnist", metavar="FOLDER", help="its four files; else it is downloaded")
+    parser.add_argument(
+        "--results", metavar="FOLDER", help="keeps the gallery's runs for next time"
+    )
     options = parser.parse_args()
-    for name in set(options.names) - makers.keys():
+    for name in set(options.names).difference(known):
         parser.error(f"there is no picture {name!r}.")
-    for name in options.names or makers:
-        makers[name](options).savefig(HERE / f"{name}.png", dpi=90, pil_kwargs={"optimize": True})
+    for name in options.names or known:
+        if name == "gallery":
+            with TemporaryDirectory() as scratch:
+                gallery.save_all(SPECS, Path(options.results or scratch), options.mnist)
+        else:
+            figure = makers[name](options)
+            figure.savefig(HERE / f"{name}.png", dpi=90, pil_kwargs={"optimize": True})
