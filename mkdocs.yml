@@ -2,7 +2,6 @@ site_name: clengine
 site_description: Contrastive learning in energy-based dynamical systems
 strict: true
 theme: {name: readthedocs, highlightjs: false}
-hooks: [docs/hooks/reference.py]
 exclude_docs: |
   *.py
   __pycache__/

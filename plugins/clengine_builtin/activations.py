@@ -4,7 +4,7 @@ from clengine.plugin import Activation
 
 
 class Identity(Activation):
-    """`v = x`."""
+    """A linear unit: `v = x`, where `x = gain * u`."""
 
     function = "x"
     inverse = "v"
@@ -12,14 +12,14 @@ class Identity(Activation):
 
 
 class Relu(Identity):
-    """`v = max(x, 0)`."""
+    """A rectified linear unit: `v = max(x, 0)`."""
 
     function = "max(x, 0)"
     limits = (0, None)
 
 
 class HardSigmoid(Identity):
-    """`x` clipped to the range from 0 to 1."""
+    """A clipped unit: `v = clip(x, 0, 1)`."""
 
     function = "clip(x, 0, 1)"
     limits = (0, 1)
@@ -29,7 +29,7 @@ class HardSigmoid(Identity):
 
 
 class Tanh(Activation):
-    """`v = tanh(x)`."""
+    """The hyperbolic tangent: `v = tanh(x)`."""
 
     function = "tanh(x)"
     inverse = "atanh(v)"
@@ -38,7 +38,7 @@ class Tanh(Activation):
 
 
 class Sigmoid(Activation):
-    """`v = 1 / (1 + exp(-x))`."""
+    """The logistic function: `v = 1 / (1 + exp(-x))`."""
 
     function = "sigmoid(x)"
     inverse = "log(v / (1 - v))"

@@ -29,12 +29,18 @@ class Digits(LabelledImages):
     classes: list[Annotated[int, Field(ge=0, le=9)]] = Field(
         default=list(range(10)), min_length=2, description="The digits to tell apart."
     )
-    train: Count = Field(100, description="The first so many images of each class.")
+    train: Count = Field(
+        100, description="The number of training images, which are the first of each class."
+    )
     test: Annotated[Whole, OR_HELD_OUT] = Field(
-        70, description="The next so many of each class, or a fraction."
+        70,
+        description="The number of test images, which are the next of each class, or a fraction "
+        "to hold out.",
     )
     validation: Annotated[Whole | None, OR_HELD_OUT] = Field(  # type: ignore[assignment]
-        None, description="The last so many training images of each class, or a fraction."
+        None,
+        description="How many of the last training images of each class to keep for validation, "
+        "or a fraction to hold out.",
     )
 
     def load(self, files: Files, dtype: np.dtype) -> Data:

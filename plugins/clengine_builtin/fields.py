@@ -29,12 +29,17 @@ BIAS = Parameter(init=0.0, learn=True)
 
 
 class Linear(IndexedField):
-    """`Σ_i w[i, j] x[i] + b[j]`."""
+    """A dense layer: `Σ_i w[i, j] x[i] + b[j]`, where `x` is the group or field `of`."""
 
-    size: Count | None = Field(default=None, description="The number of entries.")
-    shape: list[Count] | None = Field(default=None, description="Their layout, in place of `size`.")
-    w: Parameter = Field(default=WEIGHT, description="The weights, by source and entry.")
-    b: Parameter = Field(default=BIAS, description="The bias of each entry.")
+    size: Count | None = Field(default=None, description="The number of outputs.")
+    shape: list[Count] | None = Field(
+        default=None, description="The layout of the outputs, in place of `size`."
+    )
+    w: Parameter = Field(
+        default=WEIGHT,
+        description="The weights, with a row for each input and a column for each output.",
+    )
+    b: Parameter = Field(default=BIAS, description="The bias of each output.")
 
     @model_validator(mode="after")
     def _sized(self) -> Self:
@@ -94,10 +99,12 @@ def _places(source: Units, kernel: int, stride: int, padding: int) -> tuple[Axis
 class Convolution(IndexedField):
     """The cross-correlation of an image with some kernels, plus a bias for each channel."""
 
-    channels: Count = Field(description="The number of kernels.")
-    kernel: Count = Field(description="The rows and the columns of each.")
+    channels: Count = Field(description="The number of output channels.")
+    kernel: Count = Field(description="The side of the square kernel, in pixels.")
     stride: Count = Field(default=1, description="The step from one window to the next.")
-    padding: Whole = Field(default=0, description="The zeros on each side of the image.")
+    padding: Whole = Field(
+        default=0, description="The number of zeros that are added on each side of the image."
+    )
     w: Parameter = Field(
         default=WEIGHT, description="The kernels, by channel, source channel, row and column."
     )
@@ -121,10 +128,13 @@ class Convolution(IndexedField):
 class Pool(IndexedField):
     """The maximum or the mean of each window of an image. A remainder is dropped."""
 
-    kernel: Count = Field(description="The rows and the columns of a window. None overlap.")
+    kernel: Count = Field(description="The side of the square window. Windows do not overlap.")
     # Every plugin's class has a `kind` already.
     statistic: Literal["max", "mean"] = Field(
-        default="max", alias="kind", description="Of equal maxima, the first takes all."
+        default="max",
+        alias="kind",
+        description="What is taken of each window. Of equal maxima, the first takes all of the "
+        "force.",
     )
 
     def definition(self, source: Units) -> FieldDefinition:
@@ -139,10 +149,14 @@ class Pool(IndexedField):
 
 
 class Difference(EdgeField):
-    """`x[i] - x[j]` for each edge, with components if `x` has them."""
+    """The difference `x[i] - x[j]` across each edge, such as a voltage drop.
+
+    If the group `of` has components, so has the difference.
+    """
 
     period: Positive | None = Field(
-        default=None, description="Wraps each component to the nearest image."
+        default=None,
+        description="The side of a periodic box. Each component is wrapped to the nearest image.",
     )
 
     def field_formula(self, components: int) -> str:
@@ -160,10 +174,11 @@ class UserField(FormulaField):
     The bare text of a formula stands for this type.
     """
 
-    formula: Formula = Field(description="Of one entry.")
+    formula: Formula = Field(description="The value of one entry.")
     parameters: dict[Name, Parameter] = Field(
         default={},
-        description="The formula's own names. Each is fixed unless it has `learn: true`.",
+        description="The parameters that the formula names. Each is fixed unless it has `learn: "
+        "true`.",
     )
 
     def field_formula(self) -> str:

@@ -6,14 +6,17 @@ from clengine.plugin import Flow, Unit
 
 
 class Gradient(Flow):
-    """`du/dt = -mobility dE/dv`: Cohen and Grossberg's motion."""
+    """Overdamped descent of the energy, as in Cohen and Grossberg: `du/dt = -mobility dE/dv`."""
 
     def velocity(self, unit: Unit) -> Expr:
         return -unit.mobility * unit.slope
 
 
 class Rate(Flow):
-    """`dv/dt = activation(gain tau f) - v`, where `f` is the force without the leak."""
+    """The firing-rate model: `dv/dt = activation(gain tau f) - v`.
+
+    Here `f` is the force without the leak. Every free group needs a leak.
+    """
 
     moves = "v"
     needs_leak = True

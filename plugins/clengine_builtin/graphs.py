@@ -10,10 +10,12 @@ from clengine.plugin import Count, Graph, SpecError
 
 
 class RandomGraph(Graph):
-    """`count` distinct edges, each equally likely, with no unit joined to itself."""
+    """A random graph of `count` distinct edges, in which no unit is joined to itself."""
 
     count: Count = Field(description="How many edges to draw from the seed.")
-    connected: bool = Field(False, description="Within one group: start from a random tree.")
+    connected: bool = Field(
+        False, description="Start from a random tree, so that all units of one group are connected."
+    )
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
         legs = Counter(groups)
@@ -47,7 +49,7 @@ class RandomGraph(Graph):
 class Ring(Graph):
     """Each unit is joined to the next `neighbours` around a circle."""
 
-    neighbours: Count = Field(default=1, description="How many on each side.")
+    neighbours: Count = Field(default=1, description="The number of neighbours on each side.")
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
         size = _one_group(sizes, groups)
@@ -61,10 +63,12 @@ class Lattice(Graph):
     """Nearest neighbours on a grid whose units are numbered row by row."""
 
     shape: list[Count] = Field(
-        min_length=1, max_length=16, description="The units along each side."
+        min_length=1, max_length=16, description="The number of units along each side."
     )
     periodic: bool = Field(default=False, description="Join opposite sides.")
-    triangular: bool = Field(False, description="In two dimensions: add one diagonal of each cell.")
+    triangular: bool = Field(
+        False, description="Add one diagonal to each cell of a two-dimensional lattice."
+    )
 
     def edges(self, sizes: list[int], groups: list[str], random: np.random.Generator) -> np.ndarray:
         if math.prod(self.shape) != (size := _one_group(sizes, groups)):

@@ -68,14 +68,17 @@ class Tsitouras5(AdaptiveStep):
 
 
 class Auto(Tsitouras5):
-    """The default: `tsit5` with errors relative to the way gone, and Chebyshev steps where stiff.
+    """The default, which chooses its own steps and suits any physical units and stiff motions.
 
-    It suits any units and any stiffness. It reports every `dt`.
+    It takes the steps of `tsit5`, and Chebyshev steps where the motion is stiff. The error of a
+    step is measured against the distance that each group has moved.
     """
 
     stabilised = True
     atol: Positive | None = Field(
-        default=None, description="If given, errors are judged as under `tsit5`."
+        default=None,
+        description="The absolute error allowed in a step. If you give one, errors are judged as "
+        "under `tsit5`.",
     )
 
 
@@ -91,7 +94,8 @@ class SciPy(External):
     """A method of `scipy.integrate.solve_ivp`. It runs on the `numpy` backend."""
 
     method: Literal["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"] = Field(
-        default="RK45", description="The last three suit stiff systems."
+        default="RK45",
+        description="The method's name in SciPy. `Radau`, `BDF` and `LSODA` suit stiff systems.",
     )
     rtol: Positive = Field(default=1e-6, description="The relative error allowed in a step.")
     atol: Positive = Field(default=1e-9, description="The absolute error allowed in a step.")

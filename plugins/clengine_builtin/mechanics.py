@@ -31,14 +31,19 @@ class Stretch(EdgeField):
 
     length: Parameter = Field(Parameter(init=InitialDistance()), description="The length at rest.")
     period: Sides | None = Field(
-        default=None, description="The sides of the box at rest: one for all components, or each."
+        default=None,
+        description="The sides of the periodic box at rest: one number for all components, or one "
+        "for each.",
     )
     strain: Annotated[list[Formula], one_or_list(Formula)] = Field(
         default=["0"],
-        description="Of the sides: one for all, or for each. A formula in groups of size 1.",
+        description="The strain of the box's sides: one formula for all, or one for each. It may "
+        "name groups and fields of size 1.",
     )
     shear: Formula | None = Field(
-        default=None, description="Likewise. This times component 1 is added to component 0."
+        default=None,
+        description="The shear of the box, as a formula like `strain`. This times a bond's "
+        "component 1 is added to its component 0.",
     )
 
     def declared_parameters(self) -> dict[str, Parameter]:
@@ -79,14 +84,21 @@ class Packing(Model):
         description="The number of discs. A few are rattlers, so there are fewer nodes."
     )
     fraction: float = Field(
-        default=0.88, gt=0, le=1.2, description="The area of the discs over that of the box."
+        default=0.88,
+        gt=0,
+        le=1.2,
+        description="The packing fraction, which is the area of the discs over that of the box.",
     )
     ratio: float = Field(
         default=1.4, ge=1, le=2, description="The diameter of every other disc. The rest have 1."
     )
-    seed: Whole = Field(default=0, description="Of the packing, apart from the spec's seed.")
+    seed: Whole = Field(
+        default=0, description="The seed of the packing. The spec's own seed does not change it."
+    )
     prestress: bool = Field(
-        default=False, description="A spring is at rest where its discs would just touch."
+        default=False,
+        description="Give each spring the rest length at which its discs would just touch, so "
+        "that it bears their force. Otherwise it starts at rest.",
     )
 
     def expand(self) -> dict[str, Any]:

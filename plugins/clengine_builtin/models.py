@@ -19,7 +19,7 @@ class Layers(Model):
     """Groups: input, hidden (or hidden1, hidden2, ...), output. Terms: layer1, layer2, ..."""
 
     sizes: list[Count] = Field(
-        min_length=2, description="The units in each layer, from the input on."
+        min_length=2, description="The number of units in each layer, from the input to the output."
     )
 
     @property
@@ -57,12 +57,18 @@ class Layered(Layers):
     Terms: `layer1`, `layer2`, ..., `bias`, `leak`, `teacher`.
     """
 
-    activation: AnActivation = Field(default="sigmoid", description="Of every layer but the input.")
-    output_activation: AnActivation | None = Field(
-        None, description="The same as the others, unless given."
+    activation: AnActivation = Field(
+        default="sigmoid", description="The activation of every layer but the input."
     )
-    w: AParameter | None = Field(None, description="The parameter w of every layer.")
-    teacher: ATerm = Field(default="clamp", description="The term on the output.")
+    output_activation: AnActivation | None = Field(
+        None, description="The activation of the output, if it differs from the others."
+    )
+    w: AParameter | None = Field(
+        None, description="The settings of the weights `w` of every layer."
+    )
+    teacher: ATerm = Field(
+        default="clamp", description="The term that pulls the output toward its target."
+    )
 
     def expand(self) -> dict[str, Any]:
         groups, free = self.groups(), self.names[1:]
@@ -81,12 +87,19 @@ class Hopfield(Layered):
     It has the groups and terms of `layered`.
     """
 
-    activation: AnActivation = Field(default="hard_sigmoid", description="Of the hidden layers.")
-    output_activation: AnActivation = Field(default="identity", description="Of the output.")
-    w: AParameter = Field(
-        default={"init": _by_fan_in(0.7)}, description="The parameter w of every layer."
+    activation: AnActivation = Field(
+        default="hard_sigmoid", description="The activation of the hidden layers."
     )
-    teacher: ATerm = Field(default="teacher_forcing", description="The term on the output.")
+    output_activation: AnActivation = Field(
+        default="identity", description="The activation of the output."
+    )
+    w: AParameter = Field(
+        default={"init": _by_fan_in(0.7)},
+        description="The settings of the weights `w` of every layer.",
+    )
+    teacher: ATerm = Field(
+        default="teacher_forcing", description="The term that pulls the output toward its target."
+    )
 
 
 class Convolutional(Model):
@@ -97,17 +110,36 @@ class Convolutional(Model):
     """
 
     shape: list[Count] = Field(
-        min_length=2, max_length=3, description="Of an input, such as `[1, 28, 28]`."
+        min_length=2,
+        max_length=3,
+        description="The shape of an input image, such as `[1, 28, 28]`.",
     )
-    channels: list[Count] = Field(min_length=1, description="Of each hidden map.")
-    outputs: Count = Field(description="The size of the read-out.")
-    kernel: Count | list[Count] = Field(default=3, description="One for all layers, or for each.")
-    padding: Whole | list[Whole] = Field(default=0, description="One for all layers, or for each.")
+    channels: list[Count] = Field(
+        min_length=1, description="The number of channels in each hidden layer."
+    )
+    outputs: Count = Field(
+        description="The size of the linear read-out, which has one entry for each class."
+    )
+    kernel: Count | list[Count] = Field(
+        default=3,
+        description="The side of the square kernels: one number for all layers, or one for each.",
+    )
+    padding: Whole | list[Whole] = Field(
+        default=0,
+        description="The zeros that are added on each side: one number for all layers, or one for "
+        "each.",
+    )
     pool: Count | list[Count] = Field(
-        default=2, description="The window of max pooling, for all layers or each. 1 is none."
+        default=2,
+        description="The side of the max-pooling window: one number for all layers, or one for "
+        "each. At 1 there is no pooling.",
     )
-    activation: AnActivation = Field(default="hard_sigmoid", description="Of the hidden maps.")
-    teacher: ATerm = Field(default="cross_entropy", description="The term on the output.")
+    activation: AnActivation = Field(
+        default="hard_sigmoid", description="The activation of the hidden layers."
+    )
+    teacher: ATerm = Field(
+        default="cross_entropy", description="The term that pulls the output toward its target."
+    )
 
     def _by_layer(self, option: str) -> list[int]:
         given, count = getattr(self, option), len(self.channels)
@@ -153,7 +185,8 @@ class Resistive(Layers):
     """
 
     g: AParameter = Field(
-        {"init": _by_fan_in(1), "bounds": [0, None]}, description="The parameter g of every layer."
+        {"init": _by_fan_in(1), "bounds": [0, None]},
+        description="The settings of the conductances `g` of every layer.",
     )
 
     def expand(self) -> dict[str, Any]:
@@ -173,15 +206,20 @@ class Resistive(Layers):
 
 
 class PredictiveCoding(Layers):
-    """Each layer pays for how far it is from what the one before predicts. The last is linear.
+    """Predictive coding: the energy of a layer is half its squared prediction error.
 
-    Groups: those of `layered`. Terms: `layer1`, ..., `teacher`.
+    The prediction of the output is linear. Groups: those of `layered`. Terms: `layer1`, ...,
+    `teacher`.
     """
 
     prediction: Formula = Field(
-        "max(drive + b, 0)", description="Of a hidden layer, in `drive` and `b`."
+        "max(drive + b, 0)",
+        description="The prediction of a hidden unit, as a formula in its weighted input `drive` "
+        "and its bias `b`.",
     )
-    teacher: ATerm = Field(default="teacher_forcing", description="The term on the output.")
+    teacher: ATerm = Field(
+        default="teacher_forcing", description="The term that pulls the output toward its target."
+    )
 
     def expand(self) -> dict[str, Any]:
         groups = self.groups()
@@ -226,15 +264,18 @@ class XY(Layers):
 
 
 class WinnerTakeAll(Model):
-    """`dx/dt = -x + max(b + alpha x - beta sum(x), 0)`, whose energy is its Lyapunov function.
+    """A winner-take-all network: `dx/dt = -x + max(b + alpha x - beta sum(x), 0)`.
 
-    Group: `x`. Terms: `inhibition`, `excitation`, `input`, `leak`.
+    Its energy is its Lyapunov function. Group: `x`. Terms: `inhibition`, `excitation`, `input`,
+    `leak`.
     """
 
     size: Count = Field(description="The number of units.")
     b: AParameter = Field(description="The input to each unit.")
-    alpha: float = Field(1.5, description="Self-excitation.")
-    beta: float = Field(1.0, description="Inhibition by all units, itself included.")
+    alpha: float = Field(1.5, description="The strength with which each unit excites itself.")
+    beta: float = Field(
+        1.0, description="The strength with which all units, itself included, inhibit each one."
+    )
 
     def expand(self) -> dict[str, Any]:
         everyone = {"init": -self.beta, "shared": True}

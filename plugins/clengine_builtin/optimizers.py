@@ -9,10 +9,16 @@ from clengine.plugin import Entry, Optimizer
 
 
 class Sgd(Optimizer):
-    """Gradient descent, with optional momentum."""
+    """Stochastic gradient descent, with optional momentum."""
 
     memory = ("m",)
-    momentum: float = Field(0.0, ge=0, lt=1, description="`m = momentum m + gradient`.")
+    momentum: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="The share of the last direction that is kept: `m = momentum m + gradient`. "
+        "The change is `-rate m`.",
+    )
 
     def update(self, entry: Entry) -> tuple[Expr, Mapping[str, Expr]]:
         m = self.momentum * entry.memory["m"] + entry.gradient
@@ -20,15 +26,21 @@ class Sgd(Optimizer):
 
 
 class Adam(Optimizer):
-    """Kingma and Ba's rule: the mean gradient, over the root of its mean square."""
+    """Kingma and Ba's Adam, which divides the mean gradient by the root of its mean square."""
 
     memory = ("m", "s")
     rate: float = Field(
         0.001, ge=0, description="The learning rate of each parameter that has none of its own."
     )
-    beta1: float = Field(0.9, ge=0, lt=1, description="The decay of the mean.")
-    beta2: float = Field(0.999, ge=0, lt=1, description="The decay of the mean square.")
-    epsilon: float = Field(1e-8, gt=0, description="Added to the root.")
+    beta1: float = Field(
+        0.9, ge=0, lt=1, description="The decay rate of the running mean of the gradient."
+    )
+    beta2: float = Field(
+        0.999, ge=0, lt=1, description="The decay rate of the running mean of its square."
+    )
+    epsilon: float = Field(
+        1e-8, gt=0, description="A small number that is added to the root, so that it is never 0."
+    )
 
     def update(self, entry: Entry) -> tuple[Expr, Mapping[str, Expr]]:
         m = self.beta1 * entry.memory["m"] + (1 - self.beta1) * entry.gradient

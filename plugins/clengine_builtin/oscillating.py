@@ -24,15 +24,23 @@ class Oscillating(ContinuousRule):
     """
 
     duration: Positive | None = Field(
-        None, description="The length of a forced phase that is scored."
+        None, description="The length of the forced phase when frozen weights are scored."
     )
     wave: Literal["square", "sine"] = Field(
         default="square", description="The course of β within a period."
     )
     duty: float = Field(0.5, gt=0, lt=1, description="The share of a period with the teacher on.")
-    tau_s: Positive | None = Field(None, description="The time over which the signal is averaged.")
-    tau_w: Positive | None = Field(None, description="The time constant of the parameters.")
-    window: Count | None = Field(None, description="Update by the optimizer every so many periods.")
+    tau_s: Positive | None = Field(
+        None, description="The time over which each synapse averages its signal, in the leaky form."
+    )
+    tau_w: Positive | None = Field(
+        None, description="The time constant of the parameters, in the leaky form."
+    )
+    window: Count | None = Field(
+        None,
+        description="The number of periods between two updates by the optimizer. Give this, or "
+        "else `tau_s` and `tau_w`.",
+    )
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

@@ -12,11 +12,15 @@ Variant = Literal["centred", "positive", "negative", "random_sign"]
 
 
 class Contrastive(Rule):
-    """Descends `E(β=1) - E(β=0)`, with one update from both phases."""
+    """Contrastive Hebbian learning, which descends `E(β=1) - E(β=0)`.
+
+    Its phases are `free` and `forced`, and one update is made from both.
+    """
 
     start: Literal["initial", "free"] = Field(
         default="initial",
-        description="Where the forced phase starts: as the free one did, or at its end.",
+        description="Where the forced phase starts: from the same state as the free phase, or "
+        "from that phase's end.",
     )
 
     def phases(self) -> list[Phase]:
@@ -35,7 +39,7 @@ class Alternating(Contrastive):
 
 
 class ContrastiveDivergence(Rule):
-    """As `contrastive`, but the forced phase runs first, and the free one goes on from its end."""
+    """Contrastive divergence: the phase `forced` runs first, and `free` goes on from its end."""
 
     persistent: bool = Field(
         default=False,
@@ -49,7 +53,7 @@ class ContrastiveDivergence(Rule):
 
 
 class Echo(Rule):
-    """The forced phase retraces the free motion backward in time."""
+    """The rule for `path.ends: initial`, whose forced phase retraces the free motion backward."""
 
     def phases(self) -> list[Phase]:
         forced = Phase("forced", beta=1, weight=1, start="free", backward=True)
@@ -57,7 +61,7 @@ class Echo(Rule):
 
 
 class Local(Rule):
-    """Only the free phase. Each learned parameter moves by its own `update`."""
+    """Runs only the free phase. Each learned parameter moves by its own stated `update`."""
 
     has_gradient = False
 
@@ -66,10 +70,11 @@ class Local(Rule):
 
 
 class RecurrentBackprop(Rule):
-    """The exact gradient of the teachers' energy at the free state, or else of the loss.
+    """Recurrent backpropagation, which gives the exact gradient at the free state.
 
-    It solves for the adjoint, within `dynamics.tolerance` and its `duration`. It ignores stated
-    updates, so a sweep can set it beside them.
+    It is the gradient of the teachers' energy, or of the loss if they have none. The adjoint is
+    solved to `dynamics.tolerance`, within the rule's `duration`. Stated updates are ignored, so a
+    sweep can compare them with this rule.
     """
 
     is_exact = True
@@ -110,10 +115,19 @@ class FiniteDifference(Rule):
 
 
 class EquilibriumPropagation(FiniteDifference):
-    """Pushes with a weak teacher. As beta shrinks, it follows the gradient of the loss."""
+    """Equilibrium propagation, which nudges the free state with a weak teacher.
 
-    beta: Positive = Field(default=0.1, description="The strength of the teacher.")
-    variant: Variant = Field(default="centred", description="Which way to push.")
+    As `beta` shrinks, it follows the gradient of the teacher's formula. Its phases are `free`, and
+    `positive`, `negative` or both.
+    """
+
+    beta: Positive = Field(default=0.1, description="The teaching strength β in a nudged phase.")
+    variant: Variant = Field(
+        default="centred",
+        description="The sign of the nudge. `positive` nudges toward the target, and `negative` "
+        "away from it. `centred` runs both phases, and `random_sign` draws one of them in each "
+        "step.",
+    )
 
     def size(self) -> Expr | float:
         return self.beta
@@ -125,7 +139,7 @@ class EquilibriumPropagation(FiniteDifference):
 class ContinualPropagation(Rule):
     """Positive equilibrium propagation, with an update after each step of the nudged phase."""
 
-    beta: Positive = Field(default=0.1, description="The strength of the teacher.")
+    beta: Positive = Field(default=0.1, description="The teaching strength β in the nudged phase.")
 
     def phases(self) -> list[Phase]:
         nudged = Phase("positive", self.beta, 1 / self.beta, start="free", continual=True)
@@ -133,12 +147,22 @@ class ContinualPropagation(Rule):
 
 
 class CoupledLearning(FiniteDifference):
-    """Pushes by holding the outputs a little nearer to their targets. It needs no teacher."""
+    """Coupled learning, which holds the outputs a little nearer to their targets.
+
+    It needs no teacher. Its phases are `free`, and `positive`, `negative` or both.
+    """
 
     nudge: Positive = Field(
-        default=0.1, description="The outputs are held at `v + nudge (target - v)`."
+        default=0.1,
+        description="The share of the way to the target: the outputs are held at `v + nudge "
+        "(target - v)`.",
     )
-    variant: Variant = Field(default="positive", description="Which way to push.")
+    variant: Variant = Field(
+        default="positive",
+        description="The sign of the nudge. `positive` nudges toward the target, and `negative` "
+        "away from it. `centred` runs both phases, and `random_sign` draws one of them in each "
+        "step.",
+    )
 
     def size(self) -> Expr | float:
         return self.nudge

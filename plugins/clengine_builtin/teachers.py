@@ -9,10 +9,15 @@ from clengine.plugin import Hold, HoldTerm, Parameter, SiteTerm
 
 
 class TeacherForcing(SiteTerm):
-    """A force of `gamma abs(error)**alpha`. Below `alpha: 1` the target is a terminal attractor."""
+    """Pulls each unit toward its target. By default its energy is half the squared error.
+
+    The force is `gamma abs(error)**alpha`. With `alpha` below 1, the target is a terminal attractor.
+    """
 
     energy = "gamma / (alpha + 1) * abs(target - v)**(alpha + 1)"
-    gamma: Parameter = Field(default=Parameter(init=1.0), description="The strength.")
+    gamma: Parameter = Field(
+        default=Parameter(init=1.0), description="The strength of the pull, which multiplies β."
+    )
     alpha: Parameter = Field(
         default=Parameter(init=1.0), description="The power of the error in the force, above 0."
     )
@@ -32,7 +37,9 @@ class CosineTeacher(SiteTerm):
     loss = "2 * sin((target - v) / 2)**2"
     energy = f"gamma * {loss}"
     score = "sin(v)"
-    gamma: Parameter = Field(default=Parameter(init=1.0), description="The strength.")
+    gamma: Parameter = Field(
+        default=Parameter(init=1.0), description="The strength of the pull, which multiplies β."
+    )
 
 
 class CrossEntropy(SiteTerm):

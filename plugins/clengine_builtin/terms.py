@@ -22,11 +22,15 @@ WEIGHT = Parameter(init=Normal(std=0.1), learn=True)
 
 
 class QuadraticCoupling(PairTerm):
-    """The coupling of the additive model, whose rule is Hebbian."""
+    """Symmetric weights between two groups, or within one, as in a Hopfield network."""
 
     energy = "-w * vi * vj"
-    w: Parameter = Field(default=WEIGHT, description="The weight.")
-    diagonal: bool = Field(False, description="Within a group, add `-w[i, i] v[i]**2 / 2`.")
+    w: Parameter = Field(default=WEIGHT, description="The weight of each pair.")
+    diagonal: bool = Field(
+        False,
+        description="Within one group, also couple each unit to itself, with the energy `-w[i, i] "
+        "v[i]**2 / 2`.",
+    )
 
     def has_diagonal(self) -> bool:
         return self.diagonal
@@ -40,7 +44,7 @@ class DirectedCoupling(PairTerm):
 
     forces = ("0", "w * vi")
     is_directed = True
-    w: Parameter = Field(default=WEIGHT, description="The weight.")
+    w: Parameter = Field(default=WEIGHT, description="The weight from each `i` to each `j`.")
 
 
 class Bias(SiteTerm):
@@ -53,7 +57,10 @@ class Bias(SiteTerm):
 
 
 class IntegralLeak(SiteTerm):
-    """The term whose slope in `v` is `u / tau`."""
+    """A leak, which pulls each state toward 0 with the force `-u / tau`.
+
+    In its energy, `integral` is the integral of the inverse activation up to `v`.
+    """
 
     energy = "integral / (tau * gain)"
     tau: Parameter = Field(default=Parameter(init=1.0), description="The time constant, above 0.")
@@ -65,7 +72,7 @@ class HigherOrder(TupleTerm):
     Each set of distinct units counts once.
     """
 
-    w: Parameter = Field(default=WEIGHT, description="The weight.")
+    w: Parameter = Field(default=WEIGHT, description="The weight of each set of units.")
 
     def energy_formula(self) -> str:
         return " * ".join(["-w", *(f"v{k}" for k in range(len(self.groups)))])
@@ -75,7 +82,7 @@ class CosineOscillator(PairTerm):
     """Kuramoto's coupling of phases."""
 
     energy = "-w * cos(vi - vj)"
-    w: Parameter = Field(default=WEIGHT, description="The weight.")
+    w: Parameter = Field(default=WEIGHT, description="The coupling strength of each pair.")
     lag: Parameter | None = Field(
         default=None,
         description="Sakaguchi's phase lag. The force on `i` is then `-w sin(vi - vj + lag)`, and "
@@ -87,7 +94,7 @@ class CosineOscillator(PairTerm):
 
 
 class Resistor(PairTerm):
-    """Half the power that a conductance dissipates."""
+    """A linear resistor or pipe on each edge. Its energy is half the power that it dissipates."""
 
     energy = "g * (vi - vj)**2 / 2"
     g: Parameter = Field(default=Parameter(init=1.0, learn=True), description="The conductance.")
@@ -108,7 +115,9 @@ class Transistor(PairTerm):
         default=Parameter(init=2.0, learn=True), description="The voltage of the gate."
     )
     threshold: Parameter = Field(
-        default=Parameter(init=0.62), description="How far above an end the gate must be."
+        default=Parameter(init=0.62),
+        description="The threshold voltage: how far the gate must be above an end for it to "
+        "conduct.",
     )
     strength: Parameter = Field(
         default=Parameter(init=1.0), description="The conductance per volt on the gate."
@@ -133,13 +142,14 @@ class DelayedCyclic(DelayTerm):
     """
 
     energy = "-w * vi * vj"
-    w: Parameter = Field(default=WEIGHT, description="The weight.")
+    w: Parameter = Field(default=WEIGHT, description="The weight for each delay and pair.")
 
 
 class UserParameters(Term):
     parameters: dict[Name, Parameter] = Field(
         default={},
-        description="The formula's own names. Each is fixed unless it has `learn: true`.",
+        description="The parameters that the formula names. Each is fixed unless it has `learn: "
+        "true`.",
     )
 
     def declared_parameters(self) -> dict[str, Parameter]:
@@ -147,14 +157,16 @@ class UserParameters(Term):
 
 
 class UserFormula(UserParameters):
-    formula: Formula = Field(description="The energy of one element.")
+    formula: Formula = Field(description="The energy of one driven unit.")
 
     def energy_formula(self) -> str:
         return self.formula
 
 
 class UserFormulaOrForce(UserParameters):
-    formula: Formula | None = Field(default=None, description="The energy of one element.")
+    formula: Formula | None = Field(
+        default=None, description="The energy of one unit or pair. Give this, or else `force`."
+    )
 
     @model_validator(mode="after")
     def _has_one(self) -> Self:
@@ -169,14 +181,15 @@ class UserFormulaOrForce(UserParameters):
 
 
 class Site(UserFormulaOrForce, SiteTerm):
-    """A formula in `v`, `gain` and `integral`, the integral of the inverse activation.
+    """An energy of your own for each unit, as a formula in its activity `v`.
 
-    With `target` it is a teacher, and is multiplied by β. The formula is then the loss.
+    It may also use `gain`, and `integral`, the integral of the inverse activation. With `target` it
+    is a teacher, and is multiplied by β. The formula is then the loss.
     """
 
     loss_is_energy = True
     force: Formula | None = Field(
-        default=None, description="In place of `formula`: the force on one unit."
+        default=None, description="The force on one unit, for a term that has no energy."
     )
 
     def force_formulas(self) -> list[str]:
@@ -184,13 +197,14 @@ class Site(UserFormulaOrForce, SiteTerm):
 
 
 class Pair(UserFormulaOrForce, PairTerm):
-    """A formula in `vi` and `vj`."""
+    """An energy of your own for each pair or edge, as a formula in `vi` and `vj`."""
 
     force: list[Formula] | None = Field(
         default=None,
         min_length=2,
         max_length=2,
-        description="In place of `formula`: the force on `i`, and that on `j`.",
+        description="The force on `i` and the force on `j`, as two formulas, for a term that has "
+        "no energy.",
     )
 
     def force_formulas(self) -> list[str]:
@@ -215,7 +229,8 @@ class Action(UserParameters, ActionTerm):
     """Minus the action of a Lagrangian. It needs a `path`."""
 
     lagrangian: Formula = Field(
-        description="Of one unit, in `v`, `t` and `v_dot`, which is `(v[k+1] - v[k]) / dt`."
+        description="The Lagrangian of one unit, as a formula in `v`, `t` and `v_dot`, which is "
+        "`(v[k+1] - v[k]) / dt`."
     )
 
     def energy_formula(self) -> str:

@@ -2,14 +2,12 @@
 
 import json
 import re
-import runpy
 from pathlib import Path
 
 import jsonschema
 import pytest
 
 import clengine
-from clengine.plugin.loading.registry import discover
 from clengine.spec import yaml_text
 from tiny import SPEC, command, write
 
@@ -108,14 +106,3 @@ def test_init_points_specs_at_a_fresh_schema(schema):
     assert json.loads(Path("specs", target).read_text()) == schema
     assert rest == (ROOT / "specs/xor.yaml").read_text()
     assert Path("specs/iris.csv").read_bytes() == (ROOT / "specs/iris.csv").read_bytes()
-
-
-def test_the_reference_has_every_type_and_option(schema):
-    page = runpy.run_path(ROOT / "docs/hooks/reference.py")["page"](schema)
-    for kind, types in discover().catalogue.items():
-        section = page.split(f"\n## {kind}\n")[1].split("\n## ")[0]
-        for name, declared in types.items():
-            entry = section.split(f"### `{name}`\n")[1].split("\n### ")[0]
-            keys = {field.alias or key for key, field in declared.model_fields.items()}
-            assert set(re.findall(r"^\| `(\w+)`", entry, re.M)) == keys - {"type"}
-    assert "| `momentum` | number | `0` |" in page

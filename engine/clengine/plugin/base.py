@@ -14,20 +14,32 @@ Catalogue = Mapping[str, Mapping[str, type["Plugin"]]]
 
 
 class Plugin(Options):
-    """A thing that a spec selects with `{type: name, option: ...}`. Its fields are its options.
+    """The base of all that a spec selects with `{type: name, option: ...}`.
 
-    While the engine derives equations from it, a `float` option is a sympy symbol, so that a new
-    value needs no new compilation. Do arithmetic on it, and do not branch on it.
+    Each annotated field of a subclass is an option, which pydantic validates. `clengine help`
+    prints the class's docstring, and the `description` of each option that is a `pydantic.Field`.
+
+    While the engine derives equations, a `float` option is a sympy symbol, so that a new value
+    needs no new compilation. You may do arithmetic on it, but you cannot branch on it.
     """
 
     # Otherwise the default in `a: float = 1` would stay an int, and get no symbol.
     model_config = ConfigDict(validate_default=True)
 
     kind: ClassVar[str]
+    """What it is, such as a term or a rule. Each base class sets this."""
     type: str = ""
 
 
 def select(kind: str, given: Any, info: ValidationInfo, default: str | None = None) -> Plugin:
+    """Validate an entry of a spec by the plugin class that it names.
+
+    Args:
+        kind: The kind of class, such as `"term"`.
+        given: A bare name, or a mapping with `type` and options.
+        info: Its context is the catalogue of installed classes.
+        default: The type of a mapping that names none.
+    """
     catalogue: Catalogue = info.context or {}
     options = {"type": given} if isinstance(given, str) else given
     if not isinstance(options, dict):

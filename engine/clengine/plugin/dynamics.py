@@ -21,17 +21,24 @@ from clengine.plugin.options import Positive
 
 
 class Activation(Plugin):
-    """`v = function(x)`, where `x = gain * u`. It must never decrease."""
+    """The activity `v = function(x)` of a unit, where `x = gain * u`. It must never decrease.
+
+    A subclass sets three formulas as text. `clengine.testing.check_activation` tests that they
+    agree.
+    """
 
     kind = "activation"
     function: ClassVar[str]
-    """A formula in `x`."""
+    """The activity, as a formula in `x`."""
     inverse: ClassVar[str]
-    """A formula in `v`."""
+    """The `x` that gives an activity, as a formula in `v`."""
     integral: ClassVar[str]
-    """The integral of `inverse` from `function(0)` to `v`, in `x` and `v`, finite for any `x`."""
+    """The integral of `inverse` from `function(0)` to `v`, which is the energy of a leak.
+
+    It is a formula in `x` and `v`, and must be finite for any `x`.
+    """
     limits: ClassVar[tuple[float | None, float | None]] = (None, None)
-    """The least and greatest `v`."""
+    """The least and greatest `v`, with None for a side that has no limit."""
 
 
 @dataclass(frozen=True)
@@ -39,24 +46,31 @@ class Unit:
     """What a flow may use, each as the formula for one unit."""
 
     u: Expr
+    """The state."""
     v: Expr
+    """The activity, `activation(gain * u)`."""
     gain: Expr
+    """The group's `gain`."""
     mobility: Expr
+    """The group's `mobility` at this state."""
     slope: Expr
-    """dE/dv."""
+    """dE/dv, less any stated forces. It is minus the whole force on the unit."""
     force: Expr
-    """-dE/dv without the leak."""
+    """The force on the unit without that of its leak."""
     tau: Expr
     """The time constant of the leak."""
     activation: Callable[[Expr], Expr]
+    """The group's activation, as a function of `x = gain * u`."""
 
 
 class Flow(Plugin):
-    """Turns forces into the rate of change of a unit."""
+    """An equation of motion, which turns the force on a unit into its rate of change."""
 
     kind = "flow"
     moves: ClassVar[Literal["u", "v"]] = "u"
+    """Whether `velocity` is the rate of change of the state or of the activity."""
     needs_leak: ClassVar[bool] = False
+    """Set this if `velocity` uses `unit.tau`. A free group without a leak is then refused."""
 
     @abstractmethod
     def velocity(self, unit: Unit) -> Expr:
@@ -104,7 +118,10 @@ Velocity = Callable[[State], State]
 
 
 class Integrator(Plugin):
-    """Advances a phase. Subclass one of the five kinds below, not this class."""
+    """The numerical method of a phase.
+
+    Subclass `FixedStep`, `AdaptiveStep`, `External`, `Solver` or `Sampler`, and not this class.
+    """
 
     kind = "integrator"
 
@@ -112,11 +129,15 @@ class Integrator(Plugin):
 class Follower(Integrator):
     """An integrator that follows the flow in time, and reports on a grid of `dt`."""
 
-    dt: Positive = Field(default=0.1, description="The time from one reported state to the next.")
+    dt: Positive = Field(
+        default=0.1,
+        description="The step of a fixed-step method. An adaptive method chooses its own steps, "
+        "and reports the state every `dt`.",
+    )
 
 
 class FixedStep(Follower):
-    """It takes one step for each `dt`. The engine tells afterwards whether that was stable."""
+    """An integrator that takes one step of `dt` at a time. The engine detects unstable steps."""
 
     @abstractmethod
     def step(self, velocity: Velocity, x: State) -> State:
@@ -135,7 +156,7 @@ class FixedStep(Follower):
 
 
 class AdaptiveStep(Follower):
-    """The engine chooses the steps, shorter or longer than `dt`, to keep the error in bounds."""
+    """An integrator that estimates its error, from which the engine chooses each step's length."""
 
     order: ClassVar[int]
     """The estimate of the error shrinks as this power of the step."""
@@ -147,7 +168,9 @@ class AdaptiveStep(Follower):
         description="The absolute error allowed in a step. With null there is none, and `rtol` is "
         "relative to how far each group has moved.",
     )
-    max_step: Positive | None = Field(default=None, description="No step is longer than this.")
+    max_step: Positive | None = Field(
+        default=None, description="The longest step that it may take."
+    )
 
     @abstractmethod
     def attempt(self, velocity: Velocity, x: State, slope: State, h: Expr) -> tuple[State, State]:
@@ -169,7 +192,7 @@ class AdaptiveStep(Follower):
 
 
 class External(Follower):
-    """Free-form Python on NumPy arrays. It runs on the `numpy` backend."""
+    """An integrator in ordinary Python on NumPy arrays. The run moves to the `numpy` backend."""
 
     @abstractmethod
     def follow(
@@ -199,7 +222,10 @@ class Landscape(Protocol):
         """The groups that move in this phase, in the order of the spec."""
 
     def points(self) -> Iterable[Expr | None]:
-        """Loop over the points of the path in order. Without a path, there is one pass."""
+        """Loop over the points of the path in order. Without a path, there is one pass.
+
+        Use it in a `for` statement, and hand each point to `minimise`.
+        """
 
     def minimise(self, group: str, point: Expr | None) -> None:
         """Move a group to the nearest minimum within its bounds, given everything else.
@@ -223,10 +249,11 @@ class Solver(Integrator):
     """An integrator that seeks a stationary state directly, by one sweep per time unit."""
 
     marches: ClassVar[bool] = False
-    """True for a solver of `ends: initial`, which is done after one sweep."""
+    """Set this for a solver of `path.ends: initial`, which is done after one sweep."""
     keeps_bounds: ClassVar[bool] = True
+    """Whether its moves respect a group's `bounds`. If not, bounds are refused."""
     finds_saddles: ClassVar[bool] = False
-    """Whether it can make an action stationary. It then keeps no bounds."""
+    """Whether it can make an action stationary. With an action, bounds are then refused."""
     holds_fields: ClassVar[bool] = False
     """Whether a field can be held, as it can if every move is a `newton_step`."""
 

@@ -17,23 +17,28 @@ from clengine.plugin.values import Parameter
 
 
 class FieldType(Plugin):
-    """How one entry of `fields` is computed. Subclass one of the kinds below, not this class.
+    """How one entry of `fields` is computed.
 
-    Its formulas may name every `Parameter` field and every `float` field.
+    Subclass `FormulaField`, `IndexedField` or `EdgeField`, and not this class. The formulas of a
+    subclass may name each of its `Parameter` and `float` options.
     """
 
     kind = "field"
 
     def declared_parameters(self) -> dict[str, Parameter]:
+        """Return the parameters by the names that the formula uses. By default they are the
+        `Parameter` options.
+        """
         return {name: value for name, value in self if isinstance(value, Parameter)}
 
 
 class FormulaField(FieldType):
-    """Entry by entry, from any groups, earlier fields and parameters that it names."""
+    """A field that is computed entry by entry from groups, earlier fields and parameters."""
 
     @abstractmethod
     def field_formula(self) -> str:
-        """For example `"x - mean(x)"`, where `x` is the name of a group."""
+        """Return the formula of one entry, such as `"x - mean(x)"` for a group that is called
+        `x`."""
 
 
 @dataclass(frozen=True)
@@ -46,31 +51,46 @@ class FieldDefinition:
     axes: list[Axis]
     """Their sizes are the field's shape."""
     formula: str
+    """One summand, in the names of `activities` and the options of the class."""
     activities: dict[str, Access]
     """The unit behind each variable of the formula."""
     summed: list[Axis] = field(default_factory=list)
+    """The axes to reduce over."""
     reduce: Literal["sum", "max", "logsumexp"] = "sum"
-    """Of equal maxima, the first takes all."""
+    """How the summands are combined. Of equal maxima, the first takes all of the force."""
     offset: str = "0"
     """A formula in parameters, which is added once."""
     parameters: dict[str, list[Axis]] = field(default_factory=dict)
     """The axes of each `Parameter`. One that is left out has an entry for each of the field's."""
     shape: list[int] | None = None
-    """Of a field with one axis: how its entries are laid out, as in an image."""
+    """How the entries of a field with one axis are laid out, as in an image."""
 
 
 class IndexedField(FieldType):
-    """Each entry is a sum or a maximum over the units that its indices pick."""
+    """A field whose entries are each a sum or a maximum over the units that indices pick."""
 
     of: str = Field(description="The group or earlier field that it reads.")
 
     @abstractmethod
     def definition(self, source: Units) -> FieldDefinition:
-        """Raise `SpecError` if the shape of the `source` does not suit it."""
+        """Say which units each entry reads, and how they are combined.
+
+        Raise `SpecError(message, option)` if the source does not suit the options.
+
+        Args:
+            source: The group or field that `of` names, with its size, shape and axis.
+
+        Example:
+            The sum of each two neighbours:
+
+                def definition(self, source):
+                    j, k = Axis("pair", source.size // 2), Axis("place", 2)
+                    return FieldDefinition([j], "x", {"x": source.at(2 * j + k)}, summed=[k])
+        """
 
 
 class EdgesOfTerm(Options):
-    """The edges of a term, in their order."""
+    """Gives a field the same edges as a term, in the same order."""
 
     same_as: str = Field(description="The name of a term with `edges`.")
 
@@ -82,18 +102,21 @@ def _edges(given: Any, info: ValidationInfo) -> Any:
 
 
 class EdgeField(FieldType):
-    """An entry for each edge, from the units `vi` and `vj` at its ends."""
+    """A field with an entry for each edge, computed from the units `vi` and `vj` at its ends."""
 
     of: str = Field(description="The group or earlier field that it reads.")
     edges: Annotated[Any, PlainValidator(_edges), written_as("field_edges")] = Field(
-        description="Index rows, a file, a generator, or `{same_as: term}`."
+        description="The edges, as rows of unit indices, a file, a generator, or `{same_as: term}`."
     )
 
     @abstractmethod
     def field_formula(self, components: int) -> str:
-        """For example `"vi - vj"`, which have so many `components`.
+        """Return the formula of one entry, such as `"vi - vj"`.
 
-        A parameter has an entry for each edge. It may also name groups and fields of size 1.
+        It may also name groups and fields of size 1. A parameter has an entry for each edge.
+
+        Args:
+            components: The number of components that `vi` and `vj` each have.
         """
 
 

@@ -1,4 +1,13 @@
-"""The hooks. Each returns classes by the name that a spec gives as their `type`."""
+"""The hooks through which a plugin adds types.
+
+A plugin defines any of these functions under `@hookimpl`. Each takes no argument, and returns
+classes by the name that a spec gives as their `type`. Hooks are called whenever a spec is loaded,
+and a name that is already in use is an error.
+
+    @hookimpl
+    def clengine_terms():
+        return {"double_well": DoubleWell}
+"""
 
 from typing import get_args
 
@@ -19,52 +28,52 @@ hookimpl = pluggy.HookimplMarker("clengine")
 
 @hookspec
 def clengine_models() -> dict[str, type[Model]]:
-    """Families of networks, for `model`."""
+    """Return families of networks, which a spec selects under `model`."""
 
 
 @hookspec
 def clengine_terms() -> dict[str, type[Term]]:
-    """Summands of the energy, for the entries of `energy`."""
+    """Return summands of the energy, which a spec selects in the entries of `energy`."""
 
 
 @hookspec
 def clengine_fields() -> dict[str, type[FieldType]]:
-    """Computed arrays, for the entries of `fields`."""
+    """Return computed arrays, which a spec selects in the entries of `fields`."""
 
 
 @hookspec
 def clengine_graphs() -> dict[str, type[Graph]]:
-    """Generators, for a term's `edges`."""
+    """Return generators of edges, which a term or a field selects under `edges`."""
 
 
 @hookspec
 def clengine_activations() -> dict[str, type[Activation]]:
-    """For a group's `activation`."""
+    """Return activation functions, which a group selects under `activation`."""
 
 
 @hookspec
 def clengine_flows() -> dict[str, type[Flow]]:
-    """For `dynamics.flow`."""
+    """Return equations of motion, which a spec selects under `dynamics.flow`."""
 
 
 @hookspec
 def clengine_integrators() -> dict[str, type[Integrator]]:
-    """For `dynamics.integrator`."""
+    """Return steppers, solvers and samplers, which a spec selects under `dynamics.integrator`."""
 
 
 @hookspec
 def clengine_rules() -> dict[str, type[Rule]]:
-    """For `learning.rule`."""
+    """Return learning rules, which a spec selects under `learning.rule`."""
 
 
 @hookspec
 def clengine_optimizers() -> dict[str, type[Optimizer]]:
-    """For `learning.optimizer`."""
+    """Return optimizers, which a spec selects under `learning.optimizer`."""
 
 
 @hookspec
 def clengine_data_sources() -> dict[str, type[DataSource]]:
-    """For `data`."""
+    """Return loaders of data sets, which a spec selects under `data`."""
 
 
 def bases() -> dict[str, type[Plugin]]:

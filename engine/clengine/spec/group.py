@@ -43,40 +43,65 @@ def _units(given: Any) -> Any:
 
 
 class Group(Options):
-    """A set of units, with state `u` and activity `v`. It needs a `size`, a `shape` or `of`."""
+    """A set of units, such as a layer. Each unit has a state `u` and an activity `v`.
+
+    A group needs a `size` or a `shape`. A subset of another group needs `of` and `units` instead.
+    """
 
     size: Count | None = Field(None, description="The number of units.")
-    shape: list[Count] | None = Field(None, description="Their layout, such as `[28, 28]`.")
+    shape: list[Count] | None = Field(
+        None,
+        description="The layout of the units, such as `[28, 28]` or `[channels, rows, columns]` "
+        "for an image.",
+    )
     activation: Annotated[Activation, selected("activation")] = Field(
-        "identity", validate_default=True, description="`v = activation(gain * u)`."
+        "identity",
+        validate_default=True,
+        description="The function that gives the activity from the state: `v = activation(gain * "
+        "u)`.",
     )
     values: Annotated[list[float], Field(min_length=2, max_length=2)] | None = Field(
-        None, description="Two numbers, such as `[0, 1]`. They make the units discrete."
+        None,
+        description="Makes the units discrete. These are the two values that each can take, such "
+        "as `[0, 1]`.",
     )
     gain: Parameter = Field(
-        Parameter(init=1.0), description="Above 0. It can learn only through a leak."
+        Parameter(init=1.0),
+        description="The factor on `u` inside the activation. It must be above 0, and it can "
+        "learn only if the group has a leak.",
     )
     initial: Annotated[Any, PlainValidator(_initial), written_as("initial")] = Field(
         default=0.0,
-        description="`u` at the start of a phase. `forward` is the forward pass: where the "
-        "predictions by earlier groups are met best.",
+        description="The state `u` at the start of a phase. `forward` starts from the forward "
+        "pass, where the predictions from earlier groups are met best.",
     )
-    mobility: Formula = Field("1", description="A formula in `u` that scales the gradient flow.")
+    mobility: Formula = Field(
+        "1",
+        description="The factor between the force on a unit and its speed, as a formula in `u`.",
+    )
     mass: Value | None = Field(
-        None, description="Gives the units inertia: `mass u'' = force - u' / mobility`. 0 is none."
+        None,
+        description="Gives the units inertia, so that `mass u'' = force - u' / mobility`. At 0 "
+        "they have none.",
     )
     bounds: Bounds | None = Field(
         None,
-        description="`[low, high]` on `u`, each a value. Null or an infinity leaves a side or a "
-        "unit open.",
+        description="The least and greatest `u`, each a number or one for every unit. `null` or "
+        "an infinity leaves a side open.",
     )
 
     components: Annotated[Count, Field(le=16)] = Field(
-        default=1, description="More than 1 makes each state a vector."
+        default=1,
+        description="The length of each unit's state. More than 1 makes it a vector, such as a "
+        "position.",
     )
-    of: str | None = Field(default=None, description="The group that this is a subset of.")
+    of: str | None = Field(
+        default=None, description="Makes this a subset of the named group, whose state it shares."
+    )
     units: Annotated[Any, PlainValidator(_units, list[Whole] | str)] = Field(
-        default=None, description="Of a subset: a list of indices, or `start:stop:step`."
+        default=None,
+        description="The units of a subset, as a list of indices from 0 or a range "
+        "`start:stop:step`.",
     )
 
     @property

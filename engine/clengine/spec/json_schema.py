@@ -64,7 +64,7 @@ def json_schema(catalogue: Catalogue) -> Json:
     spec["properties"] |= model["properties"] | sweep["properties"]
     spec["properties"]["from"] = {
         "anyOf": [{"type": "string"}, _ref(homes[StoredStart])],
-        "description": "A spec or a result that this one is laid over.",
+        "description": "Another spec, or a result, to start from. This spec changes it key by key.",
     }
     fields = spec["properties"]["fields"]["anyOf"][0]
     fields["additionalProperties"] = {"anyOf": [{"type": "string"}, _ref("field"), NULL]}

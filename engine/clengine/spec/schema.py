@@ -77,15 +77,19 @@ def _marks(*words: str) -> BeforeValidator:
 
 
 class TimePath(Options):
-    """Makes each unit a time course, and each term its integral over time."""
+    """Gives each unit a whole time course in place of one state.
+
+    Each term then counts as its integral over that time.
+    """
 
     points: Annotated[Count, Field(ge=2)] = Field(description="The number of points in time.")
     dt: Positive = Field(default=1.0, description="The time from one point to the next.")
     ends: Literal["periodic", "free", "fixed", "fixed_start", "initial"] = Field(
         default="periodic",
-        description="`periodic`: the first point follows the last. `free`: both ends move. "
-        "`fixed` and `fixed_start`: both ends, or the first, stay at `initial`. "
-        "`initial`: a motion from rest, solved by `verlet` and trained by `echo`.",
+        description="What happens at the ends of the path. With `periodic`, the first point "
+        "follows the last. With `free`, both ends move. With `fixed` both ends stay at `initial`, "
+        "and with `fixed_start` only the first does. With `initial` the path is a motion from "
+        "rest, which `verlet` solves and `echo` trains.",
     )
 
 
@@ -110,31 +114,44 @@ def _temperature(given: Any) -> float | str:
 
 
 class Dynamics(Options):
-    """How a phase moves."""
+    """How the network relaxes in each phase, and when the phase ends."""
 
-    flow: Annotated[Flow, selected("flow")] = _named("gradient", "Turns forces into motion.")
-    integrator: Annotated[Integrator, selected("integrator", "auto")] = _named(
-        "auto", "Follows the motion."
+    flow: Annotated[Flow, selected("flow")] = _named(
+        "gradient",
+        "The equation of motion, which turns the force on a unit into its rate of change.",
     )
-    duration: float = Field(100.0, ge=0, description="The longest a phase may last.")
+    integrator: Annotated[Integrator, selected("integrator", "auto")] = _named(
+        "auto",
+        "The numerical method that follows the motion, or that seeks its end state directly.",
+    )
+    duration: float = Field(
+        100.0,
+        ge=0,
+        description="The longest time that a phase may last. Under `block_descent`, `newton` and "
+        "`gibbs` it is the number of sweeps.",
+    )
     tolerance: float | None = Field(
         None,
         ge=0,
-        description="A phase stops once its residual is below this and it is near its end state. "
-        "By default 1e-8, or 1e-5 in float32. At 0 it runs to the end.",
+        description="A phase ends early once no unit changes faster than this and all are near "
+        "their end state. The default is 1e-8, or 1e-5 in float32. At 0, every phase takes its "
+        "whole `duration`.",
     )
-    beta: float = Field(0.0, description="Without learning, the phase to simulate.")
+    beta: float = Field(
+        0.0, description="The teaching strength β at which a spec without `learning` is simulated."
+    )
     temperature: Annotated[
         Any, PlainValidator(_temperature, Annotated[float, Field(ge=0)] | str)
     ] = Field(
         default=0.0,
-        description="Adds `sqrt(2 T mobility) dW` to the motion. Under `gibbs` it is 1 by default, "
-        "and may be a formula in `t`.",
+        description="The temperature `T` of thermal noise, which adds `sqrt(2 T mobility) dW` to "
+        "the motion. Under `gibbs` it is 1 by default, and may be a formula in `t`.",
     )
     average: float = Field(
         default=0.0,
         ge=0,
-        description="Signals and metrics are the mean over so much time at the end of each phase.",
+        description="The learning signals and metrics of a phase are averaged over this much time "
+        "at its end. At 0 they are read from its last state.",
     )
 
     @model_validator(mode="after")
@@ -145,72 +162,106 @@ class Dynamics(Options):
 
 
 class Metrics(Options):
-    """How answers are judged."""
+    """How the network's answers are judged, in place of the way that its teacher gives."""
 
-    loss: Formula | None = Field(None, description="Of one unit, in `v` and `target`.")
-    score: Formula | None = Field(None, description="In `v`. The largest is the predicted class.")
+    loss: Formula | None = Field(
+        None,
+        description="The loss of one unit, as a formula in `v` and `target`. It is summed over "
+        "the units.",
+    )
+    score: Formula | None = Field(
+        None,
+        description="A formula in `v`. The unit for which it is largest is the predicted class.",
+    )
 
 
 class Learning(Options):
-    """How the parameters change."""
+    """How the parameters are trained."""
 
     rule: Annotated[Rule, selected("rule")] = Field(
-        description="Names the phases, and makes a gradient of them."
+        description="The learning rule, which says which phases to run and how they give a "
+        "gradient."
     )
     optimizer: Annotated[Optimizer, selected("optimizer", "sgd")] = _named(
-        "sgd", "Applies the gradient."
+        "sgd", "The optimizer, which turns the gradient into a change of each parameter."
     )
-    epochs: Whole = Field(default=1, description="Passes over the training rows.")
+    epochs: Whole = Field(default=1, description="The number of passes over the training set.")
     batch: Count = Field(
-        default=1, description="Patterns in one step, whose gradient is their mean."
+        default=1,
+        description="The number of patterns (rows of data) in one step. Their gradients are "
+        "averaged.",
     )
     order: Literal["shuffled", "cyclic", "random"] = Field(
-        default="shuffled", description="Of the patterns. `random` draws with replacement."
+        default="shuffled",
+        description="The order in which the patterns are shown. `shuffled` draws a new order for "
+        "each epoch, `cyclic` keeps the order of the data, and `random` draws with replacement.",
     )
     reset: Literal["initial", "fresh", "previous", "pattern", "each_phase"] = Field(
         default="initial",
-        description="Where a step's phases start. `fresh`: a new draw of a random `initial`. "
-        "`previous`: where the same place in the last batch ended its last phase. "
-        "`pattern`: the pattern's own last free state. "
-        "`each_phase`: each phase where it ended in the same place of the last batch, and at first "
-        "as the rule says. Scoring and replays carry no state.",
+        description="The state from which each step starts. With `initial`, it is each group's "
+        "`initial`. With `fresh`, a random `initial` is drawn anew. With `previous`, it is the "
+        "end of the last phase of the step before. With `pattern`, it is this pattern's own last "
+        "free state. With `each_phase`, each phase goes on from its own end in the step before. "
+        "Each place in the batch carries its own state, and scores and replays carry none.",
     )
     measurement_noise: float = Field(
         default=0.0,
         ge=0,
-        description="The spread of normal noise on each free `v` that the rule reads.",
+        description="The standard deviation of normal noise on each free activity that the rule "
+        "reads. The motion itself stays exact.",
     )
     metrics: Metrics | None = Field(
-        default=None, description="In place of the teacher's loss and score."
+        default=None,
+        description="A loss and a class score of your own, in place of those of the teacher.",
     )
-    stop: Stop | None = Field(default=None, description="Ends a member before its last epoch.")
+    stop: Stop | None = Field(default=None, description="The conditions for early stopping.")
     keep: Literal["last", "best"] = Field(
         default="last",
-        description="`best` also stores the weights at the best value of what `stop` watches.",
+        description="Which weights to store. `best` also stores those of the epoch with the best "
+        "value of `stop.watch`.",
     )
 
 
 class Record(Options):
-    """What the result keeps. What is left out is thinned to about 100 MB, with a note."""
+    """What the result keeps.
 
-    metrics: Count | None = Field(None, description="Store the mean of every n steps.")
+    A key that you leave out keeps everything in a small run. In a large run it is thinned, so that
+    the result has about 100 MB, and a note says so.
+    """
+
+    metrics: Count | None = Field(
+        None, description="Store the loss and the other metrics as their mean over every n steps."
+    )
     weights: Annotated[Count | Literal["ends"] | None, _marks("ends")] = Field(
-        default=None, description="Take a snapshot at the start, every n steps and at the end."
+        default=None,
+        description="Store the weights at the start, every n steps and at the end. With `ends`, "
+        "store only the first and the last.",
     )
     trajectories: Annotated[Count | Literal["ends", "none"] | None, _marks("ends", "none")] = Field(
         default=None,
-        description="At the same kind of marks, replay the phases with frozen weights.",
+        description="Store how the units move in each phase: at the start, every n steps and at "
+        "the end. For this, the phases are replayed with frozen weights. `ends` keeps the first "
+        "and the last replay, and `none` keeps none.",
     )
-    patterns: Count | None = Field(None, description="Replay the first n patterns.")
-    stride: Count | None = Field(None, description="Keep every n-th state, and the last.")
+    patterns: Count | None = Field(
+        None, description="Store the trajectories of only the first n training patterns."
+    )
+    stride: Count | None = Field(
+        None, description="Keep every n-th state of a trajectory, and its last."
+    )
     evaluate: Annotated[list[Split], one_or_list(Split)] = Field(
-        ["validation", "test"], description="The sets to score after each epoch, where they exist."
+        ["validation", "test"],
+        description="The data sets to score after each epoch, if the data has them.",
     )
     gradient_angle: Count | None = Field(
-        None, description="Every n steps, the angle of each estimate to the exact gradient."
+        None,
+        description="Every n steps, store the angle between the rule's gradient and the exact "
+        "one, for each learned parameter.",
     )
     observe: Annotated[list[str] | None, BeforeValidator(_names, str | list[str] | None)] = Field(
-        None, description="Fields to replay. One of size 1 is also a metric along `step`."
+        None,
+        description="Fields to store with the trajectories. One of size 1 is also stored along "
+        "`step`, as the loss is.",
     )
 
 
@@ -225,34 +276,62 @@ def with_integrator(given: Any) -> Any:
 class Spec(Options):
     """One experiment, with `from`, `model` and the sweep already applied."""
 
-    name: Name = Field(description="Of the result file. By default it is the spec file's stem.")
+    name: Name = Field(
+        description="The name of the result file. By default it is that of the spec file, without "
+        "its suffix."
+    )
     seed: Whole = Field(
-        default=0, description="With its place in the spec, the key of each random stream."
+        default=0,
+        description="The seed of the run's random draws, such as its first weights, its noise and "
+        "the order of its patterns.",
     )
     dtype: Literal["float64", "float32"] = Field(
-        default="float64", description="The precision of the run."
+        default="float64", description="The floating-point precision of the run."
     )
     groups: Annotated[
         dict[Name, Group], _entries("group", "size", "shape", "of", "units"), Field(min_length=1)
-    ] = Field(description="Sets of units, by name. A `model` may give them.")
+    ] = Field(
+        description="The sets of units (layers, or nodes), each under a name of your choice. A "
+        "`model` may give them."
+    )
     fields: Annotated[dict[Name, FieldEntry] | None, _entries("field", "type")] = Field(
-        default=None, description="Arrays that are computed from groups and parameters, by name."
+        default=None,
+        description="Arrays that are computed from groups and parameters, such as a convolution "
+        "or a voltage drop, each under a name of your choice.",
     )
     energy: Annotated[
         dict[Name, Annotated[Term, selected("term")]],
         _entries("term", "type"),
         Field(min_length=1),
-    ] = Field(description="Terms, by name. A `model` may give them.")
-    path: TimePath | None = Field(default=None, description="Gives every unit a time course.")
-    dynamics: Dynamics = _named({}, "The flow, the integrator and the length of a phase.")
+    ] = Field(
+        description="The terms whose sum is the energy, each under a name of your choice. A "
+        "`model` may give them."
+    )
+    path: TimePath | None = Field(
+        default=None,
+        description="Gives every unit a time course, for delayed networks and Lagrangians.",
+    )
+    dynamics: Dynamics = _named(
+        {},
+        "How the network relaxes: its equation of motion, the integrator, and the "
+        "length of a phase.",
+    )
     data: Annotated[DataSource, selected("data source", "arrays")] | None = Field(
-        default=None, description="The patterns. Without it there is one, which is empty."
+        default=None,
+        description="The inputs and targets. Without `data`, the network relaxes once with no "
+        "input.",
     )
     learning: Learning | None = Field(
-        default=None, description="Without it the spec simulates, with every parameter fixed."
+        default=None,
+        description="The learning rule, the optimizer and the length of training. Without "
+        "`learning`, the spec is simulated with every parameter fixed.",
     )
-    metrics: Metrics | None = Field(None, description="The same as `learning.metrics`.")
-    record: Record = _named({}, "What the result keeps.")
+    metrics: Metrics | None = Field(
+        None,
+        description="A loss and a class score of your own. It means the same as "
+        "`learning.metrics`.",
+    )
+    record: Record = _named({}, "Which metrics, weights and trajectories the result keeps.")
     # These three are applied before validation, and listed so that a slip suggests them.
     start: None = Field(None, alias="from")
     model: None = None

@@ -18,18 +18,23 @@ Watched = Literal[
 
 
 class Stop(Options):
-    """Ends each member after the first epoch at which any of its conditions holds."""
+    """Early stopping. Training ends after the first epoch at which any condition holds.
+
+    Each member of a sweep is judged by itself.
+    """
 
     watch: Watched = Field(
-        description="A score, or `loss`: the mean over the steps of the epoch. The best value is "
-        "the smallest of a loss, and the largest of an accuracy."
+        description="The quantity to judge: the loss or accuracy of a data set, or `loss`, which "
+        "is the mean over the steps of the epoch."
     )
-    below: float | None = Field(None, description="Stop once a loss is less than this.")
+    below: float | None = Field(None, description="Stop once the watched loss is less than this.")
     above: float | None = Field(
-        None, ge=0, lt=1, description="Stop once an accuracy is more than this."
+        None, ge=0, lt=1, description="Stop once the watched accuracy is more than this."
     )
     patience: Count | None = Field(
-        None, description="Stop once so many epochs in a row have brought no better value."
+        None,
+        description="Stop once this many epochs in a row have brought no smaller loss, or no "
+        "larger accuracy.",
     )
 
     @property
