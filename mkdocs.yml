@@ -11,28 +11,36 @@ markdown_extensions:
   - pymdownx.superfences
 nav:
   - index.md
-  - Using it:
+  - Starting:
       - tutorial.md
       - concepts.md
+      - spec.md
+      - gallery.md
+      - notebooks.md
+  - Building a network:
+      - files.md
+      - dynamics.md
       - fields.md
-      - mechanics.md
-      - forces-and-updates.md
-      - sampling.md
       - training.md
+      - forces-and-updates.md
+      - mechanics.md
+      - sampling.md
+  - Working with it:
       - explain.md
       - network.md
       - analysis.md
       - plots.md
+      - long-runs.md
+  - Extending it:
       - plugins.md
       - field-plugins.md
-      - long-runs.md
+      - more-plugins.md
   - Reference:
-      - spec.md
-      - dynamics.md
-      - files.md
       - reference.md
+      - glossary.md
       - commands.md
       - result-format.md
+      - limits.md
   - Evidence:
       - results.md
       - departures.md

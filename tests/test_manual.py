@@ -4,12 +4,15 @@ import re
 import shlex
 from pathlib import Path
 
+import jsonschema
 import matplotlib.pyplot as plt
 import pytest
 import typer.main
 
 import clengine
 from clengine.cli import app
+from clengine.plugin import hooks
+from clengine.spec import yaml_text
 from tiny import command
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +24,15 @@ PAGES = [
 ]
 
 
+def top_keys(text):
+    return set(re.findall(r"^(\w+):", text, re.M))
+
+
+def is_whole(text):
+    keys = top_keys(text)
+    return {"groups", "energy"} <= keys or "model" in keys
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_examples_run(page, monkeypatch, tmp_path):
     """In order: a block with a title is a file, and the others are run or, if specs, checked."""
@@ -29,7 +41,7 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
     clengine.init()
     names, count = {}, 0
     for language, title, text in BLOCK.findall(page.read_text("utf-8")):
-        is_spec = language == "yaml" and re.search("^(groups|model):", text, re.M)
+        is_spec = language == "yaml" and is_whole(text)
         if title or is_spec:
             Path(title or "spec.yaml").write_text(text, "utf-8")
         if is_spec and not title:
@@ -45,6 +57,25 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
             count += 1
     plt.close("all")
     assert count
+
+
+def test_the_parts_of_specs_fit_the_schema():
+    schema = clengine.schema()
+    validator = jsonschema.Draft7Validator(schema)
+    parts = [
+        text
+        for page in PAGES
+        for language, title, text in BLOCK.findall(page.read_text("utf-8"))
+        if language == "yaml" and not title and top_keys(text) & schema["properties"].keys()
+    ]
+    assert parts
+    for text in parts:
+        validator.validate(yaml_text.plain(yaml_text.read(text, str, Path())))
+
+
+def test_every_hook_has_a_worked_plugin():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    assert set(re.findall(r"^def (clengine_\w+)", manual, re.M)) == set(hooks.bases())
 
 
 def test_every_command_option_and_public_name_is_listed():

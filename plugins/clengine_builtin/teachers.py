@@ -11,7 +11,7 @@ from clengine.plugin import Hold, HoldTerm, Parameter, SiteTerm
 class TeacherForcing(SiteTerm):
     """Pulls each unit toward its target. By default its energy is half the squared error.
 
-    The force is `gamma abs(error)**alpha`. With `alpha` below 1, the target is a terminal attractor.
+    The force is `gamma abs(error)**alpha`. Below `alpha: 1` the target is a terminal attractor.
     """
 
     energy = "gamma / (alpha + 1) * abs(target - v)**(alpha + 1)"

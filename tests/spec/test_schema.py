@@ -1,4 +1,4 @@
-"""The JSON Schema, and the manual's page that is made from it."""
+"""The JSON Schema."""
 
 import json
 import re
