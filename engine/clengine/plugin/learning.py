@@ -53,8 +53,8 @@ class Rule(Plugin):
     """
     duration: Positive | None = Field(
         None,
-        description="The longest time that each phase other than the free one may last. By "
-        "default it is `dynamics.duration`.",
+        description="The longest time that a nudged or forced phase may last. By default it is "
+        "`dynamics.duration`.",
     )
 
     @abstractmethod
