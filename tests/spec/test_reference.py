@@ -95,7 +95,8 @@ def test_a_topic_shows_its_own_part(whole, topic, shown, absent):
         ("energy.resistr", "Did you mean 'resistor'?"),
         ("dynamics.xyz", "Available: average, beta,"),
         ("learning.epochs.count", "'epochs' has no keys"),
-        ("xqzzk", "One of your own needs --plugin."),
+        ("xqzzk", "one of your own needs --plugin."),
+        ("run", "`clengine COMMAND --help`"),
     ],
 )
 def test_a_wrong_topic_gets_a_way_out(whole, topic, message):

@@ -154,8 +154,8 @@ class _Reader:
             return ", ".join(f"`{word}`" for word in schema.get("enum") or [schema["const"]])
         if isinstance(entry := schema.get("additionalProperties"), dict):
             return BY_NAME + self.holds(entry)
-        kinds = schema.get("type", "anything")
-        kinds = kinds if isinstance(kinds, list) else [kinds]
+        declared = schema.get("type", "anything")
+        kinds: list[str] = declared if isinstance(declared, list) else [declared]
         return " or ".join(JSON_TYPES.get(kind, kind) for kind in kinds)
 
 

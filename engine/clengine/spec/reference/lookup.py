@@ -46,11 +46,11 @@ def _anywhere(contents: Contents, name: str) -> list[Found]:
     for candidates in (top, others):
         if matches := [each for each in candidates if each.name == name]:
             return matches
-    if close := nearest(name, (each.name for each in top + others)):
-        raise SpecError(unknown("key or type", name, [close]))
+    close = nearest(name, (each.name for each in top + others))
+    suggestion = f" Did you mean {close!r}?" if close else ""
     raise SpecError(
-        f"unknown key or type {name!r}. `clengine help` lists the sections of a spec, and "
-        "`clengine plugins` lists the types. One of your own needs --plugin."
+        f"unknown key or type {name!r}.{suggestion} `clengine plugins` lists the types, and one of "
+        "your own needs --plugin. For a command, write `clengine COMMAND --help`."
     )
 
 

@@ -3,9 +3,9 @@
 from clengine.spec.reference.contents import Contents, Key, Section
 
 OPENING = """\
-<!-- Do not edit. `clengine help --markdown > docs/reference.md` writes this page. -->
-
 # Spec reference
+
+<!-- Do not edit. `clengine help --markdown > docs/reference.md` writes this page. -->
 
 This page lists every key and type that a spec can use. [The spec](spec.md) explains how to write
 one. `clengine help learning`, `clengine help learning.reset` or `clengine help resistor` prints one
