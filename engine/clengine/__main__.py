@@ -1,6 +1,7 @@
 """The process of the command line. Settings for a whole process are made here and nowhere else."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,11 @@ def main() -> None:
     # A run reports its own troubles with workers, in one line.
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    # Windows gives a pipe or a file an encoding that has no Greek letters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     # Searching the libraries' many lasting objects for garbage takes a fifth of a short run.
     gc.set_threshold(500_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # saves what there is, as Ctrl-C does

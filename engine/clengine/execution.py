@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,10 +23,13 @@ from clengine.running import misses
 from clengine.running.activity import Activity
 from clengine.running.dispatch import turns
 from clengine.running.driver import backend_for
+from clengine.running.progress import Progress, is_notebook, progress_bar
+from clengine.running.resources import Resources
 from clengine.running.runner import Runner
 from clengine.running.session import is_divisible
 from clengine.running.singular import NO_SOLUTION
-from clengine.running.workers import Thread, Workers, make_workers
+from clengine.running.summary import summary
+from clengine.running.workers import Thread, Workers
 from clengine.spec.load import Settings, Source
 
 if TYPE_CHECKING:
@@ -34,7 +38,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("clengine")
 VERBS = {"diverged": "diverged", "singular": "met a singular problem"}
 """By status, for the failures whose cause is looked for."""
-Progress = Callable[[float, float], None]
 
 
 def run(
@@ -45,21 +48,51 @@ def run(
     plugins: Iterable[object] = (),
     backend: str = "numba",
     jobs: int | None = None,
-    scheduler: str | None = None,
+    scheduler: Any = None,
+    threads: int | None = None,
     resume: bool = False,
     progress: Progress | None = None,
+    quiet: bool = False,
 ) -> xr.Dataset:
     """Run a spec and return its result. With `output`, it is written there as the run goes.
 
-    A sweep is spread over `jobs` processes, or over the dask cluster at `scheduler`. `resume` goes
-    on with the run at `output`. `progress` is called now and then with the share that is done and
-    the latest loss. `RunError`, if no member finishes, and Ctrl-C carry the result as `result`.
+    A sweep is spread over `jobs` processes, or over dask, for which `scheduler` is a cluster, a
+    client or an address. `threads` limits the cores that are used. `resume` goes on with the run
+    at `output`. `RunError`, if no member finishes, and Ctrl-C carry the result as `result`.
+
+    `progress` is called now and then with the share that is done and the latest loss. Without it,
+    a run in a notebook shows a progress bar and a summary, unless it is `quiet`.
     """
+    resources = Resources(jobs, scheduler, threads)
     checked = spec if isinstance(spec, Checked) else check(spec, set=set, plugins=plugins)
-    with completed(checked, output, backend, jobs, scheduler, resume, progress) as (store, note):
-        if note:
-            log.warning("%s", note)
+    is_shown = is_notebook() and not quiet and progress is None
+    with reported(checked, output, backend, resources, resume, is_shown, progress) as store:
         return store.dataset()
+
+
+@contextmanager
+def reported(
+    checked: Checked,
+    output: str | Path | None,
+    backend: str,
+    resources: Resources,
+    resume: bool,
+    is_shown: bool,
+    progress: Progress | None = None,
+) -> Iterator[Store]:
+    """A run that `is_shown` has a progress bar, and prints its summary. Another only warns."""
+    complete = partial(completed, checked, output, backend, resources, resume)
+    if not is_shown:
+        with complete(progress) as (store, unsettled):
+            if unsettled:
+                log.warning("%s", unsettled)
+            yield store
+        return
+    begun = time.perf_counter()
+    with progress_bar(checked.name) as reports, complete(*reports) as (store, unsettled):
+        text = summary(store, output, time.perf_counter() - begun, unsettled)
+        yield store
+    print(text, flush=True)
 
 
 @contextmanager
@@ -67,13 +100,12 @@ def completed(
     checked: Checked,
     output: str | Path | None,
     backend: str,
-    jobs: int | None,
-    scheduler: str | None,
+    resources: Resources,
     resume: bool,
     progress: Progress | None,
     activity: Activity | None = None,
 ) -> Iterator[tuple[Store, str]]:
-    """All of `run` but for making the dataset. The text tells of unsettled phases that matter."""
+    """The store of a run that has ended. The text tells of unsettled phases that matter."""
     job = checked.job
     backend = backend_for(backend, job.cohorts)
     if resume and output is None:
@@ -82,7 +114,7 @@ def completed(
     with ExitStack() as held:
         runner = Runner(job.cohorts, backend)
         runner.activity, tell = activity, activity or (lambda _: None)
-        workers = held.enter_context(closing(make_workers(runner, jobs, scheduler)))
+        workers = held.enter_context(closing(resources.workers(runner)))
         tell("writing")
         if output is None:
             store = in_memory(checked.layout, of_run)

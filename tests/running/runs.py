@@ -48,6 +48,19 @@ def until(condition, process=None):
     return found
 
 
+def once_under_way(action):
+    """A `progress` that acts after the first turn, and keeps what it is told."""
+
+    def progress(done, loss):
+        progress.seen.append(done)
+        if len(progress.seen) == 1:
+            assert done < 1
+            action()
+
+    progress.seen = []
+    return progress
+
+
 def steps_in(path):
     if not Path(path).exists():
         return 0

@@ -6,12 +6,13 @@ import clengine
 from clengine.backend import reference
 from clengine.execution import completed
 from clengine.job import cohorts
+from clengine.running.resources import Resources
 from tiny import write
 
 
 def told(said, *settings, jobs=None):
     checked = clengine.check(write(), set=settings)
-    with completed(checked, None, "numpy", jobs, None, False, None, said.append):
+    with completed(checked, None, "numpy", Resources(jobs), False, None, said.append):
         return said
 
 

@@ -1,12 +1,14 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 import xarray as xr
 from loky import process_executor
-from runs import assert_same_bits, long_spec, start, steps_in, until
+from runs import assert_same_bits, long_spec, once_under_way, start, steps_in, until
 
 import clengine
 from tiny import command, write
@@ -26,19 +28,6 @@ def clengine_terms():
 
 def workers():
     return [child for child in psutil.Process().children() if "LokyProcess" in str(child.cmdline())]
-
-
-def once_under_way(action):
-    """A `progress` that acts after the first turn, and keeps what it is told."""
-
-    def progress(done, loss):
-        progress.seen.append(done)
-        if len(progress.seen) == 1:
-            assert done < 1
-            action()
-
-    progress.seen = []
-    return progress
 
 
 def test_processes_give_the_same_bits_although_one_is_killed(caplog, step_by_step):
@@ -140,6 +129,7 @@ def test_a_dask_cluster_gives_the_same_bits_through_a_stop_and_a_dead_worker(cap
     ("flags", "expected"),
     [
         (["--jobs=0"], "expected 1 to"),
+        (["--threads=0"], "from 1 up, not 0"),
         (["--jobs=2", "--scheduler=x"], "either"),
         (["--scheduler=nonsense://x"], "nonsense://x"),
     ],
@@ -148,3 +138,12 @@ def test_bad_workers_are_refused_before_anything_is_written(flags, expected):
     done = command("run", write(), *flags)
     assert done.exit_code == 2 and expected in done.stderr
     assert list(Path().iterdir()) == [Path("tiny.yaml")]
+
+
+def test_the_command_writes_utf_8_to_a_pipe_whatever_the_locale():
+    """As on Windows, whose encoding for pipes has no Greek letters."""
+    words = [sys.executable, "-m", "clengine", "check", write(name="β.yaml")]
+    done = subprocess.run(
+        words, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True
+    )
+    assert "β.yaml is fine" in done.stdout.decode()

@@ -7,6 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from importlib import import_module
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Protocol
 
 import numpy as np
@@ -61,8 +62,24 @@ class Backend(ABC):
         """Its memory is arranged for the `usual` number of members that share a graph."""
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def check_threads(threads: int | None) -> None:
+    if threads is not None and (not isinstance(threads, Integral) or int(threads) < 1):
+        raise SpecError(f"expected a whole number from 1 up, not {threads!r}.", "threads")
+
+
+def usable_cores(threads: int | None = None) -> int:
+    """Those that this process may run on, within its container's quota and the user's limit.
+
+    That limit is `threads`, or else `OMP_NUM_THREADS`.
+    """
+    from loky import cpu_count
+
+    check_threads(threads)
+    if threads is None:
+        # OpenMP's variable is a list, whose later entries are for nested loops.
+        outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        threads = int(outermost) if outermost.isdecimal() else None
+    return min(int(threads), cpu_count()) if threads else cpu_count()
 
 
 def check_name(name: str) -> None:
@@ -72,7 +89,7 @@ def check_name(name: str) -> None:
         raise SpecError("the jax backend needs JAX. Install clengine with its extra [jax].")
 
 
-def load(name: str, cores: int | None = None) -> Backend:
-    """Of the `cores`, by default all that may be used, only numba takes notice."""
+def load(name: str, threads: int | None = None) -> Backend:
+    """Of the limit on `threads`, only numba takes notice."""
     check_name(name)
-    return import_module(MODULES[name]).Backend(cores or usable_cores())
+    return import_module(MODULES[name]).Backend(usable_cores(threads))

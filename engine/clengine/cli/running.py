@@ -1,7 +1,5 @@
 """The commands that check and run a spec."""
 
-import logging
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -29,29 +27,26 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(help="Spread it over a dask cluster.", metavar="ADDRESS")
     ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(help="Use at most N cores. Default: OMP_NUM_THREADS, or all.", metavar="N"),
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run at the output, or extend it.")
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")] = False,
 ) -> None:
     """Run a spec and save its result."""
-    from clengine.cli.terminal import progress_bar, summary
-    from clengine.execution import completed
+    from clengine.execution import reported
+    from clengine.running.resources import Resources
 
     with reporting(quiet):
+        resources = Resources(jobs, scheduler, threads)
         checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
         output = output or _usual_output(checked.name)
-        begun = time.perf_counter()
         try:
-            with (
-                progress_bar(checked.name, quiet) as reports,
-                completed(checked, output, backend, jobs, scheduler, resume, *reports) as ended,
-            ):
-                store, unsettled = ended
-                seconds = time.perf_counter() - begun
-                said = "" if quiet else summary(store, output, seconds, unsettled)
-                if quiet and unsettled:
-                    logging.getLogger("clengine").warning("%s", unsettled)
+            with reported(checked, output, backend, resources, resume, is_shown=not quiet):
+                pass  # the result is in its file
         except clengine.RunError as error:
             kept = "" if error.result is None else f" What there is, is in {output}."
             raise clengine.RunError(f"{error}{kept}") from None
@@ -60,8 +55,6 @@ def run(
                 f"Interrupted. What there is, is in {output}. Go on with --resume.", err=True
             )
             raise
-        if not quiet:
-            typer.echo(said)
 
 
 @commands.command()

@@ -73,18 +73,19 @@ class Network:
         plugins: Iterable[object] = (),
         backend: str | None = None,
         sources: Any = None,
+        threads: int | None = None,
     ) -> None:
         """`source` is a spec or a result, as a path or an object.
 
         Of a result, `at` names a member of its sweep and perhaps a `step`, or is "best". `sources`
         has files and large arrays that it cannot find. The backend is by default the result's, or
-        numba.
+        numba. `threads` limits the cores that it uses.
         """
         is_origin = isinstance(source, Origin)
         origin = source if is_origin else Origin.of(source, at, set, plugins, sources)
         cohort, member = origin.cohort, origin.member
         backend = backend or (member.result.attrs["backend"] if member else "numba")
-        self._backend = load_backend(backend_for(backend, [cohort]))
+        self._backend = load_backend(backend_for(backend, [cohort]), threads)
         self._origin, self._steps = origin, origin.steps
         self._begun = origin.steps
         """The step at which the memory of the rule and the optimizer was 0."""

@@ -1,8 +1,8 @@
 """Handing shards to workers, turn after turn, until all are finished.
 
 A turn is about a second of work on a shard. It gives the next shard and some records, and a worker
-keeps nothing that the shard does not hold. So a turn whose worker dies is simply taken again, and a
-shard may be split for a worker that is idle.
+keeps nothing that the shard does not hold. So a turn whose worker dies, pauses or leaves is simply
+taken again, and a shard may be split for a worker that is idle.
 """
 
 import itertools
@@ -10,11 +10,11 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 
 from clengine.errors import RunError
 from clengine.result.shards import Shard, WorkResult
-from clengine.running.workers import Workers
+from clengine.running.workers import Unavailable, Workers
 
 log = logging.getLogger("clengine")
 MOST_LOSSES = 5
@@ -49,7 +49,7 @@ def turns(
             busy[_submitted(workers, name, shard, explains)] = name, shard
         while taken:
             yield taken.pop()
-        just_free = []
+        just_free, has_lost = [], False
         if not (waiting or busy):
             return
         for future in wait(busy or [Future()], 0.5, FIRST_COMPLETED).done:
@@ -57,14 +57,16 @@ def turns(
             key = shard.cohort, shard.members.start
             try:
                 outcome = future.result()
-            except workers.losses:
+            except Unavailable:
+                log.debug("The worker %s has paused or left. Another takes its chunk.", name)
+            except BrokenExecutor:
                 workers.forget(name)
                 losses[key] += 1
                 if losses[key] == MOST_LOSSES:
                     message = f"{MOST_LOSSES} workers died on one chunk. They may lack memory."
                     raise RunError(message) from None
                 log.warning("The worker %s died. Its chunk is run again.", name)
-                time.sleep(0.5)  # others may be going too, as at the end of their Slurm jobs
+                has_lost = True
             else:
                 taken.append(outcome)
                 shard, losses[key] = outcome.shard, 0
@@ -72,12 +74,14 @@ def turns(
             if not shard.position.is_finished:  # back to the worker whose drivers stand at it
                 waiting.appendleft(shard)
                 just_free.insert(0, name)
+        if has_lost:
+            time.sleep(0.5)  # others may be going too, as at the end of their Slurm jobs
 
 
 def _submitted(workers: Workers, name: str, shard: Shard, explains: bool) -> Future[WorkResult]:
     try:
         return workers.submit(name, shard, explains)
-    except workers.losses as error:  # it died while it was idle
+    except BrokenExecutor as error:  # it died while it was idle
         failed: Future[WorkResult] = Future()
         failed.set_exception(error)
         return failed

@@ -1,15 +1,11 @@
 """Working on a shard for a turn. This is all that a worker does, wherever it is."""
 
-import importlib.metadata
-import pickle
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 from clengine.backend import base as backends
-from clengine.errors import RunError
 from clengine.job.cohorts import Cohort
 from clengine.result.shards import Shard, WorkResult
 from clengine.running.activity import Activity, AnnouncingBackend
@@ -35,7 +31,7 @@ class Runner:
         self._session: Session | None = None
         self._handover = 0.0
 
-    def turn(self, shard: Shard, explains: bool, cores: int | None = None) -> WorkResult:
+    def turn(self, shard: Shard, explains: bool, cores: int) -> WorkResult:
         with self._steady_blas():
             return self._turn(shard, explains, cores)
 
@@ -56,7 +52,7 @@ class Runner:
 
         return ThreadpoolController().select(user_api="blas")
 
-    def _turn(self, shard: Shard, explains: bool, cores: int | None) -> WorkResult:
+    def _turn(self, shard: Shard, explains: bool, cores: int) -> WorkResult:
         session = self._session = self._session_for(shard, cores)
         session.explains, session.chunk_seconds = explains, self.seconds
         records, size = [], 0
@@ -72,13 +68,17 @@ class Runner:
         self._handover = time.thread_time() - begun
         return WorkResult(shard, [*records, *session.standing()], session.loss)
 
-    def _session_for(self, shard: Shard, cores: int | None) -> Session:
+    def stands_at(self, shard: Shard) -> bool:
+        """Whether this is what its last turn returned. It then has the arrays already."""
+        if self._session is None:
+            return False
+        last = self._session.last_shard
+        is_same_part = (last.cohort, last.members) == (shard.cohort, shard.members)
+        return is_same_part and last.position == shard.position
+
+    def _session_for(self, shard: Shard, cores: int) -> Session:
         """The last one if it stands at this shard, as its drivers are ready."""
-        if (last := self._session and self._session.last_shard) and (
-            (last.cohort, last.members, last.position)
-            == (shard.cohort, shard.members, shard.position)
-        ):
-            assert self._session
+        if self._session and self.stands_at(shard):
             return self._session
         self._session = None
         self._backend = self._backend or backends.load(self.backend_name, cores)
@@ -90,17 +90,5 @@ class Runner:
             backend = AnnouncingBackend(backend, self.activity, bool(cohort.system.learning))
         return (Training if cohort.system.learning else Simulation)(cohort, backend, shard)
 
-    @cached_property
-    def _packed(self) -> bytes:
-        import cloudpickle  # it sends the classes of plugin files, which a worker cannot import
-
-        return cloudpickle.dumps((self.cohorts, self.backend_name, self.seconds))
-
-    def __reduce__(self) -> tuple[Callable[..., "Runner"], tuple[Any, ...]]:
-        return _unpacked, (self._packed, importlib.metadata.version("clengine"))
-
-
-def _unpacked(packed: bytes, version: str) -> Runner:
-    if version != (own := importlib.metadata.version("clengine")):
-        raise RunError(f"this run is of clengine {version}, but a worker has {own}.")
-    return Runner(*pickle.loads(packed))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.cohorts, self.backend_name, self.seconds)

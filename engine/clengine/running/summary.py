@@ -1,53 +1,21 @@
-"""What a run shows in the terminal."""
+"""The few lines that tell how a run has gone."""
 
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from clengine.execution import Progress
 from clengine.result.attributes import main_score
 from clengine.result.best import STEPS_BEST
 from clengine.result.store import Store
-from clengine.running.activity import Activity
 
 MOST_READ = 2**22
 
 
-@contextmanager
-def progress_bar(name: str, quiet: bool) -> Iterator[tuple[Progress | None, Activity | None]]:
-    if quiet:
-        yield None, None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.fields[note]}"),
-        progress.TextColumn("{task.fields[activity]}"),
-    )
-    with progress.Progress(*columns, console=Console(stderr=True)) as bar:
-        task = bar.add_task(name, total=1, note="", activity="starting")
-
-        def note(loss: float) -> str:
-            return "" if math.isnan(loss) else f"mean loss {loss:.3g}"
-
-        yield (
-            lambda done, loss: bar.update(task, completed=done, note=note(loss)),
-            lambda words: bar.update(task, activity=words),
-        )
-        bar.update(task, completed=1, activity="")
-
-
-def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:
+def summary(store: Store, path: str | Path | None, seconds: float, unsettled: str) -> str:
     """For a sweep, each figure is the median over the members that finished."""
     status, variables, lines = store.read("status").astype(str), store.layout.variables, {}
     if len(status) > 1:
@@ -79,7 +47,8 @@ def summary(store: Store, path: Path, seconds: float, unsettled: str) -> str:
     if unsettled:
         lines["unsettled"] = unsettled
     lines["time"] = f"{seconds:.1f} s on {store.of_run['backend']}"
-    lines["result"] = str(path)
+    if path is not None:
+        lines["result"] = str(path)
     width = max(map(len, lines))
     return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())
 
