@@ -13,6 +13,9 @@ INTERRUPTED = 130
 
 def main() -> None:
     os.environ.setdefault("XLA_FLAGS", SMALL_LOOPS)
+    # BLAS gets one thread in any case. This saves starting the others, and reaches Apple's too.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
     # A run reports its own troubles with workers, in one line.
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")

@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import clengine
-from clengine.backend import base, tuning
-from clengine.backend.compiled import machine
+from clengine.backend import tuning
+from clengine.backend.compiled import crew, machine
 from clengine.backend.compiled.techniques import Technique
 
 RANDOM = {"init": {"type": "normal", "std": 0.3}}
@@ -80,8 +80,8 @@ CASES = {
         True,
         **{"learning.batch": 8, "learning.rule": "equilibrium_propagation", **LINEAR},
     ),
-    "matrix products": layered(
-        [90, 200, 130, 9], 150, **{"learning.batch": 64, "record.evaluate": "train", **LINEAR}
+    "matrix products in a team": layered(
+        [90, 530, 130, 9], 150, **{"learning.batch": 64, "record.evaluate": "train", **LINEAR}
     ),
     "convolution": convolutional(),
     "large graph in a team": graph(9001, 20000),
@@ -99,7 +99,7 @@ TAKES = {
         "FUSED_REDUCTIONS",
     },
     "convolution": {"TILES"},
-    "matrix products": {"LOCKSTEP", "BLAS"},
+    "matrix products in a team": {"LOCKSTEP", "BLAS", "DIVIDED_UNITS"},
     "large graph in a team": {"DIVIDED_UNITS", "INTERLEAVED_ARRAYS"},
 }
 
@@ -217,12 +217,32 @@ def test_jax_transposes_a_tall_matrix_and_keeps_its_own_precision_to_itself():
     assert jax.numpy.zeros(1).dtype == np.float32
 
 
-@pytest.mark.parametrize("case", ["members", "wide layer in a team", "large graph in a team"])
+class Dwindling:
+    """In place of `Pace`: each call begins with all threads, and loses one at each look."""
+
+    def __init__(self, most):
+        self.most = most
+
+    def begin_call(self):
+        self.threads = self.most
+        return self.most
+
+    def note(self, barriers, seconds):
+        self.threads -= barriers > 0
+
+    def pass_time(self, seconds):
+        pass
+
+
+@pytest.mark.parametrize("case", ["members", *(case for case in CASES if "in a team" in case)])
 def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeypatch):
+    monkeypatch.setattr(crew, "Pace", Dwindling)
+    monkeypatch.setattr(tuning, "LOOK_SECONDS", 1e-4)
     results = []
     for cores in (1, 3):
-        monkeypatch.setattr(base, "usable_cores", lambda cores=cores: cores)
-        results.append(run(case, "numba"))
+        monkeypatch.setattr("loky.cpu_count", lambda cores=cores: cores)
+        spec, changes = CASES[case]
+        results.append(clengine.run(spec, set=changes, threads=cores))
     assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
     assert executables[-1].is_team == case.endswith("in a team")
     xr.testing.assert_equal(*results)

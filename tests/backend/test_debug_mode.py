@@ -97,7 +97,8 @@ def test_a_table_that_is_too_short():
         computed("out", body, data=np.eye(3), rows=[[0]], count=2)
 
 
-def test_a_fault_of_one_thread_leaves_none_waiting():
+def test_a_fault_of_one_thread_leaves_none_waiting(monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
     unit = Axis("unit", tuning.MANY_UNITS)
     wide, places = (
         Buffer(name, (unit.size,), scope, kind)

@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from importlib import import_module
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from clengine.backend.blas_threads import load_scipy, one_blas_thread
 from clengine.errors import SpecError, unknown
 from clengine.plan.routines.routine import Routine
 
@@ -62,6 +63,27 @@ class Backend(ABC):
         """Its memory is arranged for the `usual` number of members that share a graph."""
 
 
+class _WithOneBlasThread(Backend):
+    """For a backend that may reach BLAS in any call. The compiled one knows which kernels do."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend.cores)
+        self.name, self._backend = backend.name, backend
+        load_scipy()
+
+    def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> Executable:
+        executable: Any = _Limited(self._backend.executable(routine, dtype, members, usual))
+        return executable
+
+
+class _Limited:
+    def __init__(self, executable: Executable) -> None:
+        self._executable, self.run = executable, one_blas_thread()(executable.run)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._executable, name)
+
+
 def check_threads(threads: int | None) -> None:
     if threads is not None and (not isinstance(threads, Integral) or int(threads) < 1):
         raise SpecError(f"expected a whole number from 1 up, not {threads!r}.", "threads")
@@ -92,4 +114,5 @@ def check_name(name: str) -> None:
 def load(name: str, threads: int | None = None) -> Backend:
     """Of the limit on `threads`, only numba takes notice."""
     check_name(name)
-    return import_module(MODULES[name]).Backend(usable_cores(threads))
+    backend = import_module(MODULES[name]).Backend(usable_cores(threads))
+    return backend if name == "numba" else _WithOneBlasThread(backend)

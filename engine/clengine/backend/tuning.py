@@ -66,7 +66,7 @@ looked up together then share their cache lines."""
 LARGEST_MULTIPLIED_POWER = 16
 """Up to this whole or half exponent, a few multiplications cost less than a call of `pow`."""
 
-# Threads that share one member (compiled/team.py, compiled/memory.py, compiled/machine.py)
+# Threads that share one member (compiled/team.py, compiled/gemm.py, compiled/barrier.py)
 
 MANY_UNITS = 8192
 """From this many units on, the rows of a nest are worth sharing between threads."""
@@ -78,8 +78,36 @@ MUCH_WORK_ON_A_MATRIX = 4 * MUCH_WORK
 """A pass over the entries of a matrix waits on memory, so a second thread gains less."""
 MANY_PATTERNS = 8
 """From so many, threads share the patterns of a set rather than the units of each."""
+GEMM_BLOCK_SIDE = 256
+"""A product with a side this long is cut in two, and into more blocks while each stays this long.
+BLAS packs the other factor anew for each block, which costs one thread up to 3%."""
+LEAST_DIVIDED_GEMM_WORK = 2**22
+"""In multiplications. A smaller product takes little longer than handing its result around."""
 PATIENT_LOOKS = 20_000
 """After so many looks at a barrier, the thread that is late may be waiting for this core."""
+
+# How many threads work on a call (compiled/crew.py, compiled/pace.py). Times are in seconds.
+
+BRIEF_CALL_SECONDS = 3e-4
+"""Waking other threads would take about as long as so short a call."""
+LOOK_SECONDS = 0.01
+"""How often a team's speed is looked at during a call."""
+LEAST_GAIN = 1.1
+"""A larger team must be so many times as fast. For less, its cores are left to other jobs."""
+FIRST_WAIT = 0.02
+"""So long a size is measured before the next is first tried."""
+LEAST_WAIT, LONGEST_WAIT = 0.25, 8.0
+"""Before a size that has lost time is tried again."""
+SHARE_FOR_TRYING = 0.03
+"""Of that wait, a try may lose so much."""
+UNEVEN_BARRIERS = 8
+"""A team may fall behind by so many barriers more, as they are not evenly spaced."""
+MOST_SAVED = 0.25
+"""Of what a team has saved, it may lose so much again, as when another job starts."""
+MEMORY_SECONDS = 0.25
+"""A speed is the mean over about this long."""
+REMEASURE_SECONDS = 30.0
+"""So often, a team makes one call at half its size."""
 TASKS_PER_THREAD = 16
 """Short tasks, taken by whichever thread is free, even out members of unequal cost."""
 

@@ -1,11 +1,11 @@
 """Working on a shard for a turn. This is all that a worker does, wherever it is."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 from clengine.backend import base as backends
+from clengine.backend.blas_threads import one_blas_thread
 from clengine.job.cohorts import Cohort
 from clengine.result.shards import Shard, WorkResult
 from clengine.running.activity import Activity, AnnouncingBackend
@@ -32,25 +32,12 @@ class Runner:
         self._handover = 0.0
 
     def turn(self, shard: Shard, explains: bool, cores: int) -> WorkResult:
-        with self._steady_blas():
+        with one_blas_thread():  # for what is drawn or worked out between the calls of kernels
             return self._turn(shard, explains, cores)
 
     @cached_property
     def is_sweep(self) -> bool:
         return sum(len(cohort.members) for cohort in self.cohorts) > 1
-
-    def _steady_blas(self) -> AbstractContextManager:
-        """Its last digits depend on its threads. A sweep has its members for the other cores."""
-        if self.is_sweep and any(each["num_threads"] > 1 for each in self._blas.info()):
-            return self._blas.limit(limits=1)
-        return nullcontext()
-
-    @cached_property
-    def _blas(self) -> Any:
-        import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
 
     def _turn(self, shard: Shard, explains: bool, cores: int) -> WorkResult:
         session = self._session = self._session_for(shard, cores)

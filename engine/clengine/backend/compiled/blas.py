@@ -10,7 +10,6 @@ import sympy
 
 from clengine.backend import tuning
 from clengine.backend.compiled.printer import Printer
-from clengine.backend.compiled.techniques import Technique
 from clengine.backend.host import Host
 from clengine.plan.ir.statements import Assign, BandSolve, HostMethod, HostSolve, Ref
 from clengine.system.symbols import Axis
@@ -65,27 +64,6 @@ def for_gemm(statement: Assign) -> list[MatrixProduct]:
     if min(sides) < tuning.LEAST_GEMM_SIDE or sympy.prod(sides) < tuning.LEAST_GEMM_WORK:
         return []
     return products
-
-
-def write_gemm(printer: Printer, statement: Assign) -> None:
-    code, (rows, columns) = printer.code, statement.axes
-    code.techniques.add(Technique.BLAS)
-
-    def matrix(ref: Ref) -> str:
-        return f"{printer.pointer(ref.buffer)}, {printer.layout.strides(ref.buffer)[0]}"
-
-    for k, product in enumerate(for_gemm(statement)):
-        # BLAS sees the transpose of each array, so it computes right times left.
-        flags = [
-            "N" if product.right.index[-1] == columns else "T",
-            "N" if product.left.index[0] == rows else "T",
-        ]
-        numbers = (*map(ord, flags), columns.size, rows.size, product.inner.size)
-        sizes = ", ".join(map(str, numbers))
-        factors = f"fill(1.0, 1, real), {matrix(product.right)}, {matrix(product.left)}"
-        kept = 0 if k == 0 else 1  # the first product overwrites the target, and the others add
-        result = f"fill({kept}, 1, real), {matrix(statement.target)}"
-        code.line(f"call_fortran(gemm, ({sizes}, {factors}, {result}))")
 
 
 def write_host_solve(printer: Printer, statement: HostSolve) -> None:

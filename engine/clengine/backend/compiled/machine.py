@@ -1,23 +1,25 @@
 """The memory of the compiled backend, and the calls of its kernels.
 
 Members are stored in blocks, each as many as a vector has lanes for. A kernel computes each block
-by itself. So threads can take whole blocks, or if there are too few, work on each as a team.
+by itself. So threads can take whole blocks, or if there are too few, work on each as a team
+(`crew.py`).
 """
 
 import ctypes
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from clengine.backend import base, tuning
+from clengine.backend import base
+from clengine.backend.blas_threads import load_scipy, one_blas_thread
 from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
 from clengine.backend.compiled.cache import compile_kernel
+from clengine.backend.compiled.crew import Crew, Crews
 from clengine.backend.compiled.layout import POISON, Layout, aligned_zeros
 from clengine.backend.compiled.source import Source, generate, table_columns
 from clengine.plan.ir.statements import Buffer, Cholesky, Scope, walk
@@ -43,7 +45,6 @@ class Backend(base.Backend):
     def __init__(self, cores: int) -> None:
         super().__init__(cores)
         self.kernel = cache(_kernel)
-        self.threads = ThreadPoolExecutor(cores)
 
     def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
         layout = Layout.choose(routine, np.dtype(dtype), usual)
@@ -61,14 +62,24 @@ def _kernel(routine: Routine, layout: Layout) -> Kernel:
     ]
     callback = host_callback(layout.dtype) if "(host, " in source.text else None
     library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
+    calls_blas = any(library)
     library += _solver_addresses(layout.dtype) if source.factors else [0, 0]
-    return Kernel(compile_kernel(source.text, layout.dtype), source, library, callback)
+    call = compile_kernel(source.text, layout.dtype)
+    if calls_blas:
+        load_scipy()
+        call = one_blas_thread()(call)
+    return Kernel(call, source, library, callback)
 
 
 def _solver_addresses(dtype: np.dtype) -> list[int]:
     from clengine.backend.compiled.cholesky import solver  # SciPy's graphs are slow to import
 
     return [solver.compiled(dtype).address(name) for name in ("keep", "solve")]
+
+
+def _bound(kernel: Kernel, table: int) -> Callable[..., None]:
+    call, library = kernel.call, kernel.library
+    return lambda *own: call(table, *own, *library)
 
 
 class Executable:
@@ -86,14 +97,20 @@ class Executable:
         self.columns = {name: k for k, name in enumerate(self.buffers)}
         self.packed: dict[tuple[str, int], tuple[np.ndarray, np.ndarray]] = {}
         source, byte = self.kernel.source, np.dtype(np.uint8)
-        self.is_team = source.divides and self.blocks < backend.cores
-        threads = backend.cores if self.is_team else min(self.blocks, backend.cores)
-        self.scratch = [aligned_zeros((source.scratch_bytes,), byte) for _ in range(threads)]
-        teams = 1 if self.is_team else threads
-        self.common = [aligned_zeros((source.common_bytes,), byte) for _ in range(teams)]
-        memory = self.scratch[0].ctypes.data, self.common[0].ctypes.data
-        alone = self.addresses.ctypes.data, 0, self.blocks, *memory, 0, 1, *self.kernel.library
-        self.run_alone = partial(self.kernel.call, *alone)
+        crews = min(self.blocks, backend.cores)
+        size = backend.cores // crews if source.divides else 1
+        self.is_team = size > 1
+        self.scratch = [aligned_zeros((source.scratch_bytes,), byte) for _ in range(crews * size)]
+        self.common = [aligned_zeros((source.common_bytes,), byte) for _ in range(crews)]
+        call = _bound(self.kernel, self.addresses.ctypes.data)
+        is_paced = not layout.is_guarded  # debug mode is to check the work of a team too
+        self.crews = Crews(
+            [
+                Crew(call, self.scratch[k * size : (k + 1) * size], common, is_paced)
+                for k, common in enumerate(self.common)
+            ],
+            self.blocks,
+        )
         solves = (each for each in walk(routine.body) if isinstance(each, Cholesky))
         self.solves = {each.pattern.name: each for each in solves}
         self.tables: dict[str, list[np.ndarray]] = {}
@@ -209,31 +226,10 @@ class Executable:
         return lanes[: self.members]
 
     def run(self) -> None:
-        if len(self.scratch) > 1:
-            self._run_on_threads()
-        elif self.kernel.callback and threading.current_thread() is threading.main_thread():
-            _passing_on_interrupts(self.run_alone)
+        if self.kernel.callback and threading.current_thread() is threading.main_thread():
+            _passing_on_interrupts(self.crews.run)
         else:
-            self.run_alone()
-
-    def _run_on_threads(self) -> None:
-        threads = len(self.scratch)
-        table, library = self.addresses.ctypes.data, self.kernel.library
-        blocks_per_task = -(-self.blocks // (tuning.TASKS_PER_THREAD * threads))
-        tasks = iter(range(0, self.blocks, blocks_per_task))
-
-        def in_team(rank: int) -> None:
-            memory = self.scratch[rank].ctypes.data, self.common[0].ctypes.data
-            self.kernel.call(table, 0, self.blocks, *memory, rank, threads, *library)
-
-        def alone(thread: int) -> None:
-            memory = self.scratch[thread].ctypes.data, self.common[thread].ctypes.data
-            for first in tasks:
-                last = min(first + blocks_per_task, self.blocks)
-                self.kernel.call(table, first, last, *memory, 0, 1, *library)
-
-        # Away from the main thread, where Ctrl-C would break into a team.
-        list(self.backend.threads.map(in_team if self.is_team else alone, range(threads)))
+            self.crews.run()
 
 
 class GuardedExecutable(Executable):

@@ -1,16 +1,13 @@
 """The calls through which a kernel reaches memory, other threads and Fortran routines."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
 
-from clengine.backend import tuning
+from clengine.backend.compiled.barrier import team_size, write_barrier
 from clengine.backend.compiled.layout import ALIGNMENT, SCAN
-from clengine.backend.compiled.vector import INT32, INT64, Vector, declared
-
-YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
+from clengine.backend.compiled.vector import INT32, INT64, Vector
 
 
 @dataclass(frozen=True)
@@ -149,27 +146,11 @@ class Intrinsics:
         routine = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         self.builder.call(self.builder.inttoptr(address, routine.as_pointer()), arguments)
 
-    def barrier(self, address: Any, team: Any) -> None:
-        """Wait until all threads of the team have come. `address` counts the arrivals, from 0."""
-        builder = self.builder
-        with builder.if_then(builder.icmp_signed(">", team, INT64(1))):
-            arrivals = builder.inttoptr(address, INT64.as_pointer())
-            earlier = builder.atomic_rmw("add", arrivals, INT64(1), "acq_rel")
-            complete = builder.add(builder.sub(earlier, builder.urem(earlier, team)), team)
-            looks = self._on_stack(INT64(0))
-            look, wait, done = (builder.append_basic_block() for _ in range(3))
-            builder.branch(look)
-            builder.position_at_end(look)
-            now = builder.load_atomic(arrivals, "acquire", 8)
-            builder.cbranch(builder.icmp_unsigned(">=", now, complete), done, wait)
-            builder.position_at_end(wait)
-            builder.store(builder.add(builder.load(looks), INT64(1)), looks)
-            with builder.if_then(
-                builder.icmp_signed(">", builder.load(looks), INT64(tuning.PATIENT_LOOKS))
-            ):
-                builder.call(declared(builder.module, YIELD, INT32, []), [])
-            builder.branch(look)
-            builder.position_at_end(done)
+    def barrier(self, common: Any, rank: Any) -> None:
+        write_barrier(self.builder, common, rank)
+
+    def team_size(self, common: Any) -> Any:
+        return team_size(self.builder, common)
 
     def _registers(self, pointer: Any, width: int) -> list[Any]:
         count = min(width, self.register)

@@ -15,7 +15,7 @@ from typing import cast
 from sympy import Expr
 
 from clengine.backend import tuning
-from clengine.backend.compiled import blas
+from clengine.backend.compiled import blas, gemm
 from clengine.backend.compiled.code import Code, Region
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.loops import NestWriter, own_range
@@ -46,14 +46,14 @@ from clengine.plan.ir.verify import verify
 from clengine.plan.routines.routine import Routine
 
 CALLED = "gemm, gbsv, host, keep, solve"
-HEAD = f"def kernel(addresses, first, last, scratch, common, rank, team, {CALLED}):"
+HEAD = f"def kernel(addresses, first, last, scratch, common, rank, {CALLED}):"
 
 
 @dataclass(frozen=True)
 class Source:
     """`kernel` runs rows `first` to `last` of `addresses`, which point to the external buffers.
 
-    It is the thread `rank` of a `team`, with `scratch` memory of its own and `common` memory. For
+    It is the thread `rank` of a team, with `scratch` memory of its own and `common` memory. For
     a guarded kernel, each address is followed by the number of entries there.
     """
 
@@ -175,7 +175,8 @@ class _Writer:
                 case Nest():
                     self.nest(part)
                 case Assign():
-                    blas.write_gemm(printer, part)
+                    with self.written_once(part, {part.target.buffer}) as divided:
+                        gemm.write_gemm(printer, part, divided)
                 case Cholesky():
                     self.cholesky(part)
                 case BandSolve():
@@ -239,24 +240,31 @@ class _Writer:
             self.block(loop.body)
 
     def nest(self, nest: Nest) -> None:
-        divided = id(nest) in self.team.divided
-        if divided:
-            self.code.techniques.add(Technique.DIVIDED_UNITS)
-        with ExitStack() as stack:
-            if not self.alone and writes(nest.all) & self.team.common:
-                stack.enter_context(self.between_barriers())
-                if not divided:
-                    stack.enter_context(self.code.indented("if rank == 0:"))
+        with self.written_once(nest, writes(nest.all)) as divided, ExitStack() as stack:
             if self.code.is_outlined:
                 stack.enter_context(self.code.function())
                 stack.callback(self.printer.held.clear)
             NestWriter(self.printer, nest, self.readers, divided).write()
 
     @contextmanager
+    def written_once(self, part: Nest | Assign, buffers: set[Buffer]) -> Iterator[bool]:
+        """What writes common buffers is divided, or left to the first thread. Yields if divided."""
+        divided = id(part) in self.team.divided
+        if divided:
+            self.code.techniques.add(Technique.DIVIDED_UNITS)
+        with ExitStack() as stack:
+            if not self.alone and buffers & self.team.common:
+                stack.enter_context(self.between_barriers())
+                if not divided:
+                    stack.enter_context(self.code.indented("if rank == 0:"))
+            yield divided
+
+    @contextmanager
     def between_barriers(self) -> Iterator[None]:
-        barrier = "barrier(common, team)"
+        barrier = "barrier(common, rank)"
         if not self.code.ends_with(barrier):
             self.code.line(barrier)
+        self.code.line("team = team_size(common)")
         self.alone = True
         yield
         self.alone = False

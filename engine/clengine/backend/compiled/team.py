@@ -2,7 +2,7 @@
 
 Every thread runs the whole kernel. Loops that pay are divided, with a barrier before and
 after each. Everything small is computed by each thread for itself. No sum is ever divided, so
-results do not depend on the number of threads.
+results do not depend on the number of threads, which may even fall during a call (`barrier.py`).
 """
 
 import math
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from clengine.backend import tuning
+from clengine.backend.compiled.gemm import blocks_of
 from clengine.backend.compiled.nests import Nest
 from clengine.plan.ir.statements import (
     Assign,
@@ -26,7 +27,7 @@ from clengine.plan.ir.statements import (
 @dataclass
 class Team:
     divided: set[int] = field(default_factory=set)
-    """The `id` of each nest or loop that is divided."""
+    """The `id` of each nest, matrix product or loop that is divided."""
     common: set[Buffer] = field(default_factory=set)
     """The buffers of which there is one copy for all threads."""
 
@@ -34,8 +35,8 @@ class Team:
     def plan(cls, body: list) -> "Team":
         team = cls()
         everything = list(walk(body))
-        if any(isinstance(part, Assign | LinearSolve) for part in everything):
-            return team  # BLAS and LAPACK bring their own threads
+        if any(isinstance(part, LinearSolve) for part in everything):
+            return team  # the solve takes most of the time, and is not divided
         outside = list(team._divide(body))
         if not team.divided:
             return team
@@ -54,13 +55,17 @@ class Team:
             team.common.update(*more)
         return team
 
-    def _divide(self, body: list) -> Iterator[Nest]:
-        """Choose what to divide, and yield the nests that are not inside a divided loop."""
+    def _divide(self, body: list) -> Iterator[Nest | Assign]:
+        """Choose what to divide, and yield the nests and products outside of divided loops."""
         for part in body:
             if isinstance(part, Nest):
                 if _is_long(part) or (
                     len(part.axes) > 1 and _work(part) >= tuning.MUCH_WORK_ON_A_MATRIX
                 ):
+                    self.divided.add(id(part))
+                yield part
+            elif isinstance(part, Assign):
+                if blocks_of(part).count > 1:
                     self.divided.add(id(part))
                 yield part
             elif isinstance(part, Loop) and _has_many_patterns(part):
@@ -70,6 +75,8 @@ class Team:
 
 
 def _written(part: object) -> set[Buffer]:
+    if isinstance(part, Assign):
+        return {part.target.buffer}
     return writes(part.all) if isinstance(part, Nest) else set()
 
 
