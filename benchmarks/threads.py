@@ -22,7 +22,7 @@ from loky import cpu_count
 import clengine
 from clengine.checking import Checked
 
-LITTLE = {"weights": "ends", "trajectories": "none", "evaluate": "none"}
+LITTLE = {"weights": "ends", "trajectories": "none", "evaluate": []}
 
 
 def layered(model: dict, patterns: int, batch: int, epochs: int, dynamics: dict) -> dict:

@@ -19,17 +19,15 @@ YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
 
 def write_barrier(builder: Any, common: Any, rank: Any) -> None:
-    """Wait until all threads of the team have come, and leave the kernel if no longer among them."""
+    """Wait until the whole team has come. A thread that is no longer in it leaves the kernel."""
     size, passed = (_place(builder, common, each) for each in (Counter.SIZE, Counter.PASSED))
     with builder.if_else(builder.icmp_signed("==", builder.load(size), INT64(1))) as (alone, team):
         with alone:
             builder.store(builder.add(builder.load(passed), INT64(1)), passed)
         with team:
             builder.call(_meeting(builder.module), [common])
-            is_dismissed = builder.icmp_signed(
-                ">=", rank, builder.load_atomic(size, "monotonic", 8)
-            )
-            with builder.if_then(is_dismissed, likely=False):
+            remaining = builder.load_atomic(size, "monotonic", 8)
+            with builder.if_then(builder.icmp_signed(">=", rank, remaining), likely=False):
                 builder.ret_void()
 
 

@@ -63,7 +63,7 @@ class Crew:
 
     @contextmanager
     def _team(self, first: int, last: int, size: int) -> Iterator[list[Future[None]]]:
-        """Its threads have ended when this does, even after Ctrl-C, as their memory is used again."""
+        """It waits for its threads even after Ctrl-C, as their memory will be used again."""
         team: list[Future[None]] = []
         is_complete: Future[bool] = Future()
 
