@@ -3,12 +3,11 @@
     python benchmarks/threads.py [--idle | --busy] [--rounds N] [CASE...]
 
 Each case is run with `threads=1` and with all cores, in turn, once its kernels are compiled. The
-figure is the median ratio of their times on the clock. A busy machine has one endless loop for each
-core. The results of the two runs are compared, bit for bit.
+figures are median ratios of their times, on the clock and of the processor. A busy machine has one
+endless loop for each core. The results of the two runs must be the same, bit for bit.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import time
@@ -97,22 +96,23 @@ def other_jobs(count: int) -> Iterator[None]:
             job.wait()
 
 
-def timed(checked: Checked, threads: int) -> tuple[float, xr.Dataset]:
-    begun = time.perf_counter()
+def timed(checked: Checked, threads: int) -> tuple[np.ndarray, xr.Dataset]:
+    """The seconds on the clock and of the processor."""
+    begun = np.array([time.perf_counter(), time.process_time()])
     result = clengine.run(checked, threads=threads)
-    return time.perf_counter() - begun, result
+    return np.array([time.perf_counter(), time.process_time()]) - begun, result
 
 
 def compare(checked: Checked, rounds: int) -> str:
-    pairs = []
+    ratios = []
     for _ in range(rounds):
         (alone, expected), (together, result) = timed(checked, 1), timed(checked, cpu_count())
         xr.testing.assert_identical(result, expected)
-        pairs.append((alone, together))
-    gains = [alone / together for alone, together in pairs]
+        ratios.append(together / alone)
+    gains, costs = 1 / np.array(ratios)[:, 0], np.array(ratios)[:, 1]
     return (
-        f"{statistics.median(gains):.2f} times as fast ({min(gains):.2f} to {max(gains):.2f}); "
-        f"one thread takes {statistics.median(alone for alone, _ in pairs):.1f} s"
+        f"{np.median(gains):.2f} times as fast ({gains.min():.2f} to {gains.max():.2f}), "
+        f"for {np.median(costs):.2f} times the processor time. One thread took {alone[0]:.1f} s."
     )
 
 

@@ -217,34 +217,24 @@ def test_jax_transposes_a_tall_matrix_and_keeps_its_own_precision_to_itself():
     assert jax.numpy.zeros(1).dtype == np.float32
 
 
-class Dwindling:
-    """In place of `Pace`: each call begins with all threads, and loses one at each look."""
-
-    def __init__(self, most):
-        self.most = most
-
-    def begin_call(self):
-        self.threads = self.most
-        return self.most
-
-    def note(self, barriers, seconds):
-        self.threads -= barriers > 0
-
-    def pass_time(self, seconds):
-        pass
-
-
 @pytest.mark.parametrize("case", ["members", *(case for case in CASES if "in a team" in case)])
 def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeypatch):
-    monkeypatch.setattr(crew, "Pace", Dwindling)
-    monkeypatch.setattr(tuning, "LOOK_SECONDS", 1e-4)
-    results = []
-    for cores in (1, 3):
-        monkeypatch.setattr("loky.cpu_count", lambda cores=cores: cores)
-        spec, changes = CASES[case]
-        results.append(clengine.run(spec, set=changes, threads=cores))
-    assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
-    assert executables[-1].is_team == case.endswith("in a team")
+    """Each call of a team begins with four threads, of which one leaves at the first barrier."""
+    start = crew.Crew._team
+
+    def shrinking(self, first, last, size):
+        self.counters[crew.Counter.WANTED] = size - 1
+        return start(self, first, last, size)
+
+    monkeypatch.setattr(crew, "Pace", lambda most: None)
+    monkeypatch.setattr(crew.Crew, "_team", shrinking)
+    monkeypatch.setattr("loky.cpu_count", lambda: 4)
+    spec, changes = CASES[case]
+    results = [clengine.run(spec, set=changes, threads=threads) for threads in (1, 4)]
+    alone, together = executables[0], executables[len(executables) // 2]
+    assert len(alone.scratch) == 1 < len(together.scratch)
+    size = together.crews.crews[0].counters[crew.Counter.SIZE]
+    assert size == (3 if case.endswith("in a team") else 1)
     xr.testing.assert_equal(*results)
 
 

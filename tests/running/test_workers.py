@@ -126,17 +126,21 @@ def test_a_dask_cluster_gives_the_same_bits_through_a_stop_and_a_dead_worker(cap
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"),
+    ("options", "expected"),
     [
-        (["--jobs=0"], "expected 1 to"),
-        (["--threads=0"], "from 1 up, not 0"),
-        (["--jobs=2", "--scheduler=x"], "either"),
-        (["--scheduler=nonsense://x"], "nonsense://x"),
+        ({"jobs": 0}, "--jobs: expected 1 to"),
+        ({"threads": 0}, "--threads: expected a whole number from 1 up, not 0"),
+        ({"jobs": 2, "scheduler": "x"}, "either --jobs or --scheduler"),
+        ({"scheduler": "nonsense://x"}, "--scheduler: no dask scheduler answers at nonsense://x"),
     ],
 )
-def test_bad_workers_are_refused_before_anything_is_written(flags, expected):
-    done = command("run", write(), *flags)
+def test_bad_workers_are_refused_before_anything_is_written(options, expected):
+    done = command("run", write(), *(f"--{name}={value}" for name, value in options.items()))
     assert done.exit_code == 2 and expected in done.stderr
+    with pytest.raises(clengine.SpecError) as caught:
+        clengine.run(write(), output="a.nc", **options)
+    assert expected.replace("--", "") in str(caught.value).replace("'", "")
+    assert "--" not in str(caught.value)
     assert list(Path().iterdir()) == [Path("tiny.yaml")]
 
 

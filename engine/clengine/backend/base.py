@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from clengine.backend.blas_threads import load_scipy, one_blas_thread
-from clengine.errors import SpecError, unknown
+from clengine.errors import SpecError, Worded, unknown
 from clengine.plan.routines.routine import Routine
 
 MODULES = {
@@ -86,7 +86,8 @@ class _Limited:
 
 def check_threads(threads: int | None) -> None:
     if threads is not None and (not isinstance(threads, Integral) or int(threads) < 1):
-        raise SpecError(f"expected a whole number from 1 up, not {threads!r}.", "threads")
+        message = f"expected a whole number from 1 up, not {threads!r}."
+        raise SpecError(message, origin=Worded.of("--threads", "threads"))
 
 
 def usable_cores(threads: int | None = None) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 
 import distributed
 
-from clengine.errors import RunError, SpecError
+from clengine.errors import RunError, SpecError, Worded
 from clengine.result.shards import Shard, WorkResult
 from clengine.running.parcel import Parcel
 from clengine.running.workers import Unavailable
@@ -42,11 +42,11 @@ class Cluster:
         """`scheduler` is an address, a cluster or a client. `threads` limits each worker."""
         self.parcel, self.threads = parcel, threads
         if getattr(scheduler, "asynchronous", False):
-            raise SpecError("expected a cluster or client that is not asynchronous.", "scheduler")
+            raise _refusal("expected a cluster or client that is not asynchronous.")
         self.owns_client = not isinstance(scheduler, distributed.Client)
         self.client = _connected(scheduler) if self.owns_client else scheduler
         if self.client.status != "running":
-            raise SpecError("this client is closed.", "scheduler")
+            raise _refusal("this client is closed.")
         self.address = self.client.scheduler.address
         self.holdings: dict[str, _Holdings] = {}
         self.cores: dict[str, int] = {}
@@ -149,9 +149,13 @@ class Cluster:
 def _connected(scheduler: Any) -> distributed.Client:
     if not isinstance(scheduler, str) and not hasattr(scheduler, "scheduler_address"):
         message = f"expected an address, a dask cluster or a client, not {scheduler!r:.60}."
-        raise SpecError(message, "scheduler")
+        raise _refusal(message)
     try:
         return distributed.Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         address = getattr(scheduler, "scheduler_address", scheduler)
-        raise SpecError(f"no dask scheduler answers at {address}: {error}", "scheduler") from None
+        raise _refusal(f"no dask scheduler answers at {address}: {error}") from None
+
+
+def _refusal(message: str) -> SpecError:
+    return SpecError(message, origin=Worded.of("--scheduler", "scheduler"))

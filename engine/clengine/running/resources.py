@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from clengine.backend import base as backends
-from clengine.errors import SpecError
+from clengine.errors import SpecError, Worded
 from clengine.running.runner import Runner
 from clengine.running.workers import Processes, Thread, Workers
 
@@ -23,11 +23,14 @@ class Resources:
     def __post_init__(self) -> None:
         jobs = self.jobs
         if jobs is not None and self.scheduler is not None:
-            raise SpecError("give either this or a scheduler.", "jobs")
+            for_command = "give either --jobs or --scheduler."
+            raise SpecError(Worded.of(for_command, "give either 'jobs' or 'scheduler'."))
         if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= MOST_JOBS):
-            raise SpecError(f"expected 1 to {MOST_JOBS} processes, not {jobs!r}.", "jobs")
+            message = f"expected 1 to {MOST_JOBS} processes, not {jobs!r}."
+            raise SpecError(message, origin=Worded.of("--jobs", "jobs"))
         if self.scheduler is not None and find_spec("distributed") is None:
-            raise SpecError("this needs dask. Install clengine with its extra [dask].", "scheduler")
+            message = "this needs dask. Install clengine with its extra [dask]."
+            raise SpecError(message, origin=Worded.of("--scheduler", "scheduler"))
         backends.check_threads(self.threads)
 
     def workers(self, runner: Runner) -> Workers:

@@ -53,7 +53,9 @@ def _meeting(module: Any) -> Any:
     arrived = builder.add(builder.atomic_rmw("add", arrivals, INT64(1), "acq_rel"), INT64(1))
     with builder.if_then(builder.icmp_signed("==", arrived, team)):
         builder.store_atomic(INT64(0), arrivals, "monotonic", 8)
-        builder.store_atomic(builder.load_atomic(wanted, "monotonic", 8), size, "monotonic", 8)
+        asked = builder.load_atomic(wanted, "monotonic", 8)
+        smaller = builder.select(builder.icmp_signed("<", asked, team), asked, team)
+        builder.store_atomic(smaller, size, "monotonic", 8)
         builder.store_atomic(builder.add(before, INT64(1)), passed, "release", 8)
         builder.ret_void()
     start, look = builder.block, builder.append_basic_block()
