@@ -45,6 +45,12 @@ MOST_PATTERNS_IN_LOCKSTEP = 128
 """All of them wait for the slowest, and their states have to stay in the cache."""
 LEAST_GEMM_SIDE, LEAST_GEMM_WORK = 8, 2**19
 """Below these, the call of BLAS and its packing cost more than a plain loop."""
+LEAST_SPARSE_PRODUCT_SIDE = 32
+"""With fewer rows, a strip would be copied for little use. With fewer summands, lists are short."""
+WIDEST_VECTOR = 16
+"""In lanes. A side of a sparse product is no shorter, so that it is padded to whole registers."""
+NARROW_ROW_REGISTERS, LEAST_PATTERNS_FOR_A_COPY = 2, 16
+"""Summing along so short a row is mostly adding up lanes. So many patterns pay for a transpose."""
 
 # Loop nests (compiled/nests.py, compiled/loops.py, compiled/tiles.py, compiled/printer.py)
 

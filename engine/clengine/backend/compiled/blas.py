@@ -38,6 +38,15 @@ class MatrixProduct:
     columns: Axis
     inner: Axis
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.left.buffer.kind == "sparse"
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether `right` runs along the sum, and not along the target's rows."""
+        return self.right.index[-1] == self.inner
+
 
 def matrix_product(statement: Assign, summand: sympy.Expr | None = None) -> MatrixProduct | None:
     factors = sympy.Mul.make_args(statement.value if summand is None else summand)
@@ -55,13 +64,19 @@ def matrix_product(statement: Assign, summand: sympy.Expr | None = None) -> Matr
 
 
 def for_gemm(statement: Assign) -> list[MatrixProduct]:
-    """The products that a statement adds up, if BLAS is the faster way to compute them."""
+    """The products that a statement adds up, if a call is the faster way to compute them."""
     found = [matrix_product(statement, summand) for summand in sympy.Add.make_args(statement.value)]
-    products = [product for product in found if product and product.left.buffer.kind != "sparse"]
+    products = [product for product in found if product]
     if len(products) < len(found) or len(statement.target.index) != 2:
         return []
-    sides = [axis.size for axis in (*statement.axes, *statement.over)]
-    if min(sides) < tuning.LEAST_GEMM_SIDE or sympy.prod(sides) < tuning.LEAST_GEMM_WORK:
+    rows, columns, inner = (axis.size for axis in (*statement.axes, *statement.over))
+    if min(rows, columns, inner) < tuning.LEAST_GEMM_SIDE:
+        return []
+    if rows * columns * inner < tuning.LEAST_GEMM_WORK:
+        return []
+    is_short = min(rows, inner) < tuning.LEAST_SPARSE_PRODUCT_SIDE or columns < tuning.WIDEST_VECTOR
+    # A plain loop skips the zeros too, but only along the rows of its other factor.
+    if is_short and any(each.is_sparse and not each.is_transposed for each in products):
         return []
     return products
 

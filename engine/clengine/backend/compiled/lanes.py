@@ -47,6 +47,22 @@ def _quotient(a: Vector, b: Vector) -> Vector:
     return whole.unless(b.compare("==", 0.0), a / b)
 
 
+def _with_bit(word: Vector, value: Vector) -> Vector:
+    """A word's bits only pass for reals. It gets one more: whether `value` is not 0."""
+    shifted = word.reinterpreted() << 1
+    return shifted.unless(value.compare("!=", 0.0), shifted | 1).reinterpreted()
+
+
+def _plus_common_bits(count: Vector, one: Vector, other: Vector) -> Vector:
+    """The count is a whole number that passes for a real."""
+    common = one.reinterpreted().integer("and_", other.reinterpreted())
+    return (count.reinterpreted() + common.call("ctpop")).reinterpreted()
+
+
+def _as_reals(count: Vector) -> Vector:
+    return count.reinterpreted().map(count.builder.sitofp, typ=count.type)
+
+
 def uniform(real: ir.Type, word: int, *words: Vector) -> Vector:
     """Between 0 and 1, from one of the two words that a key and a counter give."""
     count = usable_bits(8 if real == ir.DoubleType() else 4)
@@ -71,6 +87,9 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "abs": abs,
     "sign": _sign,
     "softplus": lambda x: _larger(x, x.like(0.0)) + elementary.log1p(elementary.exp(-abs(x))),
+    "with_bit": _with_bit,
+    "plus_common_bits": _plus_common_bits,
+    "as_reals": _as_reals,
     "square": lambda x: x * x,
     "power": partial(elementary.from_libm, "pow"),
     "divide": operator.truediv,
@@ -90,6 +109,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     },
 }
 OF_MIXED_WIDTHS: dict[str, Callable[..., Vector]] = {
+    "register_of": lambda wide, k: Vector(wide.builder, [wide.parts[k]]),
     "sum_into": partial(_into, operator.add),
     "peak_into": partial(_into, _peak),
 }

@@ -153,7 +153,7 @@ class NestWriter:
                 self.printer.assign(statement, value)
 
     def _sum_of_listed(self, statement: Assign, parts: ListedSummands) -> str:
-        """A narrow vector has several totals, so that its additions need not wait for each other."""
+        """A narrow vector has several totals, so that its additions need not wait."""
         printer, code, (axis,) = self.printer, self.code, statement.over
         registers = -(-printer.width // self.layout.native)
         totals = [code.fresh("total") for _ in range(max(1, tuning.LEAST_REGISTERS // registers))]

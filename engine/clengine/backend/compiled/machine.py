@@ -17,11 +17,13 @@ import numpy as np
 
 from clengine.backend import base
 from clengine.backend.blas_threads import load_scipy, one_blas_thread
+from clengine.backend.compiled import sparse_product
 from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
-from clengine.backend.compiled.cache import compile_kernel
+from clengine.backend.compiled.cache import compile_kernel, compile_routines
 from clengine.backend.compiled.crew import Crew, Crews
 from clengine.backend.compiled.layout import POISON, Layout, aligned_zeros
 from clengine.backend.compiled.source import Source, generate, table_columns
+from clengine.backend.compiled.techniques import Technique
 from clengine.plan.ir.statements import Buffer, Cholesky, Scope, walk
 from clengine.plan.routines.routine import Routine
 
@@ -35,7 +37,7 @@ class Kernel:
     call: Callable[..., None]
     source: Source
     library: list[int]
-    """The addresses of what it calls: BLAS and LAPACK, `callback`, and the Cholesky solver."""
+    """The addresses of what it calls: BLAS and LAPACK, `callback`, and our own routines."""
     callback: Any
 
 
@@ -64,6 +66,10 @@ def _kernel(routine: Routine, layout: Layout) -> Kernel:
     library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
     calls_blas = any(library)
     library += _solver_addresses(layout.dtype) if source.factors else [0, 0]
+    multiplies = Technique.SPARSE_PRODUCT in source.techniques
+    library.append(
+        compile_routines(sparse_product, layout.dtype).address("multiply") if multiplies else 0
+    )
     call = compile_kernel(source.text, layout.dtype)
     if calls_blas:
         load_scipy()

@@ -19,6 +19,7 @@ from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.techniques import Technique
 from clengine.formula.functions import FloorDivide, Smaller
 from clengine.plan.ir.masks import assignments, masked
+from clengine.plan.ir.passes import propagate_copies
 from clengine.plan.ir.statements import (
     Assign,
     Block,
@@ -28,12 +29,14 @@ from clengine.plan.ir.statements import (
     If,
     LinearSolve,
     Loop,
+    Ref,
     Scope,
     Statement,
     Together,
     refs_in,
     substituted,
     walk,
+    writes,
 )
 from clengine.system.symbols import Axis
 
@@ -53,12 +56,43 @@ def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> li
             elif isinstance(statement, Loop) and _gains_by_lockstep(statement):
                 used.add(Technique.LOCKSTEP)
                 yield from _in_lockstep(replace(statement, body=masked(statement.body, everywhere)))
+            elif isinstance(statement, Loop) and (copies := _transposes(statement, layout)):
+                used.add(Technique.TRANSPOSED_COPY)
+                yield from (Assign(copy, ref) for ref, copy in copies.items())
+                yield from visit([_reading(statement, copies)])
             elif isinstance(statement, Block):
                 yield replace(statement, body=list(visit(statement.body)))
             else:
                 yield statement
 
-    return list(visit(body))
+    statements = list(visit(body))
+    return propagate_copies(statements) if Technique.LOCKSTEP in used else statements
+
+
+def _transposes(loop: Loop, layout: Layout) -> dict[Ref, Ref]:
+    """Of the narrow matrices along whose rows the patterns sum."""
+    if loop.usual < tuning.LEAST_PATTERNS_FOR_A_COPY:
+        return {}
+    changing, found = writes([loop]), {}
+    for statement in walk(loop.body):
+        product = matrix_product(statement) if isinstance(statement, Assign) else None
+        if not (product and product.is_transposed) or product.right.buffer in changing:
+            continue
+        ref, inner, columns = product.right, product.inner, product.columns
+        if inner.size <= tuning.NARROW_ROW_REGISTERS * layout.native < columns.size / 2:
+            name = f"{ref.buffer.name} transposed for {loop.counter.name} as {inner}, {columns}"
+            copy = Buffer(name, (inner.size, columns.size), Scope.TEMPORARY, "real")
+            found[ref] = copy.at(inner, columns)
+    return found
+
+
+def _reading(statement: Statement, copies: dict[Ref, Ref]) -> Statement:
+    if isinstance(statement, Block):
+        return replace(statement, body=[_reading(inner, copies) for inner in statement.body])
+    product = matrix_product(statement) if isinstance(statement, Assign) else None
+    if product and product.is_transposed and product.right in copies:
+        return substituted(statement, {product.right: copies[product.right]})
+    return statement
 
 
 def _gains_by_interleaving(loops: list) -> bool:
@@ -98,7 +132,8 @@ def _gains_by_lockstep(loop: Loop) -> bool:
     return any(
         product.columns.size * product.inner.size >= tuning.LARGE_MATRIX
         and min(product.columns.size, product.inner.size) >= tuning.SHORTEST_SIDE
-        and product.left.buffer.kind != "sparse"
+        # A sparse input is multiplied only once, but a state in every sweep.
+        and not (product.is_sparse and product.left.buffer.scope is Scope.TEMPORARY)
         for product in products
         if product
     )

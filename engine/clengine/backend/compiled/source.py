@@ -45,7 +45,7 @@ from clengine.plan.ir.statements import (
 from clengine.plan.ir.verify import verify
 from clengine.plan.routines.routine import Routine
 
-CALLED = "gemm, gbsv, host, keep, solve"
+CALLED = "gemm, gbsv, host, keep, solve, multiply"
 HEAD = f"def kernel(addresses, first, last, scratch, common, rank, {CALLED}):"
 
 

@@ -8,6 +8,8 @@ class Technique(Enum):
     INTERLEAVED_PHASES = "phases share one loop"
     LOCKSTEP = "patterns move in lockstep"
     BLAS = "matrix products go to BLAS"
+    SPARSE_PRODUCT = "matrix products skip the zeros of one factor"
+    TRANSPOSED_COPY = "a narrow matrix is transposed once for many patterns"
     KEPT_FACTORS = "factors are kept while their matrix stays the same"
     SKIPPED_ZEROS = "inputs that are 0 are skipped"
     STREAMED_ROWS = "a large matrix is read row after row"

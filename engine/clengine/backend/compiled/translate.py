@@ -148,7 +148,7 @@ class _Translator:
                     whole, place = index(self.value(value)), self.place(entry)
                     self.builder.store(self.builder.trunc(whole, place.type.pointee), place)
                 case ast.Return(ast.expr() as value):
-                    self.builder.ret(self.value(value))
+                    self.builder.ret(index(self.value(value)))
                 case ast.Expr(call):
                     self.value(call)
                 case ast.For(ast.Name(name), ast.Call(args=limits), body):
@@ -302,21 +302,26 @@ class _RoutineTranslator(_Translator):
     ) -> None:
         super().__init__(source, function, dtype, Intrinsics)
         of_dtype = {"lanes": self.intrinsics.register, "epsilon": float(np.finfo(dtype).eps)}
+        of_dtype["word_bits"] = 8 * dtype.itemsize
         self.names = {**constants, **of_dtype, **self.names}
+        self.are_indices_fixed = constants.get("INDICES_ARE_FIXED", False)
 
     def entry_of(self, place: Any) -> Any:
-        """Routines never write their `Indices`, so what was read of them stays valid."""
+        """If a module never writes its `Indices`, what was read of them stays valid."""
         entry = self.builder.load(place)
-        if entry.type == INT32:
+        if entry.type == INT32 and self.are_indices_fixed:
             entry.set_metadata("invariant.load", self.module.add_metadata([]))
         return entry
 
     def repeat(self, name: str, limits: list[Any], body: list[ast.stmt]) -> None:
         """A short loop with a fixed count is written out. LLVM unrolls none of the others."""
         if all(isinstance(limit, int) for limit in limits) and len(range(*limits)) <= WRITTEN_OUT:
+            variable = self.names.get(name)
             for counter in range(*limits):
-                self.assign(name, counter)
+                self.names[name] = counter
                 self.block(body)
+            del self.names[name]
+            self.names |= {name: variable} if variable else {}
         else:
             super().repeat(name, limits, body)
 

@@ -5,6 +5,7 @@ a temporary is assigned by one statement only. So that statement may move to whe
 that it reads hold the same values, or give way to an earlier one that is equal to it.
 """
 
+from collections import Counter as Tally
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
@@ -31,14 +32,15 @@ from clengine.plan.ir.statements import (
     refs_in,
     substituted,
     symbols_in,
+    walk,
     writes,
 )
-from clengine.system.symbols import Axis
+from clengine.system.symbols import Axis, shape_of
 
 
 def optimise(builder: Builder) -> list[Statement]:
     statements = eliminate_dead(cse(hoist_invariants(builder.statements, builder), {}, {}))
-    return reuse_last_pass(statements, builder)
+    return propagate_copies(reuse_last_pass(statements, builder))
 
 
 def hoist_invariants(statements: list[Statement], builder: Builder) -> list[Statement]:
@@ -242,6 +244,50 @@ def _sums_left_by(loop: Loop) -> Iterator[Assign]:
         if is_sum and changed.isdisjoint(reads([statement])):
             yield cast(Assign, statement)
         changed |= writes([statement])
+
+
+def propagate_copies(statements: list[Statement]) -> list[Statement]:
+    """Read an array itself in place of its copy, if it stays as it is while that is in use."""
+    heads = [replace(s, body=[]) if isinstance(s, Block) else s for s in walk(statements)]
+    writers = Tally(buffer for head in heads for buffer in writes([head]))
+    readers = Tally(buffer for head in heads for buffer in reads([head]))
+    handed_over = reads(head for head in heads if not isinstance(head, Assign))
+
+    def visit(block: list[Statement], same: dict[Expr, Expr]) -> list[Statement]:
+        last_written = {b: k for k, statement in enumerate(block) for b in writes([statement])}
+        read_here = Tally(
+            b for each in walk(block) if isinstance(each, Assign) for b in reads([each])
+        )
+        result = []
+        for k, statement in enumerate(block):
+            if not same.keys().isdisjoint(_mentioned(statement)):
+                statement = substituted(statement, same)
+            if isinstance(statement, Block):
+                statement = replace(statement, body=visit(statement.body, same))
+            elif isinstance(statement, Assign) and _is_whole_copy(statement):
+                copy, original = statement.target.buffer, statement.value.buffer
+                is_own = writers[copy] == 1 and read_here[copy] == readers[copy]
+                if is_own and copy not in handed_over and last_written.get(original, -1) < k:
+                    same[copy] = original
+                    continue
+            result.append(statement)
+        return result
+
+    return visit(statements, {})
+
+
+def _is_whole_copy(statement: Assign) -> bool:
+    target, value = statement.target, statement.value
+    return (
+        isinstance(value, Ref)
+        and not (statement.adds or statement.over)
+        and target.buffer.scope in (Scope.TEMPORARY, Scope.BATCH)
+        and value.buffer.is_local
+        and target.buffer.kind in ("real", value.buffer.kind)
+        and 0 < len(statement.axes) == len(target.index)
+        and value.index == target.index == statement.axes
+        and value.buffer.shape == target.buffer.shape == shape_of(statement.axes)
+    )
 
 
 def eliminate_dead(statements: list[Statement]) -> list[Statement]:

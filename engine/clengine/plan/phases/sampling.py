@@ -33,6 +33,9 @@ from clengine.system.neighbours import Colouring
 from clengine.system.parts import Group, System
 from clengine.system.symbols import TIME, Axis
 
+# In a smaller group, listing the units that are on costs more than it saves.
+LEAST_SPARSE_UNITS = 16
+
 
 class Sampling:
     """This is the `MarkovChain` that a sampler is given."""
@@ -42,9 +45,10 @@ class Sampling:
         self.builder, self.system = self.lowering.builder, self.lowering.system
         self.v: dict[str, Ref] = {}
         for group in context.moving:
-            v = self.builder.declare(
-                "v", (group.axis,), kind="sparse" if group.is_sparse else "real"
-            )
+            assert group.values
+            is_often_zero = group.values.low == 0 and group.axis.size >= LEAST_SPARSE_UNITS
+            kind = "sparse" if group.is_sparse or is_often_zero else "real"
+            v = self.builder.declare("v", (group.axis,), kind=kind)
             self.v[group.name] = self.builder.assign(v, self._first(group))
         self.kept_fields = KeptFields(context)
         self.can_rest = self.system.temperature == 0 and not context.clock.is_driven

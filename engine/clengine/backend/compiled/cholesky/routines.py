@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         where,
     )
 
+INDICES_ARE_FIXED = True
 MOST_ITERATIONS = 5000
 RESIDUAL_IN_ROUNDINGS = 32.0
 """Iterating ends when the residual has fallen to so many roundings of the side."""
