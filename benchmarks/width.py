@@ -1,81 +1,99 @@
-"""Time every feature on the numba backend, beside the numpy backend as the baseline.
+"""Time each feature beside a short NumPy or SciPy script that does the same job.
 
     python benchmarks/width.py [WORD...]     only the cases whose names hold one of the words
 
-A unit is an epoch, or one unit of time of a simulation. Its cost is the difference between a long
-and a short run through `clengine.run`, which leaves out planning and compiling. The last column is
-one whole warm `clengine run` of two units, start-up and the result file included.
+The cases are in `cases/`, each spec beside its script. Both sides first do one unit of work from
+the same numbers, which plans and compiles, and their results must agree. They are then timed in
+turns, by processor time on one core. The exit status is 1 if clengine is slower anywhere, or if a
+result differs.
 """
 
-import subprocess
+import argparse
+import logging
+import math
+import os
 import sys
-import tempfile
 import time
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
-from cases import CASES, Spec
+from cases import CASES
+from cases.contest import Contest, Work
+from threadpoolctl import threadpool_limits
 
-import clengine
-
-ENOUGH_SECONDS = 0.3
-
-
-def seconds_per_unit(spec: Spec, length: str, backend: str) -> float:
-    def seconds(units: int) -> float:
-        return clengine.run(spec, set={length: units}, backend=backend).attrs["seconds"]
-
-    if backend == "numba":
-        seconds(2)  # compiles
-    short, units = seconds(2), 4 if backend == "numpy" else 64
-    while True:
-        extra = seconds(units) - short
-        # A second look keeps a hiccup of the machine from ending the search.
-        if (
-            extra >= ENOUGH_SECONDS
-            and (extra := min(extra, seconds(units) - short)) >= ENOUGH_SECONDS
-        ):
-            break
-        units *= 16 if extra < ENOUGH_SECONDS / 8 else 4
-    return extra / (units - 2)
+ENOUGH_SECONDS = 0.08
+ENOUGH_BESIDE_PLANNING = 0.5
+REPEATS = 3
 
 
-def with_files(part: Any, folder: Path) -> Any:
-    if isinstance(part, np.ndarray):
-        path = folder / f"{id(part)}.npy"
-        np.save(path, part)
-        return {"file": str(path)}
-    return {k: with_files(v, folder) for k, v in part.items()} if isinstance(part, dict) else part
+def disagreement(contest: Contest) -> float:
+    """The largest relative distance of an array from the script's. It is NaN if both are 0."""
+    ours, theirs = contest.ours(1), contest.script(1)
+    norm = np.linalg.norm
+    return np.max([norm(ours[name] - theirs[name]) / norm(theirs[name]) for name in ours])
 
 
-def command_seconds(spec: Spec, length: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        text = yaml.safe_dump(with_files(spec, Path(folder)), sort_keys=False)
-        (Path(folder) / "case.yaml").write_text(text)
-        command = ["-m", "clengine", "run", "case.yaml", f"--set={length}=2", "--quiet"]
-        begun = time.perf_counter()
-        subprocess.run([sys.executable, *command], cwd=folder, check=True)
-        return time.perf_counter() - begun
+def seconds(work: Work, units: int) -> float:
+    begun = time.process_time()
+    work(units)
+    return time.process_time() - begun
 
 
-def main(words: list[str]) -> int:
-    print("| case | size | numba, ms per unit | numpy / numba | command, s |")
-    print("|---|--:|--:|--:|--:|")
-    slower = False
-    for name, (make, *sizes) in CASES.items():
-        for size in sizes if not words or any(word in name for word in words) else ():
-            spec, length = make(size)
-            ours, baseline = (seconds_per_unit(spec, length, b) for b in ("numba", "numpy"))
-            figures = f"{1000 * ours:.3g} | {baseline / ours:,.1f}"
-            print(
-                f"| {name} | {size:,} | {figures} | {command_seconds(spec, length):.1f} |",
-                flush=True,
-            )
-            slower |= ours > baseline
-    return slower
+class Stopwatch:
+    """The best time so far of one unit of some work."""
+
+    def __init__(self, work: Work, plans: bool = False) -> None:
+        self.work, self.units = work, 1
+        # Where each call plans anew, the time of a call that does next to nothing is left out.
+        self.planning = min(seconds(work, 1) for _ in range(REPEATS)) if plans else 0
+        enough = ENOUGH_BESIDE_PLANNING if plans else ENOUGH_SECONDS
+        while (taken := seconds(work, self.units) - self.planning) < enough:
+            self.units = math.ceil(self.units * 1.2 * enough / max(taken, enough / 10))
+        self.best = taken / self.units
+
+    def again(self) -> None:
+        self.best = min(self.best, (seconds(self.work, self.units) - self.planning) / self.units)
+
+
+def seconds_per_unit(contest: Contest) -> tuple[float, float]:
+    ours, script = Stopwatch(contest.ours, contest.plans), Stopwatch(contest.script)
+    for _ in range(REPEATS - 1):
+        ours.again()
+        script.again()
+    return ours.best, script.best
+
+
+def row(name: str, size: int, contest: Contest) -> bool:
+    """Prints the row of one contest, and returns whether clengine has passed it."""
+    distance = disagreement(contest)
+    if not distance <= contest.tolerance:
+        print(f"| {name} | {size:,} | | | **results differ** | {distance:.0e} |", flush=True)
+        return False
+    ours, script = seconds_per_unit(contest)
+    ratio = f"{script / ours:.1f}" if ours <= script else f"**{script / ours:.2f}**"
+    figures = f"{1000 * ours:.3g} | {1000 * script:.3g} | {ratio} | {distance:.0e}"
+    print(f"| {name} | {size:,} | {figures} |", flush=True)
+    return ours <= script
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*", help="parts of the names of some cases")
+    words = parser.parse_args().words or [""]
+    if unknown := [word for word in words if not any(word in name for name in CASES)]:
+        parser.error(f"no case has {unknown[0]!r} in its name. They are:\n" + "\n".join(CASES))
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    threadpool_limits(1)
+    logging.getLogger("clengine").setLevel(logging.ERROR)  # short phases are not meant to settle
+    print("| case | size | clengine, ms | script, ms | speed-up | difference |")
+    print("|---|--:|--:|--:|--:|--:|")
+    passed = [
+        row(name, size, make(size))
+        for name, (make, *sizes) in CASES.items()
+        if any(word in name for word in words)
+        for size in sizes
+    ]
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())
