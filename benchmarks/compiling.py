@@ -52,12 +52,18 @@ def components(count):
     }
 
 
+def sweep_of_sizes(count):
+    hidden = {"set": "groups.hidden.size", "values": [8 + 4 * k for k in range(count)]}
+    return layers(2) | {"sweep": {"hidden_units": hidden}}
+
+
 CASES = {
     "layers, rk4": (layers, (4, 12, 36)),
     "layers of different sizes, rk4": (lambda n: layers(n, width=lambda k: 8 + k), (4, 12, 36)),
     "layers, auto": (lambda n: layers(n, "auto"), (4, 12, 36)),
     "terms": (terms, (10, 30, 90)),
     "components, newton": (components, (2, 5, 16)),
+    "sweep over so many sizes": (sweep_of_sizes, (1, 9)),
 }
 
 
@@ -71,12 +77,19 @@ def measured(spec, folder):
 
 
 def row(name, size, spec):
+    """Prints the figures, and returns the cold and the warm time."""
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(spec, dict):
             Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
             spec = Path(folder, "spec.yaml")
         (cold, memory), (warm, _) = measured(spec, folder), measured(spec, folder)
     print(f"| {name} | {size} | {cold:.1f} | {warm:.1f} | {memory:.0f} |", flush=True)
+    return cold, warm
+
+
+def added_cost(sizes, times):
+    cold, warm = np.subtract(times[-1], times[0]) / (sizes[-1] - sizes[0])
+    print(f"| each further size of that sweep | | {cold:.2f} | {warm:.2f} | |", flush=True)
 
 
 def main():
@@ -88,8 +101,9 @@ def main():
         row("`oscillators.yaml`", "", SPECS / "oscillators.yaml")
     for name, (make, sizes) in CASES.items():
         if name.startswith(wanted):
-            for size in sizes:
-                row(name, size, make(size))
+            times = [row(name, size, make(size)) for size in sizes]
+            if make is sweep_of_sizes:
+                added_cost(sizes, times)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,19 @@
-"""Single calls of a `Network`. The size is the number of nodes, or of units."""
+"""Single calls of a `Network`. The size is the number of nodes of a lattice, or of units."""
 
 import numpy as np
 from scipy import sparse
 
 import clengine
 from cases.contest import calls
-from cases.flows import Pipes, flow_network, random_graph, relaxations
+from cases.flows import Pipes, flow_network, lattice, random_graph, relaxations
 from cases.specs import rows
 from cases.steps import DT, STEPS, rk4
 
 X, Y = rows(6), rows(3)
 
 
-def both(n, **changes):
-    net = clengine.Network(flow_network(n, random_graph(n), **changes))
+def both(n, graph=lattice, **changes):
+    net = clengine.Network(flow_network(n, graph(n), **changes))
     return net, Pipes(net)
 
 
@@ -36,8 +36,8 @@ def updates(net, pipes, ours, script):
     return calls(our_change, their_change)
 
 
-def step(n):
-    net, pipes = both(n)
+def step(n, graph=lattice):
+    net, pipes = both(n, graph)
     return updates(net, pipes, lambda: net.step(X, Y), lambda: pipes.step(X, Y))
 
 
@@ -89,7 +89,8 @@ def completing(n, count=32):
 CASES = {
     "Network.relax, newton": (relax, 64, 1024),
     "Network.step, newton": (step, 64, 1024),
-    "Network.update from measured states": (measured, 64, 20_000),
-    "Network.hessian": (hessian, 64, 20_000),
+    "Network.step, newton, as in allostery.yaml": (lambda n: step(n, random_graph), 64),
+    "Network.update from measured states": (measured, 64, 22_500),
+    "Network.hessian": (hessian, 64, 22_500),
     "Network.relax of 32 masked rows": (completing, 30, 500),
 }

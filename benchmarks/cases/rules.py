@@ -86,7 +86,7 @@ def oscillating(n, tau_s=5, tau_w=1e7):
     return training(additive(n, learning__rule=rule, learning__optimizer=None), script)
 
 
-def imperfect(n, quantum=1e-3, update_quantum=1e-11, spread=0.002, temperature=1e-6):
+def imperfect(n, quantum=1e-3, update_quantum=1e-11, spread=0.002, temperature=1e-8, noise=2e-5):
     """The two sides draw different noise, so they agree only to within it."""
     random, upper = np.random.default_rng(0), np.triu_indices(n, 1)
 
@@ -102,7 +102,7 @@ def imperfect(n, quantum=1e-3, update_quantum=1e-11, spread=0.002, temperature=1
                     for kick in random.normal(0, (2 * temperature * DT) ** 0.5, (STEPS, n + 2)):
                         u = euler(flow, u, 1) + kick
                     ends.append(u)
-                net.learn(x, np.tanh(ends) + random.normal(0, spread / 10, (2, n + 2)))
+                net.learn(x, np.tanh(ends) + random.normal(0, noise, (2, n + 2)))
                 quanta = (net.w[upper] - felt) / update_quantum
                 stored += update_quantum * np.floor(quanta + random.random(len(stored)))
             net.w[upper] = net.w[upper[::-1]] = stored
@@ -112,11 +112,11 @@ def imperfect(n, quantum=1e-3, update_quantum=1e-11, spread=0.002, temperature=1
         n,
         dynamics__integrator="euler",
         dynamics__temperature=temperature,
-        learning__measurement_noise=spread / 10,
+        learning__measurement_noise=noise,
     )
     flaws = {"quantum": quantum, "update_quantum": update_quantum, "mismatch": spread}
     spec["energy"]["lateral"]["w"] |= flaws
-    return training(spec, script, tolerance=0.3)
+    return training(spec, script, tolerance=0.1)
 
 
 def recording(n):
