@@ -18,7 +18,7 @@ import time
 import numpy as np
 from cases import CASES
 from cases.contest import Contest, Work
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 ENOUGH_SECONDS = 0.08
 ENOUGH_BESIDE_PLANNING = 0.5
@@ -92,6 +92,9 @@ def main() -> int:
         if any(word in name for word in words)
         for size in sizes
     ]
+    # Both sides lean on BLAS, whose choice of kernels can change its speed by a factor of two.
+    kernels = {f"{lib['internal_api']}, {lib.get('architecture')}" for lib in threadpool_info()}
+    print(f"\nBLAS: {'; '.join(sorted(kernels))}")
     return 0 if all(passed) else 1
 
 

@@ -12,7 +12,7 @@ PINNED = 1e30
 class Banded:
     """Positive definite matrices with entries at the same places, which are put in a band once.
 
-    On the planar networks here, LAPACK's banded Cholesky is several times as fast as `splu`.
+    On lattices of the sizes here, LAPACK's banded Cholesky is faster than `splu`.
     """
 
     def __init__(self, rows, columns, size):

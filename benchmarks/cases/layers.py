@@ -1,13 +1,16 @@
-"""Deep networks in float32, with batches. The size is that of the input and both hidden layers."""
+"""Layered networks, mostly in float32. The size is that of the input and of each hidden layer."""
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
 import clengine
 from cases.contest import calls, parameters_of, training
-from cases.specs import DESCENT, changed, rows, weights
+from cases.specs import DESCENT, PATTERNS, RATE, changed, rows, weights
 from cases.steps import DT
 
-BETA, RATE = 0.1, 0.01
+BETA = 0.1
+COARSE_RATE = 0.01
+"""Smaller changes would be lost in the rounding of float32."""
 WEIGHTS = ["layer1_w", "layer2_w", "layer3_w"]
 BIASES = ["bias_hidden1_b", "bias_hidden2_b", "bias_output_b"]
 
@@ -19,7 +22,7 @@ def deep(n, patterns, **changes):
         "data": {"inputs": {"input": rows(patterns, n)}, "targets": {"output": rows(patterns, 10)}},
         "learning": {
             "rule": {"type": "equilibrium_propagation", "beta": BETA},
-            "optimizer": {"rate": RATE},
+            "optimizer": {"rate": COARSE_RATE},
             "order": "cyclic",
         },
         "dtype": "float32",
@@ -51,7 +54,7 @@ def hopfield_phases(p, x, y):
 
 def propagation(n, batch=256):
     def script(p, inputs, targets):
-        step = RATE / (2 * BETA * batch)
+        step = COARSE_RATE / (2 * BETA * batch)
         while True:
             for x, y in batches(inputs, targets, batch):
                 _, _, plus, minus = hopfield_phases(p, x, y)
@@ -134,8 +137,44 @@ def predictive(n, batch=64, steps=10, rate=1e-4):
     return training(spec, script, tolerance=0.05)
 
 
+def solved(n):
+    """A linear predictive network with one hidden layer, in float64. A phase is one solve."""
+
+    def script(p, inputs, targets):
+        w1, b1, w2, b2 = (p[f"layer{k}_{part}"] for k in (1, 2) for part in "wb")
+        while True:
+            for x, y in zip(inputs, targets, strict=True):
+                hidden = x @ w1 + b1
+                miss = y - hidden @ w2 - b2
+                errors = np.eye(n + 10)
+                errors[n:, :n] = -w2.T
+                hessian, shifts = errors.T @ errors, []
+                for beta in (BETA, -BETA):
+                    taught = np.diag(np.r_[np.zeros(n), np.full(10, beta)])
+                    factors = cho_factor(hessian + taught, overwrite_a=True, check_finite=False)
+                    shifts.append(cho_solve(factors, np.r_[np.zeros(n), beta * miss]))
+                signed = RATE / (2 * BETA) * np.array([[1], [-1]]) * (shifts @ errors.T)
+                total = signed.sum(axis=0)
+                w1 += np.outer(x, total[:n])
+                w2 += (hidden + np.array(shifts)[:, :n]).T @ signed[:, n:]
+                b1 += total[:n]
+                b2 += total[n:]
+            yield p
+
+    spec = deep(
+        n,
+        PATTERNS,
+        model={"type": "predictive_coding", "sizes": [n, n, 10], "prediction": "drive + b"},
+        dynamics={"integrator": "newton"},
+        learning__optimizer={"rate": RATE},
+        dtype="float64",
+    )
+    return training(spec, script)
+
+
 CASES = {
     "equilibrium_propagation, deep, batch 256": (propagation, 60, 700),
     "scoring 1,000 rows": (scoring, 60, 400),
     "projection, adam, batch 64": (predictive, 30, 400),
+    "newton through a projection": (solved, 10, 200),
 }

@@ -86,7 +86,7 @@ def oscillating(n, tau_s=5, tau_w=1e7):
     return training(additive(n, learning__rule=rule, learning__optimizer=None), script)
 
 
-def imperfect(n, quantum=1e-3, update_quantum=1e-11, spread=0.002, temperature=1e-8, noise=2e-5):
+def imperfect(n, quantum=1e-3, update_quantum=1e-12, spread=0.002, temperature=1e-9, noise=2e-5):
     """The two sides draw different noise, so they agree only to within it."""
     random, upper = np.random.default_rng(0), np.triu_indices(n, 1)
 

@@ -35,6 +35,10 @@ class Springs:
         """The sum over the bonds of a node, with the sign of its end."""
         return np.bincount(self.ends.ravel(), np.hstack([pulls, -pulls]).ravel(), self.size)
 
+    def forces(self, x, k, rest):
+        bonds = self.bonds(x)
+        return self.on_nodes((k * (rest / norms(bonds) - 1))[:, None] * bonds).reshape(x.shape)
+
     def solve(self, blocks, pinned, sides):
         row = np.concatenate([blocks, -blocks], axis=2)
         return self.banded.solve(np.concatenate([row, -row], axis=1).ravel(), pinned, sides)
@@ -114,15 +118,30 @@ def taught(n, relax, **changes):
 def overdamped(n):
     def relax(springs, x, k, rest, pinned):
         def velocity(x):
-            bonds = springs.bonds(x)
-            force = springs.on_nodes((k * (rest / norms(bonds) - 1))[:, None] * bonds)
-            force[pinned] = 0
-            return force.reshape(x.shape)
+            forces = springs.forces(x, k, rest)
+            forces.flat[pinned] = 0
+            return forces
 
         return euler(velocity, x)
 
     dynamics = {"integrator": "euler", "duration": STEPS * DT, "tolerance": 0}
     return taught(n, relax, dynamics=dynamics)
+
+
+def ringing(n):
+    """The motion of unit masses from rest, as a path of stationary action."""
+    motion = {"type": "action", "group": "nodes", "lagrangian": "v_dot**2 / 2"}
+    path = {"points": STEPS + 1, "dt": DT, "ends": "initial"}
+    spec, places, springs = sheet(n, energy__motion=motion, path=path, dynamics=None)
+    net, rest = clengine.Network(spec), spec["energy"]["springs"]["length"]["init"]
+
+    def script():
+        path = [places, places + DT**2 / 2 * springs.forces(places, 1.0, rest)]
+        for _ in range(STEPS - 1):
+            path.append(2 * path[-1] - path[-2] + DT**2 * springs.forces(path[-1], 1.0, rest))
+        return {"moved": np.array(path) - places}
+
+    return calls(lambda: {"moved": net.relax({}, forces=False).v["nodes"] - places}, script)
 
 
 def pinned(n):
@@ -224,6 +243,7 @@ def periodic(n, fraction=0.92, rate=100):
 
 CASES = {
     "euler, springs": (overdamped, 16, 3600),
+    "verlet, springs": (ringing, 16, 3600),
     "newton, pinned springs": (pinned, 16, 1600),
     "newton, floating springs": (floating, 16, 1600),
     "newton, springs with a held bond": (held_bond, 16, 1600),
