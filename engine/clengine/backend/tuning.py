@@ -12,6 +12,8 @@ LARGEST_BUFFER_IN_LANES = 400
 """In entries. Members side by side fill every lane, but multiply what has to stay in the cache."""
 LARGEST_BUFFER_IN_LANES_UNIT_BY_UNIT = 50_000
 """The same where units move one at a time or along edges. Units could not fill the lanes there."""
+LARGEST_BUFFER_IN_WIDE_LANES = 4096
+"""In entries. Up to this, patterns fill several registers, and still stay in the cache."""
 REGISTERS_OF_MEMBERS = ((64, 4), (4, 2), (0, 1))
 """From so many registers' worth of members, a vector has so many registers. Wider vectors hide more
 latency, but leave more lanes spare, and wait longer for their slowest member."""
@@ -36,11 +38,11 @@ CACHE_SET_BYTES = 1024
 LATENCY_BOUND = 16
 """Up to this many entries in its arrays, a loop waits on its own results rather than on arithmetic,
 and phases are interleaved."""
-LARGE_MATRIX, SHORTEST_SIDE = 2**14, 32
+LARGE_MATRIX, SHORTEST_SIDE = 2**11, 32
 """A matrix with this many entries, and no side shorter than this, is best used for many patterns
 while it passes through the cache once."""
 LEAST_PATTERNS_IN_LOCKSTEP = 8
-"""Fewer would not make a product that is large enough for BLAS."""
+"""Fewer would not make a matrix product that is worth it."""
 MOST_PATTERNS_IN_LOCKSTEP = 128
 """All of them wait for the slowest, and their states have to stay in the cache."""
 LEAST_GEMM_SIDE, LEAST_GEMM_WORK = 8, 2**19
@@ -58,6 +60,11 @@ LOOK_BACK = 6
 """An assignment looks for a nest to join among so many before it. That bounds the search."""
 MOST_FUSED_SUMS = 24
 """So many sums can be gathered on the way through a nest, with their rows still in the cache."""
+LEAST_TILED_REGISTER_BYTES = 32
+"""With AVX, tiles beat BLAS, which packs its matrices anew in each call. Narrower registers are
+mostly ARM's, where BLAS may have a matrix unit."""
+LEAST_TILED_WORK = 2**14
+"""In products. A smaller matrix product is not worth the longer code."""
 SHORTEST_TILED_SUM = 8
 """For fewer summands, the loads that a tile would share are few beside its stores."""
 REGISTERS_OF_A_TILE, USUAL_TILE_LENGTH = 24, 6

@@ -10,6 +10,7 @@ import sympy
 
 from clengine.backend import tuning
 from clengine.backend.compiled.printer import Printer
+from clengine.backend.compiled.processor import register_bytes
 from clengine.backend.host import Host
 from clengine.plan.ir.statements import Assign, BandSolve, HostMethod, HostSolve, Ref
 from clengine.system.symbols import Axis
@@ -63,11 +64,20 @@ def matrix_product(statement: Assign, summand: sympy.Expr | None = None) -> Matr
     return None
 
 
-def for_gemm(statement: Assign) -> list[MatrixProduct]:
-    """The products that a statement adds up, if a call is the faster way to compute them."""
+def matrix_products(statement: Assign) -> list[MatrixProduct]:
+    """Those of two matrices that a statement adds up, if it does nothing else."""
+    if len(statement.target.index) != 2 or len(statement.over) != 1:
+        return []
     found = [matrix_product(statement, summand) for summand in sympy.Add.make_args(statement.value)]
     products = [product for product in found if product]
-    if len(products) < len(found) or len(statement.target.index) != 2:
+    return products if len(products) == len(found) else []
+
+
+def for_gemm(statement: Assign) -> list[MatrixProduct]:
+    """The products that a statement adds up, if a call is the faster way to compute them."""
+    products = matrix_products(statement)
+    is_plain = not any(each.is_sparse or each.is_transposed for each in products)
+    if not products or (is_plain and register_bytes() >= tuning.LEAST_TILED_REGISTER_BYTES):
         return []
     rows, columns, inner = (axis.size for axis in (*statement.axes, *statement.over))
     if min(rows, columns, inner) < tuning.LEAST_GEMM_SIDE:

@@ -113,7 +113,7 @@ def _suits_members_in_lanes(routine: Routine) -> bool:
     if any(map(_writes_a_row_by_member, assignments)):  # the lanes would need a scatter
         return False
     largest = max(math.prod(buffer.shape) for buffer in buffers(routine.body))
-    if any(map(_goes_unit_by_unit, assignments)):
+    if any(map(goes_unit_by_unit, assignments)):
         return largest <= tuning.LARGEST_BUFFER_IN_LANES_UNIT_BY_UNIT
     return largest <= tuning.LARGEST_BUFFER_IN_LANES
 
@@ -123,7 +123,7 @@ def _writes_a_row_by_member(statement: Assign) -> bool:
     return any(table.scope is Scope.MEMBER for table in tables)
 
 
-def _goes_unit_by_unit(statement: Assign) -> bool:
+def goes_unit_by_unit(statement: Assign) -> bool:
     """Whether it sums along edges, or sets the one unit that a loop has come to."""
     target = statement.target
     if not target.buffer.is_local:

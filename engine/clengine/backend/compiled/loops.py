@@ -27,6 +27,7 @@ from clengine.backend.compiled.nests import (
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.techniques import Technique
 from clengine.backend.compiled.tiles import Tile, tile_of
+from clengine.backend.compiled.transposes import transpose_of
 from clengine.formula.functions import AtMost, Below, FloorDivide, Remainder, Where
 from clengine.plan.ir.listing import quoted
 from clengine.plan.ir.statements import Assign, Ref, Scope, Span, reads
@@ -55,6 +56,9 @@ class NestWriter:
 
     def write(self) -> None:
         nest = self.nest
+        if nest.is_transpose:
+            self._transpose(nest.statements[0])
+            return
         if streams(nest.statements[0], self.layout):
             self._stream()
             return
@@ -81,31 +85,61 @@ class NestWriter:
                 self.printer.assign(reduction, f"{_fold(reduction)}_of_lanes(load({place()}))")
         self.printer.end_nest()
 
+    def _transpose(self, statement: Assign) -> None:
+        """Square by square. The last of a row overlaps the one before it."""
+        printer, code, side = self.printer, self.code, self.layout.native
+        found = transpose_of(statement, self.layout)
+        assert found
+        code.techniques.add(Technique.TRANSPOSED_BLOCKS)
+        printer.indices |= dict.fromkeys(statement.axes, "0")
+        into, out_of = [printer.offset(statement.target)], [printer.offset(statement.value)]
+        with ExitStack() as loops:
+            for run in (*found.others, found.along_source, found.along_target):
+                counter, step = code.fresh("i"), 1 if run in found.others else side
+                loops.enter_context(
+                    code.indented(f"for {counter} in range(0, {run.size}, {step}):")
+                )
+                first = f"earlier({counter}, {run.size - step})" if run.size % step else counter
+                into.append(f"{run.target_step} * {first}")
+                out_of.append(f"{run.source_step} * {first}")
+            target, source = (
+                printer.pointer(ref.buffer) for ref in (statement.target, statement.value)
+            )
+            target += f", {' + '.join(into)}, {found.along_source.target_step}"
+            source += f", {' + '.join(out_of)}, {found.along_target.source_step}"
+            code.line(f"transpose({target}, {source}, {side})")
+
     def _in_tiles(self, tile: Tile) -> None:
         nest, code = self.nest, self.code
         assert nest.vector is not None
         code.techniques.add(Technique.TILES)
-        (total,) = (statement for statement in nest.statements if statement.over)
+        total = next(statement for statement in nest.statements if statement.over)
         sparse = sparse_factor(total, total.over[0], nest.vector) if len(total.over) == 1 else None
         outer = [axis for axis in nest.axes[:-1] if axis != tile.axis]
         whole, rest = divmod(tile.axis.size, tile.length)
+        shares_tiles = self.divided and tile.axis == nest.axes[0]
         with ExitStack() as loops:
             listed = None
             if sparse:
                 while any(sparse.has(axis) for axis in outer):
                     loops.enter_context(self.along(outer.pop(0)))
                 listed = self._nonzero(sparse, total.over[0])
-            elif not self.divided:  # this part of the shared operand then stays in the cache
+            elif shares_tiles or not self.divided:
+                # This part of the shared operand then stays in the cache.
                 loops.enter_context(self.along(nest.vector, tile.width))
             for axis in outer:
                 loops.enter_context(self.along(axis))
             if self.printer.vector is None:
                 loops.enter_context(self.along(nest.vector, tile.width))
-            first = code.fresh("i")
-            with code.indented(f"for {first} in range(0, {whole * tile.length}, {tile.length}):"):
+            first, passes = code.fresh("i"), f"range(0, {whole * tile.length}, {tile.length})"
+            if shares_tiles:
+                passes = own_range(str(whole * tile.length), tile.length)
+            with code.indented(f"for {first} in {passes}:"):
                 self._one_tile(tile.axis, [f"({first} + {k})" for k in range(tile.length)], listed)
             if rest:
                 places = range(tile.axis.size - rest, tile.axis.size)
+                if shares_tiles:
+                    loops.enter_context(code.indented("if rank == 0:"))
                 self._one_tile(tile.axis, list(map(str, places)), listed)
 
     def _one_tile(self, axis: Axis, indices: list[str], only: Listed | None) -> None:
@@ -141,6 +175,9 @@ class NestWriter:
     def _assign_all(self, lists: dict[Assign, ListedSummands]) -> None:
         waiting = list(self.nest.statements)
         while waiting:
+            if waiting[0].target.buffer.kind == "index":
+                self.printer.assign_index(waiting.pop(0))
+                continue
             if waiting[0] in lists:
                 alike, values = waiting[:1], [self._sum_of_listed(waiting[0], lists[waiting[0]])]
             elif waiting[0].over:

@@ -94,13 +94,23 @@ class Intrinsics:
         steps = (self.builder.mul(stride, INT64(lane)) for lane in range(width))
         return [self.reach(array, self.builder.add(index(offset), step), 1) for step in steps]
 
-    def transpose(self, target: Any, target_step: Any, source: Any, step: Any, rows: Any) -> None:
+    def transpose(
+        self,
+        target: Any,
+        into: Any,
+        target_step: Any,
+        source: Any,
+        out_of: Any,
+        step: Any,
+        rows: Any,
+    ) -> None:
         """A square of one register's width. In place of those past `rows`, the last is read."""
         builder, size = self.builder, self.register
         last, lines = builder.sub(index(rows), INT64(1)), []
         for row in map(INT64, range(size)):
             row = builder.select(builder.icmp_signed("<", row, last), row, last)
-            lines.append(self.load(source, builder.mul(row, index(step)), size).parts[0])
+            place = builder.add(index(out_of), builder.mul(row, index(step)))
+            lines.append(self.load(source, place, size).parts[0])
         # Each round interleaves the upper half of the lines with the lower.
         half = size // 2
         orders = [
@@ -111,7 +121,7 @@ class Intrinsics:
             pairs = zip(lines[:half], lines[half:], strict=True)
             lines = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
         for row, line in enumerate(lines):
-            place = builder.mul(INT64(row), index(target_step))
+            place = builder.add(index(into), builder.mul(INT64(row), index(target_step)))
             self.store(target, place, size, Vector(builder, [line]))
 
     def gather(

@@ -17,8 +17,9 @@ import sympy
 from sympy import Expr
 
 from clengine.backend import tuning
-from clengine.backend.compiled.blas import for_gemm
+from clengine.backend.compiled.blas import for_gemm, matrix_products
 from clengine.backend.compiled.layout import Layout
+from clengine.backend.compiled.transposes import transpose_of
 from clengine.plan.ir.statements import (
     Assign,
     Block,
@@ -40,6 +41,8 @@ class Nest:
     statements: list[Assign] = field(default_factory=list)
     fused_reductions: list[Assign] = field(default_factory=list)
     """Reductions over `vector`, which take their summands as the nest makes them."""
+    is_transpose: bool = False
+    """Whether it is one copy, as `transposes.py` makes them."""
     targets: dict[Buffer, Ref] = field(init=False, default_factory=dict)
     touched: dict[Buffer, set[Ref]] = field(init=False, default_factory=dict)
     """The entries of each buffer that it reads or writes."""
@@ -72,6 +75,8 @@ class Nest:
         if (
             first.adds
             or statement.adds
+            or self.is_transpose
+            or (statement.over and self._would_spoil_tiles(statement, layout))
             or streams(first, layout) != streams(statement, layout)
             or not reads([statement]).isdisjoint(writes(self.fused_reductions))
             or statement.target.buffer in reads(self.fused_reductions)
@@ -87,6 +92,11 @@ class Nest:
             return False
         self._note(statement)
         return True
+
+    def _would_spoil_tiles(self, total: Assign, layout: Layout) -> bool:
+        """A tile has the registers for one sum."""
+        sums = [statement for statement in self.statements if statement.over]
+        return bool(sums) and any(is_dense_product(each, layout) for each in (*sums, total))
 
     def _can_fuse(self, statement: Assign, layout: Layout) -> bool:
         """Whether it reduces over the nest's one axis, into few enough sums."""
@@ -115,6 +125,8 @@ def nested(statements: list[Statement], layout: Layout) -> list:
             result.append(replace(statement, body=nested(statement.body, layout)))
         elif not isinstance(statement, Assign) or (layout.members == 1 and for_gemm(statement)):
             result.append(statement)
+        elif transpose_of(statement, layout):
+            result.append(Nest(statement.axes, None, [statement], is_transpose=True))
         elif _joins_a_nest(statement, result, uses, layout):
             continue
         else:
@@ -177,16 +189,26 @@ def streams(statement: Assign, layout: Layout) -> tuple[Axis, ...]:
         is_large = (
             row >= tuning.LONG_ROW_BYTES and row * statement.over[0].size >= tuning.CACHE_BYTES
         )
-        if is_large and statement.how == "sum":
+        if is_large and statement.how == "sum" and not statement.span:
             return statement.over
     return ()
 
 
+def is_dense_product(statement: Assign, layout: Layout) -> bool:
+    """Whether it multiplies two matrices that are large enough for tiles (`tiles.py`)."""
+    products = matrix_products(statement) if layout.members == 1 else []
+    work = math.prod(axis.size for axis in (*statement.axes, *statement.over))
+    is_plain = not any(each.is_sparse or each.is_transposed for each in products)
+    return bool(products) and is_plain and work >= tuning.LEAST_TILED_WORK
+
+
 def outer_vector(statement: Assign, layout: Layout) -> Axis | None:
     """The axis of the target that fills the lanes, if one can."""
-    if not statement.axes or statement.adds or statement.span:
+    if not statement.axes or statement.adds or statement.target.buffer.kind == "index":
         return None
     last = statement.axes[-1]
+    if statement.span and statement.span.row.has(last):
+        return None
     return last if _contiguous(last, (statement.target, statement.value), layout) else None
 
 
@@ -204,7 +226,9 @@ def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
     return (
         layout.members == 1
         and axis.size > 1
-        and all(ref.index[-1] == axis and ref.buffer.kind != "index" for ref in refs)
+        and all(ref.index[-1] == axis for ref in refs)
+        # Only the keys of draws are read as vectors of indices, from their local copies.
+        and all(ref.buffer.kind != "index" or ref.buffer.is_local for ref in refs)
         # Only a whole row ends in padding that a vector may overwrite.
         and all(ref.buffer.shape[-1] == axis.size for ref in refs)
         and not any(axis in symbols_in(index) for ref in refs for index in ref.index[:-1])
@@ -222,7 +246,7 @@ def sparse_factor(statement: Assign, axis: Axis, vector: Axis | None) -> Ref | N
 
 def sparse_parts(statement: Assign, vector: Axis | None) -> dict[Expr, Ref]:
     """The summand of a sum in parts, each with a sparse factor. Nothing unless all have one."""
-    if len(statement.over) != 1 or statement.how != "sum":
+    if len(statement.over) != 1 or statement.how != "sum" or statement.span:
         return {}
     if ref := sparse_factor(statement, statement.over[0], vector):
         return {statement.value: ref}

@@ -76,6 +76,7 @@ class Printer:
             memory = self.code.memory(
                 " and ".join(quoted(each.name) for each in together),
                 len(together) * self.layout.entries(buffer),
+                "int32" if buffer.kind == "index" else "real",
                 common=buffer in self.common,
                 lasts=not is_fleeting(buffer),
                 needs_zeros=buffer.kind == "sparse",
@@ -138,6 +139,12 @@ class Printer:
         if buffer in self.interleaved:
             call = f"store_apart({place}, {name}, {len(self.interleaved[buffer])})"
         self.code.line(call, None if buffer.is_external else self.pointers[buffer])
+
+    def assign_index(self, statement: Assign) -> None:
+        target = statement.target
+        self.code.line(
+            f"{self.pointer(target.buffer)}[{self.offset(target)}] = {self.index(statement.value)}"
+        )
 
     @contextmanager
     def naming_sums(self, values: list[Expr]) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Rearrangements of a routine's loops that suit the processor.
 
 Each lets things share a loop that the plan runs one after the other: members in the lanes of a
-vector, the phases of a tiny network, or the patterns of a large one. The statements are masked
+vector, the phases of a tiny network, or many patterns (`lockstep.py`). The statements are masked
 first (`plan/ir/masks.py`), so each still stops at its own time, with the values that it had alone.
 """
 
@@ -11,34 +11,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import sympy
-from sympy import Expr
 
 from clengine.backend import tuning
 from clengine.backend.compiled.blas import matrix_product
-from clengine.backend.compiled.layout import Layout
+from clengine.backend.compiled.layout import Layout, goes_unit_by_unit
+from clengine.backend.compiled.lockstep import in_lockstep
 from clengine.backend.compiled.techniques import Technique
-from clengine.formula.functions import FloorDivide, Smaller
+from clengine.backend.compiled.transposes import with_transposes
 from clengine.plan.ir.masks import assignments, masked
 from clengine.plan.ir.passes import propagate_copies
 from clengine.plan.ir.statements import (
     Assign,
     Block,
     BreakUnless,
-    Buffer,
-    Counter,
-    If,
     LinearSolve,
     Loop,
-    Ref,
     Scope,
     Statement,
     Together,
-    refs_in,
     substituted,
     walk,
-    writes,
 )
-from clengine.system.symbols import Axis
 
 
 def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> list[Statement]:
@@ -53,46 +46,29 @@ def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> li
             if isinstance(statement, Together) and _gains_by_interleaving(statement.body):
                 used.add(Technique.INTERLEAVED_PHASES)
                 yield from _interleaved(masked(statement.body, everywhere))
-            elif isinstance(statement, Loop) and _gains_by_lockstep(statement):
-                used.add(Technique.LOCKSTEP)
-                yield from _in_lockstep(replace(statement, body=masked(statement.body, everywhere)))
-            elif isinstance(statement, Loop) and (copies := _transposes(statement, layout)):
-                used.add(Technique.TRANSPOSED_COPY)
-                yield from (Assign(copy, ref) for ref, copy in copies.items())
-                yield from visit([_reading(statement, copies)])
+            elif isinstance(statement, Loop) and statement.independent:
+                yield from over_patterns(statement)
             elif isinstance(statement, Block):
                 yield replace(statement, body=list(visit(statement.body)))
             else:
                 yield statement
 
+    def over_patterns(loop: Loop) -> list[Statement]:
+        if lanes := _patterns_in_lanes(loop, layout):
+            used.add(Technique.PATTERNS_IN_LANES)
+            return in_lockstep(replace(loop, body=masked(loop.body, everywhere)), lanes, True)
+        is_in_lockstep = _gains_by_lockstep(loop)
+        copies, loop = with_transposes(loop, layout, is_in_lockstep)
+        if copies:
+            used.add(Technique.TRANSPOSED_COPY)
+        if not is_in_lockstep:
+            return [*copies, replace(loop, body=list(visit(loop.body)))]
+        used.add(Technique.LOCKSTEP)
+        loop = replace(loop, body=masked(loop.body, everywhere))
+        return [*copies, *in_lockstep(loop, tuning.MOST_PATTERNS_IN_LOCKSTEP, False)]
+
     statements = list(visit(body))
     return propagate_copies(statements) if Technique.LOCKSTEP in used else statements
-
-
-def _transposes(loop: Loop, layout: Layout) -> dict[Ref, Ref]:
-    """Of the narrow matrices along whose rows the patterns sum."""
-    if loop.usual < tuning.LEAST_PATTERNS_FOR_A_COPY:
-        return {}
-    changing, found = writes([loop]), {}
-    for statement in walk(loop.body):
-        product = matrix_product(statement) if isinstance(statement, Assign) else None
-        if not (product and product.is_transposed) or product.right.buffer in changing:
-            continue
-        ref, inner, columns = product.right, product.inner, product.columns
-        if inner.size <= tuning.NARROW_ROW_REGISTERS * layout.native < columns.size / 2:
-            name = f"{ref.buffer.name} transposed for {loop.counter.name} as {inner}, {columns}"
-            copy = Buffer(name, (inner.size, columns.size), Scope.TEMPORARY, "real")
-            found[ref] = copy.at(inner, columns)
-    return found
-
-
-def _reading(statement: Statement, copies: dict[Ref, Ref]) -> Statement:
-    if isinstance(statement, Block):
-        return replace(statement, body=[_reading(inner, copies) for inner in statement.body])
-    product = matrix_product(statement) if isinstance(statement, Assign) else None
-    if product and product.is_transposed and product.right in copies:
-        return substituted(statement, {product.right: copies[product.right]})
-    return statement
 
 
 def _gains_by_interleaving(loops: list) -> bool:
@@ -122,61 +98,31 @@ def _interleaved(statements: list[Statement]) -> list[Statement]:
     return [*(s for s in statements if not isinstance(s, Loop)), replace(loops[0], body=body)]
 
 
+def _can_move_together(loop: Loop) -> bool:
+    is_solving = any(isinstance(statement, LinearSolve) for statement in walk(loop.body))
+    return loop.usual >= tuning.LEAST_PATTERNS_IN_LOCKSTEP and not is_solving
+
+
+def _patterns_in_lanes(loop: Loop, layout: Layout) -> int:
+    """How many, or 0 if the lanes are better left to the units."""
+    inside = [statement for statement in walk(loop.body) if isinstance(statement, Assign)]
+    if not (_can_move_together(loop) and any(map(goes_unit_by_unit, inside))):
+        return 0
+    largest = max(math.prod(buffer.shape) for buffer in assignments(loop.body) if buffer.is_local)
+    if largest > tuning.LARGEST_BUFFER_IN_LANES_UNIT_BY_UNIT:
+        return 0
+    is_small = largest <= tuning.LARGEST_BUFFER_IN_WIDE_LANES
+    return layout.native * (tuning.REGISTERS_WITH_FUNCTIONS if is_small else 1)
+
+
 def _gains_by_lockstep(loop: Loop) -> bool:
-    if loop.usual < tuning.LEAST_PATTERNS_IN_LOCKSTEP:
+    inside = [statement for statement in walk(loop.body) if isinstance(statement, Assign)]
+    if not _can_move_together(loop) or any(statement.span for statement in inside):
         return False
-    inside = list(walk(loop.body))
-    if any(isinstance(s, LinearSolve) or (isinstance(s, Assign) and s.span) for s in inside):
-        return False
-    products = (matrix_product(s) for s in inside if isinstance(s, Assign))
     return any(
         product.columns.size * product.inner.size >= tuning.LARGE_MATRIX
         and min(product.columns.size, product.inner.size) >= tuning.SHORTEST_SIDE
         # A sparse input is multiplied only once, but a state in every sweep.
         and not (product.is_sparse and product.left.buffer.scope is Scope.TEMPORARY)
-        for product in products
-        if product
+        for product in filter(None, map(matrix_product, inside))
     )
-
-
-def _in_lockstep(loop: Loop) -> list[Statement]:
-    """Patterns become an axis of each statement, so products with vectors become ones for BLAS."""
-    is_batch = loop.count.is_Integer
-    tile = Counter(f"tile:{loop.counter.name}")
-    if is_batch:
-        pattern = axis = Axis(".pattern", loop.usual)
-    else:
-        power_of_two = 1 << (loop.usual - 1).bit_length()
-        axis = Axis(".pattern", min(power_of_two, tuning.MOST_PATTERNS_IN_LOCKSTEP))
-        # The last tile repeats the last pattern, which writes the same values again.
-        pattern = Smaller(tile * axis.size + axis, loop.count - 1)
-    widened = {
-        buffer: Buffer(buffer.name, (axis.size, *buffer.shape), buffer.scope, buffer.kind)
-        for buffer in assignments(loop.body)
-        if buffer.is_local
-    }
-
-    def each(value: Expr) -> Expr:
-        value = value.xreplace({loop.counter: pattern})
-        refs = (ref for ref in refs_in(value) if ref.buffer in widened)
-        return value.xreplace({ref: widened[ref.buffer].at(axis, *ref.index) for ref in refs})
-
-    def visit(statements: list[Statement]) -> Iterator[Statement]:
-        for statement in statements:
-            match statement:
-                case Assign(target, value):
-                    yield replace(statement, target=each(target), value=each(value))
-                case BreakUnless(condition) | If(condition=condition):
-                    left = Buffer(f"any {condition}", (), Scope.LOCAL, "real").at()
-                    yield Assign(left, each(condition), (axis,), "max")
-                    if isinstance(statement, If):
-                        yield If(left, body=list(visit(statement.body)))
-                    else:
-                        yield BreakUnless(left)
-                case Block():
-                    yield replace(statement, body=list(visit(statement.body)))
-
-    body = list(visit(loop.body))
-    if is_batch:
-        return body
-    return [Loop(tile, FloorDivide(loop.count + axis.size - 1, axis.size), body=body)]

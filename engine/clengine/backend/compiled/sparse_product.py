@@ -125,8 +125,7 @@ def _list(
         if column_step != 1:
             if row % lanes == 0:
                 for k in range(0, depth, lanes):
-                    source = offset(entries, k * column_step)
-                    transpose(offset(spare, k), DEPTH, source, column_step, depth - k)
+                    transpose(spare, k, DEPTH, entries, k * column_step, column_step, depth - k)
             entries = offset(spare, row % lanes * DEPTH)
         for k in range(0, whole, SCAN):
             some = load(entries, k, SCAN)
@@ -147,8 +146,8 @@ def _copy(strip: Reals, right: Reals, shape: Indices, depth: int, columns: int) 
     if column_step != 1:
         for column in range(0, earlier(width, columns), lanes):
             for k in range(0, depth, lanes):
-                source, place = offset(right, column * column_step + k), k * width + column
-                transpose(offset(strip, place), width, source, column_step, columns - column)
+                into, out_of = k * width + column, column * column_step + k
+                transpose(strip, into, width, right, out_of, column_step, columns - column)
     elif columns >= width:
         for k in range(depth):
             store(strip, k * width, width, load(right, k * row_step, width))

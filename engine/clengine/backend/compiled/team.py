@@ -59,7 +59,9 @@ class Team:
         """Choose what to divide, and yield the nests and products outside of divided loops."""
         for part in body:
             if isinstance(part, Nest):
-                if _is_long(part) or (
+                if part.is_transpose:
+                    pass  # it is quick, and goes in squares
+                elif _is_long(part) or (
                     len(part.axes) > 1 and _work(part) >= tuning.MUCH_WORK_ON_A_MATRIX
                 ):
                     self.divided.add(id(part))

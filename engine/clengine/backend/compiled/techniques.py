@@ -5,11 +5,13 @@ from enum import Enum
 
 class Technique(Enum):
     MEMBERS_IN_LANES = "the lanes of a vector are members of a sweep"
+    PATTERNS_IN_LANES = "the lanes of a vector are patterns"
     INTERLEAVED_PHASES = "phases share one loop"
     LOCKSTEP = "patterns move in lockstep"
     BLAS = "matrix products go to BLAS"
     SPARSE_PRODUCT = "matrix products skip the zeros of one factor"
-    TRANSPOSED_COPY = "a narrow matrix is transposed once for many patterns"
+    TRANSPOSED_COPY = "a matrix is transposed once for many patterns"
+    TRANSPOSED_BLOCKS = "a transpose is copied in squares of whole vectors"
     KEPT_FACTORS = "factors are kept while their matrix stays the same"
     SKIPPED_ZEROS = "inputs that are 0 are skipped"
     STREAMED_ROWS = "a large matrix is read row after row"

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from clengine.backend import tuning
 from clengine.backend.compiled.layout import Layout
-from clengine.backend.compiled.nests import Nest, sparse_factor
+from clengine.backend.compiled.nests import Nest, is_dense_product, sparse_factor
 from clengine.backend.compiled.processor import register_bytes
 from clengine.plan.ir.statements import refs_in
 from clengine.system.symbols import Axis
@@ -29,17 +29,19 @@ class Tile:
 
 
 def tile_of(nest: Nest, layout: Layout) -> Tile | None:
-    """For a nest over an image or a kernel that has one long sum of products."""
+    """For a nest over an image, a kernel or many patterns that has one long sum of products."""
     sums = [statement for statement in nest.statements if statement.over]
-    if nest.vector is None or len(nest.axes) < 3 or len(sums) != 1 or sums[0].how != "sum":
+    if nest.vector is None or len(nest.axes) < 2 or len(sums) != 1:
         return None
     (total,) = sums
     vectors = [ref for ref in refs_in(total.value) if nest.vector in ref.index]
-    is_product = len(vectors) < len(refs_in(total.value))
+    is_product = len(vectors) < len(refs_in(total.value)) and total.how == "sum" and not total.span
     if not is_product or math.prod(axis.size for axis in total.over) < tuning.SHORTEST_TILED_SUM:
         return None
-    # The first axis may be divided between threads.
-    axes = [axis for axis in nest.axes[1:-1] if axis.size > 1]
+    if len(nest.axes) == 2:
+        axes = list(nest.axes[:1]) if is_dense_product(total, layout) else []
+    else:  # the first axis may be divided between threads
+        axes = [axis for axis in nest.axes[1:-1] if axis.size > 1]
     if len(total.over) == 1 and (sparse := sparse_factor(total, total.over[0], nest.vector)):
         axes = [axis for axis in axes if not sparse.has(axis)]  # they share its list of nonzeros
     if not axes:

@@ -227,9 +227,9 @@ def reuse_last_pass(statements: list[Statement], builder: Builder) -> list[State
             continue
         changed = writes([statement])
         left = {key: each for key, each in left.items() if changed.isdisjoint(reads([key]))}
-        for loop in statement.body if isinstance(statement, Together) else [statement]:
-            if isinstance(loop, Loop):
-                left |= {_computation(each): (loop, each) for each in _sums_left_by(loop)}
+        for part in statement.body if isinstance(statement, Together) else [statement]:
+            if isinstance(part, Loop):
+                left |= {_computation(each): (part, each) for each in _sums_left_by(part)}
         result.append(statement)
     return result
 

@@ -125,7 +125,7 @@ class _Verifier:
         for buffer in _buffers_in(list(writes([head]))):
             if buffer.scope is Scope.SHARED:
                 yield f"{buffer.name} is shared by all members, so it cannot be written."
-            if buffer.kind == "index":
+            if buffer.kind == "index" and not self.is_masked:  # a schedule may copy some
                 yield f"{buffer.name} holds indices, which only the run supplies."
             if _is_temporary(buffer) and buffer in self.written:
                 yield f"the temporary {buffer.name} is assigned twice."
