@@ -208,10 +208,10 @@ def test_jax_agrees_with_numpy(case):
 def test_jax_transposes_a_tall_matrix_and_keeps_its_own_precision_to_itself():
     import jax
 
-    from clengine.backend import xla
+    from clengine.backend.xla import tracing
 
     spec, _ = layered([140, 4, 2], 3)
-    with mock.patch.object(xla, "_transposed", wraps=xla._transposed) as transposed:
+    with mock.patch.object(tracing, "_transposed", wraps=tracing._transposed) as transposed:
         assert_same(clengine.run(spec, backend="jax"), clengine.run(spec, backend="numpy"), 1e-9)
     assert "array:layer1_w" in {buffer.name for buffer in transposed.call_args.args[1]}
     assert jax.numpy.zeros(1).dtype == np.float32

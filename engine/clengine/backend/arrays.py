@@ -107,11 +107,12 @@ class Grid:
             return lambda state: self._along(0, state[leaf])
         if isinstance(leaf, Counter):
             return operator.itemgetter(leaf)
-        if not isinstance(leaf, Ref):
-            return None
-        buffer, sliced = leaf.buffer, self.slices(leaf)
+        return self.read(leaf) if isinstance(leaf, Ref) else None
+
+    def read(self, ref: Ref) -> Getter:
+        buffer, sliced = ref.buffer, self.slices(ref)
         if sliced is None:
-            gathers = self.gathers(leaf)
+            gathers = self.gathers(ref)
             return lambda state: state[buffer][gathers(state)]
         index, positions = sliced
         if not positions:
@@ -119,7 +120,7 @@ class Grid:
         order = sorted(range(len(positions)), key=positions.__getitem__)
         opened = tuple(slice(None) if k in positions else None for k in range(self.rank))
         if (
-            leaf.index == self.axes
+            ref.index == self.axes
             and len(positions) == self.rank
             and buffer.shape == shape_of(self.axes)
         ):

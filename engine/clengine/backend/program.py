@@ -1,4 +1,4 @@
-"""A routine as a function that changes a state of arrays. JAX overrides only its control flow."""
+"""A routine as a function that changes a state of arrays. `xla/tracing.py` adapts it to JAX."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -82,9 +82,9 @@ class Program:
             case Cholesky():
                 return self.cholesky(statement, grid)
             case BandSolve():
-                return self.solve(solve_band, statement)
-            case HostSolve(method):
-                return self.solve(partial(self.host.solve, method), statement)
+                return self.band_solve(statement)
+            case HostSolve():
+                return self.host_solve(statement)
             case Delegate():
                 return _Delegation(statement, grid, self.block(statement.body, grid))
             case Block():
@@ -141,21 +141,31 @@ class Program:
         else:
             state[buffer][index] = values
 
+    def couplings(self, statement: Cholesky, grid: Grid, state: State) -> Any:
+        """All in one row, for each pattern and member."""
+        patterns, xp = len(state[statement.sides]), self.xp
+        # What has been hoisted out of the loop over patterns has only one.
+        parts = [
+            xp.broadcast_to(state[b], (patterns, *state[b].shape[1:])) for b in statement.couplings
+        ]
+        return xp.concatenate([a.reshape(patterns, 1, -1, *grid.members) for a in parts], axis=2)
+
     def cholesky(self, statement: Cholesky, grid: Grid) -> Action:
         def action(state: State) -> None:
-            sides, xp = state[statement.sides], self.xp
-            flat = (len(sides), 1, -1, *grid.members)
-            parts = (state[buffer] for buffer in statement.couplings)
-            # What has been hoisted out of the loop over patterns has only one.
-            parts = (xp.broadcast_to(a, (len(sides), *a.shape[1:])).reshape(flat) for a in parts)
-            couplings = xp.concatenate(list(parts), axis=2)
+            sides, couplings = state[statement.sides], self.couplings(statement, grid, state)
             pattern = state[statement.pattern].reshape(1, 2, -1, *[1] * len(grid.members))
-            pattern = xp.broadcast_to(pattern, (len(sides), 2, *couplings.shape[2:]))
-            entries = xp.concatenate([pattern.astype(self.dtype), couplings], axis=1)
-            arrays = [entries, state[statement.diagonal].reshape(flat), sides]
-            state[statement.sides] = self.on_host(partial(_each, self.host.cholesky), arrays)
+            pattern = np.broadcast_to(pattern, (len(sides), 2, *couplings.shape[2:]))
+            entries = np.concatenate([pattern.astype(self.dtype), couplings], axis=1)
+            diagonal = state[statement.diagonal][:, None]
+            state[statement.sides] = _each(self.host.cholesky, entries, diagonal, sides)
 
         return action
+
+    def band_solve(self, statement: BandSolve) -> Action:
+        return self.solve(solve_band, statement)
+
+    def host_solve(self, statement: HostSolve) -> Action:
+        return self.solve(partial(self.host.solve, statement.method), statement)
 
     def solve(self, solver: Callable[..., np.ndarray], statement: LinearSolve) -> Action:
         def action(state: State) -> None:

@@ -1,10 +1,10 @@
-"""The jax backend: the array code of the numpy backend, traced into one XLA program per routine."""
+"""A routine as one XLA program: what JAX does differently from the array code of NumPy."""
 
 import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -12,17 +12,26 @@ import jax.numpy as jnp
 import numpy as np
 import sympy
 
-from clengine.backend import base, reference, tuning
+from clengine.backend import tuning
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Action, Program
+from clengine.backend.xla import ordering, solvers
+from clengine.backend.xla.convolution import convolution_in, is_plain_sum, with_joined_sums
+from clengine.backend.xla.views import view_of
 from clengine.formula.evaluate import Getter
 from clengine.plan.ir.masks import assignments, masked
+from clengine.plan.ir.passes import eliminate_dead
 from clengine.plan.ir.statements import (
     Assign,
+    BandSolve,
     Block,
     Buffer,
+    Cholesky,
     Counter,
+    HostMethod,
+    HostSolve,
     Loop,
+    Ref,
     Scope,
     Span,
     Statement,
@@ -35,18 +44,24 @@ from clengine.plan.ir.verify import is_debug_mode, verify
 from clengine.plan.routines.routine import Routine
 
 
-class Backend(base.Backend):
-    name = "jax"
-
-    def __init__(self, cores: int) -> None:
-        super().__init__(cores)
-        self.compiled = cache(_compiled)
-
-    def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
-        return Executable(routine, np.dtype(dtype), members, partial(self.compiled, routine, dtype))
-
-
 class JaxGrid(Grid):
+    def read(self, ref: Ref) -> Getter:
+        view = view_of(ref)
+        if view is None:
+            return super().read(ref)
+        buffer, get = view.ref.buffer, super().read(view.ref)
+        return lambda state: get({buffer: view.of(state[ref.buffer])})
+
+    def result(self, statement: Assign) -> Getter:
+        products = sympy.Add.make_args(statement.value) if is_plain_sum(statement) else ()
+        found = {p: each for p in products if (each := convolution_in(p, statement.over))}
+        if not found:
+            return super().result(statement)
+        parts = [convolution.on(self) for convolution in found.values()]
+        if others := [product for product in products if product not in found]:
+            parts.append(super().result(replace(statement, value=sympy.Add(*others))))
+        return lambda state: reduce(operator.add, [part(state) for part in parts])
+
     def fold(self, how: str, array: Any, dimensions: tuple[int, ...]) -> Any:
         if math.prod(array.shape[k] for k in dimensions) > tuning.LONGEST_WRITTEN_OUT_SUM:
             return super().fold(how, array, dimensions)
@@ -102,11 +117,65 @@ class JaxProgram(Program):
     def when(self, block: Block, holds: Getter, body: Action) -> Action:
         # A loop of one pass or none: unlike a conditional, it changes its arrays in place.
         once = Loop(Counter("once"), sympy.S.One, body=block.body)
-        return self.loop(once, lambda state: jnp.int32(holds(state)), body)
+        return jax.named_scope("when")(self.loop(once, lambda s: jnp.int32(holds(s)), body))
+
+    def assign(self, statement: Assign, grid: Grid) -> Action:
+        view = view_of(statement.target)
+        if view is None or view.has_repeats or statement.adds:
+            return super().assign(statement, grid)
+        buffer, viewed = view.buffer, view.ref.buffer
+        assign = super().assign(replace(statement, target=view.ref), grid)
+
+        def action(state: State) -> None:
+            state[viewed] = view.of(state[buffer])
+            assign(state)
+            values = state.pop(viewed).reshape(state[buffer][view.index].shape)
+            self.store(state, buffer, view.index, values, False)
+
+        return action
 
     def store(self, state: State, buffer: Buffer, index: Any, values: Any, adds: bool) -> None:
         place, values = state[buffer].at[index], jnp.asarray(values, self.dtype)
         state[buffer] = place.add(values) if adds else place.set(values)
+
+    def cholesky(self, statement: Cholesky, grid: Grid) -> Action:
+        def action(state: State) -> None:
+            order, pattern = state[ordering.order_of(statement)], state[statement.pattern]
+            couplings = self.couplings(statement, grid, state)[:, 0]
+            arrays = [couplings, state[statement.diagonal], state[statement.sides]]
+            entries = len(pattern) // 2
+            room = solvers.stored(*order.shape) if solvers.suits_blocks(order, entries) else entries
+            solver = partial(solvers.positive, order, pattern)
+            state[statement.sides] = solvers.each(solver, arrays, room)
+
+        return action
+
+    def band_solve(self, statement: BandSolve) -> Action:
+        size, diagonals = statement.band.shape
+        room = solvers.stored(*ordering.blocks_for(size, diagonals // 3))
+
+        def action(state: State) -> None:
+            arrays = [state[statement.band], state[statement.sides]]
+            state[statement.sides] = solvers.each(solvers.banded, arrays, room)
+
+        return action
+
+    def host_solve(self, statement: HostSolve) -> Action:
+        by_scipy = super().host_solve(statement)
+        if statement.method is not HostMethod.SPARSE:
+            return by_scipy
+
+        def action(state: State) -> None:
+            order = state[ordering.order_of(statement)]
+            # No iteration is sure to converge on a general matrix.
+            if not solvers.suits_blocks(order, statement.matrix.shape[1]):
+                by_scipy(state)
+                return
+            arrays = [state[statement.matrix], state[statement.sides]]
+            solver, room = partial(solvers.general, order), solvers.stored(*order.shape)
+            state[statement.sides] = solvers.each(solver, arrays, room)
+
+        return action
 
     def on_host(self, function: Callable[..., np.ndarray], arrays: list[Any]) -> Any:
         # JAX calls back on a thread that is not in 64-bit mode, so the numbers go as bytes.
@@ -143,8 +212,9 @@ def _transposed(body: list[Statement], turned: dict[Buffer, Buffer]) -> list[Sta
     return [each(statement) for statement in body]
 
 
-def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[str, Any]]:
-    body = masked(routine.body, assignments(routine.body))
+def compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[str, Any]]:
+    body = eliminate_dead(with_joined_sums(routine.body))
+    body = masked(body, assignments(body))
     if is_debug_mode():
         verify(body, f"in the routine {routine.name!r}, after masking", is_masked=True)
     # XLA vectorises along the last axis only, so the long side of a tall matrix goes there.
@@ -156,13 +226,14 @@ def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[
         if members == 1 and buffer.scope is Scope.MEMBER and len(buffer.shape) > 1
         if buffer.shape[-1] < tuning.NARROW < buffer.shape[-2]
     }
+    buffers = routine.externals | {order.name: order for order in ordering.sparse_solves(body)}
     grid = JaxGrid(jnp, np.dtype(dtype), (members,) * (members > 1))
     program = JaxProgram(grid, _transposed(body, tall))
 
     def run(changed: dict[str, Any], given: dict[str, Any], counts: tuple) -> dict[str, Any]:
         state: State = {}
         for name, array in (changed | given | dict(counts)).items():
-            buffer = routine.externals[name]
+            buffer = buffers[name]
             array = array[..., 0] if members == 1 and buffer.scope is Scope.MEMBER else array
             state[tall.get(buffer, buffer)] = array.mT if buffer in tall else array
         program(state)
@@ -172,76 +243,3 @@ def _compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[
         }
 
     return jax.jit(run, static_argnums=2, donate_argnums=0)
-
-
-class Executable(reference.Executable):
-    def __init__(
-        self, routine: Routine, dtype: np.dtype, members: int, compiled: Callable[[int], Any]
-    ) -> None:
-        """`compiled` gives the program for so many members."""
-        self.compiled, self.rows = compiled, dict[str, int]()
-        self.on_device: dict[tuple[str, int], tuple[np.ndarray, Any]] = {}
-        self.changed = {b.name for b in writes(routine.body) if b in routine.externals.values()}
-        loops = (each for each in walk(routine.body) if isinstance(each, Loop) and each.independent)
-        self.static = {buffer.name for loop in loops for buffer in loop.count.atoms(Buffer)}
-        super().__init__(routine, dtype, members)
-
-    def attach(self, name: str, array: np.ndarray) -> None:
-        key = name, id(array)  # the training and test sets take turns in one buffer
-        if key not in self.on_device:
-            self.on_device[key] = array, self._sent(np.asarray(array, self.element(name)))
-        self.arrays[self.buffers[name]] = self.on_device[key][1]
-
-    def keep(self, name: str, array: np.ndarray) -> None:
-        buffer = self.buffers[name]
-        if name in self.static:
-            self.arrays[buffer] = np.array(array)
-        elif buffer.scope is Scope.SHARED and len(buffer.shape) > 1:  # rows of data, as they are
-            self.arrays[buffer] = self._sent(array)
-        elif buffer.shape[:1] == (0,):
-            self.rows[name] = len(array)
-            least = max(
-                1,
-                tuning.LEAST_CAPACITY // math.prod(array.shape[1:]),
-                len(self.arrays.get(buffer, ())),
-            )
-            spare = max(least, 1 << (len(array) - 1).bit_length()) - len(array)
-            self.arrays[buffer] = self._sent(
-                np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1))
-            )
-        else:
-            self.arrays[buffer] = self._sent(array)
-
-    @staticmethod
-    def _sent(array: np.ndarray) -> Any:
-        with jax.enable_x64(True):
-            return jnp.array(array)
-
-    def read(self, name: str) -> np.ndarray:
-        array = np.asarray(self.arrays[self.buffers[name]])[: self.rows.get(name)]
-        return np.moveaxis(array, -1, 0).copy()
-
-    def run(self) -> None:
-        arrays = {buffer.name: array for buffer, array in self.arrays.items()}
-        counts = tuple((name, np.int32(arrays.pop(name))) for name in sorted(self.static))
-        with jax.enable_x64(True):
-            if self.tables:
-                results = self._in_turn(arrays, counts)
-            else:
-                results = self._called(self.members, arrays, counts)
-            jax.block_until_ready(results)
-        self.arrays.update({self.buffers[name]: array for name, array in results.items()})
-
-    def _called(self, members: int, arrays: dict[str, Any], counts: tuple) -> dict[str, Any]:
-        changed = {name: arrays.pop(name) for name in self.changed}
-        return self.compiled(members)(changed, arrays, counts)
-
-    def _in_turn(self, arrays: dict[str, Any], counts: tuple) -> dict[str, Any]:
-        """Members with graphs of their own share one program."""
-        by_member = [name for name in arrays if self.buffers[name].scope is Scope.MEMBER]
-        results = []
-        for member in range(self.members):
-            own = {name: jnp.take(arrays[name], jnp.array([member]), -1) for name in by_member}
-            own |= {buffer.name: tables[member] for buffer, tables in self.tables.items()}
-            results.append(self._called(1, arrays | own, counts))
-        return {name: jnp.concatenate([r[name] for r in results], -1) for name in self.changed}
