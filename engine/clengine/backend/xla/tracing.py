@@ -42,6 +42,11 @@ from clengine.plan.ir.statements import (
 )
 from clengine.plan.ir.verify import is_debug_mode, verify
 from clengine.plan.routines.routine import Routine
+from clengine.system.symbols import shape_of
+
+LARGEST_CONSTANT = 100
+"""XLA would compute all that follows from a larger array of constants while it compiles, entry by
+entry. For the initial states of some hundred images that takes seconds."""
 
 
 class JaxGrid(Grid):
@@ -53,6 +58,9 @@ class JaxGrid(Grid):
         return lambda state: get({buffer: view.of(state[ref.buffer])})
 
     def result(self, statement: Assign) -> Getter:
+        if statement.value.is_number and math.prod(shape_of(self.axes)) > LARGEST_CONSTANT:
+            get = super().result(statement)
+            return lambda state: jax.lax.optimization_barrier(get(state))
         products = sympy.Add.make_args(statement.value) if is_plain_sum(statement) else ()
         found = {p: each for p in products if (each := convolution_in(p, statement.over))}
         if not found:
