@@ -6,6 +6,7 @@ up fill its last row. The program is compiled for its shape, and takes its conte
 """
 
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Program
@@ -59,8 +60,6 @@ def orders(solve: Cholesky | HostSolve, body: list[Statement], graphs: list[Stat
 
 def _narrowed(ends: np.ndarray | None, size: int) -> tuple[np.ndarray, int]:
     """The unknowns in order, and how far from the diagonal an entry then lies at most."""
-    from scipy.sparse import csgraph, csr_array
-
     if ends is None:
         return np.arange(size), size
     graph = csr_array((np.ones(ends.shape[1]), tuple(ends)), (size, size))
@@ -75,6 +74,7 @@ def _ends(solve: Cholesky | HostSolve, body: list[Statement], tables: State) -> 
     if isinstance(solve, Cholesky):
         ends = tables[solve.pattern].reshape(2, -1)
         return ends[:, ends[0] >= 0]
+    # The plan lists them beside the values, so the statements that do that are run here.
     assignments = [each for each in walk(body) if isinstance(each, Assign)]
     needed: list[Statement] = []
     wanted = {solve.matrix}

@@ -60,16 +60,12 @@ def each(solver: Callable[..., Any], arrays: list[Any], room: int) -> Any:
 
 def positive(order: Any, pattern: Any, couplings: Any, diagonal: Any, sides: Any) -> Any:
     """The statement `Cholesky`."""
-    rows, columns = pattern.reshape(2, -1)
-    is_held = diagonal == jnp.inf
-    counts = (rows >= 0) & ~is_held[rows] & ~is_held[columns]
-    rows, columns = jnp.maximum(rows, 0), jnp.maximum(columns, 0)
-    couplings = jnp.where(counts, couplings, 0)
+    is_listed, is_held = pattern.reshape(2, -1)[0] >= 0, diagonal == jnp.inf
+    rows, columns = jnp.where(is_listed, pattern.reshape(2, -1), 0)
+    couplings = jnp.where(is_listed & ~is_held[rows] & ~is_held[columns], couplings, 0)
     diagonal, sides = jnp.where(is_held, 1, diagonal), jnp.where(is_held, 0, sides)
     if suits_blocks(order, len(rows)):
-        # Those that do not count may lie outside the band.
-        listed = rows, jnp.where(pattern[: len(rows)] < 0, rows, columns), couplings
-        return _in_order(_cholesky, order, listed, diagonal, sides)
+        return _in_order(_cholesky, order, (rows, columns, couplings), diagonal, sides)
     return _conjugate_gradients(rows, columns, couplings, diagonal, sides)
 
 
@@ -146,8 +142,8 @@ def _lu(blocks: Any, sides: Any) -> Any:
         factors = lu_factor(blocks[0])
         return jnp.where(factors[0].diagonal().all(), lu_solve(factors, sides[0]), jnp.nan)
 
-    def moved_on(rows: Any) -> Any:
-        """Rows without their first block, as seen from the next column of blocks."""
+    def widened(rows: Any) -> Any:
+        """Rows with two blocks and their sides get a third block, of zeros."""
         return jnp.hstack(
             [rows[:, : 2 * width], jnp.zeros_like(rows[:, :width]), rows[:, 2 * width :]]
         )
@@ -158,7 +154,7 @@ def _lu(blocks: Any, sides: Any) -> Any:
         factors, _, swapped = jax.lax.linalg.lu(rows[:, :width])
         rest = rows[swapped, width:]
         upper = solve_triangular(factors[:width], rest[:width], lower=True, unit_diagonal=True)
-        return moved_on(rest[width:] - factors[width:] @ upper), (factors[:width], upper)
+        return widened(rest[width:] - factors[width:] @ upper), (factors[:width], upper)
 
     def up(below: Any, row: tuple) -> tuple:
         factor, upper = row
@@ -167,7 +163,7 @@ def _lu(blocks: Any, sides: Any) -> Any:
 
     rows = jnp.concatenate([blocks, sides], axis=2)
     later = jnp.pad(rows[1:], [(0, 1), (0, 0), (0, 0)])
-    _, factors = jax.lax.scan(down, moved_on(rows[0, :, width:]), later)
+    _, factors = jax.lax.scan(down, widened(rows[0, :, width:]), later)
     start = jnp.zeros((2 * width, sides.shape[2]), sides.dtype)
     found = jax.lax.scan(up, start, factors, reverse=True)[1]
     return jnp.where(factors[0].diagonal(axis1=1, axis2=2).all(), found, jnp.nan)
