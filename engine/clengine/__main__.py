@@ -8,11 +8,15 @@ import sys
 
 # XLA then compiles a relaxation of a small network to one kernel, which is three times as fast.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000"
+# On a GPU, sums along edges would otherwise be added in an order that differs from run to run.
+SAME_SUMS = "--xla_gpu_exclude_nondeterministic_ops=true"
 INTERRUPTED = 130
 
 
 def main() -> None:
-    os.environ.setdefault("XLA_FLAGS", SMALL_LOOPS)
+    os.environ.setdefault("XLA_FLAGS", f"{SMALL_LOOPS} {SAME_SUMS}")
+    # JAX would take 75% of a GPU's memory at once, and leave too little for a second process.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # BLAS gets one thread in any case. This saves starting the others, and reaches Apple's too.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
