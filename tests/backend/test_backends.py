@@ -231,10 +231,9 @@ def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeyp
     monkeypatch.setattr("loky.cpu_count", lambda: 4)
     spec, changes = CASES[case]
     results = [clengine.run(spec, set=changes, threads=threads) for threads in (1, 4)]
-    alone, together = executables[0], executables[len(executables) // 2]
-    assert len(alone.scratch) == 1 < len(together.scratch)
-    size = together.crews.crews[0].counters[crew.Counter.SIZE]
-    assert size == (3 if case.endswith("in a team") else 1)
+    assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
+    sizes = {each.crews.crews[0].counters[crew.Counter.SIZE] for each in executables}
+    assert max(sizes) == (3 if case.endswith("in a team") else 1)
     xr.testing.assert_equal(*results)
 
 

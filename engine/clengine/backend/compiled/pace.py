@@ -33,7 +33,11 @@ class Pace:
     def __init__(self, most: int) -> None:
         doubled = (2**k for k in range((most - 1).bit_length()))
         self._sizes = [_Size(threads) for threads in (*doubled, most)]
-        self._move_to(0)
+        self._level = 0
+        self._age = 0.0
+        """How long the present size has worked."""
+        self._saved = 0.0
+        """The seconds that it has saved over the best smaller size, or lost."""
 
     @property
     def threads(self) -> int:
