@@ -208,10 +208,10 @@ def test_jax_agrees_with_numpy(case):
 def test_jax_transposes_a_tall_matrix_and_keeps_its_own_precision_to_itself():
     import jax
 
-    from clengine.backend import xla
+    from clengine.backend.xla import tracing
 
     spec, _ = layered([140, 4, 2], 3)
-    with mock.patch.object(xla, "_transposed", wraps=xla._transposed) as transposed:
+    with mock.patch.object(tracing, "_transposed", wraps=tracing._transposed) as transposed:
         assert_same(clengine.run(spec, backend="jax"), clengine.run(spec, backend="numpy"), 1e-9)
     assert "array:layer1_w" in {buffer.name for buffer in transposed.call_args.args[1]}
     assert jax.numpy.zeros(1).dtype == np.float32
@@ -231,10 +231,9 @@ def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeyp
     monkeypatch.setattr("loky.cpu_count", lambda: 4)
     spec, changes = CASES[case]
     results = [clengine.run(spec, set=changes, threads=threads) for threads in (1, 4)]
-    alone, together = executables[0], executables[len(executables) // 2]
-    assert len(alone.scratch) == 1 < len(together.scratch)
-    size = together.crews.crews[0].counters[crew.Counter.SIZE]
-    assert size == (3 if case.endswith("in a team") else 1)
+    assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
+    sizes = {each.crews.crews[0].counters[crew.Counter.SIZE] for each in executables}
+    assert max(sizes) == (3 if case.endswith("in a team") else 1)
     xr.testing.assert_equal(*results)
 
 
