@@ -131,7 +131,7 @@ def _cholesky(blocks: Any, sides: Any) -> Any:
 
     _, diagonals, rights = jnp.split(blocks, 3, axis=2)
     start = jnp.zeros((width, width + sides.shape[2]), sides.dtype)
-    _, factors = jax.lax.scan(down, start, (diagonals, rights, sides))
+    factors: tuple = jax.lax.scan(down, start, (diagonals, rights, sides))[1]
     return jax.lax.scan(up, jnp.zeros_like(sides[0]), factors, reverse=True)[1]
 
 
@@ -165,7 +165,7 @@ def _lu(blocks: Any, sides: Any) -> Any:
     later = jnp.pad(rows[1:], [(0, 1), (0, 0), (0, 0)])
     _, factors = jax.lax.scan(down, widened(rows[0, :, width:]), later)
     start = jnp.zeros((2 * width, sides.shape[2]), sides.dtype)
-    found = jax.lax.scan(up, start, factors, reverse=True)[1]
+    found: Any = jax.lax.scan(up, start, factors, reverse=True)[1]
     return jnp.where(factors[0].diagonal(axis1=1, axis2=2).all(), found, jnp.nan)
 
 
