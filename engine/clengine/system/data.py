@@ -163,7 +163,7 @@ def encoded(patterns: Patterns, encodings: dict[str, dict[str, Encoding]], spec:
                 f"{name!r} needs a unit for each of {len(encoding.classes)} classes: {listed}."
             )
         _check_layout(encoding, name, spec)
-        return _shaped_rows(encoding.apply(rows), name, spec)
+        return _shaped_rows(encoding.apply(rows, spec.dtype), name, spec)
 
     return patterns.mapped(each)
 

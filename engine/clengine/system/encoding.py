@@ -1,10 +1,12 @@
 """How a user's rows become activities: one-hot classes, then `transform`."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sympy import Symbol
 
 from clengine.errors import SpecError, unknown
@@ -14,6 +16,7 @@ from clengine.plugin.tables import Labels, plain_name
 
 VARIABLES = ("x", "mean", "std")
 X, MEAN, STD = map(Symbol, VARIABLES)
+BLOCK_ENTRIES = 2**18
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class Encoding:
         if not needs_statistics or (self.mean and self.std):
             return named
         plain = replace(named, formulas=[]).apply(rows)
-        mean, std = np.atleast_1d(plain.mean(axis=0, dtype=float), plain.std(axis=0, dtype=float))
+        mean = np.atleast_1d(plain.mean(axis=0, dtype=float))
+        squares = sum(np.square(plain[block] - mean).sum(axis=0) for block in _blocks(plain))
+        std = np.atleast_1d(np.sqrt(squares / len(plain)))
         low, high = np.atleast_1d(plain.min(axis=0), plain.max(axis=0))
         if self.by_channel:
             variance = self._of_channel(np.mean, std**2) + self._of_channel(np.var, mean)
@@ -57,30 +62,41 @@ class Encoding:
         found = statistic(values.reshape(self.image[0], -1), axis=1)
         return found.repeat(values.size // len(found)).reshape(values.shape)
 
-    def apply(self, rows: Any) -> np.ndarray:
+    def apply(self, rows: Any, dtype: DTypeLike = float) -> np.ndarray:
+        """Transformed rows have this `dtype`. Rows that need no change are not copied."""
         if isinstance(rows, Labels) and not self.classes:
             raise SpecError("these are class names, and the training rows were numbers.")
         if isinstance(rows, Labels) or (self.classes and rows.shape[1:] != (len(self.classes),)):
             rows = self._one_hot(rows if isinstance(rows, Labels) else Labels.of(rows))
         if not self.formulas:
             return rows
-        rows = np.asarray(
-            rows[:, None] if rows.ndim == 1 else rows, np.result_type(rows, np.float32)
-        )
+        rows = rows[:, None] if rows.ndim == 1 else rows
         if self.mean and not np.shape(self.mean) == np.shape(self.std) == rows.shape[1:]:
             raise SpecError(f"expected rows of shape {np.shape(self.mean)}, not {rows.shape[1:]}.")
-        values = {X: rows, MEAN: np.array(self.mean), STD: np.array(self.std)}
-        with np.errstate(all="ignore"):
-            parts = [np.broadcast_to(evaluate(parse(f), values), rows.shape) for f in self.formulas]
-        for formula, part in zip(self.formulas, parts, strict=True):
-            if not np.isfinite(part).all():
-                row, *_, column = np.argwhere(~np.isfinite(part))[0].tolist()
+        width = rows.shape[-1]
+        joined = np.empty((*rows.shape[:-1], len(self.formulas) * width), dtype)
+        for k, formula in enumerate(self.formulas):
+            self._transform(formula, rows, joined[..., k * width : (k + 1) * width])
+        return joined
+
+    def _transform(self, formula: str, rows: np.ndarray, out: np.ndarray) -> None:
+        expression, statistics = (
+            parse(formula),
+            {MEAN: np.array(self.mean), STD: np.array(self.std)},
+        )
+        for block in _blocks(rows):
+            x = np.asarray(rows[block], np.result_type(rows, np.float32))
+            with np.errstate(all="ignore"):
+                values = np.broadcast_to(evaluate(expression, statistics | {X: x}), x.shape)
+                out[block] = values
+            if not np.isfinite(values).all():
+                row, *_, column = np.argwhere(~np.isfinite(values))[0].tolist()
                 is_named = len(self.columns) == rows.shape[-1] and not self.classes
                 name = repr(self.columns[column]) if is_named else column
                 raise SpecError(
-                    f"the transform {formula!r} has no finite value in row {row}, column {name}."
+                    f"the transform {formula!r} has no finite value in row {block.start + row}, "
+                    f"column {name}."
                 )
-        return np.concatenate(parts, axis=-1)
 
     def undone(self, activities: np.ndarray) -> np.ndarray | None:
         """Back in the user's units, if the transform is one straight line."""
@@ -107,6 +123,12 @@ class Encoding:
         rows = np.zeros((len(names), len(self.classes)))
         rows[np.arange(len(names)), chosen] = 1
         return rows
+
+
+def _blocks(rows: np.ndarray) -> Iterator[slice]:
+    """Of some rows each, so that no intermediate array is as large as the data."""
+    count = max(1, BLOCK_ENTRIES // max(1, math.prod(rows.shape[1:])))
+    return (slice(first, first + count) for first in range(0, len(rows), count))
 
 
 def _refuse_missing(labels: Labels) -> None:
