@@ -16,6 +16,8 @@ from pydantic import Field
 from clengine.plugin import Files, SpecError, SpecPath
 from clengine_builtin.images import Images
 
+RETRIES = 2
+
 
 class Mnist(Images):
     """Pixels in 0..1 and one-hot targets, from IDX files, packed or not."""
@@ -58,19 +60,23 @@ class Mnist(Images):
 
         def fetch(url: str, destination: str, owner: object) -> None:
             pooch.HTTPDownloader(timeout=30)(url, destination, owner)
-            content = _unpack(Path(name + ".gz"), Path(destination).read_bytes())
+            # pooch tries again after a ValueError.
+            try:
+                content = _unpack(Path(name), Path(destination).read_bytes())
+            except SpecError:
+                raise ValueError("what came is not a whole .gz file") from None
             if hashlib.md5(content, usedforsecurity=False).hexdigest() != self.md5[name]:
-                raise SpecError("its content has the wrong hash.")
+                raise ValueError("its content has the wrong hash")
 
-        url, folder = f"{self.url}{name}.gz", platformdirs.user_cache_path("clengine") / self.type
+        folder, packed = platformdirs.user_cache_path("clengine") / self.type, f"{name}.gz"
+        store = pooch.create(folder, self.url, registry={packed: None}, retry_if_failed=RETRIES)
         try:
             # pooch moves the file into the cache only once `fetch` has accepted it.
-            return Path(pooch.retrieve(url, None, f"{name}.gz", folder, downloader=fetch))
-        except (OSError, SpecError) as error:
-            cause = error if isinstance(error, SpecError) else f"{type(error).__name__}."
+            return Path(store.fetch(packed, downloader=fetch))
+        except (OSError, ValueError) as error:
             raise SpecError(
-                f"could not download {url}: {cause} Put the four IDX files in a folder, and "
-                "give it with --set data.path=FOLDER."
+                f"could not download {self.url}{packed}: {_cause(error)}. Put the four IDX files "
+                "in a folder, and give it with --set data.path=FOLDER."
             ) from None
 
 
@@ -88,6 +94,16 @@ class FashionMnist(Mnist):
         "t10k-images-idx3-ubyte": "8181f5470baa50b63fa0f6fddb340f0a",
         "t10k-labels-idx1-ubyte": "15d484375f8d13e6eb1aabb0c3f46965",
     }
+
+
+def _cause(error: Exception) -> str:
+    if (answer := getattr(error, "response", None)) is not None:
+        return f"the server answered {answer.status_code} {answer.reason}"
+    # The errors of a connection wrap each other, and the innermost says what happened.
+    root: BaseException = error
+    while isinstance(error, OSError) and root.__context__:
+        root = root.__context__
+    return getattr(root, "strerror", None) or str(root)
 
 
 def _find(folder: Path, name: str) -> Path:

@@ -5,9 +5,11 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import platformdirs
+import pooch
 import pytest
 
 import clengine
@@ -55,6 +57,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path / "cache")
         monkeypatch.setattr(Mnist, "url", f"http://127.0.0.1:{running.server_port}/")
         monkeypatch.setattr(Mnist, "md5", {n: hashlib.md5(c).hexdigest() for n, c in FILES.items()})
+        monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda seconds: None))
         threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         yield running
         running.shutdown()
@@ -98,5 +101,18 @@ def test_a_wrong_download_is_not_kept(server):
 
 def test_offline_it_says_how_to_give_a_path(server):
     stop(server)
-    with pytest.raises(clengine.SpecError, match=r"--set data\.path=FOLDER"):
+    with pytest.raises(clengine.SpecError, match=r"refused\. .*--set data\.path=FOLDER"):
         load()
+
+
+def test_a_download_is_tried_again_and_a_refusal_has_its_status(server, monkeypatch):
+    serve, refusals = SimpleHTTPRequestHandler.do_GET, [503] * 5
+
+    def busy(handler):
+        return handler.send_error(refusals.pop()) if refusals else serve(handler)
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", busy)
+    with pytest.raises(clengine.SpecError, match="the server answered 503 Service Unavailable"):
+        load()
+    assert len(refusals) == 2
+    assert len(load().train) == 3
