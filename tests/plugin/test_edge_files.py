@@ -193,3 +193,17 @@ def test_a_large_sparse_matrix_is_never_written_out():
     matrix = scipy.sparse.coo_array(([0.5, 2], ([0, 5], [size - 1, 6])), (size, size))
     spec = spec_with(matrix, matrix) | {"groups": {"x": {"size": size}}}
     assert clengine.check(spec).job.cohorts[0].drawn("k_w").tolist() == [[0.5, 2]]
+
+
+def test_the_names_of_the_ends_find_their_header_and_their_sheet():
+    write("Pipes,,Values\nfrom,to,w\na,b,0.5\nb,c,2\nc,d,1\n", "g.csv")
+    with pd.ExcelWriter("g.xlsx") as book:
+        pd.DataFrame({"Notes": ["Measured in May"]}).to_excel(book, sheet_name="cover", index=False)
+        pd.read_csv("g.csv", skiprows=1).to_excel(book, sheet_name="pipes", index=False)
+    for file in ("g.csv", "g.xlsx"):
+        assert network({"file": file}, {"file": file, "columns": "w"}) == (PATH, WEIGHTS)
+
+
+def test_weights_with_decimal_commas_are_not_cut_because_their_number_fits():
+    with pytest.raises(SpecError, match="decimal commas"):
+        network(PATH, {"file": write("w\n0,5\n2,5\n1,5\n", "w.csv"), "columns": 0})

@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 import clengine
 from clengine import SpecError
 from clengine.plugin import Files, files, text_tables
+from clengine.system import encoding
 from tiny import write
 
 ROWS = [[0.5, 0.25], [1.5, 2.75]]
@@ -255,6 +257,36 @@ def test_a_large_array_is_mapped_and_never_copied(backend):
     assert isinstance(owner, np.memmap)
     end = clengine.run(checked, backend=backend)["y_v"].isel(time=-1)
     np.testing.assert_allclose(end.values.ravel(), 6.4)
+
+
+def test_a_transform_makes_one_array_and_no_other_of_its_size(monkeypatch):
+    monkeypatch.setattr(encoding, "BLOCK_ENTRIES", 2**14)
+    monkeypatch.setattr(files, "LARGE_FILE", 0)
+    rows = np.random.default_rng(0).normal(3, 2, (30_000, 64)).astype(np.float32)
+    np.save("x.npy", rows)
+    spec = spec_with({"file": "x.npy"}, 64, transform={"x": "(x - mean) / std"})
+    spec |= {"dtype": "float32", "record": {"patterns": 1}}
+    data_of(spec)  # so that no import is counted
+    tracemalloc.start()
+    found = data_of(spec).train.inputs["x"]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * rows.nbytes
+    rows = rows.astype(float)
+    np.testing.assert_allclose(found, (rows - rows.mean(axis=0)) / rows.std(axis=0), atol=1e-6)
+    rows[20_000, 5] = 100
+    with pytest.raises(SpecError, match="row 20000, column 5"):
+        data_of(spec_with(rows, 64, transform={"x": "log(50 - x)"}))
+
+
+def test_a_single_column_with_decimal_commas_is_not_cut_at_them():
+    file = write("g\n0,5\n1,25\n2,5\n", "x.csv")
+    with pytest.raises(SpecError, match="line 1 may name one column with decimal commas"):
+        read(file, 1, columns=0)
+    for keys in ({"columns": "g"}, {"header": True}, {"header": True, "columns": 0}):
+        assert read(file, 1, **keys) == [[0.5], [1.25], [2.5]]
+    assert read(file, 1, header=False, columns=0) == [[0], [1], [2]]
+    assert read(file) == [[0, 5], [1, 25], [2, 5]]
 
 
 def test_a_worker_is_not_sent_the_file_again():

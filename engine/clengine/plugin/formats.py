@@ -26,7 +26,7 @@ from clengine.plugin.tables import (
     is_name,
     plain_name,
 )
-from clengine.plugin.text_layout import HEADER_WITHIN
+from clengine.plugin.text_layout import HEADER_WITHIN, ends_of_an_edge
 from clengine.plugin.text_tables import TextTable
 
 SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".txt", ".mtx", ".parquet", ".xlsx", ".gz")
@@ -216,9 +216,9 @@ def _sheet_as_text(stored: Stored, sheet: str | None, columns: Sequence[Column] 
                 sheets.append([[*map(_cell_text, row)] for row in page.iter_rows(values_only=True)])
     wanted = {plain_name(column) for column in columns or () if is_name(column)}
 
-    def suitability(rows: list[list[str]]) -> tuple[int, bool]:
+    def suitability(rows: list[list[str]]) -> tuple[int, bool, bool]:
         cells = {plain_name(cell) for row in rows[:HEADER_WITHIN] for cell in row if cell}
-        return len(wanted & cells), bool(cells)
+        return len(wanted & cells), bool(ends_of_an_edge(list(cells))), bool(cells)
 
     rows = max(sheets, key=suitability, default=[])
     # A table need not begin in column A.

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from clengine.plugin.cells import is_numeral, is_word, why_no_number
-from clengine.plugin.tables import plain_name
+from clengine.plugin.tables import Column, is_name, plain_name
 
 DELIMITERS = ";\t,|"
 HEADER_WITHIN = 50
@@ -21,6 +21,7 @@ COMMENT = re.compile(r"\s*[#%]+(\s|$)")
 STARTS_WITH_NUMBER = re.compile(r'[\s",;|]*[-+−]?\.?\d')
 QUOTED = re.compile(r'"[^"]*"')
 WHOLE = re.compile(r"[-+−]?\d+")
+DECIMAL_COMMA = re.compile(r"[-+−]?\d+(,\d+([eE][-+]?\d+)?)?")
 ENDS_OF_AN_EDGE = [("from", "to"), ("source", "target"), ("src", "dst"), ("node1", "node2")]
 LONG_COUNT = 16
 """A first row that counts this far is suspect above whole numbers too."""
@@ -68,9 +69,10 @@ class Row:
 
 
 def find_layout(
-    lines: list[str], names: Sequence[str], header: bool | None, delimiter: str | None
+    lines: list[str], columns: Sequence[Column], header: bool | None, delimiter: str | None
 ) -> Layout:
-    """`names` are those that the header must have. `header` is the user's word, if any."""
+    """The header must have the names among `columns`. `header` is the user's word, if any."""
+    names = [str(column) for column in columns if is_name(column)]
     sample = Sample(lines, delimiter or _delimiter(lines))
     if not sample.rows:
         raise ValueError("there is no row of numbers.")
@@ -80,6 +82,14 @@ def find_layout(
             return layout
         if not sample.numeric:  # so that the error lists the names that there are
             header = True
+    if header is not False and (name := _name_above_decimal_commas(sample)):
+        if header:
+            return Sample(lines, ";").with_header(name)
+        if list(columns) == [0]:  # no wrong shape would show that the decimals are lost
+            raise ValueError(
+                f"line {name.line} may name one column with decimal commas, or be a title above "
+                "two columns. Write 'header: true' for the former, and else 'header: false'."
+            )
     if header is False:
         return sample.without_header(sample.below_titles(sample.rows))
     if sample.numeric:
@@ -297,6 +307,16 @@ def _confirms_row_names(sample: Sample, header: Row) -> bool:
     return sample.delimiter != "," or first.text.startswith('"') or is_word(first.cells[0])
 
 
+def _name_above_decimal_commas(sample: Sample) -> Row | None:
+    """A single column has no separator, so its `0,5` looks like two whole numbers."""
+    name, *rows = sample.rows
+    if sample.delimiter != "," or name.written != 1 or not is_word(name.cells[0]):
+        return None
+    if not rows or _counts_from_one([row.cells[0] for row in rows]):  # as the row names of R do
+        return None
+    return name if all(DECIMAL_COMMA.fullmatch(row.text.strip()) for row in rows) else None
+
+
 def _above_numbers(sample: Sample, header: bool | None) -> Layout:
     """The header is the last line of text above the numbers."""
     text: Row | None = None
@@ -339,6 +359,8 @@ def _is_faulty_row(sample: Sample, header: Row, row: Row) -> bool:
     is_last_text = not below or below[0].has_number
     if not (is_last_text and sample.spans(header) and len(row.cells) == sample.width):
         return False
+    if ends_of_an_edge(row.cells):
+        return False
     has_text_columns = len(sample.numeric) < sample.width
     return has_text_columns or any(map(STARTS_WITH_NUMBER.match, row.cells))
 
@@ -371,8 +393,7 @@ def _as_header(sample: Sample, text: Row, header: bool | None) -> Layout | None:
     if header or sample.has_quoted_row_names(text):
         return sample.with_header(text, lacks_first_name=True)
     starts = [row.cells[0] for row in sample.below(text)]
-    counts_rows = len(starts) > 1 and starts == [str(k + 1) for k in range(len(starts))]
-    if counts_rows or all(map(is_word, starts)):
+    if _counts_from_one(starts) or all(map(is_word, starts)):
         raise UnclearHeader(f"line {text.line} may be a title, or a header above named rows.")
     return None
 
@@ -388,6 +409,10 @@ def _recurs(sample: Sample, row: Row, cells: list[str]) -> bool:
 
 def _counts_from_zero(cells: list[str]) -> bool:
     return bool(cells) and cells == [str(k) for k in range(len(cells))]
+
+
+def _counts_from_one(cells: list[str]) -> bool:
+    return len(cells) > 1 and _counts_from_zero(["0", *cells])
 
 
 def _has_unnamed_index(sample: Sample, first: Row) -> bool:

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from clengine.plugin.cells import GROUPED, NotANumber, is_open_bound, number, why_no_number
-from clengine.plugin.tables import Column, Labels, Table, is_name
+from clengine.plugin.tables import Column, Labels, Table
 from clengine.plugin.text_layout import COMMENT, HEADER_WITHIN, find_layout, split, trimmed
 
 BLOCK_SIZE = 2**19
@@ -56,8 +56,7 @@ class TextTable(Table):
             lines = _first_lines(text)
         self.has_attributes = any(map(EDGE_ATTRIBUTES.search, lines[-3:]))
         self.is_one_line_of_text = len(lines) == 1 and not re.search(r"(?i)\d|inf|null", lines[0])
-        names = [str(column) for column in columns or () if is_name(column)]
-        self.layout = find_layout(list(map(self._cleaned, lines)), names, header, delimiter)
+        self.layout = find_layout(list(map(self._cleaned, lines)), columns or (), header, delimiter)
         self.names, self.width = self.layout.names, self.layout.width
         self.header_place = f"line {self.layout.header_line}: "
 
