@@ -159,13 +159,13 @@ def learn(*settings, **options):
 )
 def test_more_epochs_extend_a_run(settings, step_by_step):
     whole = learn(*settings, "learning.epochs=7")
-    short = learn(*settings, "learning.epochs=3", output="a.nc")
+    learn(*settings, "learning.epochs=3", output="a.nc")
     step_by_step()
     seen = []
     options = {"output": "a.nc", "resume": True, "progress": lambda done, _: seen.append(done)}
     assert_same_bits(learn(*settings, "learning.epochs=7", **options), whole)
     assert min(seen) >= 3 / 7
-    assert_same_bits(xr.load_dataset("a.1.nc"), short)
+    assert sorted(path.name for path in Path().glob("*a.*")) == ["a.nc", "a.nc.checkpoint"]
 
 
 @pytest.mark.parametrize(("epochs", "tolerance"), [(3, 0), (7, 1e-14)])
@@ -177,6 +177,7 @@ def test_an_extended_run_is_thinned_like_the_unbroken_one(epochs, tolerance, mon
     extended = learn("learning.epochs=21", output="a.nc", resume=True)
     xr.testing.assert_allclose(extended, whole, rtol=tolerance, atol=0)
     assert "again" not in caplog.text
+    assert_same_bits(xr.load_dataset("a.1.nc"), short)  # it has records that the longer run lacks
 
 
 def test_a_finished_run_is_left_alone():

@@ -22,7 +22,11 @@ SHARDS_IN_A_FILE = 64
 Places = range | np.ndarray
 
 
-def extend(shorter: FileStore, store: FileStore) -> None:
+def extend(shorter: FileStore, store: FileStore) -> bool:
+    """Returns whether the longer run has all the records of the shorter one.
+
+    Those that the shorter run took only because it ended there do not count.
+    """
     batch: list[Shard] = []
     size = lost = 0
     for k, earlier in enumerate(shorter.shards, 1):
@@ -39,6 +43,17 @@ def extend(shorter: FileStore, store: FileStore) -> None:
     if lost:
         log.warning("The checkpoints of %s do not suffice, so some work is done again.", store.path)
     store.recover()
+    return not lost and not any(map(_is_thinned_more, shorter.layout.parts, store.layout.parts))
+
+
+def _is_thinned_more(before: Part, after: Part) -> bool:
+    for dim, marks in before.marks.items():
+        has_more_than_its_ends = len(marks) > 2
+        if has_more_than_its_ends and marks.every != after.marks[dim].every:
+            return True
+    patterns = [len(part.coordinates.get("pattern", ())) for part in (before, after)]
+    has_smaller_replays = after.moments < before.moments or patterns[1] < patterns[0]
+    return after.window != before.window or has_smaller_replays
 
 
 def _carried_over(shard: Shard, old: Collector, new: Collector) -> Shard | None:

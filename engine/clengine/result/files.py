@@ -1,10 +1,10 @@
-"""The path of a result: who may write there, what becomes of an earlier one, and opening it."""
+"""The path of a result: who may write there, how a file takes its place, and opening it."""
 
 from __future__ import annotations
 
+import gc
 import io
 import os
-import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,8 +33,21 @@ def nearest_folder(path: Path) -> Path:
     return next(parent for parent in path.absolute().parents if parent.exists())
 
 
+def output_path(given: str | Path, name: str) -> Path:
+    """A folder, or a path that ends in a slash, stands for the file called `name` in it."""
+    is_folder = str(given).endswith(("/", os.sep)) or Path(given).is_dir()
+    return Path(given, name) if is_folder else Path(given)
+
+
 def check_writable(path: Path) -> None:
     """Found out before the run, not after it."""
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError as error:
+        raise SpecError(
+            f"cannot write {path}: file names are {error.encoding} here. "
+            "Choose another output, or set PYTHONUTF8=1."
+        ) from None
     if path.is_dir():
         raise SpecError(f"{path} is a folder. Name a file, such as {path / 'result.nc'}.")
     folder = nearest_folder(path)
@@ -51,6 +64,45 @@ def checkpoint_of(path: Path) -> Path:
 def draft_of(path: Path) -> Path:
     """Where a file is made that is to take the place of `path`."""
     return path.with_name(f".{path.name}.draft")
+
+
+def check_replaceable(path: Path) -> None:
+    if _is_held_open(path):
+        gc.collect()  # a dataset that nothing uses any more keeps its file open until then
+        if _is_held_open(path):
+            raise SpecError(
+                f"{path} cannot be replaced while a program has it open. Close it there, in "
+                "Python with result.close(), or choose another output."
+            )
+
+
+def _is_held_open(path: Path) -> bool:
+    """Windows renames no file that a program has open, not even to the name that it has."""
+    try:
+        with suppress(FileNotFoundError):
+            path.replace(path)
+    except PermissionError:
+        return True
+    return False
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Rename a file, so that a crash of the machine cannot undo it.
+
+    Its content must be on the disk already. For Windows, neither file may be open.
+    """
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """A name is part of its folder, and reaches the disk only with that."""
+    with suppress(OSError):  # Windows opens no folder, and some network file systems sync none
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -83,23 +135,6 @@ def _is_alive_here(owner: Any) -> bool:
     return False
 
 
-def back_up(path: Path, with_checkpoint: bool) -> Path | None:
-    """Give a result that is to be replaced the next number. A reader of it is not disturbed."""
-    pattern = rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}({re.escape(CHECKPOINT)})?"
-    taken = (re.fullmatch(pattern, other.name) for other in path.parent.iterdir())
-    number = 1 + max((int(found[1]) for found in taken if found), default=0)
-    backup = path.with_name(f"{path.stem}.{number}{path.suffix}")
-    had_result = path.exists()
-    if had_result:
-        try:
-            backup.hardlink_to(path)  # so that there is no moment without a result
-        except OSError:
-            path.rename(backup)
-    if with_checkpoint and checkpoint_of(path).exists():
-        checkpoint_of(path).rename(checkpoint_of(backup))
-    return backup if had_result else None
-
-
 def is_dataset(given: object) -> bool:
     """Without importing xarray, which is loaded already if it is one."""
     return hasattr(given, "data_vars")
@@ -113,16 +148,23 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
     if isinstance(result, str | Path):
         try:
             result = _open(Path(result))
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or "it is not a whole netCDF-4 file"
-            is_spec = Path(result).suffix.lower() in (".yaml", ".yml")
-            reason = "it is a spec. Run it, and give its result" if is_spec else reason
-            raise SpecError(f"cannot open {result}: {reason}.") from None
-    if "spec_as_given" not in getattr(result, "attrs", ()):
+        except MemoryError:
+            raise
+        except Exception as error:  # HDF5 has many kinds of error for a damaged file
+            raise SpecError(f"cannot open {result}: {_why_unreadable(result, error)}.") from None
+    if not {"spec_as_given", "format_version"} <= set(getattr(result, "attrs", ())):
         raise SpecError("this is not a result of clengine.")
     if result.attrs["format_version"] > FORMAT_VERSION:
         raise SpecError("this result was written by a later version of clengine.")
     return result
+
+
+def _why_unreadable(path: str | Path, error: Exception) -> str:
+    if Path(path).suffix.lower() in (".yaml", ".yml"):
+        return "it is a spec. Run it, and give its result"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return "it is not a whole netCDF-4 file. It may be damaged, or a copy of it was cut short"
 
 
 class _Picklable(io.FileIO):
@@ -136,11 +178,15 @@ def _close(*opened: Any) -> None:
 
 
 def _open(path: Path) -> xr.Dataset:
+    import h5py
     import xarray as xr
 
     # Given a name, HDF5 would lock it, and share stale caches with earlier readers in this process.
     with ExitStack() as opened:
         file = opened.enter_context(_Picklable(path.absolute()))
+        # h5netcdf would print a traceback of its own if the root of the file were damaged.
+        with h5py.File(file, "r") as root:
+            list(root.attrs)
         stored = opened.enter_context(
             xr.open_dataset(file, engine="h5netcdf", create_default_indexes=False)
         )

@@ -13,13 +13,17 @@ from clengine.result.layout import FORMAT_VERSION
 from clengine.result.shards import Record
 
 
+def is_of_this_version(of_run: Mapping[Any, Any]) -> bool:
+    """Whether this version wrote the file, whichever began the run."""
+    is_own = of_run["clengine_version"] == importlib.metadata.version("clengine")
+    return bool(is_own and of_run["format_version"] == FORMAT_VERSION)
+
+
 def other_maker(of_run: Mapping[Any, Any]) -> str | None:
     """The version that did some of a result's steps, unless they are all of this one."""
-    version = of_run["clengine_version"]
-    is_own = version == importlib.metadata.version("clengine")
-    if is_own and of_run["format_version"] == FORMAT_VERSION:
+    if is_of_this_version(of_run):
         return of_run.get("begun_by")
-    return of_run.get("begun_by", version)
+    return of_run.get("begun_by", of_run["clengine_version"])
 
 
 def extended_attributes(earlier: Attributes, now: Attributes) -> Attributes:

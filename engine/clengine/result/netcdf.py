@@ -144,6 +144,10 @@ class InFile:
     def close(self) -> None:
         self.file.raw.close()
 
+    def reopen(self, path: Path) -> None:
+        """Go on with the closed file, which is now at `path`. Windows renames no open file."""
+        self.file = path.open("r+b")
+
 
 def _narrowed(places: slice | np.ndarray, some: slice) -> slice | np.ndarray:
     if isinstance(places, slice):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clengine.errors import SpecError
-from clengine.result import files, migrate
+from clengine.result import backups, files, migrate
 from clengine.result.attributes import Attributes
 from clengine.result.extend import extend
 from clengine.result.layout import FORMAT_VERSION, Layout
@@ -16,7 +16,7 @@ from clengine.result.netcdf import InFile
 from clengine.result.reached import STEPS_REACHED, with_reached
 from clengine.result.store import FileStore, MemoryStore, Store, writing
 from clengine.spec.tree import located
-from clengine.system.refusals.sizes import check_memory, check_room
+from clengine.system.refusals.sizes import check_memory, lack_of_room
 
 log = logging.getLogger("clengine")
 EarlierLayout = Callable[[Attributes], Layout]
@@ -36,7 +36,9 @@ def check_fits(layout: Layout, path: Path | None) -> None:
         size += 2 * sum(part.state_bytes for part in layout.parts)  # an old and a new checkpoint
         free = shutil.disk_usage(files.nearest_folder(path)).free
         free += files.draft_of(path).stat().st_size if files.draft_of(path).exists() else 0
-        check_room(size, free, what, f"on disk, and that of {path}", "record")
+        if size > free:
+            message = lack_of_room(size, free, what, f"on disk, and that of {path}")
+            raise SpecError(message + backups.room_taken(path), "record")
 
 
 def in_memory(layout: Layout, of_run: Attributes) -> Store:
@@ -103,19 +105,31 @@ def _created(
     elif earlier:
         of_run = migrate.extended_attributes(earlier.of_run, of_run)
     try:
-        file = InFile.create(draft, with_reached(layout), of_run, original)
-        store = held.enter_context(closing(FileStore(layout, file, of_run, path, lease)))
-        if original:
-            store.recover()
-        elif earlier:
-            extend(earlier, store)
-        if earlier and earlier.of_run["format_version"] == 1:
-            migrate.drop_accuracy_of_bits(store.collector)
+        with closing(InFile.create(draft, with_reached(layout), of_run, original)) as file:
+            store = FileStore(layout, file, of_run, path, lease)
+            is_superseded = _take_over(earlier, store) if earlier else False
             file.sync()
-        backup = files.back_up(path, with_checkpoint=not earlier)
-        draft.replace(path)
+        if earlier:
+            earlier.close()
+        files.check_replaceable(path)
+        backup = None if is_superseded else backups.back_up(path, with_checkpoint=not earlier)
+        files.publish(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+    file.reopen(path)
     if backup:
         log.info("The earlier result is now %s.", backup)
-    return store
+    return held.enter_context(closing(store))
+
+
+def _take_over(earlier: FileStore, store: FileStore) -> bool:
+    """Returns whether the `earlier` result is needless now, so that it gets no backup."""
+    if earlier.final_layout is store.final_layout:  # its records were copied with the file
+        store.recover()
+        has_all_records = True
+    else:
+        has_all_records = extend(earlier, store)
+    if earlier.of_run["format_version"] == 1:
+        migrate.drop_accuracy_of_bits(store.collector)
+    # What another version has computed, this one might not compute again.
+    return has_all_records and migrate.is_of_this_version(earlier.of_run)

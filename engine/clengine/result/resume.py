@@ -7,7 +7,7 @@ from typing import Any
 
 from clengine.errors import Fault, Place, SpecError
 from clengine.result.attributes import Attributes
-from clengine.result.sources import contents, spelling, stored_tree
+from clengine.result.sources import contents, spelling, stored_path, stored_tree
 from clengine.spec import yaml_text
 from clengine.spec.leaves import leaves, value_at
 from clengine.spec.schema import Learning
@@ -73,7 +73,8 @@ def _was_read(file: str, digest: str, hashes: dict[str, str]) -> bool:
     """A file that no spec names, such as a plugin's, may have moved but not been renamed."""
     if file in hashes:
         return hashes[file] == digest
-    return (Path(file).name, digest) in {(Path(old).name, each) for old, each in hashes.items()}
+    earlier = {(stored_path(old).name, each) for old, each in hashes.items()}
+    return (Path(file).name, digest) in earlier
 
 
 def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str, str]]:

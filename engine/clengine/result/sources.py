@@ -11,7 +11,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, Self
 
 import numpy as np
@@ -58,6 +58,11 @@ def spelling(text: str) -> str:
     return text.written if isinstance(text, Text) else text
 
 
+def stored_path(text: str) -> PurePath:
+    """A result may have been made on Windows and be opened elsewhere, or the other way round."""
+    return PureWindowsPath(text) if PureWindowsPath(text).drive else PurePosixPath(text)
+
+
 def stored_tree(of_run: Mapping[Any, Any]) -> Section:
     """The spec as it was given, with the paths that it had then."""
     tree = yaml_text.read_stored(of_run["spec_as_given"])
@@ -84,13 +89,13 @@ def contents(path: str, hashes: Mapping[str, str]) -> dict[str, str]:
     """The hashes of what a run read at a path: of a file as `.`, or of the files in a folder."""
     if path in hashes:
         return {".": hashes[path]}
-    if not os.path.isabs(path):
+    if not (folder := stored_path(path)).is_absolute():
         return {}
-    below = (Path(file) for file in hashes if Path(file).is_relative_to(path))
+    read = {stored_path(file): digest for file, digest in hashes.items()}
     return {
-        str(file.relative_to(path)): hashes[str(file)]
-        for file in below
-        if file.suffix.lower() not in NOT_DATA
+        file.relative_to(folder).as_posix(): digest
+        for file, digest in read.items()
+        if folder in file.parents and file.suffix.lower() not in NOT_DATA
     }
 
 
@@ -121,7 +126,7 @@ class Sources:
         path = Path(spelling(text))
         if not (wanted := contents(spelling(text), self.hashes)):
             return text
-        near = list(self._places(path))
+        near = [*self._places(stored_path(spelling(text))), path]
         for place in [*near, *self._paths]:
             if all(self._digest(place / name) == digest for name, digest in wanted.items()):
                 return Text.of(str(place), place.parent)
@@ -131,11 +136,10 @@ class Sources:
                 return Missing.of(text, reason, has_changed=place == path)
         return Missing.of(text, f"{path} is no longer there, nor in its place beside the result.")
 
-    def _places(self, path: Path) -> Iterator[Path]:
+    def _places(self, path: PurePath) -> Iterator[Path]:
         for folder in dict.fromkeys(self.folders):
             for start in range(1, len(path.parts) + 1):
                 yield folder.joinpath(*path.parts[start:])
-        yield path
 
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:

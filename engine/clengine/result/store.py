@@ -6,10 +6,11 @@ moment the file is true as far as its `steps_done`, and the checkpoint is no fur
 
 from __future__ import annotations
 
+import errno
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clengine.errors import RunError
-from clengine.result import files, reached
+from clengine.result import backups, files, reached
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
 from clengine.result.collect import Collector, Index, InMemory, Storage
@@ -174,17 +175,18 @@ class FileStore(Store):
         if needed > max(LARGEST_COPIED, 0.9 * size):
             return
         draft = files.draft_of(self.path)
-        with ExitStack() as undo, suppress(OSError):  # the result is whole as it is
-            undo.callback(draft.unlink, missing_ok=True)
-            copy = InFile.create(draft, self.final_layout, self.of_run, self.file)
-            undo.callback(copy.close)
-            copy.sync()
+        with ExitStack() as afterwards, suppress(OSError):  # the result is whole as it is
+            afterwards.callback(draft.unlink, missing_ok=True)
+            with closing(InFile.create(draft, self.final_layout, self.of_run, self.file)) as copy:
+                copy.sync()
             shutil.copymode(self.path, draft)
             self._check_claim()
-            draft.replace(self.path)
-            undo.pop_all()
             self.file.close()
-            self.file, self.collector = copy, Collector(self.final_layout, copy)
+            try:
+                files.publish(draft, self.path)
+                self.file, self.collector = copy, Collector(self.final_layout, copy)
+            finally:
+                self.file.reopen(self.path)
 
     def close(self) -> None:
         self.file.close()
@@ -219,4 +221,6 @@ def writing(path: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice += backups.room_taken(path)
         raise RunError(f"could not write {path}: {error.strerror or error}. {advice}") from None

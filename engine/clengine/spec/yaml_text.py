@@ -24,9 +24,12 @@ MOST_BYTES = 20_000_000
 MOST_NODES = 2_000_000
 LARGEST_STORED_ARRAY = 100_000
 
+BACKSLASHES = "Write a Windows path with / for \\, or put it in single quotes."
 HINTS = {
     "start any token": "Indent with spaces, not tabs, and quote text that starts with ` or @.",
     "nesting depth": f"A spec may be nested {DEEPEST} deep.",
+    "escape": BACKSLASHES,
+    "hexdecimal": BACKSLASHES,
     "mapping values": "Check the indentation, and that a plain space follows each key's colon.",
 }
 SCALARS: list[tuple[re.Pattern[str], Callable[[str], Any]]] = [
@@ -59,6 +62,11 @@ def _read(source: bytes | str, origin: Callable[[int], str], folder: Path, most_
         begun = f" ({error.context} in line {m.line + 1})" if (m := error.context_mark) else ""
         hint = "".join(f" {text}" for words, text in HINTS.items() if words in str(error.problem))
         raise SpecError(f"{error.problem}{begun}.{hint}", origin=origin(line)) from None
+    except yaml.reader.ReaderError as error:
+        encoded = source if isinstance(source, bytes) else source.encode()
+        line = encoded.count(b"\n", 0, error.position) + 1
+        message = f"this is not UTF-8 text ({error.reason}). Save the file as UTF-8."
+        raise SpecError(message, origin=origin(line)) from None
     except (yaml.YAMLError, UnicodeError):
         raise SpecError("this is not UTF-8 text.", origin=origin(1)) from None
 

@@ -1,6 +1,7 @@
 """Specs that are too large, too long or too short to run."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,28 +19,42 @@ SURELY_FITS = 1e7
 MOST_STEPS = 2**31 - 1
 MOST_PRESENTATIONS = 2**53
 """Schedules count in floating point, which is exact up to here."""
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_memory() -> int:
     """The machine's, or less in a container or in the job of a scheduler such as Slurm."""
     limits = [psutil.virtual_memory().total]
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
-        files = (Path("/sys/fs/cgroup", group, "memory.max") for group in (own, *own.parents))
-        texts = (file.read_text().strip() for file in files if file.exists())
-        limits += [int(text) for text in texts if text != "max"]
+    for file in _files_of_limits():
+        with suppress(OSError, ValueError):  # a group without a limit has no file, or says "max"
+            limits.append(int(file.read_bytes()))
     return min(limits)
 
 
-def check_room(size: float, room: float, what: str, where: str, *place: str) -> None:
-    if size > room:
-        needed, there = min(size, 1e30) / 1e9, room / 1e9
-        raise SpecError(f"{what} needs {needed:.3g} GB {where} has {there:.3g}.", *place)
+def _files_of_limits() -> Iterator[Path]:
+    """Of the Linux control groups that this process is in, and of all those above them."""
+    try:
+        lines = os.fsdecode(OWN_CGROUPS.read_bytes()).splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            if not controllers:  # version 2
+                yield CGROUPS / group / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield CGROUPS / "memory" / group / "memory.limit_in_bytes"
+
+
+def lack_of_room(size: float, room: float, what: str, where: str) -> str:
+    return f"{what} needs {min(size, 1e30) / 1e9:.3g} GB {where} has {room / 1e9:.3g}."
 
 
 def check_memory(size: float, what: str, *place: str) -> None:
-    if size > SURELY_FITS:
-        check_room(size, usable_memory(), what, "of memory, and this machine", *place)
+    if size > SURELY_FITS and size > (room := usable_memory()):
+        raise SpecError(lack_of_room(size, room, what, "of memory, and this machine"), *place)
 
 
 def check_group(name: str, spec: Spec) -> None:
