@@ -146,12 +146,13 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
     All records up to `steps_done` are final. Call it again to see later ones.
     """
     if isinstance(result, str | Path):
+        path = Path(result)
         try:
-            result = _open(Path(result))
+            result = _open(path)
         except MemoryError:
             raise
         except Exception as error:  # HDF5 has many kinds of error for a damaged file
-            raise SpecError(f"cannot open {result}: {_why_unreadable(result, error)}.") from None
+            raise SpecError(f"cannot open {path}: {_why_unreadable(path, error)}.") from None
     if not {"spec_as_given", "format_version"} <= set(getattr(result, "attrs", ())):
         raise SpecError("this is not a result of clengine.")
     if result.attrs["format_version"] > FORMAT_VERSION:
@@ -159,8 +160,8 @@ def read(result: str | Path | xr.Dataset) -> xr.Dataset:
     return result
 
 
-def _why_unreadable(path: str | Path, error: Exception) -> str:
-    if Path(path).suffix.lower() in (".yaml", ".yml"):
+def _why_unreadable(path: Path, error: Exception) -> str:
+    if path.suffix.lower() in (".yaml", ".yml"):
         return "it is a spec. Run it, and give its result"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
