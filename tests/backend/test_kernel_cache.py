@@ -7,6 +7,8 @@ from pathlib import Path
 
 import xarray as xr
 
+from clengine.backend.compiled import cache as kernels
+
 SPEC = """
 groups: {x: {size: 2, initial: 1}}
 energy: {well: {type: well, group: x, k: 0.5}}
@@ -62,3 +64,20 @@ def test_a_shared_cache_serves_new_numbers_but_no_stale_or_damaged_code(tmp_path
 def test_a_cache_that_cannot_be_made_costs_only_time(tmp_path):
     (tmp_path / "a file").touch()
     assert ends(tmp_path / "a file" / "cache") == {0.75**2}
+
+
+def test_code_that_another_user_could_have_written_is_not_loaded(tmp_path, monkeypatch):
+    path, umask = tmp_path / "kernel", os.umask(0)
+    try:
+        kernels._store(path, b"code")
+    finally:
+        os.umask(umask)
+    assert kernels._stored(path) == b"code"
+    for mode in (0o664, 0o646):
+        path.chmod(mode)
+        assert kernels._stored(path) is None
+    path.chmod(0o644)
+    if os.geteuid() == 0:  # root's files are trusted by all
+        os.chown(path, 12345, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    assert kernels._stored(path) is None

@@ -21,6 +21,7 @@ import numpy as np
 
 from clengine.errors import SpecError
 from clengine.result.attributes import Attributes
+from clengine.result.files import publish
 from clengine.result.layout import FORMAT_VERSION, Part
 from clengine.result.shards import STEPS_DONE, Position, Shard
 
@@ -58,7 +59,7 @@ class Checkpoint:
                 np.savez(file, contents=json.dumps(contents).encode(), **arrays)  # type: ignore[arg-type]
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.folder / f"{number}.npz")
+            publish(draft, self.folder / f"{number}.npz")
         finally:
             draft.unlink(missing_ok=True)
         for shard in shards:
@@ -69,7 +70,8 @@ class Checkpoint:
         needed = set(np.unique(self._latest).tolist())
         for number, path in self._files().items():
             if number not in needed:
-                path.unlink()
+                with suppress(PermissionError):  # on Windows, under a reader; a later call does it
+                    path.unlink()
 
     def remove(self) -> None:
         self._latest[:] = 0

@@ -92,13 +92,9 @@ def publish(draft: Path, path: Path) -> None:
     Its content must be on the disk already. For Windows, neither file may be open.
     """
     draft.replace(path)
-    sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    """A name is part of its folder, and reaches the disk only with that."""
+    # A name is part of its folder, and reaches the disk only with that.
     with suppress(OSError):  # Windows opens no folder, and some network file systems sync none
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

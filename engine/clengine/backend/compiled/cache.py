@@ -1,13 +1,15 @@
 """Compiling a kernel, and keeping its machine code for later runs.
 
 A kernel is one file, named by a hash of everything that shapes it and led by its checksum. So
-neither stale nor damaged code is ever run.
+neither stale nor damaged code is ever run. Nor is code that another user may have written.
 """
 
 import ctypes
 import hashlib
 import inspect
 import os
+import stat
+import sys
 import threading
 import uuid
 from collections.abc import Callable
@@ -112,11 +114,20 @@ def _object_file(translated: object, tuning: llvm.PipelineTuningOptions) -> byte
 
 
 def _stored(path: Path) -> bytes | None:
-    with suppress(OSError):
-        content = path.read_bytes()
-        if _checksum(path, content[CHECKSUM:]) == content[:CHECKSUM]:
-            return content[CHECKSUM:]
+    with suppress(OSError), path.open("rb") as file:
+        if not _is_trusted(os.fstat(file.fileno())):
+            return None
+        checksum, code = file.read(CHECKSUM), file.read()
+        if _checksum(path, code) == checksum:
+            return code
     return None
+
+
+def _is_trusted(file: os.stat_result) -> bool:
+    """Anyone can compute a checksum, so only this user and root may be able to write the file."""
+    if sys.platform == "win32":  # it has no such modes, and a user's cache folder is private
+        return True
+    return file.st_uid in (os.geteuid(), 0) and not file.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _store(path: Path, code: bytes) -> None:
@@ -125,6 +136,7 @@ def _store(path: Path, code: bytes) -> None:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            draft.touch(mode=0o644)  # whatever more the umask would allow
             draft.write_bytes(_checksum(path, code) + code)
             draft.replace(path)
         finally:
