@@ -31,6 +31,7 @@ nav:
       - analysis.md
       - plots.md
       - long-runs.md
+      - jax.md
   - Extending it:
       - plugins.md
       - field-plugins.md

@@ -12,6 +12,7 @@ import clengine
 from clengine.backend import tuning
 from clengine.backend.compiled import crew, machine
 from clengine.backend.compiled.techniques import Technique
+from clengine.plugin import Axis, Definition, IndexedTerm, Normal, Parameter, wrap
 
 RANDOM = {"init": {"type": "normal", "std": 0.3}}
 
@@ -64,6 +65,66 @@ def convolutional():
     return spec | {"model": model | {"outputs": 3}}, changes
 
 
+def boltzmann(**changes):
+    groups, values = ["visible", "hidden"], [0, 1]
+    spec = {
+        "groups": {
+            "visible": {"size": 150, "values": values},
+            "hidden": {"size": 90, "values": values},
+        },
+        "energy": {
+            "link": {"type": "quadratic_coupling", "groups": groups, "w": RANDOM},
+            "data": {"type": "clamp", "group": "visible"},
+        },
+        "dynamics": {"integrator": "gibbs", "duration": 2},
+        "data": {"targets": {"visible": 1.0 * (rows(70, 150, sparse=True) > 0)}},
+        "learning": {"rule": "contrastive_divergence", "batch": 40, "epochs": 2},
+        "record": {"trajectories": "none", "weights": "ends"},
+    }
+    return spec, changes
+
+
+def flows(patterns, **changes):
+    edges = {"type": "random", "count": 70, "connected": True}
+    spec = {
+        "groups": {
+            "nodes": {"size": 30},
+            "sources": {"of": "nodes", "units": [0, 1]},
+            "targets": {"of": "nodes", "units": [2]},
+        },
+        "energy": {"pipes": {"type": "resistor", "groups": ["nodes"] * 2, "edges": edges}},
+        "data": {
+            "inputs": {"sources": rows(patterns, 2)},
+            "targets": {"targets": rows(patterns, 1)},
+        },
+        "learning": {"rule": "coupled_learning", "batch": patterns, "epochs": 2},
+        "record": {"trajectories": "none", "weights": "ends"},
+    }
+    return spec, changes
+
+
+class Chain(IndexedTerm):
+    """Reads its group around a ring, and past both ends of a line."""
+
+    energy = "-w * vi * (around + ahead * behind)"
+    w: Parameter = Parameter(init=Normal(std=0.1), learn=True)
+
+    def definition(self, groups):
+        (units,), distance = groups, Axis("distance", 3)
+        i = units.axis
+        others = {
+            "around": units.at(wrap(i + 7 * distance + 1, units.size)),
+            "ahead": units.at(i + distance + 1),
+            "behind": units.at(i - 2),
+        }
+        return Definition(activities={"vi": units.at(i), **others}, parameters={"w": [distance]})
+
+
+def chain():
+    spec, _ = layered([2, 301, 2], 2)
+    return spec, {"energy.chain": {"type": "chain", "groups": ["hidden"]}}
+
+
 DESCENT = {"dynamics": {"integrator": "block_descent", "duration": 6, "tolerance": 1e-4}}
 LINEAR = {"model.activation": "hard_sigmoid", "model.output_activation": "identity", **DESCENT}
 CASES = {
@@ -86,6 +147,10 @@ CASES = {
     "convolution": convolutional(),
     "large graph in a team": graph(9001, 20000),
     "graph, unit by unit": graph(12, 20, **DESCENT),
+    "patterns on a graph": flows(11, **DESCENT),
+    "linear flows": flows(2, dynamics={"integrator": "newton", "duration": 3}),
+    "boltzmann machine": boltzmann(),
+    "chain": chain(),
 }
 # The techniques that each case is there for.
 TAKES = {
@@ -99,14 +164,23 @@ TAKES = {
         "FUSED_REDUCTIONS",
     },
     "convolution": {"TILES"},
-    "matrix products in a team": {"LOCKSTEP", "BLAS", "DIVIDED_UNITS"},
+    "matrix products in a team": {
+        "LOCKSTEP",
+        "DIVIDED_UNITS",
+        "TRANSPOSED_COPY",
+        "TRANSPOSED_BLOCKS",
+    },
     "large graph in a team": {"DIVIDED_UNITS", "INTERLEAVED_ARRAYS"},
+    "patterns on a graph": {"PATTERNS_IN_LANES"},
+    "linear flows": {"KEPT_FACTORS"},
+    "boltzmann machine": {"SPARSE_PRODUCT"},
+    "chain": {"SHIFTED_LOADS"},
 }
 
 
 def run(case, backend):
     spec, changes = CASES[case]
-    return clengine.run(spec, set=changes, backend=backend)
+    return clengine.run(spec, set=changes, backend=backend, plugins=[Chain])
 
 
 @cache
@@ -143,7 +217,7 @@ def test_numba_agrees_with_numpy(case, executables):
     if case == "short last batch":
         assert executables[0].read("share").min() == 0
     if case == "graph, unit by unit":
-        assert re.search(r"for entry\d+ in range", executables[0].kernel.source.text)
+        assert re.search(r"for entry\d+ in short_range", executables[0].kernel.source.text)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -154,8 +228,15 @@ def test_debug_mode_finds_no_fault(case, executables, monkeypatch):
     assert {type(each) for each in executables} == {machine.GuardedExecutable}
 
 
+def test_narrow_registers_leave_matrix_products_to_blas(executables, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_TILED_REGISTER_BYTES", 1024)
+    case = "matrix products in a team"
+    assert_same(run(case, "numba"), reference(case), 1e-9)
+    assert all("BLAS" in techniques(each) for each in executables)
+
+
 def test_every_technique_has_a_case():
-    assert {each.name for each in Technique} == {"OUTLINED"}.union(*TAKES.values())
+    assert {each.name for each in Technique} == {"OUTLINED", "BLAS"}.union(*TAKES.values())
 
 
 @pytest.mark.parametrize("case", CASES)

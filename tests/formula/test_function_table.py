@@ -7,7 +7,7 @@ import operator
 import numpy as np
 import pytest
 import sympy
-from scipy import stats
+from scipy import special, stats
 
 import clengine
 from clengine.backend import base
@@ -16,7 +16,7 @@ from clengine.formula.evaluate import evaluate
 from clengine.formula.parse import parse
 from clengine.formula.table import TABLE
 from clengine.plan.ir.builder import Builder, external
-from clengine.plan.ir.statements import Buffer, Random, Scope
+from clengine.plan.ir.statements import Buffer, Logistic, Random, Scope
 from clengine.plan.routines.routine import Routine
 from clengine.system.symbols import Axis
 
@@ -121,6 +121,24 @@ def test_threefry_gives_its_published_values(key, counter, words, backend):
         executable.write(f"word{k}", word.view(np.int32))
     executable.run()
     assert [executable.read(f"out{k}").item() * 2**32 - 0.5 for k in (0, 1)] == list(words)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("backend", "size"), [("numpy", 9), ("jax", 9), *(("numba", n) for n in (3, 45, 100_000))]
+)
+def test_a_logistic_draw_is_the_logit_of_its_word(backend, size, dtype):
+    builder, unit = Builder(), Axis("unit", size)
+    draw = Logistic(*map(sympy.Integer, (5, 6, 7)), unit)
+    builder.assign(Buffer("out", (size,), Scope.MEMBER, "real").at(unit), draw)
+    executable = base.load(backend).executable(Routine("", builder.statements, {}), dtype, 1, 1)
+    executable.run()
+    low, high, counter = (np.full(size, k, np.uint32) for k in (5, 6, 7))
+    pairs = threefry((low, high), (counter, np.arange(size, dtype=np.uint32)))
+    bits = 32 if dtype == "float64" else 23
+    r = ((np.column_stack(pairs).ravel()[:size] >> (32 - bits)) + 0.5) / 2**bits
+    error = 4 * np.finfo(dtype).eps
+    np.testing.assert_allclose(executable.read("out").ravel(), special.logit(r), error, error)
 
 
 def kicks(size, steps, **changes):

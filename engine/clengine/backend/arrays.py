@@ -21,7 +21,7 @@ from clengine.backend import tuning
 from clengine.backend.threefry import threefry, usable_bits
 from clengine.formula.evaluate import Getter, compiled
 from clengine.formula.functions import FloorDivide, Remainder
-from clengine.plan.ir.statements import Assign, Buffer, Counter, Random, Ref, Scope, Span
+from clengine.plan.ir.statements import Assign, Buffer, Counter, Logistic, Random, Ref, Scope, Span
 from clengine.system.symbols import Axis, shape_of
 
 State = dict[Buffer | Counter, Any]
@@ -62,6 +62,8 @@ class Grid:
 
     def real(self, formula: Expr) -> Getter:
         def leaf(part: Expr) -> Getter | None:
+            if isinstance(part, Logistic):
+                return self._logistic(part)
             if isinstance(part, Random):
                 return self._uniform(part)
             get = self._leaf(part)
@@ -72,15 +74,32 @@ class Grid:
         return compiled(formula, leaf, self.xp)
 
     def _uniform(self, draw: Random) -> Getter:
-        xp, bits = self.xp, usable_bits(self.dtype.itemsize)
-        word, getters = int(draw.args[0]), [self.index(each) for each in draw.args[1:]]
+        word, getters = int(draw.args[0]), [self._words(each) for each in draw.args[1:]]
 
         def uniform(state: State) -> Any:
-            words = [xp.asarray(get(state)).astype(xp.uint32) for get in getters]
-            whole = threefry((words[0], words[1]), (words[2], words[3]))[word] >> (32 - bits)
-            return (whole.astype(self.dtype) + 0.5) * 2.0**-bits
+            words = [get(state) for get in getters]
+            return self._as_fraction(threefry((words[0], words[1]), (words[2], words[3]))[word])
 
         return uniform
+
+    def _logistic(self, draw: Logistic) -> Getter:
+        xp, getters = self.xp, [self._words(each) for each in draw.args]
+
+        def logistic(state: State) -> Any:
+            *key, counter, n = (get(state) for get in getters)
+            even, odd = threefry((key[0], key[1]), (counter, n >> 1))
+            r = self._as_fraction(xp.where(n & 1, odd, even))
+            return xp.log(r / (1 - r))
+
+        return logistic
+
+    def _words(self, index: Expr) -> Getter:
+        get = self.index(index)
+        return lambda state: self.xp.asarray(get(state)).astype(self.xp.uint32)
+
+    def _as_fraction(self, word: Any) -> Any:
+        bits = usable_bits(self.dtype.itemsize)
+        return ((word >> (32 - bits)).astype(self.dtype) + 0.5) * 2.0**-bits
 
     def spread(self, formula: Expr, over: tuple[Axis, ...] = ()) -> Getter:
         """The value as an array of the grid's rank, with its full extent along `over`."""

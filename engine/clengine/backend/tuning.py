@@ -73,6 +73,8 @@ LONG_ROW_BYTES, CACHE_BYTES = 1024, 2**19
 """A matrix with rows so long, which the cache cannot hold, is read row after row."""
 ROWS_AT_ONCE, REGISTERS_OF_A_ROW = 4, 2
 """Of such a matrix: each load and store of the target serves so many rows, in vectors so wide."""
+SHORTEST_SHIFTED_AXIS = 256
+"""On a shorter ring or chain, most vectors would cross its seam, and be loaded lane by lane."""
 SCATTERED = 2048
 """From this many units on, a lookup at a random one misses the nearest cache. Arrays that are
 looked up together then share their cache lines."""
@@ -142,7 +144,7 @@ LARGEST_ON_STACK = 1024
 STACK_BYTES = 200_000
 """Of all such arrays together, which must fit the stack of any thread."""
 
-# NumPy and JAX (arrays.py, xla.py)
+# NumPy and JAX (arrays.py, xla/)
 
 LEAST_EINSUM_WORK = 2000
 """Below this many products, planning a matrix product costs more than it saves."""

@@ -129,6 +129,19 @@ def log(x: Vector) -> Vector:
     return value.unless(x.compare("==", 0.0), -math.inf).unless(x.compare("<", 0.0), math.nan)
 
 
+def logit(r: Vector) -> Vector:
+    """`log(r / (1 - r))`, for `r` strictly between 0 and 1. Its error is absolute near 1/2."""
+    form, rest = FORMATS[r.bits], -r + 1.0
+    # The bits of a number are nearly its logarithm, so `r / (rest * 2**n)` is from 2/3 to 3/2.
+    apart = r.reinterpreted().integer("sub", rest.reinterpreted()) + (1 << form.mantissa - 1)
+    whole = apart.integer("ashr", form.mantissa)
+    scaled = (rest.reinterpreted() + (whole << form.mantissa)).reinterpreted()
+    n = (whole + r.like(form.rounder).reinterpreted()).reinterpreted() - form.rounder
+    s = (r - scaled) / (r + scaled)
+    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(form.log_terms)])
+    return n.fma(float(LN2), s * series)
+
+
 def log1p(x: Vector) -> Vector:
     whole = x + 1.0
     lost = (x - (whole - 1.0)) / whole

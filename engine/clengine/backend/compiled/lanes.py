@@ -4,11 +4,8 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
-from llvmlite import ir
-
 from clengine.backend.compiled import elementary
 from clengine.backend.compiled.vector import Vector
-from clengine.backend.threefry import threefry, usable_bits
 
 
 def _truth(relation: str, a: Vector, b: Vector) -> Vector:
@@ -63,14 +60,6 @@ def _as_reals(count: Vector) -> Vector:
     return count.reinterpreted().map(count.builder.sitofp, typ=count.type)
 
 
-def uniform(real: ir.Type, word: int, *words: Vector) -> Vector:
-    """Between 0 and 1, from one of the two words that a key and a counter give."""
-    count = usable_bits(8 if real == ir.DoubleType() else 4)
-    bits = threefry((words[0], words[1]), (words[2], words[3]))[word] >> (32 - count)
-    whole = bits.map(bits.builder.uitofp, typ=ir.VectorType(real, bits.type.count))
-    return (whole + 0.5) * 2.0**-count
-
-
 def _into(combine: Callable[[Vector, Vector], Vector], total: Vector, wide: Vector) -> Vector:
     """Each register of a wide vector is combined, in turn, with a total of one register."""
     return reduce(combine, (Vector(wide.builder, [part]) for part in wide.parts), total)
@@ -110,6 +99,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
 }
 OF_MIXED_WIDTHS: dict[str, Callable[..., Vector]] = {
     "register_of": lambda wide, k: Vector(wide.builder, [wide.parts[k]]),
+    "first_registers": lambda wide, count: Vector(wide.builder, wide.parts[:count]),
     "sum_into": partial(_into, operator.add),
     "peak_into": partial(_into, _peak),
 }

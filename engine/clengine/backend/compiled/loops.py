@@ -393,7 +393,7 @@ class NestWriter:
         place = self.places.get(span) or printer.index(span.places.at(span.row))
         offsets = printer.pointer(span.offsets)
         name = printer.indices[axis] = self.code.fresh("entry")
-        entries = f"range({offsets}[{place}], {offsets}[{place} + 1])"
+        entries = f"short_range({offsets}[{place}], {offsets}[{place} + 1])"
         return self.code.indented(f"for {name} in {entries}:")
 
     def _in_masked_vectors(self, axis: Axis, width: int, accumulate: Callable[[str], None]) -> None:

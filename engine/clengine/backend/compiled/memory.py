@@ -113,13 +113,8 @@ class Intrinsics:
             lines.append(self.load(source, place, size).parts[0])
         # Each round interleaves the upper half of the lines with the lower.
         half = size // 2
-        orders = [
-            ir.VectorType(INT32, size)([first + k // 2 + k % 2 * size for k in range(size)])
-            for first in (0, half)
-        ]
         for _ in range(size.bit_length() - 1):
-            pairs = zip(lines[:half], lines[half:], strict=True)
-            lines = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
+            lines = Vector(builder, lines[:half]).interleaved(Vector(builder, lines[half:])).parts
         for row, line in enumerate(lines):
             place = builder.add(index(into), builder.mul(INT64(row), index(target_step)))
             self.store(target, place, size, Vector(builder, [line]))

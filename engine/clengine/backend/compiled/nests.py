@@ -20,6 +20,7 @@ from clengine.backend import tuning
 from clengine.backend.compiled.blas import for_gemm, matrix_products
 from clengine.backend.compiled.layout import Layout
 from clengine.backend.compiled.transposes import transpose_of
+from clengine.formula.functions import Larger, Remainder, Smaller
 from clengine.plan.ir.statements import (
     Assign,
     Block,
@@ -209,20 +210,25 @@ def outer_vector(statement: Assign, layout: Layout) -> Axis | None:
     last = statement.axes[-1]
     if statement.span and statement.span.row.has(last):
         return None
-    return last if _contiguous(last, (statement.target, statement.value), layout) else None
+    return last if _contiguous(last, statement.value, layout, statement.target) else None
 
 
 def inner_vector(statement: Assign, layout: Layout) -> Axis | None:
     """The reduced axis that fills the lanes, where no axis of the target does."""
     if statement.span:
         return None
-    usable = [axis for axis in statement.over if _contiguous(axis, (statement.value,), layout)]
+    usable = [axis for axis in statement.over if _contiguous(axis, statement.value, layout)]
     return max(usable, key=lambda axis: axis.size, default=None)
 
 
-def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
-    """Whether every entry that depends on the axis has it as its last index, and only there."""
-    refs = [ref for value in values for ref in refs_in(value) if axis in symbols_in(ref)]
+def _contiguous(axis: Axis, value: Expr, layout: Layout, target: Ref | None = None) -> bool:
+    """Whether every entry that depends on the axis has it as its last index, and only there.
+
+    One that is only read may have it shifted.
+    """
+    refs = [r for r in refs_in(value) if axis in symbols_in(r) and not _is_shifted(r, axis)]
+    if target is not None:
+        refs += [ref for ref in refs_in(target) if axis in symbols_in(ref)]
     return (
         layout.members == 1
         and axis.size > 1
@@ -235,10 +241,34 @@ def _contiguous(axis: Axis, values: tuple[Expr, ...], layout: Layout) -> bool:
     )
 
 
+def _is_shifted(ref: Ref, axis: Axis) -> bool:
+    """Whether it is read along a long axis, as in `v[(i + k) % size]` or `v[min(i + k, last)]`."""
+    *others, last = ref.index
+    return (
+        axis.size >= tuning.SHORTEST_SHIFTED_AXIS
+        and ref.buffer.kind != "index"
+        and last != axis
+        and not any(index.has(axis) for index in others)
+        and _rises_by_at_most_one(last, axis)
+    )
+
+
+def _rises_by_at_most_one(index: Expr, axis: Axis) -> bool:
+    """From one value of the axis to the next."""
+    if isinstance(index, Remainder):
+        dividend, divisor = index.args
+        return not divisor.has(axis) and not (dividend - axis).has(axis)
+    if isinstance(index, sympy.Add | Smaller | Larger):
+        varying = [part for part in index.args if part.has(axis)]
+        return len(varying) == 1 and _rises_by_at_most_one(varying[0], axis)
+    return index == axis
+
+
 def sparse_factor(statement: Assign, axis: Axis, vector: Axis | None) -> Ref | None:
     """A factor along `axis` that is mostly 0, such that the statement can skip its zeros."""
     for ref in sorted(refs_in(statement.value), key=str):
-        usable = ref.buffer.kind == "sparse" and axis in ref.index and vector not in ref.index
+        is_in_lanes = vector is not None and ref.has(vector)
+        usable = ref.buffer.kind == "sparse" and axis in ref.index and not is_in_lanes
         if usable and statement.value.xreplace({ref: sympy.S.Zero}) in (0, statement.target):
             return ref
     return None

@@ -27,6 +27,7 @@ from clengine.plan.ir.statements import (
     Buffer,
     Counter,
     LinearSolve,
+    Logistic,
     Random,
     Ref,
     Scope,
@@ -213,9 +214,11 @@ class Printer:
             return f"({single} + ramp({self.width}, real))" if value == self.vector else single
         if isinstance(value, Ref):
             return self._entry(value)
+        if isinstance(value, Logistic):
+            return self._logistic(value)
         if isinstance(value, Random):
             word, *words = value.args
-            return f"uniform({word}, {', '.join(map(self._words, words))})"
+            return f"uniform{word}({', '.join(map(self._words, words))})"
         if value.is_Add:
             return self.named.get(value) or self._sum(value)
         if value.is_Mul or (value.is_Pow and value.exp.is_negative):
@@ -229,6 +232,18 @@ class Printer:
         function = function_of(value)
         assert function, value
         return f"{function.name}({', '.join(map(self.real, value.args))})"
+
+    def _logistic(self, draw: Logistic) -> str:
+        *others, n = draw.args
+        words = ", ".join(map(self._words, others))
+        is_along = n == self.vector and not any(each.has(n) for each in others)
+        native = self.layout.native
+        if not is_along or self.width <= native:
+            return f"logistic({words}, {self._words(n)})"
+        registers = self.width // native
+        pairs = f"ramp({(registers + 1) // 2 * native}, int32)"
+        draws = f"logistic_pairs({words}, fill({self.index(n)} // 2, 1, int32) + {pairs})"
+        return f"first_registers({draws}, {registers})"
 
     def _words(self, value: Expr) -> str:
         """An index as a vector of 32-bit integers. Unlike an offset, it may differ by lane."""
@@ -245,12 +260,40 @@ class Printer:
             data = f"{self.pointers[ref.buffer]}, {self.offset(ref, 1)}, {members}"
             rows = f"{self.pointers[row.buffer]}, {self.offset(row)}"
             return f"gather({data}, {rows}, {self.layout.strides(ref.buffer)[0]})"
+        if self.vector is not None and ref.has(self.vector) and ref.index[-1] != self.vector:
+            return self._shifted(ref, self.vector)
         place = self.place(ref, reading=False)
         if name := self.held_in_nest.get(place) or self.held.get(place):
             return name
         if ref.buffer in self.interleaved:
             return f"load_apart({self.place(ref)}, {len(self.interleaved[ref.buffer])})"
         return f"load({self.place(ref)})"
+
+    def _shifted(self, ref: Ref, axis: Axis) -> str:
+        """One load where the lanes are neighbours in memory, and one for each lane at a seam.
+
+        The index rises by at most 1 from lane to lane, so its two ends tell which it is.
+        """
+        code, width, first = self.code, self.width, self.index(axis)
+        code.techniques.add(Technique.SHIFTED_LOADS)
+        name, lane, array = code.fresh("x"), code.fresh("i"), self.pointer(ref.buffer)
+        seam = code.memory(f"a vector across a seam of {quoted(ref.buffer.name)}", width)
+        self.indices[axis] = f"earlier({first} + {width - 1}, {axis.size - 1})"
+        end = self.index(ref.index[-1])
+        self.indices[axis] = f"({first} + {lane})"
+        of_lane = self.offset(ref)
+        self.indices[axis] = first
+        whole = f"load({array}, {self.offset(ref)}, {width})"
+        if together := self.interleaved.get(ref.buffer):
+            whole = f"load_apart({array}, {self.offset(ref)}, {width}, {len(together)})"
+        with code.indented(f"if {end} - {self.index(ref.index[-1])} == {width - 1}:"):
+            code.line(f"{name} = {whole}")
+        with code.indented("else:"):
+            code.line(f"store({seam}, 0, {width}, 0.0)")
+            with code.indented(f"for {lane} in range(earlier({width}, {axis.size} - {first})):"):
+                code.line(f"store({seam}, {lane}, 1, load({array}, {of_lane}, 1))")
+            code.line(f"{name} = load({seam}, 0, {width})")
+        return name
 
     def _oldest_first(self, parts: tuple[Expr, ...]) -> list[Expr]:
         # What is ready last is used last, which shortens the chain of dependent instructions.

@@ -16,6 +16,7 @@ class Technique(Enum):
     SKIPPED_ZEROS = "inputs that are 0 are skipped"
     STREAMED_ROWS = "a large matrix is read row after row"
     FUSED_REDUCTIONS = "sums are gathered in the loops that make their summands"
+    SHIFTED_LOADS = "units that are read at a distance are loaded as vectors"
     TILES = "neighbouring sums share their loads"
     INTERLEAVED_ARRAYS = "arrays that are looked up together share their cache lines"
     DIVIDED_PATTERNS = "threads share the patterns"

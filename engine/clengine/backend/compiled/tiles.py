@@ -34,7 +34,7 @@ def tile_of(nest: Nest, layout: Layout) -> Tile | None:
     if nest.vector is None or len(nest.axes) < 2 or len(sums) != 1:
         return None
     (total,) = sums
-    vectors = [ref for ref in refs_in(total.value) if nest.vector in ref.index]
+    vectors = [ref for ref in refs_in(total.value) if ref.has(nest.vector)]
     is_product = len(vectors) < len(refs_in(total.value)) and total.how == "sum" and not total.span
     if not is_product or math.prod(axis.size for axis in total.over) < tuning.SHORTEST_TILED_SUM:
         return None

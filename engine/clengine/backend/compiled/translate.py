@@ -8,9 +8,9 @@ A kernel is a function in a small part of Python, which is never run as Python:
             store(x, i, 8, tanh(load(x, i, 8)) / 2.0)
 
 A value is a literal, a 64-bit index, a pointer or a `Vector`. A literal or a vector of one lane is
-spread to the width that it meets. The calls are those of `memory.py`, `lanes.py` and
-`guards.py`, and of the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters
-are named by type.
+spread to the width that it meets. The calls are those of `memory.py`, `lanes.py`, `draws.py`
+and `guards.py`, and of the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters
+are named by type. A `short_range` is a `range` of a few passes, which unrolling would slow down.
 
 A module of **routines** is written by hand in the same language, with what `language.pyi` lists.
 Its functions have annotated parameters, and see the module's numbers and enumerations.
@@ -29,6 +29,7 @@ from llvmlite import ir
 
 from clengine.backend import tuning
 from clengine.backend.compiled import lanes
+from clengine.backend.compiled.draws import DRAWS
 from clengine.backend.compiled.guards import GuardedIntrinsics, guarded_type
 from clengine.backend.compiled.memory import Intrinsics, index
 from clengine.backend.compiled.processor import register_bytes
@@ -151,6 +152,10 @@ class _Translator:
                     self.builder.ret(index(self.value(value)))
                 case ast.Expr(call):
                     self.value(call)
+                case ast.For(ast.Name(name), ast.Call(ast.Name("short_range"), limits), body):
+                    with self.loop(*map(self.value, limits), may_unroll=False) as counter:
+                        self.assign(name, counter)
+                        self.block(body)
                 case ast.For(ast.Name(name), ast.Call(args=limits), body):
                     self.repeat(name, [self.value(limit) for limit in limits], body)
                 case ast.If():
@@ -174,7 +179,7 @@ class _Translator:
             self.block(body)
 
     @contextmanager
-    def loop(self, *limits: Any) -> Iterator[Any]:
+    def loop(self, *limits: Any, may_unroll: bool = True) -> Iterator[Any]:
         """Over `range(*limits)`, with a step above 0."""
         if len(limits) == 1:
             limits = (0, *limits)
@@ -193,8 +198,17 @@ class _Translator:
         self.exits.pop()
         counter.add_incoming(start, before)
         counter.add_incoming(builder.add(counter, step, flags=["nsw"]), builder.block)
-        builder.branch(head)
+        again = builder.branch(head)
+        if not may_unroll:
+            again.set_metadata("llvm.loop", self._without_unrolling())
         builder.position_at_end(end)
+
+    def _without_unrolling(self) -> ir.MDValue:
+        """LLVM knows the options of a loop by their first entry, which is the list itself."""
+        option = self.module.add_metadata(["llvm.loop.unroll.disable"])
+        options = ir.MDValue(self.module, [], str(len(self.module.metadata)))
+        options.operands = (options, option)
+        return options
 
     def branch(self, statement: ast.If) -> None:
         holds = self.builder.icmp_signed("!=", index(self.value(statement.test)), INT64(0))
@@ -283,8 +297,8 @@ class _Translator:
             return lanes.OF_MIXED_WIDTHS[name](*arguments)
         if name in self.module.globals:
             return self.builder.call(self.module.globals[name], list(map(index, arguments)))
-        if name == "uniform":
-            return lanes.uniform(self.real, arguments[0], *self.spread(arguments[1:], INT32))
+        if name in DRAWS:
+            return DRAWS[name](self.real, *self.spread(arguments, INT32))
         if name in ("earlier", "later"):
             a, b = map(index, arguments)
             is_first = self.builder.icmp_signed("<" if name == "earlier" else ">", a, b)

@@ -154,6 +154,17 @@ class Vector:
         order = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
         return self.map(lambda part: self.builder.shuffle_vector(part, part, order))
 
+    def interleaved(self, other: "Vector") -> "Vector":
+        """Lanes from this and the other in turn, in twice as many registers."""
+        size = self.type.count
+        orders = [
+            ir.VectorType(INT32, size)([first + k // 2 + k % 2 * size for k in range(size)])
+            for first in (0, size // 2)
+        ]
+        pairs = zip(self.parts, other.parts, strict=True)
+        parts = [self.builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
+        return Vector(self.builder, parts)
+
     def lanes(self) -> list[Any]:
         count = self.type.count
         return [self.builder.extract_element(p, INT32(k)) for p in self.parts for k in range(count)]

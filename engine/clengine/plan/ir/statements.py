@@ -88,6 +88,13 @@ class Random(Expr):
     is_number = False
 
 
+class Logistic(Random):
+    """`Logistic(key, key, counter, n)`: `log(r / (1 - r))` for a uniform draw `r`.
+
+    That is `Random(n % 2, key, key, counter, n // 2)`, so neighbours share a call of the generator.
+    """
+
+
 @dataclass(frozen=True)
 class Span:
     """Limits a sum to the entries of one row: `offsets[place]` to `offsets[place + 1]`."""

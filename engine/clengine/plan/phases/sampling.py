@@ -124,12 +124,10 @@ class Sampling:
         if self.system.temperature == 0:
             return sympy.S.Zero
         purpose = f"draw {next(self._draws)} {self.context.phase.name} {group.name}"
-        r = self.builder.copy(
-            "r", self.context.pattern.noise.uniform(purpose, (group.axis,), self.sweep)
-        )
+        draw = self.context.pattern.noise.logistic(purpose, (group.axis,), self.sweep)
         temperature = self.system.temperature.xreplace({TIME: self.context.clock.time})
         temperature = self.builder.keep("temperature", temperature)
-        return self.builder.copy("threshold", temperature * sympy.log(r / (1 - r)))
+        return self.builder.copy("threshold", temperature * draw)
 
     def _chosen(self, view: View, group: Group, gap: Expr, threshold: Expr, at: dict) -> Expr:
         """The new value. It is NaN if the gap is, so that the member is seen to fail."""
