@@ -16,6 +16,7 @@ from clengine.checking import Checked, check
 from clengine.errors import Interrupted, RunError, SpecError
 from clengine.job import attributes
 from clengine.job.cohorts import Cohort
+from clengine.result.files import output_path
 from clengine.result.opening import in_file, in_memory
 from clengine.result.shards import Position
 from clengine.result.store import Store
@@ -56,6 +57,8 @@ def run(
 ) -> xr.Dataset:
     """Run a spec and return its result. With `output`, it is written there as the run goes.
 
+    If `output` is a folder or ends in a slash, the file in it is named after the spec.
+
     A sweep is spread over `jobs` processes, or over dask, for which `scheduler` is a cluster, a
     client or an address. `threads` limits the cores that are used. `resume` goes on with the run
     at `output`. `RunError`, if no member finishes, and Ctrl-C carry the result as `result`.
@@ -65,6 +68,8 @@ def run(
     """
     resources = Resources(jobs, scheduler, threads)
     checked = spec if isinstance(spec, Checked) else check(spec, set=set, plugins=plugins)
+    if output is not None:
+        output = output_path(output, f"{checked.name}.nc")
     is_shown = is_notebook() and not quiet and progress is None
     with reported(checked, output, backend, resources, resume, is_shown, progress) as store:
         return store.dataset()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import xarray as xr
 
-from tiny import SPEC, command, write
+from tiny import SPEC, command, decay, write
 
 
 def test_a_run_saves_and_sums_up():
@@ -38,7 +38,7 @@ def test_check_counts_and_writes_nothing():
         (["tiny.yml"], "Did you mean 'tiny.yaml'?"),
         (["."], "cannot read"),
         (["tiny.yaml", "--backend", "numpi"], "Did you mean 'numpy'?"),
-        (["tiny.yaml", "-o", "."], "is a folder"),
+        (["tiny.yaml", "-o", "tiny.yaml/"], "is not a folder"),
         (["tiny.yaml", "--plugin", "absent.py"], "plugin absent.py"),
     ],
 )
@@ -47,6 +47,26 @@ def test_bad_input_exits_2_and_writes_nothing(arguments, expected):
     done = command("run", *arguments, "--quiet")
     assert done.exit_code == 2 and done.stderr.startswith("error: ") and expected in done.stderr
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("folder", [".", "new/"])
+def test_a_folder_as_the_output_gets_the_usual_file(folder):
+    assert command("run", write(), "--backend=numpy", "-o", folder).exit_code == 0
+    decay(output=folder)
+    assert Path(folder, "tiny.nc").is_file() and Path(folder, "experiment.nc").is_file()
+
+
+def test_a_command_that_leaves_its_result_open_exits_cleanly():
+    decay(output="a.nc").close()
+    done = subprocess.run([sys.executable, "-m", "clengine", "probe", "a.nc"], capture_output=True)
+    assert done.returncode == 0 and b"attractor" in done.stdout
+
+
+@pytest.mark.parametrize(("fields", "has_newton"), [("null", True), ("{m: mean(hidden)}", False)])
+def test_newton_is_suggested_only_without_fields(fields, has_newton):
+    settings = ["dynamics.integrator=block_descent", "learning=null", f"fields={fields}"]
+    done = command("run", write(), "--backend=numpy", *(f"--set={each}" for each in settings))
+    assert "far from settled" in done.stdout and ("newton" in done.stdout) == has_newton
 
 
 def test_a_diverged_run_exits_1_and_keeps_its_result():

@@ -15,8 +15,11 @@ commands = typer.Typer()
 @commands.command()
 def run(
     spec: Spec,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Default: results/NAME.nc.")
+    given_output: Annotated[  # a Path would drop the slash that marks a new folder
+        str | None,
+        typer.Option(
+            "--output", "-o", help="A file or a folder. Default: results/NAME.nc.", metavar="PATH"
+        ),
     ] = None,
     settings: Settings = None,
     plugins: Plugins = None,
@@ -38,12 +41,15 @@ def run(
 ) -> None:
     """Run a spec and save its result."""
     from clengine.execution import reported
+    from clengine.result.files import output_path
     from clengine.running.resources import Resources
 
     with reporting(quiet):
         resources = Resources(jobs, scheduler, threads)
         checked = clengine.check(spec, set=settings or (), plugins=plugins or ())
-        output = output or _usual_output(checked.name)
+        output = _usual_output(checked.name)
+        if given_output:
+            output = output_path(given_output, output.name)
         try:
             with reported(checked, output, backend, resources, resume, is_shown=not quiet):
                 pass  # the result is in its file

@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import socket
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -174,6 +175,11 @@ def _close(*opened: Any) -> None:
         each.close()
 
 
+def _close_if_alive(file: weakref.ref) -> None:
+    if (alive := file()) is not None:
+        alive.close()
+
+
 def _open(path: Path) -> xr.Dataset:
     import h5py
     import xarray as xr
@@ -184,9 +190,10 @@ def _open(path: Path) -> xr.Dataset:
         # h5netcdf would print a traceback of its own if the root of the file were damaged.
         with h5py.File(file, "r") as root:
             list(root.attrs)
-        stored = opened.enter_context(
-            xr.open_dataset(file, engine="h5netcdf", create_default_indexes=False)
-        )
+        store = opened.enter_context(xr.backends.H5NetCDFStore.open(file))
+        # HDF5 closes what is left open after Python has shut down, and crashes on a Python file.
+        weakref.finalize(file, _close_if_alive, weakref.ref(store.ds))
+        stored = xr.open_dataset(store, engine="store", create_default_indexes=False)
         # The index of a very long axis would take more memory than all the rest.
         short = [dim for dim in stored.coords if stored[dim].size <= LONGEST_INDEX]
         result = stored.assign_coords({dim: stored[dim].variable for dim in short})

@@ -49,7 +49,8 @@ def described(tallies: np.ndarray, cohorts: list[Cohort], is_done: np.ndarray) -
     else:
         what = "ended far from settled"
         cure = "Raise dynamics.duration, or set dynamics.tolerance to 0 if they are not meant to."
-        if isinstance(integrator, Solver) and not integrator.finds_saddles:
+        # Through a field such as a convolution, the Hessian is too large for newton to be quick.
+        if isinstance(integrator, Solver) and not integrator.finds_saddles and not spec.fields:
             cure = "Raise dynamics.duration, or try the integrator newton."
     size = f"with a residual of up to {tallies[:, RESIDUAL].max():.2g}"
     return f"{(adrift + bad_steps) / shown:.0%} of the patterns {what}, {size}. {cure}"
