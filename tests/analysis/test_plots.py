@@ -96,6 +96,20 @@ def test_the_overview_of_a_sweep_names_the_member_that_it_shows(swept):
     assert "gamma = 0.5, seed = 2, step 10, pattern 0" in figure.axes[3].get_title()
 
 
+def test_the_overview_has_the_gradient_angles_and_what_stops_the_run():
+    stop = "learning.stop={watch: train_loss, patience: 9}"
+    spec = yaml.safe_load(tiny.SPEC)
+    spec["groups"]["output"]["size"], spec["data"]["targets"] = 2, {"output": ["a", "b"]}
+    result = run("record={gradient_angle: 2, trajectories: none}", stop, spec=spec)
+    figure = plot(result)
+    panels = dict(zip(titles(figure), figure.axes, strict=True))
+    assert drawn(panels["Train loss"])[0] == pytest.approx(result["train_loss"].values)
+    ax = panels["Angle to the exact gradient"]
+    assert legend(ax) == ["drive w angle", "lateral w angle", "readout w angle"]
+    assert ax.lines[2].get_xdata().tolist() == [0, 2]
+    assert drawn(ax)[2] == pytest.approx(result["readout_w_angle"].values)
+
+
 def test_the_accessor_loads_nothing_that_draws():
     code = "import sys, clengine.analysis.plots.accessor; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

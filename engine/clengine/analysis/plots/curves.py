@@ -21,6 +21,7 @@ LOOK_BACK = 5
 MOST_SPIKES = 150
 """Per curve, the highest."""
 EXTREMES = {"loss": "loss_max", "contrast": "contrast_min"}
+AXES = ("step", "epoch", "angle_step")
 
 
 def learning(
@@ -30,7 +31,7 @@ def learning(
     spikes: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """A variable along `step` or `epoch`, or a list of them, such as the accuracy on each set.
+    """A variable along the steps or epochs, or a list of them, such as the accuracy on each set.
 
     Seeds make a band, and other sweeps a curve each.
     """
@@ -74,6 +75,7 @@ def learning(
         )
     _scale(ax, [(part, curve) for *_, part, curve in curves])
     style.whole_ticks(ax)
+    x_label = "epoch" if dim == "epoch" else "step"
     words = [contents.caption(result, result[names[0]])]
     if contents.swept(result):
         words.append(unfinished(result))
@@ -82,19 +84,23 @@ def learning(
     if seeds:
         words.append(f"median and quartiles of {seeds}")
     elif any((curve.high > curve.low).any() for *_, curve in curves):
-        words.append(f"mean and range of neighbouring {dim}s")
+        words.append(f"mean and range of neighbouring {x_label}s")
     if len(members) < (count := math.prod(result.sizes[d] for d in variant_dims(result))):
         words.append(f"{len(members)} of {count:,} settings")
-    title = _quantity(names)
-    return style.finish(ax, title.capitalize(), "; ".join(filter(None, words)), dim, title)
+    title = y_label = _quantity(names)
+    if dim == "angle_step":
+        title, y_label = f"{title} to the exact gradient", "degrees"
+    return style.finish(ax, title.capitalize(), "; ".join(filter(None, words)), x_label, y_label)
 
 
 def _axis_of(result: xr.Dataset, names: list[str]) -> str:
     arrays = [result[contents.among("curve", name, curve_names(result))] for name in names]
-    dims = {"step" if "step" in array.dims else "epoch" for array in arrays}
+    dims = [dim for dim in AXES if any(dim in array.dims for array in arrays)]
     if len(dims) > 1:
-        raise SpecError("some of these curves are along the steps, and others along the epochs.")
-    return dims.pop()
+        raise SpecError(
+            f"some of these curves are along the {dims[0]}s, and others along the {dims[1]}s."
+        )
+    return dims[0]
 
 
 def _quantity(names: list[str]) -> str:
@@ -111,10 +117,15 @@ def main_curve(result: xr.Dataset) -> str:
 
 def curve_names(result: xr.Dataset) -> list[str]:
     contents.spec_of(result)
-    names = [str(n) for n, array in result.data_vars.items() if {"step", "epoch"} & set(array.dims)]
+    names = [str(n) for n, array in result.data_vars.items() if set(AXES) & set(array.dims)]
     if not (names := [name for name in names if result[name].size]):
         raise NothingToDraw("the result has no steps of learning.")
     return names
+
+
+def angle_names(result: xr.Dataset) -> list[str]:
+    """Those that `record.gradient_angle` has stored."""
+    return [str(name) for name, array in result.data_vars.items() if "angle_step" in array.dims]
 
 
 def variant_dims(result: xr.Dataset) -> list[str]:
@@ -151,7 +162,7 @@ def _spread(result: xr.Dataset, most: int) -> Iterator[tuple[str, xr.Dataset]]:
 
 def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
     """One row per seed."""
-    if dim == "epoch":
+    if dim != "step":
         x, mean, low, high = windows(part[name], dim, 4 * WINDOWS)
     else:
         x, mean, low, high = epoch_windows(part, part[name], WINDOWS)
@@ -165,7 +176,7 @@ def _best(member: xr.Dataset, dim: str) -> float | None:
     """The step or the epoch of the best weights."""
     if STEPS_BEST not in member or np.isnan(step := member[STEPS_BEST].item()):
         return None
-    return step if dim == "step" else step / contents.steps_per_epoch(member)
+    return step / contents.steps_per_epoch(member) if dim == "epoch" else step
 
 
 def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bool:

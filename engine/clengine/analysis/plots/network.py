@@ -15,6 +15,7 @@ from clengine.analysis.plots.places import Box, Places
 from clengine.analysis.plots.reading import numbers
 
 MOST_NODES = 1000
+MOST_NAMED = 50
 MARKERS = {"source": "s", "target": "D"}
 EDGE_COLOURS = {"source": "tab:orange", "target": "tab:pink"}
 
@@ -65,6 +66,8 @@ def graph(
         ax.add_patch(Rectangle(tuple(box.corner), *box.sides, **outline))
     inside = {node: box.wrapped(point) for node, point in at.items()} if box else at
     _nodes(ax, member, inside, {} if layered else couplings.roles(member), bool(activity))
+    if len(inside) <= MOST_NAMED:
+        _names(ax, member, inside)
     if activity:
         _activities(ax, member, inside, None if activity is True else activity)
     ax.margins(0.08)
@@ -157,6 +160,16 @@ def _nodes(
         ax.plot(*np.transpose(points), gid=role, **look)
         style.key(ax, f"{group} ({role})" if role else group, **look | {"ms": 8})
         drawn += 1
+
+
+def _names(ax: Axes, member: xr.Dataset, at: Places) -> None:
+    """Those that an edge list has given to the nodes."""
+    look: style.Look = {"textcoords": "offset points", "size": "x-small", "gid": "name"}
+    for (group, unit), point in at.items():
+        names = member.get(f"{group}_name")
+        if names is not None and names.dtype.kind in "OU":  # and not a parameter `name`
+            name = style.text(names.sel({group: unit}).item())
+            ax.annotate(name, (point[0], point[1]), (5, 4), **look)
 
 
 def _activities(ax: Axes, member: xr.Dataset, at: Places, limits: style.Limits) -> None:

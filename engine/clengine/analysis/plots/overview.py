@@ -23,6 +23,7 @@ from clengine.errors import SpecError, unknown, within
 from clengine.restoring.opening import Labels, labels_of
 from clengine.result.attributes import main_score
 from clengine.result.files import check_writable, read
+from clengine.spec.leaves import value_at
 
 log = logging.getLogger("clengine")
 
@@ -121,6 +122,12 @@ def _panels(result: xr.Dataset, member: xr.Dataset) -> Iterator[Panel]:
             yield from (partial(curves.learning, result, name) for name in scores)
         elif scores:
             yield partial(curves.learning, result, scores)
+        watched = value_at(contents.spec_of(result), ("learning", "stop", "watch"))
+        if watched not in (None, "loss", *scores) and watched in result:
+            yield partial(curves.learning, result, watched)
+        if gradient_angles := curves.angle_names(result):
+            most = 1 if curves.variant_dims(result) else len(style.COLOURS)
+            yield partial(curves.learning, result, gradient_angles[:most])
     for name in observed_names(result)[:MOST_ALIKE]:
         yield partial(observed, result, name)
     if curves.variant_dims(result) or (contents.swept(result) and not learns):

@@ -26,7 +26,7 @@ def weights(result: xr.Dataset, name: str | None = None, *, ax: Axes | None = No
         raise NothingToDraw("the result has no history of a learned parameter.")
     names = [contents.among("learned parameter", name, learned)] if name else learned[:10]
     if last_filled(member[names[0]], "snapshot") < 1:
-        raise NothingToDraw("the result has only the first weights.")
+        raise NothingToDraw("the result has the weights of only one step.")
     ax, drawn, left_out = style.axes(ax), [], len(learned) > 10 and not name
     for colour, each in zip(style.COLOURS, names, strict=False):
         dims = [str(dim) for dim in member[each].dims if dim != "snapshot"]

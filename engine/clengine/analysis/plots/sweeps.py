@@ -58,7 +58,7 @@ def _final(result: xr.Dataset, name: str) -> np.ndarray:
     if "step" in array.dims:  # a single step would be a single pattern
         return last_present(epoch_windows(result, array, 100).mean)
     array = array.isel(trace=0, pattern=0, phase=0, motion=0, missing_dims="ignore")
-    dim = "epoch" if "epoch" in array.dims else "time"
+    dim = next((dim for dim in ("epoch", "angle_step") if dim in array.dims), "time")
     if dim not in array.dims:
         return numbers(array)
     final = np.array(np.nan)
