@@ -94,6 +94,56 @@ def test_a_name_is_the_same_unit_in_every_term():
         clengine.check(spec)
 
 
+def circuit(units=("d", "a")):
+    """A chain of equal links, whose field names the nodes in another order than its file."""
+    spec = spec_with({"file": write("from,to\na,b\nb,c\nc,d\n", "g.csv")})
+    spec["groups"]["ends"] = {"of": "x", "units": units}
+    spec["fields"] = {"drop": {"type": "difference", "of": "x", "edges": [["c", "b"]]}}
+    spec["dynamics"] = {"integrator": "newton"}
+    return spec | {"data": {"inputs": {"ends": [[3, 0]]}}}
+
+
+@pytest.mark.parametrize("units", [["d", "a"], np.array(["d", "a"]), [3, 0]])
+def test_subsets_and_fields_take_their_node_names_from_the_terms(units):
+    assert names_of(circuit(units)) == {"x": ["a", "b", "c", "d"]}
+    state = clengine.Network(circuit(units), backend="numpy").relax({"ends": [3, 0]})
+    assert state.v["x"] == pytest.approx([0, 1, 2, 3])
+    assert state.v["drop"] == pytest.approx([1])
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_node_names_keep_their_meaning_in_a_result(is_lost):
+    more = {"energy.more": {"type": "resistor", "groups": ["x", "x"], "edges": [["d", "b"]]}}
+    result = clengine.run(circuit(), set=more, backend="numpy")
+    if is_lost:
+        Path("g.csv").unlink()
+    # With a at 0 and d at 8: 3 b = c + 8, and 2 c = b + 8.
+    for network in (clengine.Network(result), clengine.Network({"from": result}, backend="numpy")):
+        assert network.relax({"ends": [8, 0]}).v["drop"] == pytest.approx([6.4 - 4.8])
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ({"groups.ends.units": ["a", "dd"]}, r"ends.units\): unknown node 'dd'"),
+        ({"groups.ends.units": ["a", "a"]}, "the node 'a' is listed twice"),
+        ({"groups.ends.units": ["a", 3]}, "put it in quotes"),
+        ({"energy.k.edges": PATH, "fields": None}, "no edges give names to the units of 'x'"),
+        ({"energy.k.edges.file": "none.csv"}, r"k.edges.*none.csv"),
+        ({"fields.drop.edges": [["c", "e"]]}, r"drop.edges.*'e' is one name too many"),
+    ],
+)
+def test_a_slip_in_a_node_name_is_one_fault(setting, expected):
+    with pytest.raises(SpecError, match=expected) as caught:
+        clengine.check(circuit(), set=setting)
+    assert len(caught.value.faults) == 1
+
+
+def test_a_graph_shows_the_names_of_its_nodes():
+    figure = clengine.plot(clengine.run(circuit(), backend="numpy"))
+    assert [text.get_text() for text in figure.axes[-1].texts] == ["a", "b", "c", "d"]
+
+
 def test_each_group_has_its_own_names():
     spec = spec_with([["a", "b"], ["b", "b"]], groups=("x", "y"))
     assert names_of(spec) == {"x": ["a", "b", "", ""], "y": ["b", "", "", ""]}
@@ -110,6 +160,7 @@ def test_each_group_has_its_own_names():
         ("a,b\nb,NA\nb,c\n", "line 2, column 2: the node is missing"),
         ("a,b\nb,\nb,c\n", "line 2, column 2: the node is missing"),
         ("a b\nb c\nc d\nd e\n", "line 4, column 2: 'e' is one name too many"),
+        ("a b\nbb c\nc d\nd a\n", "'d' is one name too many.* only once: 'b', 'bb'"),
         ("0 1\n1 0\n1 2\n", "repeats edge 0. List each edge once, or each edge both ways"),
         ("0 1\n1 0\n0 1\n1 0\n", "repeats edge"),
         ("a b\nb c\nc A\n", "'a' and 'A' may be one node"),

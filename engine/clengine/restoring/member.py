@@ -280,10 +280,15 @@ def _with_integrator_of_its_time(tree: Section, of_run: Mapping[Any, Any]) -> Se
 
 def _with_stored_structure(tree: Section, selection: Selection) -> Section:
     """With the result's own edges and subsets, where the spec generates them or has lost them."""
+    # Lost edges take their node names with them, and so the meaning of those names elsewhere.
+    entries = (*tree["energy"].values(), *(tree.get("fields") or {}).values())
+    has_lost_edges = any(missing_in(value_at(entry, ("edges",))) for entry in entries)
+    unnamed = [g for g in tree["groups"] if has_lost_edges and f"{g}_name" in selection.result]
     for key, term in tree["energy"].items():
         given = value_at(term, ("edges",))
         is_generated = isinstance(given, str | dict) and not value_at(given, ("file",))
-        if is_generated or missing_in(given):
+        has_lost_names = given is not None and any(group in unnamed for group in term["groups"])
+        if is_generated or has_lost_names or missing_in(given):
             edges = selection.edges(key, len(term["groups"]))
             if edges is not None and edges.any():  # all are 0 until the run has begun
                 tree = assign(tree, ["energy", key, "edges"], edges, tree.origin)
@@ -292,12 +297,14 @@ def _with_stored_structure(tree: Section, selection: Selection) -> Section:
         is_listed = isinstance(given, list) or any(
             value_at(given, (k,)) for k in ("file", "same_as")
         )
-        if given is not None and (missing_in(given) or not is_listed):
+        has_lost_names = value_at(entry, ("of",)) in unnamed and not value_at(given, ("same_as",))
+        if given is not None and (missing_in(given) or has_lost_names or not is_listed):
             edges = selection.edges(name, 2, name)
             if edges is not None and edges.any():
                 tree = assign(tree, ["fields", name, "edges"], edges, tree.origin)
     for name, group in tree["groups"].items():
         is_lost = isinstance(value_at(group, ("units",)), Missing)
+        is_lost |= value_at(group, ("of",)) in unnamed
         if is_lost and (units := selection.indices(f"{name}_unit", name)) is not None:
             tree = assign(tree, ["groups", name, "units"], units, tree.origin)
     return tree

@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 from clengine.plugin.base import selected
 from clengine.plugin.dynamics import Activation
 from clengine.plugin.numeric import numbers
-from clengine.plugin.options import Count, Formula, Options, Whole, invalid, written_as
+from clengine.plugin.options import Count, Formula, Options, Whole, composed, invalid, written_as
 from clengine.plugin.values import Bounds, Parameter, Value, as_value
 
 
@@ -28,6 +28,9 @@ def _units(given: Any) -> Any:
         and _as_range(given)
     ):
         return str(given)
+    cells = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(cells, list) and any(isinstance(cell, str) for cell in cells):
+        return _names(cells)
     units = numbers(given) if isinstance(given, list | np.ndarray) else np.empty(0)
     if (
         units.ndim != 1
@@ -35,11 +38,26 @@ def _units(given: Any) -> Any:
         or (units % 1).any()
         or not 0 <= units.min() <= units.max() < 2**31
     ):
-        raise ValueError("expected a list of indices from 0 up, or a range such as 0:512.")
+        raise ValueError(
+            "expected a list of indices from 0 up, a list of node names, or a range such as 0:512."
+        )
     distinct, counts = np.unique(units, return_counts=True)
     if counts.max() > 1:
         raise ValueError(f"unit {distinct[counts.argmax()]:g} is listed twice.")
     return units.astype(int)
+
+
+def _names(cells: list[Any]) -> np.ndarray:
+    seen = set()
+    for k, cell in enumerate(cells):
+        if not isinstance(cell, str):
+            raise ValueError(
+                f"entry [{k}] is {cell!r:.40}, among names. If it is a name too, put it in quotes."
+            )
+        if composed(cell) in seen:
+            raise ValueError(f"the node {cell!r} is listed twice.")
+        seen.add(composed(cell))
+    return np.array(cells, str)
 
 
 class Group(Options):
@@ -98,10 +116,10 @@ class Group(Options):
     of: str | None = Field(
         default=None, description="Makes this a subset of the named group, whose state it shares."
     )
-    units: Annotated[Any, PlainValidator(_units, list[Whole] | str)] = Field(
+    units: Annotated[Any, PlainValidator(_units, list[Whole | str] | str)] = Field(
         default=None,
-        description="The units of a subset, as a list of indices from 0 or a range "
-        "`start:stop:step`.",
+        description="The units of a subset, as a list of indices from 0, a range "
+        "`start:stop:step`, or a list of the names that edges give to the nodes.",
     )
 
     @property
@@ -110,8 +128,16 @@ class Group(Options):
             return len(_as_range(self.units) if isinstance(self.units, str) else self.units)
         return self.size or int(np.prod(self.shape or [], dtype=object))
 
+    @property
+    def has_names(self) -> bool:
+        """Whether `units` lists nodes by name."""
+        return isinstance(self.units, np.ndarray) and self.units.dtype.kind == "U"
+
     def indices(self) -> np.ndarray:
-        """Of its units, within the group that has their state."""
+        """Of its units, within the group that has their state.
+
+        If it `has_names`, this gives the names, which only the edges can turn into indices.
+        """
         if not self.of:
             return np.arange(self.count)
         return np.array(_as_range(self.units) if isinstance(self.units, str) else self.units)

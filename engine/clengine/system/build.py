@@ -30,6 +30,7 @@ from clengine.system.encoding import Encoding
 from clengine.system.groups import with_metrics
 from clengine.system.meanings import formula_in
 from clengine.system.network import NetworkBuilder
+from clengine.system.node_names import with_numbered_subsets
 from clengine.system.parts import Group, Learning, System, Term, TimePath
 from clengine.system.refusals import fields, motion, networks, sampling, sizes, teaching
 from clengine.system.setup import Bindings, Setup, with_fields_as_groups
@@ -67,9 +68,10 @@ def _setup(
     variant: Variant, files: Files, first_seed: int, findings: Findings, data: Prepared | None
 ) -> Setup:
     spec = _with_sound_durations(_with_sound_groups(variant.spec, findings), findings)
+    bindings = Bindings(files)
+    spec = with_numbered_subsets(spec, bindings, findings)
     if findings.faults:  # a sound variant keeps its identity, by which it is looked up
         variant = replace(variant, spec=spec)
-    bindings = Bindings(files)
     path = _path(spec, bindings)
     learning = _learning(spec, bindings, findings)
     network = NetworkBuilder(spec, bindings, path, int(first_seed), findings)

@@ -1,5 +1,6 @@
 """The edges of a term: listed, in a file, in a sparse matrix, or generated from a seed."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -186,13 +187,20 @@ def _numbered(
             if len(known) > ends.sizes[k]:
                 raise SpecError(
                     f"{nodes[k].place(row)}: {name!r} is one name too many for the "
-                    f"{ends.sizes[k]} units of {ends.groups[k]!r}."
+                    f"{ends.sizes[k]} units of {ends.groups[k]!r}.{_used_once(nodes)}"
                 )
     for group, size in zip(ends.groups, ends.sizes, strict=True):
         if not is_literal:
             _check_spelling(list(units[group]))
         unit_names[group] = [*units[group], *[""] * (size - len(units[group]))]
     return rows
+
+
+def _used_once(nodes: list[Labels]) -> str:
+    """The name that is one too many is seldom the misspelt one, which is in a single row."""
+    counts = Counter(name for column in nodes for name in column.names.tolist())
+    rare = [repr(name) for name, count in sorted(counts.items()) if count == 1]
+    return f" These stand only once: {', '.join(rare)}." if 0 < len(rare) <= 5 else ""
 
 
 def _check_spelling(names: list[str]) -> None:

@@ -238,7 +238,7 @@ class TermBuilder:
 
     def _check_named_once(self) -> None:
         """Names are given out group by group, so one unit could get two."""
-        named = [self.groups[name] for name in self.bindings.unit_names]
+        named = [self.groups[name] for name in self.bindings.unit_names if name in self.groups]
         for one, other in itertools.combinations(named, 2):
             is_one_state = (one.root or one.name) == (other.root or other.name)
             are_apart = one.root and other.root and set(one.units).isdisjoint(other.units)

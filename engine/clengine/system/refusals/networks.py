@@ -30,6 +30,8 @@ def check_group(name: str, spec: Spec) -> None:
         raise SpecError(unknown("group", group.of, roots), "of")
     if spec.groups[group.of].of:
         raise SpecError("a subset cannot have subsets.", "of")
+    if group.has_names:  # they are checked against the edges
+        return
     size = spec.groups[group.of].count
     if group.count > size or group.indices().max() >= size:
         raise SpecError(f"{group.of!r} has {size} units, and indices start at 0.", "units")
