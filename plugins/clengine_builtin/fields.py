@@ -15,7 +15,6 @@ from clengine.plugin import (
     Formula,
     FormulaField,
     IndexedField,
-    Name,
     Parameter,
     Positive,
     SpecError,
@@ -23,6 +22,7 @@ from clengine.plugin import (
     Units,
     Whole,
 )
+from clengine_builtin.terms import NamedParameters
 
 WEIGHT = Parameter(init=Uniform(low=-1.0, high=1.0, scale="fan_in"), learn=True)
 BIAS = Parameter(init=0.0, learn=True)
@@ -175,7 +175,7 @@ class UserField(FormulaField):
     """
 
     formula: Formula = Field(description="The value of one entry.")
-    parameters: dict[Name, Parameter] = Field(
+    parameters: NamedParameters = Field(
         default={},
         description="The parameters that the formula names. Each is fixed unless it has `learn: "
         "true`.",

@@ -1,8 +1,8 @@
 """Terms of the free energy, and stated forces."""
 
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from clengine.plugin import (
     ActionTerm,
@@ -19,6 +19,16 @@ from clengine.plugin import (
 )
 
 WEIGHT = Parameter(init=Normal(std=0.1), learn=True)
+
+
+def _without_nulls(given: Any) -> Any:
+    """`null` removes a parameter that the spec has inherited."""
+    if not isinstance(given, dict):
+        return given
+    return {name: value for name, value in given.items() if value is not None}
+
+
+NamedParameters = Annotated[dict[Name, Parameter], BeforeValidator(_without_nulls)]
 
 
 class QuadraticCoupling(PairTerm):
@@ -146,7 +156,7 @@ class DelayedCyclic(DelayTerm):
 
 
 class UserParameters(Term):
-    parameters: dict[Name, Parameter] = Field(
+    parameters: NamedParameters = Field(
         default={},
         description="The parameters that the formula names. Each is fixed unless it has `learn: "
         "true`.",

@@ -82,6 +82,7 @@ def test_a_file_from_windows_with_names_in_another_script():
         ("rule:", "rul:", "16 (learning.rul): unknown key 'rul'. Did you mean 'rule'?"),
         ("type: teacher", "typ: teacher", "10 (energy.teacher.typ): unknown key 'typ'. Did you"),
         ("type: normal", "typ: normal", "6 (energy.drive.w.init.typ): unknown key 'typ'. Did you"),
+        ("type: teacher_forcing", "type: ", "10 (energy.teacher): 'type' is required"),
         ("std:", "sd:", "6 (energy.drive.w.init.sd): unknown key 'sd'. Did you mean 'std'?"),
         ("order: cyclic", "epochs: 3", "19: the key 'epochs' is repeated. See tiny.yaml:18."),
         ("rate: 0.1", "rate: 0,1", "17 (learning.optimizer.1): '1' was read as a key"),
@@ -96,6 +97,15 @@ def test_one_slip_gives_one_located_error(old, new, expected):
         clengine.check(write(SPEC.replace(old, new, 1)))
     (fault,) = caught.value.faults
     assert str(fault).startswith(f"tiny.yaml:{expected}")
+
+
+def test_null_removes_a_parameter_of_a_formula():
+    well = {"type": "site", "group": "hidden", "formula": "a * v", "parameters": {"a": 1, "b": 2}}
+    level = {"type": "formula", "formula": "a * hidden", "parameters": {"a": 1, "b": 2}}
+    base = {"from": write(), "energy": {"well": well}, "fields": {"level": level}}
+    removed = {"energy.well.parameters.b": None, "fields.level.parameters.b": None}
+    spec = clengine.check(base, set=removed).job.experiment.variants[0].spec
+    assert list(spec.energy["well"].parameters) == list(spec.fields["level"].parameters) == ["a"]
 
 
 def test_set_changes_one_place_under_an_alias():

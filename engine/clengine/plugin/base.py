@@ -50,7 +50,7 @@ def select(kind: str, given: Any, info: ValidationInfo, default: str | None = No
         raise untyped(options, ["type"], f"'type' is required. Available: {available}.")
     if not isinstance(name, str) or name not in catalogue[kind]:
         place = () if isinstance(given, str) else ("type",)
-        hint = "One of your own needs --plugin."
+        hint = "One of your own needs --plugin, or in Python 'plugins'."
         raise invalid((place, f"{unknown(kind, name, catalogue[kind])} {hint}"))
     return catalogue[kind][name].model_validate(options | {"type": name}, context=catalogue)
 

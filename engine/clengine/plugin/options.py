@@ -121,7 +121,7 @@ def _keys(options: type[Options]) -> list[str]:
 def untyped(given: dict[str, Any], keys: list[str], otherwise: str) -> Exception:
     """The error for a mapping that has none of the `keys` that would say what it is."""
     for key in given:
-        if nearest(key, keys):
+        if key not in keys and nearest(key, keys):
             return invalid(((key,), unknown("key", key, keys)))
     return ValueError(otherwise)
 
