@@ -63,7 +63,9 @@ def factored(matrix: Any, definite: bool, negative: int = 0) -> Any:
         # The pattern is symmetric, and this ordering fills such a matrix least.
         pivoting, options = 0 if definite else 0.01, {"SymmetricMode": definite}
         factors = scipy.sparse.linalg.splu(matrix, "MMD_AT_PLUS_A", pivoting, options=options)
-    except RuntimeError:
+    except RuntimeError as error:
+        if "malloc" in str(error).lower():  # SuperLU reports some of its failures to allocate so
+            raise MemoryError("there is no room for the factors of a sparse matrix.") from error
         return None
     if not definite:
         return factors

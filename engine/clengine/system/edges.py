@@ -146,6 +146,8 @@ def _nodes(table: Table, given: EdgeFile, count: int) -> np.ndarray | list[Label
             f"there are {len(columns)} columns, and an edge has {count} units. Choose them, as in "
             f"'columns: 0:{count}'. A parameter can read another column of the same file."
         )
+    if len(columns) < count:
+        raise ValueError(f"an edge has {count} units, but there is a column for {len(columns)}.")
     if given.names:
         return [table.labels(column) for column in columns]
     try:
@@ -156,7 +158,10 @@ def _nodes(table: Table, given: EdgeFile, count: int) -> np.ndarray | list[Label
         nodes = [table.labels(column) for column in columns]
         cells = [cell for column in nodes for cell in column.names.tolist()]
         if 2 * sum(map(is_numeral, cells)) >= len(cells):  # more likely a slip than a name
-            raise ValueError(f"{error} If the nodes are names, write 'names: true'.") from None
+            raise ValueError(
+                f"{error} If the nodes are names, write 'names: true'. If this is not a column of "
+                "nodes, choose those with 'columns'."
+            ) from None
         return nodes
 
 

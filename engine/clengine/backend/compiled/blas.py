@@ -121,8 +121,9 @@ def write_band_solve(printer: Printer, statement: BandSolve) -> None:
     band, sides = (printer.pointer(b) for b in (statement.band, statement.sides))
     band_row, side_row = (printer.layout.strides(b)[0] for b in (statement.band, statement.sides))
     size, half = statement.band.shape[0], statement.band.shape[1] // 3
-    failed = code.memory("the status of LAPACK", 1, "int32")
-    pivots = code.memory("the pivots of LAPACK", size, "int32")
+    # With room for integers of 64 bits.
+    failed = code.memory("the status of LAPACK", 2, "int32")
+    pivots = code.memory("the pivots of LAPACK", 2 * size, "int32")
     matrix = f"{size}, {half}, {half}, 2, {band}, {band_row}, {pivots}"
     code.line(f"call_fortran(gbsv, ({matrix}, {sides}, {side_row}, {failed}))")
     entry = code.fresh("i")

@@ -92,7 +92,7 @@ class _Block:
         )
         # BLAS sees the transpose of each array, so it computes right times left.
         flags = "T" if product.is_transposed else "N", "N" if product.left.index[0] == rows else "T"
-        sizes = [f"fill({self._side(axis)}, 1, int32)" for axis in (columns, rows, product.inner)]
+        sizes = [self._side(axis) for axis in (columns, rows, product.inner)]
         numbers = ", ".join([*(str(ord(flag)) for flag in flags), *sizes])
         factors = f"fill(1.0, 1, real), {right}, {left}"
         code.line(

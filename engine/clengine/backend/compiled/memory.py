@@ -154,13 +154,17 @@ class Intrinsics:
         return builder.add(count, builder.ctpop(mask))
 
     def call_fortran(self, address: Any, arguments: list[Any]) -> None:
-        """Call a routine that takes everything by reference. A character is passed as its code."""
+        """Call a routine that takes everything by reference. A character is passed as its code.
+
+        SciPy's BLAS may have integers of 32 or of 64 bits. One of 64 serves both, as its low half
+        comes first on x86 and on ARM.
+        """
         references = []
         for given in arguments:
             if isinstance(given, Vector):
                 references.append(self._on_stack(given.lanes()[0]))
-            elif isinstance(given, int):
-                references.append(self._on_stack(INT32(given)))
+            elif isinstance(given, int) or given.type == INT64:
+                references.append(self._on_stack(index(given)))
             else:
                 references.append(given)
         self.call(address, references)
