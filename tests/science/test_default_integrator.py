@@ -6,6 +6,8 @@ import pytest
 from scipy.integrate import quad, solve_ivp
 from small import last, one_unit, run
 
+from clengine.plan.integration import chebyshev
+
 CHAIN = """
 groups:
   n: {size: 4, initial: [1, 0.3, -1, 2]}
@@ -67,6 +69,39 @@ dynamics: {duration: 5}
     held = run(spec, "groups.y.bounds=[null, 0.5]", "dynamics.duration=100")
     assert last(held, "y_v") == 0.5
     assert velocity(0, [*last(held, "x_v"), 0.5])[0] == pytest.approx(0, abs=1e-7)
+
+
+def test_stiff_steps_follow_a_stiffness_that_sets_in_late():
+    """An estimate of the fastest rate serves several steps, and this one is then far too low."""
+    spec = """
+groups: {x: {size: 1, initial: 0}, y: {size: 1, initial: 1}}
+energy:
+  slow: {type: site, group: x, formula: -v}
+  tie: {type: pair, groups: [x, y], formula: 1e4 * (1 + (vi / 3)**20) * (vj - vi)**2 / 2}
+dynamics: {duration: 7, tolerance: 0}
+"""
+    result = run(spec).isel(trace=0, pattern=0, phase=0)
+
+    def velocity(time, state):
+        x, y = state
+        pull = 1e4 * (1 + (x / 3) ** 20) * (y - x)
+        return [1 + pull - 1e5 / 3 * (x / 3) ** 19 * (y - x) ** 2, -pull]
+
+    exact = solve_ivp(velocity, (0, 7), [0, 1], "Radau", result["time"], rtol=1e-10, atol=1e-12).y
+    np.testing.assert_allclose([result["x_v"][:, 0], result["y_v"][:, 0]], exact, atol=3e-6)
+
+
+@pytest.mark.parametrize("stages", [chebyshev.FEWEST_STAGES, 9, 12, 30, 200, 5000])
+def test_any_number_of_chebyshev_stages_has_one_error_and_the_stated_reach(stages):
+    def third_order_and_reach(s):
+        with mpmath.workdps(40):
+            w0 = mpmath.cosh(mpmath.mpf(chebyshev.damping(s)) / s)
+            _, *t = mpmath.diffs(lambda w: mpmath.cosh(s * mpmath.acosh(w)), w0, 3)
+            return float(t[2] * t[0] / t[1] ** 2), float((1 + w0) * t[1] / t[0])
+
+    third_order, reach = third_order_and_reach(stages)
+    assert third_order == pytest.approx(third_order_and_reach(10**5)[0], abs=0.01 / stages**2)
+    assert reach >= chebyshev.REACH * stages**2 - chebyshev.SHORTFALL
 
 
 @pytest.mark.parametrize(("length", "rate"), [(1e-9, 1), (1e9, 1), (1, 1e-9), (1, 1e9)])

@@ -91,6 +91,21 @@ def test_verlet_keeps_the_energy_of_a_mass_that_depends_on_position():
     np.testing.assert_allclose((1 + middle**2) * speed**2 + middle**2, 1, atol=2e-3)
 
 
+@pytest.mark.parametrize("coupling", [0, 0.3])
+def test_verlet_divides_by_the_mass_matrix_of_the_components(coupling):
+    """Only a diagonal one is solved without iteration."""
+    kinetic = f"v_dot[0]**2 / 2 + v_dot[1]**2 + {coupling} * v_dot[0] * v_dot[1]"
+    spec = {
+        "path": {"points": 20, "dt": 0.1, "ends": "initial"},
+        "groups": {"x": {"size": 1, "components": 2}},
+        "energy": {"motion": term("action", "x", lagrangian=f"{kinetic} + v[0] - 2 * v[1]")},
+    }
+    acceleration = np.linalg.solve([[1, coupling], [coupling, 2]], [1, -2])
+    expected = (0.1 * np.arange(20)[:, None]) ** 2 / 2 * acceleration
+    found = clengine.Network(spec, backend="numpy").relax({}).v["x"][:, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-11)
+
+
 def test_without_a_teacher_the_echo_retraces_the_free_motion():
     spec = oscillator("initial", 30, 0.1, "v_dot**2 / 2 - v**4 + v * cos(t)", 0.5)
     spec["energy"] |= {"bias": term("bias", "x"), "teacher": term("teacher_forcing", "x", gamma=0)}

@@ -38,6 +38,8 @@ OF_USE = 1000
 # After so many steps in a row that only stability limits, a stabilised integrator changes method,
 # unless fewer than the second number of them would finish the phase.
 LIMITED_IN_A_ROW, FEW_STEPS = 30, 1000
+# An estimate of the fastest rate that is within this share of the last serves so many more steps.
+STEADY, REUSES = 0.01, 7
 # A step that moves the state by less than so many times its error moves only the fastest mode.
 # The step is then the one that damps that mode most, or the last digits would come far too late.
 ONLY_FAST = 200
@@ -75,6 +77,7 @@ class AdaptiveSteps:
         self.stiffness = builder.variable("stiffness", 0)
         self.futile = builder.variable("futile", 0)
         self.limited = builder.variable("limited", 0)
+        """From `LIMITED_IN_A_ROW` up it is stiff, and what is above that counts `_reuses`."""
         self.variables: dict[str, Ref] = {
             **named("slope", self.slope),
             **named("origin", self.origin),
@@ -143,9 +146,11 @@ class AdaptiveSteps:
         with builder.when(1 - is_stiff):
             take(embedded_attempt(motion, self.integrator, x, slope, h, self.epsilon))
         with builder.when(is_stiff):
-            rate = chebyshev.fastest_rate(motion, x, slope, self.epsilon)
-            # A rejection may mean that the estimate was too low, and it raises the earlier one.
-            rate = builder.keep("rate", Larger(rate, self.stiffness * FADING))
+            rate = builder.variable("rate", self.stiffness)
+            with builder.when(AtMost(self.limited, LIMITED_IN_A_ROW)):
+                found = chebyshev.fastest_rate(motion, x, slope, self.epsilon)
+                # A rejection may mean that the estimate was too low, and it raises the earlier one.
+                builder.assign(rate, Larger(found, self.stiffness * FADING))
             new, estimate = chebyshev.extrapolated_step(motion, x, h, rate)
             take(Attempt(new, estimate, motion.velocity(new, x), rate))
         return Attempt(state, error, ahead, stiffness)
@@ -247,7 +252,8 @@ class AdaptiveSteps:
             is_limited = Below(longest, wanted) * Below(few * longest, end - self.reached)
             stays_stiff = Below(chebyshev.LEAST_WORTH, wanted * stiffness)
             in_a_row = Where(is_limited, self.limited + 1, Larger(self.limited - 1, 0))
-            limited = builder.copy("limited", Where(is_stiff, stays_stiff * limited, in_a_row))
+            stiff_count = stays_stiff * (LIMITED_IN_A_ROW + self._reuses(attempt, accepted))
+            limited = builder.copy("limited", Where(is_stiff, stiff_count, in_a_row))
             reach = clip(
                 wanted * stiffness, 2 * chebyshev.LEAST_WORTH, chebyshev.longest_reach(self.epsilon)
             )
@@ -259,6 +265,12 @@ class AdaptiveSteps:
             (self.stiffness, stiffness),
         ):
             builder.assign(variable, Where(counts, value, variable))
+
+    def _reuses(self, attempt: Attempt, accepted: Expr) -> Expr:
+        """After a Chebyshev step: how many more may go without a new estimate of the rate."""
+        left = self.limited - LIMITED_IN_A_ROW
+        is_steady = AtMost(absolute(attempt.stiffness - self.stiffness), STEADY * self.stiffness)
+        return accepted * Where(left, left - 1, REUSES * is_steady)
 
 
 class ReportedSteps(AdaptiveSteps):

@@ -40,11 +40,10 @@ class Link:
     formula: Expr
     place: int
 
-    @property
-    def other(self) -> Expr:
-        """The same component at the other point."""
-        variable = leg(1 - self.frame.own)
-        return Component(variable.name, self.place) if self.alias.component else variable
+    def mixed(self, place: int) -> Expr:
+        """The second derivative in its own component, and in this one at the other point."""
+        other = self.alias.components_of(leg(1 - self.frame.own))[place]
+        return self.formula.diff(leg(self.frame.own), other)
 
 
 def march(
@@ -68,19 +67,18 @@ def march(
         here, there = (last - done, last - done - 1) if retraced else (done, done + 1)
         for name, state in v.items():
             unknown = builder.assign(state.xreplace({point: there}), state.xreplace({point: here}))
-            ahead = [
-                replace(link, formula=link.formula.diff(leg(link.frame.own), link.other))
-                for link in _links(lowering, view, name, here)
-                if link.frame.own == int(retraced is not None)
-            ]
-            is_linear = all(map(_is_plain_mass, ahead))
+            links = _links(lowering, view, name, here)
+            ahead = [link for link in links if link.frame.own == int(retraced is not None)]
+            masses = [replace(link, formula=link.mixed(link.place)) for link in ahead]
+            is_linear = all(map(_has_plain_mass, ahead))
             unit = state.index[1:]
             left = builder.variable("left", 0)
             with builder.loop("iteration", 1 if is_linear else MOST_ITERATIONS):
                 now = with_fields(lowering, view, lowering.system.downstream(v))
                 excess = sum_over_incident(lowering, now, name, slope, at={point: here})
                 excess -= Where(done, 0, momenta[name])
-                step = builder.copy("step", excess * path.dt / _total(lowering, view, ahead), unit)
+                mass = _total(lowering, view, masses)
+                step = builder.copy("step", excess * path.dt / mass, unit)
                 builder.assign(unknown, unknown - step)
                 if not is_linear:
                     size = absolute(step) / (1 + absolute(unknown))
@@ -89,9 +87,11 @@ def march(
             builder.assign(residual, Larger(left, residual))
 
 
-def _is_plain_mass(link: Link) -> bool:
+def _has_plain_mass(link: Link) -> bool:
     """Whether one division by it gives the next state. Else components or states are coupled."""
-    return not (link.alias.component or link.formula.has(V, leg(1)))
+    others = (place for place in range(link.alias.width) if place != link.place)
+    is_diagonal = all(link.mixed(place) == 0 for place in others)
+    return is_diagonal and not link.mixed(link.place).has(V, leg(1), Component)
 
 
 def _links(lowering: Lowering, view: View, name: str, point: Expr) -> Iterator[Link]:
