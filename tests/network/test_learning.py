@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from specs_for_network import (
     CONDUCTANCES,
+    EDGES,
     INCIDENCE,
     LAYERS,
     RESISTORS,
@@ -178,6 +179,22 @@ def test_a_step_that_fails_changes_nothing(backend):
         each.step(X[1], Y[1])
     assert_same_weights(net, other)
     assert net.steps == 2
+
+
+def test_a_step_that_fails_names_the_parameter_that_has_run_away():
+    settings = {"groups.output.activation": "identity", "groups.hidden.activation": "identity"}
+    net = Network(LAYERS, set=settings, backend="numpy")
+    net.parameters["readout_w"][...] = 1e4
+    with pytest.raises(RunError, match=r"step 0 diverged in .* readout_w has reached 1e\+04"):
+        net.step(X[0], Y[0])
+
+
+def test_a_singular_step_names_the_units_that_would_drift():
+    feed = {"type": "bias", "group": "nodes", "b": {"init": [0, 0, 0, 0, 1, 0], "learn": False}}
+    net = Network(RESISTORS, set={"energy.feed": feed}, backend="numpy")
+    net.parameters["pipes_g"][(EDGES == 4).any(axis=1)] = 0
+    with pytest.raises(RunError, match=r"on row \d: .* the unit 4 of 'nodes' would drift"):
+        net.step(X[:2], Y[:2])
 
 
 def test_an_unstable_step_is_an_error():

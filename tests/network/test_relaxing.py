@@ -1,5 +1,8 @@
 """States, forces and Hessians of a live network, against closed forms and SciPy."""
 
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,6 +24,7 @@ from specs_for_network import (
 
 from clengine import Network, RunError
 from clengine.network import relaxing
+from clengine.network.measured import MOST_PENDING
 
 EVERY_BACKEND = pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
 
@@ -164,6 +168,37 @@ def test_thermal_noise_is_new_in_each_call_and_has_the_right_size():
     assert first.var() == pytest.approx(0.8 / 4, rel=0.1)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
     assert_array_equal(Network(spec).relax({}).v["x"], first)
+
+
+def test_a_measured_state_is_that_of_the_moment_when_it_was_made():
+    """Its energy is computed when it is first read, and by then everything has changed."""
+    feed = {"type": "bias", "group": "nodes", "b": {"init": np.arange(6.0), "learn": False}}
+    net, v = Network(RESISTORS, set={"energy.feed": feed}, backend="numpy"), np.linspace(0, 1, 6)
+    expected = v @ laplacian() @ v / 2 - np.arange(6) @ v
+    state = net.state({"nodes": v})
+    v *= 2
+    net.step(X[0], [0.3])
+    net.parameters["feed_b"][...] = 0
+    assert net.state({"nodes": v}).energy == pytest.approx(
+        v @ laplacian(net.parameters["pipes_g"]) @ v / 2
+    )
+    assert pickle.loads(pickle.dumps(state)).energy == state.energy == pytest.approx(expected)
+
+
+def test_old_measured_states_do_not_keep_their_weights():
+    net, states, weights = Network(RESISTORS, backend="numpy"), [], []
+    for g in range(1, 2 * MOST_PENDING):
+        net.parameters["pipes_g"] = g
+        states.append(net.state({"nodes": np.eye(6)[0]}))
+        weights.append(weakref.ref(net._arrays["array:pipes_g"]))
+    assert sum(each() is not None for each in weights) <= MOST_PENDING + 1
+    assert [state.energy for state in states] == list(range(1, 2 * MOST_PENDING))
+
+
+def test_a_measured_state_without_a_finite_energy_is_an_error_when_it_is_read():
+    state = Network(RESISTORS, backend="numpy").state({"nodes": 1e200 * np.eye(6)[0]})
+    with pytest.raises(RunError, match="no finite value at these activities"):
+        state.force["nodes"]
 
 
 def test_a_failed_row_is_named_and_the_others_are_kept():

@@ -15,6 +15,8 @@ from clengine.errors import SpecError, unknown
 from clengine.system.data import layouts
 from clengine.system.setup import Setup
 
+REALS = (int, float, np.floating, np.integer)
+
 
 def check_whole(name: str, value: object, low: int, high: int) -> None:
     if not isinstance(value, int | np.integer) or not low <= value <= high:
@@ -22,7 +24,7 @@ def check_whole(name: str, value: object, low: int, high: int) -> None:
 
 
 def check_real(name: str, value: object) -> None:
-    if not isinstance(value, float | int | np.floating | np.integer) or not math.isfinite(value):
+    if not isinstance(value, REALS) or not math.isfinite(value):
         raise SpecError(f"expected a finite number, not {value!r:.60}.", name)
 
 
@@ -56,6 +58,13 @@ def check_finite(array: np.ndarray, largest: float) -> None:
         value = array[tuple(place)]
         fault = "too large for the spec's dtype" if np.isfinite(value) else "not a finite number"
         raise ValueError(f"{f'entry {place}' if place else 'this'} is {value}, which is {fault}.")
+
+
+def blank(shape: tuple[int, ...]) -> np.ndarray:
+    """All NaN, in a third of the time of `np.full`."""
+    array = np.empty(shape)
+    array.fill(np.nan)
+    return array
 
 
 class Form:
@@ -157,8 +166,11 @@ class Rows:
                 found[name] = self.filled(rows)
                 continue
             if form.root not in found:
-                found[form.root] = np.full((self.count, *self.forms[form.root].shape), np.nan)
-                found[form.root][form.place] = rows
+                whole = found[form.root] = blank((self.count, *self.forms[form.root].shape))
+                if self.count == 1 and len(form.shape) == 1:  # one axis is indexed far faster
+                    whole[0][form.place[1]] = rows[0]
+                else:
+                    whole[form.place] = rows
                 continue
             whole = found[form.root] = found[form.root].astype(float)  # and so a copy
             earlier = whole[form.place]
@@ -169,13 +181,17 @@ class Rows:
         return found
 
     def _rows(self, form: Form, given: Any, masks: bool) -> tuple[np.ndarray, bool]:
-        if isinstance(given, list | tuple) and any(map(np.ma.isMaskedArray, given)):
-            given = np.ma.stack(given)
-        if not (isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given)):
-            array = as_numbers(given)
-            found = form.rows(array)
-            check_finite(array, form.largest)
-            return found
+        if type(given) is not np.ndarray or given.dtype.kind != "f":
+            if isinstance(given, list | tuple) and any(map(np.ma.isMaskedArray, given)):
+                given = np.ma.stack(given)
+            if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+                return self._masked_rows(form, given, masks)
+            given = as_numbers(given)
+        found = form.rows(given)
+        check_finite(given, form.largest)
+        return found
+
+    def _masked_rows(self, form: Form, given: Any, masks: bool) -> tuple[np.ndarray, bool]:
         if not masks:
             raise ValueError("only what 'relax' holds can be masked.")
         array = as_numbers(given.filled(0))

@@ -22,7 +22,7 @@ from clengine.plan.integration.verdicts import Trouble
 from clengine.plan.routines.routine import Name
 from clengine.plugin.sources import Patterns
 from clengine.result.shards import Arrays, weights_in
-from clengine.running.blame import advice_for
+from clengine.running.blame import advice_for, explain
 from clengine.running.driver import Backend
 from clengine.running.health import Health, serious
 from clengine.running.observers import AT_ONCE
@@ -46,9 +46,24 @@ FAILURES = {
 def failure_text(cohort: Cohort, trouble: Trouble, drift: Arrays | None = None) -> str:
     """What follows "the relaxation" or "step 7" in a message."""
     if trouble >= Trouble.SINGULAR:
-        return f"met a singular problem: {reason_for(cohort.setup, trouble, drift or {})}"
-    verb = "had unstable steps" if trouble is Trouble.BAD_STEPS else "diverged"
-    return FAILURES.get(trouble) or f"{verb}. {advice_for(cohort, trouble)}"
+        return f"{_verb(trouble)}: {reason_for(cohort.setup, trouble, drift or {})}"
+    return FAILURES.get(trouble) or f"{_verb(trouble)}. {advice_for(cohort, trouble)}"
+
+
+def traced_failure_text(
+    cohort: Cohort, backend: Backend, trouble: Trouble, arrays: Arrays, step: int, rows: Patterns
+) -> str:
+    """As `failure_text`, with the cause that a run would name. It goes through the step again."""
+    if trouble in FAILURES:
+        return FAILURES[trouble]
+    weights, every = weights_in(arrays), np.arange(len(rows))
+    return f"{_verb(trouble)} {explain(cohort, backend, trouble, weights, step, every, given=rows)}"
+
+
+def _verb(trouble: Trouble) -> str:
+    if trouble >= Trouble.SINGULAR:
+        return "met a singular problem"
+    return "had unstable steps" if trouble is Trouble.BAD_STEPS else "diverged"
 
 
 class DataReader:
@@ -144,6 +159,8 @@ class Stepper(Learner):
         self.largest = float(np.finfo(cohort.system.dtype).max)
         self.bind_records(np.zeros(1, int), NO_STEPS, NO_STEPS)
         self._metric_ports = [f"out:{name}" for name in self.metric_names]
+        self.target_ports = [port for port in self.driver.ports if port.startswith("targets ")]
+        """Of `update`."""
         self._ahead, self._clock = range(0), dict[str, np.ndarray]()
         self._count, self._shares = 0, np.empty(0)
 

@@ -20,7 +20,7 @@ from clengine.network.arguments import Form, Rows, check_real, check_whole, entr
 from clengine.network.learning import REPORTED, DataReader, Stepper, failure_text
 from clengine.network.origin import Origin
 from clengine.network.parameters import Parameters
-from clengine.network.relaxing import Call, Relaxer
+from clengine.network.relaxing import Relaxer
 from clengine.network.state import TROUBLE, State
 from clengine.network.stopping import Referee
 from clengine.plan.integration.verdicts import Trouble
@@ -29,7 +29,7 @@ from clengine.plan.routines.training import SCALE
 from clengine.plugin.learning import ContinuousRule, Rule
 from clengine.plugin.sources import Data, Patterns
 from clengine.restoring.opening import Labels
-from clengine.result.shards import Arrays, state_of, weights_in
+from clengine.result.shards import Arrays, weights_in
 from clengine.result.windows import OBSERVED
 from clengine.running import misses
 from clengine.running.driver import backend_for, load_backend
@@ -112,8 +112,9 @@ class Network:
         learned = {
             quantity.name: cohort.drawn(quantity.name)[0] for quantity in cohort.system.learned
         }
-        self._set_parameters(learned | origin.weights)
-        self._parameters = Parameters(cohort, self._arrays, self._set_parameters)
+        for name, values in (learned | origin.weights).items():
+            self._set_parameter(name, np.array(values, cohort.system.dtype))
+        self._parameters = Parameters(cohort, self._arrays, self._set_parameter)
 
     @property
     def parameters(self) -> Parameters:
@@ -157,9 +158,10 @@ class Network:
         NaN. Without `check`, a row that fails is NaN, and nothing is raised or logged.
         """
         self._parameters.take_edits()
-        call = self._relaxer.call_of(held, targets, beta, start, duration)
-        call.with_forces = forces
-        state = self._relaxed(call)
+        call = self._relaxer.call_of(held, targets, beta, start, duration, forces)
+        state = self._relaxer.relax(call, self._arrays, self._steps, self._draws)
+        if call.steps:
+            self._draws += call.rows.count
         if check:
             self._check_state(state, "the relaxation", is_meant_to_settle=duration is None)
         return state
@@ -167,13 +169,11 @@ class Network:
     def state(self, v: ByGroup, targets: ByGroup | None = None, beta: float = 0) -> State:
         """The state with these activities, such as those measured on a device. Nothing moves.
 
-        Every unit needs a value. The spec's inputs count as held.
+        Every unit needs a value. The spec's inputs count as held. The energy and the forces are
+        those at the present weights, and are computed when the state is first read.
         """
         self._parameters.take_edits()
-        state = self._relaxed(self._relaxer.call_of_measured(v, targets, beta))
-        if np.any(state.failed):
-            raise RunError("the energy or a force has no finite value at these activities.", state)
-        return state
+        return self._relaxer.measured(v, targets, beta, self._arrays, self._steps)
 
     def hessian(self, state: State) -> csr_array:
         """d²E/dv² in the free units of one state: group by group, in the order of each `v`."""
@@ -190,7 +190,14 @@ class Network:
         """
         self._check_length(1)
         stepper, state = self._stepped("train", inputs, targets, initial, patterns)
-        metrics = self._checked_metrics(stepper, None)
+        metrics, trouble = stepper.outcome()
+        if trouble > Trouble.ADRIFT:
+            rows = self._reader.patterns(inputs=inputs, targets=targets, initial=initial)
+            reason = learning.traced_failure_text(
+                self._cohort, self._backend, trouble, self._arrays, self._steps, rows
+            )
+            raise RunError(f"step {self._steps:,} {reason} Nothing was learned.")
+        metrics = self._reported_metrics(metrics, trouble)
         stepper.accept(state, self._steps)
         self._advance(state, self._steps + 1)
         return metrics
@@ -218,7 +225,11 @@ class Network:
             "gradient" if scale is None else "estimate", inputs, targets, initial, patterns, scale
         )
         found = {name: state[f"gradient:{name}"][0, ...] for name in self._parameters.learned}
-        self._checked_metrics(stepper, found)
+        metrics, trouble = stepper.outcome()
+        if trouble > Trouble.ADRIFT:
+            reason = failure_text(self._cohort, trouble)
+            raise RunError(f"a phase of step {self._steps:,} {reason} Nothing was learned.", found)
+        self._reported_metrics(metrics, trouble)
         stepper.accept(state, self._steps, found)
         return found
 
@@ -226,21 +237,25 @@ class Network:
         """One step from given states, by the names of the rule's phases, with no relaxation."""
         self._check_length(1)
         self._parameters.take_edits()
+        if (names := tuple(states)) not in self._phases:
+            self._phases[names] = self._checked_phases(states)
         rows, data = Rows(self._forms), {}
-        for name in self._checked_phases(states):
-            for group, parts in self._relaxer.parts_of(name, states[name], rows).items():
+        for name in self._phases[names]:
+            state = states[name]
+            for group, parts in self._relaxer.parts_for_rule(name, state, rows).items():
                 data[f"state {name}:{group}"] = parts
-            for group, values in states[name].targets.items():
+            for group, values in state.targets.items():
                 data[f"targets {name}:{group}"] = values
         stepper = self._stepper("update", rows.count)
-        for port in stepper.driver.ports.keys() - data.keys():
-            if port.startswith("targets "):
+        for port in stepper.target_ports:
+            if port not in data:
                 phase, _, group = port.removeprefix("targets ").partition(":")
                 raise SpecError(f"the rule needs this state's 'targets' for {group!r}.", phase)
-        data = {port: rows.filled(values) for port, values in data.items()}
-        state = stepper.run(self._arrays, self._steps, data, rows.count)
-        stepper.accept(state, self._steps)
-        self._advance(state, self._steps + 1)
+        if rows.is_many:
+            data = {port: rows.filled(values) for port, values in data.items()}
+        arrays = stepper.run(self._arrays, self._steps, data, rows.count)
+        stepper.accept(arrays, self._steps)
+        self._advance(arrays, self._steps + 1)
 
     def train(self, epochs: int | None = None, *, steps: int | None = None) -> Arrays:
         """Go on with the spec's own data, by default for its `epochs`. Returns each step's metrics.
@@ -343,7 +358,7 @@ class Network:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _arrays=dict(self._arrays), _fixed=dict(self._fixed))
         twin._use(self._cohort)
-        twin._parameters = Parameters(self._cohort, twin._arrays, twin._set_parameters)
+        twin._parameters = Parameters(self._cohort, twin._arrays, twin._set_parameter)
         return twin
 
     __copy__ = copy
@@ -366,23 +381,30 @@ class Network:
         self._reader = DataReader(cohort, self._forms)
         self._steppers: dict[tuple[str, int], Stepper] = {}
         self._trainer = self._referee = None
+        self._phases: dict[tuple[str, ...], list[str]] = {}
+        """By the keywords of a call of `update`: the phases whose states the rule reads."""
+        self._learned = {quantity.name for quantity in cohort.system.learned}
         has_targets = bool(cohort.setup.data.train.targets)
         self._reported = {name: name for name in REPORTED if has_targets or name != "loss"}
         self._reported |= {name: OBSERVED + name for name in cohort.system.metrics}
 
-    def _set_parameters(self, values: dict[str, np.ndarray]) -> None:
-        system, sources = self._cohort.system, self._cohort.setup.bindings.parameters
-        learned = {quantity.name for quantity in system.learned}
-        fixed = {name: array for name, array in values.items() if name not in learned}
-        for name, array in fixed.items():
-            allowed = sources[name].tied(sources[name].clipped(array[None], self._cohort.seeds))
-            if not np.allclose(allowed, array, rtol=np.sqrt(system.epsilon), atol=0):
-                message = "this parameter is fixed, and must stay within its bounds."
-                raise SpecError(message, entry("parameters", name))
-        if fixed.keys() - system.quantities.keys():  # it was one number, and compiled in as such
-            self._rebuild(self._fixed | fixed)
-        self._fixed |= fixed
-        self._arrays |= state_of({n: np.array(a, system.dtype)[None] for n, a in values.items()})
+    def _set_parameter(self, name: str, values: np.ndarray) -> None:
+        """The array is kept, so nothing may change it."""
+        if name not in self._learned:
+            self._set_fixed(name, values)
+        self._arrays[f"array:{name}"] = values[None]
+
+    def _set_fixed(self, name: str, values: np.ndarray) -> None:
+        system, source = self._cohort.system, self._cohort.setup.bindings.parameters[name]
+        allowed = source.tied(source.clipped(values[None], self._cohort.seeds))
+        if not np.allclose(allowed, values, rtol=np.sqrt(system.epsilon), atol=0):
+            message = "this parameter is fixed, and must stay within its bounds."
+            raise SpecError(message, entry("parameters", name))
+        if name not in system.quantities:  # it was one number, and compiled in as such
+            self._rebuild(self._fixed | {name: values})
+        elif name not in self._fixed:  # a state that is yet to be computed needs the spec's value
+            self._relaxer = Relaxer(self._cohort, self._backend, self._forms)
+        self._fixed[name] = values
 
     def _load_rows(self) -> None:
         """Those of a result are read only once they are needed."""
@@ -400,18 +422,14 @@ class Network:
         self._arrays.update(state)
         self._steps = steps
         # `train` has the loss of its own steps only, so it passes over an epoch that has others.
-        self._watched = {name: each for name, each in self._watched.items() if name != EPOCH_SUM}
+        if EPOCH_SUM in self._watched:
+            self._watched = {n: each for n, each in self._watched.items() if n != EPOCH_SUM}
         self._parameters.show_updates()
-
-    def _relaxed(self, call: Call) -> State:
-        state = self._relaxer.relax(call, self._arrays, self._steps, self._draws)
-        if call.steps:
-            self._draws += call.rows.count
-        return state
 
     def _check_state(self, state: State, subject: str, is_meant_to_settle: bool) -> None:
         troubles = state.summary[:, TROUBLE].tolist()
-        worst = max(troubles)
+        if not (worst := max(troubles)):
+            return
         if worst > Trouble.ADRIFT:
             if state.is_many:
                 others = int(state.failed.sum()) - 1
@@ -492,11 +510,7 @@ class Network:
             )
         return rows
 
-    def _checked_metrics(self, stepper: Stepper, result: Any) -> dict[str, float]:
-        metrics, trouble = stepper.outcome()
-        if trouble > Trouble.ADRIFT:
-            reason = failure_text(self._cohort, trouble)
-            raise RunError(f"a phase of step {self._steps:,} {reason} Nothing was learned.", result)
+    def _reported_metrics(self, metrics: dict[str, float], trouble: Trouble) -> dict[str, float]:
         if trouble:
             self._warn(ADRIFT.format(metrics["residual"]))
         return {name: metrics[key] for name, key in self._reported.items()}

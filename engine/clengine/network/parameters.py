@@ -37,7 +37,7 @@ class Loader:
                 self.loaded[name] = array
 
 
-@dataclass
+@dataclass(slots=True)
 class _Loan:
     values: np.ndarray
     known: np.ndarray
@@ -50,11 +50,12 @@ class Parameters(Mapping[str, np.ndarray]):
     """Every parameter, learned or fixed, by its name in the result."""
 
     def __init__(
-        self, cohort: Cohort, arrays: Arrays, apply: Callable[[dict[str, np.ndarray]], None]
+        self, cohort: Cohort, arrays: Arrays, apply: Callable[[str, np.ndarray], None]
     ) -> None:
         """`arrays` are the network's, by port. `apply` puts checked edits into them."""
         self._cohort, self._arrays, self._apply = cohort, arrays, apply
         self._sources = cohort.setup.bindings.parameters
+        self._largest = float(np.finfo(cohort.system.dtype).max)
         self._loans: dict[str, _Loan] = {}
 
     @property
@@ -67,12 +68,11 @@ class Parameters(Mapping[str, np.ndarray]):
         return [quantity.name for quantity in self._cohort.system.learned]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._sources:
-            raise KeyError(unknown("parameter", name, self._sources))
-        if name not in self._loans:
+        if (loan := self._loans.get(name)) is None:
+            if name not in self._sources:
+                raise KeyError(unknown("parameter", name, self._sources))
             known = self._known(name)
-            self._loans[name] = _Loan(known.copy(), known)
-        loan = self._loans[name]
+            loan = self._loans[name] = _Loan(known.copy(), known)
         array = loan.handed_out()
         if array is None:
             # By way of a memoryview, all views of this array keep it alive, and not `values`.
@@ -88,7 +88,7 @@ class Parameters(Mapping[str, np.ndarray]):
                 values = source.tied(np.full(source.shape, values))
             if values.shape != source.shape:
                 raise ValueError(f"expected the shape {source.shape}, not {values.shape}.")
-            check_finite(values, float(np.finfo(array.dtype).max))
+            check_finite(values, self._largest)
         except ValueError as error:
             raise SpecError(str(error), entry("parameters", name)) from None
         loan = self._loans[name]
@@ -117,6 +117,8 @@ class Parameters(Mapping[str, np.ndarray]):
 
     def take_edits(self) -> None:
         """Before a call. An edit that is refused stays in its array, until it is put right."""
+        if not self._loans:
+            return
         for name, loan in list(self._loans.items()):
             self._take_edit(name, loan)
             if loan.handed_out() is None:
@@ -138,16 +140,18 @@ class Parameters(Mapping[str, np.ndarray]):
         if loan.values.tobytes() == loan.known.tobytes():
             return
         try:
+            check_finite(loan.values, self._largest)
             values = _checked(self._sources[name], loan.values, loan.known)
         except ValueError as error:
             raise SpecError(str(error), entry("parameters", name)) from None
-        self._apply({name: values})
-        loan.values[...] = loan.known = values
+        self._apply(name, values)
+        loan.known = values
+        if self._sources[name].symmetry:
+            loan.values[...] = values
 
 
 def _checked(source: Source, edited: np.ndarray, before: np.ndarray) -> np.ndarray:
     """A copy of the edited values. Raises `ValueError`."""
-    check_finite(edited, float(np.finfo(edited.dtype).max))
     if source.place[0] == "groups" and edited.min() <= 0:
         raise ValueError("a gain must be above 0.")
     return _mirrored(source.symmetry, edited, before) if source.symmetry else edited.copy()

@@ -7,13 +7,15 @@ The values, the masks, β and the duration are only arguments of that kernel.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from clengine.errors import SpecError
 from clengine.job.cohorts import Cohort
-from clengine.network.arguments import Form, Rows, check_real, entry
+from clengine.network.arguments import Form, Rows, blank, check_real, entry
+from clengine.network.measured import MeasuredState, Pending
 from clengine.network.parameters import Loader
 from clengine.network.state import ENERGY, TROUBLE, State
 from clengine.plan.integration.verdicts import Trouble
@@ -43,7 +45,7 @@ class Call:
     initial: Arrays
     start: Arrays
     """The parts of a state."""
-    with_forces: bool = True
+    with_forces: bool
 
 
 class _Kernel:
@@ -84,8 +86,12 @@ class Relaxer:
         self.taught = {term.groups[0] for term in teachers}
         self.taught |= {name for name, group in self.system.groups.items() if group.hold}
         self._kernels: dict[tuple, _Kernel] = {}
+        self._pending = Pending()
+        self._outputs = {n: f"out:state:{n}" for n in (*self.roots, *self.fields, *self.speeds)}
 
-    def call_of(self, held: Any, targets: Any, beta: Any, start: Any, duration: Any) -> Call:
+    def call_of(
+        self, held: Any, targets: Any, beta: Any, start: Any, duration: Any, with_forces: bool
+    ) -> Call:
         rows = Rows(self.forms)
         held = rows.by_group("held", held, masks=True)
         for name, values in held.items():
@@ -99,29 +105,54 @@ class Relaxer:
             initial = rows.by_group("start", start)
             for name in initial.keys() & self.fields:
                 raise SpecError("a field has no state to start from.", entry("start", name))
-        return Call(rows, held, targets, beta, self._steps(duration, beta), initial, parts)
+        steps = self._steps(duration, beta)
+        return Call(rows, held, targets, beta, steps, initial, parts, with_forces)
 
-    def call_of_measured(self, v: Any, targets: Any, beta: Any) -> Call:
-        """A relaxation of no length from these activities, which holds the spec's inputs."""
+    def measured(self, v: Any, targets: Any, beta: Any, arrays: Arrays, step: int) -> State:
         rows = Rows(self.forms)
         given, targets = rows.by_group("v", v), self._targets(rows, targets, beta)
         for name, values in given.items():
             if self.forms[name].needs_u or not self.system.groups[name].is_input:
                 self.forms[name].check_limits(values, "v")
-        whole, parts = rows.by_root("v", given), {}
+        whole, parts = rows.by_root("v", given), self._at_rest(rows.count)
         for name in self.roots:
-            if name not in whole or np.isnan(whole[name]).any():
+            if name not in given and (name not in whole or np.isnan(whole[name]).any()):
                 message = f"a state has a value for every unit, and some of {name!r} have none."
                 raise SpecError(message, "v")
-            parts[name] = np.full((rows.count, PARTS, *self.forms[name].shape), np.nan)
+            parts[name] = blank((rows.count, PARTS, *self.forms[name].shape))
             parts[name][:, V_PART] = whole[name]
-        parts |= self._at_rest(rows.count)
+        for name, values in targets.items():
+            targets[name] = rows.filled(values)
+        compute = partial(self._unmoved, rows, parts, targets, beta, dict(arrays), step)
+        state = MeasuredState(self.forms, parts, rows.is_many, targets, beta, compute)
+        if beta and self._is_clamped(targets):
+            state.computed()  # a clamp on held units is refused now
+        else:
+            self._pending.add(state)
+        return state
+
+    def _unmoved(
+        self, rows: Rows, parts: Arrays, targets: Arrays, beta: float, arrays: Arrays, step: int
+    ) -> State:
+        """A relaxation of no length from these activities, which holds the spec's inputs."""
         held = {
-            name: whole[form.root][form.place]
+            name: parts[form.root][:, V_PART][form.place]
             for name, form in self.forms.items()
             if self.system.groups[name].is_input and not form.is_field
         }
-        return Call(rows, held, targets, beta, 0, {}, parts)
+        return self.relax(Call(rows, held, targets, beta, 0, {}, parts, True), arrays, step, 0)
+
+    def _is_clamped(self, targets: Arrays) -> bool:
+        return any(self.system.groups[name].hold for name in targets)
+
+    def parts_for_rule(self, argument: str, state: Any, rows: Rows) -> Arrays:
+        """A measured state need not be computed, unless a clamp or a held field has a part."""
+        is_own = isinstance(state, MeasuredState) and state.forms is self.forms
+        if not is_own or self.fields or (state.beta and self._is_clamped(state.targets)):
+            return self.parts_of(argument, state, rows)
+        if state.is_many:
+            rows.note(argument, len(state.given[self.roots[0]]))
+        return state.given
 
     def parts_of(self, argument: str, state: Any, rows: Rows) -> Arrays:
         """Of a state that is given as an argument."""
@@ -137,6 +168,8 @@ class Relaxer:
         return self._at_rest(len(state.summary)) | state.parts
 
     def _at_rest(self, count: int) -> Arrays:
+        if not self.speeds:
+            return {}
         return {key: np.zeros((count, *shape)) for key, shape in self.speeds.items()}
 
     def relax(self, call: Call, arrays: Arrays, step: int, first_draw: int) -> State:
@@ -145,21 +178,25 @@ class Relaxer:
         held = rows.by_root("held", call.held)
         kernel = self._kernel(call, held)
         kernel.load(arrays, step)
-        targets = {name: rows.filled(values).copy() for name, values in call.targets.items()}
         data = {}
         for name, values in held.items():
             port = f"inputs:{name}"
             data[port if port in kernel.driver.ports else f"held:{name}"] = values
-        for role, given in (("targets", targets), ("initial", call.initial), ("start", call.start)):
-            for name, values in given.items():
-                data[f"{role}:{name}"] = rows.filled(values)
+        if call.targets or call.initial or call.start:
+            roles = {"targets": call.targets, "initial": call.initial, "start": call.start}
+            for role, given in roles.items():
+                data |= {f"{role}:{name}": rows.filled(values) for name, values in given.items()}
         if rows.count <= MOST_PATTERNS:
             parts, summary = self._run(kernel, call, data, rows.count, first_draw)
         else:
             parts, summary = self._run_in_portions(kernel, call, data, first_draw)
-        drift = self._drift(parts, summary)
-        _blank_failures(parts, summary)
-        return State(self.forms, parts, summary, rows.is_many, targets, call.beta, drift)
+        state = State(self.forms, parts, summary, rows.is_many, {}, call.beta)
+        for name, values in call.targets.items():
+            state.targets[name] = rows.filled(values)
+        if _has_failures(summary):
+            state.drift = self._drift(parts, summary)
+            _blank_failures(parts, summary)
+        return state
 
     def _drift(self, parts: Arrays, summary: np.ndarray) -> Arrays | None:
         troubles = summary[:, TROUBLE].tolist()
@@ -201,8 +238,11 @@ class Relaxer:
         return is_free
 
     def _targets(self, rows: Rows, given: Any, beta: Any) -> Arrays:
+        """Copies, as a state keeps them."""
         check_real("beta", beta)
-        targets = {} if given is None else rows.by_group("targets", given)
+        targets = {}
+        if given is not None:
+            targets = {name: each.copy() for name, each in rows.by_group("targets", given).items()}
         if not beta:
             return targets
         if not targets:
@@ -231,8 +271,8 @@ class Relaxer:
         targets = tuple(call.targets) if call.beta else ()
         names = tuple(call.held), tuple(call.rows.masked), targets, tuple(call.initial)
         usual = usual_patterns(call.rows.count)
-        key = *names, bool(call.start), call.steps > 0, call.with_forces, usual
-        if key not in self._kernels:
+        key = names, not call.start, call.steps > 0, call.with_forces, usual
+        if (kernel := self._kernels.get(key)) is None:
             unmasked = frozenset(call.held).difference(call.rows.masked)
             whole = unmasked.intersection(self.roots + self.fields)
             request = Request(
@@ -246,8 +286,9 @@ class Relaxer:
             )
             self._check(request, call.held, unmasked)
             routine = self.cohort.family.live_routine("relax", request, usual)
-            self._kernels[key] = _Kernel(self.cohort, Driver(self.cohort, self.backend, routine))
-        return self._kernels[key]
+            driver = Driver(self.cohort, self.backend, routine)
+            kernel = self._kernels[key] = _Kernel(self.cohort, driver)
+        return kernel
 
     def _check(self, request: Request, held: Iterable[str], unmasked: frozenset[str]) -> None:
         """What a spec with these inputs would be refused for, and what has no meaning."""
@@ -288,8 +329,9 @@ class Relaxer:
         if "key0" in driver.ports:
             driver.offer(noise_keys(self.cohort.seeds, "frozen", first_draw, count))
         driver.run()
-        names = [*self.roots, *self.fields, *self.speeds]
-        parts = {name: driver.read(f"out:state:{name}")[0] for name in names}
+        parts = {}
+        for name, port in self._outputs.items():
+            parts[name] = driver.read(port)[0]
         return parts, driver.read("out:summary")[0]
 
     def _run_in_portions(
@@ -313,11 +355,15 @@ def _marches(system: System) -> bool:
     return isinstance(system.integrator, Solver) and system.integrator.marches
 
 
-def _blank_failures(parts: Arrays, summary: np.ndarray) -> None:
+def _has_failures(summary: np.ndarray) -> bool:
     """A state without a finite energy has failed too, however it was reached."""
-    energies, troubles = summary[:, ENERGY].tolist(), summary[:, TROUBLE].tolist()
-    if max(troubles) <= Trouble.ADRIFT and math.isfinite(sum(energies) + sum(troubles)):
-        return
+    for row in summary.tolist():
+        if (row[TROUBLE] and row[TROUBLE] != Trouble.ADRIFT) or not math.isfinite(row[ENERGY]):
+            return True
+    return False
+
+
+def _blank_failures(parts: Arrays, summary: np.ndarray) -> None:
     is_known = summary[:, TROUBLE] > Trouble.ADRIFT
     has_failed = is_known | ~np.isfinite(summary[:, [ENERGY, TROUBLE]]).all(axis=1)
     summary[has_failed & ~is_known, TROUBLE] = Trouble.DIVERGED

@@ -1,6 +1,6 @@
 """The state of a whole network, for one row or for many. It is a value: nothing changes it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,17 +43,17 @@ class State:
     @property
     def v(self) -> Mapping[str, np.ndarray]:
         """The activities."""
-        return _ByGroup(self, lambda parts: parts[:, V_PART])
+        return _ByGroup(self, V_PART)
 
     @property
     def u(self) -> Mapping[str, np.ndarray]:
         """The states behind the activities. A held unit has none, and shows NaN."""
-        return _ByGroup(self, lambda parts: parts[:, U_PART])
+        return _ByGroup(self, U_PART)
 
     @property
     def force(self) -> Mapping[str, np.ndarray]:
         """`-dE/dv`. On a held unit, it is what the network pushes back with."""
-        return _ByGroup(self, lambda parts: parts[:, FORCE_PART])
+        return _ByGroup(self, FORCE_PART)
 
     @property
     def energy(self) -> Any:
@@ -107,17 +107,18 @@ class State:
 class _ByGroup(Mapping[str, np.ndarray]):
     """A subset is gathered only when it is asked for. The arrays are read-only."""
 
-    def __init__(self, state: State, select: Callable[[np.ndarray], np.ndarray]) -> None:
-        self._state, self._select = state, select
+    def __init__(self, state: State, part: int) -> None:
+        self._state, self._part = state, part
 
     def __getitem__(self, name: str) -> np.ndarray:
         state = self._state
         if name not in state.forms:
             raise KeyError(unknown("group", name, state.forms))
         form = state.forms[name]
-        rows = self._select(state.parts[form.root])[form.place]
-        array = rows if state.is_many else rows[0]
-        array.flags.writeable = False
+        array = state.parts[form.root][slice(None) if state.is_many else 0, self._part]
+        if form.place:
+            array = array[form.place]
+        array.setflags(False)  # not writeable
         return array
 
     def __iter__(self) -> Iterator[str]:

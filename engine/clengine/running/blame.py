@@ -11,6 +11,7 @@ from clengine.plan.ir.ports import Role
 from clengine.plan.routines.blame import HUGE
 from clengine.plan.routines.frozen import frozen_phases
 from clengine.plugin.dynamics import External, FixedStep
+from clengine.plugin.sources import Patterns
 from clengine.result.shards import Arrays
 from clengine.running.observers import Observer
 from clengine.running.singular import reason_for
@@ -28,11 +29,15 @@ def explain(
     stretch: range | None = None,
     start: Arrays | None = None,
     blown_up: str = "",
+    given: Patterns | None = None,
 ) -> str:
-    """For a cohort of one. A simulation gives a `stretch` of its motion, and the `start` of it."""
+    """For a cohort of one. A simulation gives a `stretch` of its motion, and the `start` of it.
+
+    A live network has `given` rows in place of the spec's, and names the step itself.
+    """
     observer = Observer(replace(cohort, usual=1), backend, cohort.family.routine("blame"), 1)
     driver = observer.loaded({n: w[:, None] for n, w in weights.items()}, np.array([step]))
-    driver.bind_data(cohort.setup.data.train)
+    driver.bind_data(cohort.setup.data.train if given is None else given)
     for name in driver.names(Role.STATE):  # the readings, of which it keeps the last two
         driver.clear(name, len(patterns))
     if stretch:
@@ -57,9 +62,13 @@ def explain(
     if stretch:
         at = stretch.start + int(last["time"])
         when = f"at step {at:,} of the integrator (time {at * cohort.counts.dt:g})"
-    else:
+    elif given is None:
         when = f"at step {step:,}, in the phase {phase!r}"
+    else:
+        when = f"in the phase {phase!r}"
     which = f", on pattern {patterns[row]}" if cohort.counts.patterns > 1 else ""
+    if given is not None:
+        which = f", on row {row}" if len(given) > 1 else ""
     if trouble >= Trouble.SINGULAR:
         mine = f"{phase}/drift/"
         drift = {n[len(mine) :]: a[0, 0, row] for n, a in found.items() if n.startswith(mine)}

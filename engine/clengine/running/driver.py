@@ -54,7 +54,7 @@ class Driver:
         )
         self._unbound = set(self.names(Role.INPUT) + self.names(Role.STATE))
         self._forms: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
-        """The shape and dtype that each port last accepted, which need no second look."""
+        """The shape and dtype that a port last accepted, if its values need no look either."""
         self._rows: dict[str, int] = {}
         self._largest: dict[str, int] = {}
         """The largest value in each port that selects rows."""
@@ -148,7 +148,7 @@ class Driver:
 
     def _accept(self, name: str, array: np.ndarray) -> Port:
         form = array.shape, array.dtype
-        if self._forms.get(name) == form and not self.ports[name].selects_rows:
+        if self._forms.get(name) == form:
             return self.ports[name]
         port = self._bindable(name)
         rows, largest = self._checked_rows(name, port, array), 0
@@ -156,7 +156,8 @@ class Driver:
             if not port.is_guard and array.min(initial=0) < 0:
                 raise self._error(f"{name!r} selects rows, and has the value {array.min()}.")
             largest = int(array.max(initial=-1))
-        self._forms[name] = form
+        else:
+            self._forms[name] = form
         self._note(name, rows, largest)
         return port
 

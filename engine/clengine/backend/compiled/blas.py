@@ -9,6 +9,7 @@ import numpy as np
 import sympy
 
 from clengine.backend import tuning
+from clengine.backend.blas_threads import one_blas_thread
 from clengine.backend.compiled.printer import Printer
 from clengine.backend.compiled.processor import register_bytes
 from clengine.backend.host import Host
@@ -110,7 +111,7 @@ def host_callback(dtype: np.dtype) -> Any:
     def solve(method: Any, *given: Any) -> None:
         matrix, base, sides = as_array(*given[:4]), as_array(*given[4:8]), as_array(*given[8:])
         right, sides[:] = sides.copy(), np.nan  # ctypes cannot pass an error on, but NaN shows it
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             sides[:] = host.solve(HostMethod(method[0]), matrix, base, right)
 
     return ctypes.CFUNCTYPE(None, whole, *array * 3)(solve)

@@ -46,8 +46,8 @@ class MachineCode:
         with _LLVM:
             return self._engine.get_function_address(function)
 
-    def __call__(self, *arguments: int) -> None:
-        self._function(*map(ctypes.c_int64, arguments))
+    def __call__(self, *arguments: ctypes.c_int64) -> None:
+        self._function(*arguments)
 
 
 def folder() -> Path:

@@ -63,16 +63,17 @@ def _kernel(routine: Routine, layout: Layout) -> Kernel:
         for name, module in ROUTINES.items()
     ]
     callback = host_callback(layout.dtype) if "(host, " in source.text else None
-    library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
     calls_blas = any(library)
+    library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
     library += _solver_addresses(layout.dtype) if source.factors else [0, 0]
     multiplies = Technique.SPARSE_PRODUCT in source.techniques
     library.append(
         compile_routines(sparse_product, layout.dtype).address("multiply") if multiplies else 0
     )
     call = compile_kernel(source.text, layout.dtype)
-    if calls_blas:
+    if calls_blas or callback:
         load_scipy()
+    if calls_blas:
         call = one_blas_thread()(call)
     return Kernel(call, source, library, callback)
 
@@ -84,8 +85,10 @@ def _solver_addresses(dtype: np.dtype) -> list[int]:
 
 
 def _bound(kernel: Kernel, table: int) -> Callable[..., None]:
+    """Converting the arguments can take longer than the kernel, and few of them ever differ."""
     call, library = kernel.call, kernel.library
-    return lambda *own: call(table, *own, *library)
+    converted = cache(lambda own: tuple(map(ctypes.c_int64, (table, *own, *library))))
+    return lambda *own: call(*converted(own))
 
 
 class Executable:
@@ -224,8 +227,8 @@ class Executable:
         self._keep(name, self.packed[key][1])
 
     def read(self, name: str) -> np.ndarray:
-        if name in self.views:
-            return self.views[name].copy()
+        if (view := self.views.get(name)) is not None:
+            return view.copy()
         sizes = [slice(size or None) for size in self.buffers[name].shape]
         blocks = np.moveaxis(self.arrays[name][(slice(None), *sizes)], -1, 1)
         lanes = blocks.copy().reshape(self.blocks * self.layout.members, *blocks.shape[2:])
