@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from clengine.analysis.probe import probe as probe
     from clengine.analysis.unroll import unroll as unroll
     from clengine.authoring import init as init
+    from clengine.authoring import reference as reference
     from clengine.authoring import schema as schema
     from clengine.checking import check as check
     from clengine.execution import run as run
@@ -38,6 +39,7 @@ _HOMES = {
     "predict": "analysis.predict",
     "probe": "analysis.probe",
     "read": "result.files",
+    "reference": "authoring",
     "run": "execution",
     "schema": "authoring",
     "unroll": "analysis.unroll",

@@ -12,7 +12,7 @@ Place = tuple[str | int, ...]
 class Worded(str):
     """A text that names an option of the command line, with other words for a caller in Python.
 
-    It can be the message or the origin of a fault.
+    It can be the message or the origin of a fault, or the message of a `RunError`.
     """
 
     in_python: str
@@ -22,6 +22,13 @@ class Worded(str):
         text = cls(for_command)
         text.in_python = in_python
         return text
+
+    def between(self, before: str, after: str = "") -> "Worded":
+        """With these around it, for either caller."""
+        return Worded.of(f"{before}{self}{after}", f"{before}{self.in_python}{after}")
+
+
+PLUGIN_OPTION = Worded.of("--plugin", "'plugins'")
 
 
 def _in_python(text: str) -> str:
@@ -71,6 +78,14 @@ class RunError(Exception):
         super().__init__(message)
         self.result = result
         """The dataset of what was done, if there is one."""
+
+    @property
+    def for_command(self) -> str:
+        """What the command line prints. `str` gives what a caller in Python reads."""
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return _in_python(self.args[0])
 
 
 class Interrupted(KeyboardInterrupt):

@@ -76,7 +76,7 @@ class Mnist(Images):
         except (OSError, ValueError) as error:
             raise SpecError(
                 f"could not download {self.url}{packed}: {_cause(error)}. Put the four IDX files "
-                "in a folder, and give it with --set data.path=FOLDER."
+                "in a folder, and set data.path to that folder."
             ) from None
 
 

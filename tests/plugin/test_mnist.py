@@ -101,7 +101,7 @@ def test_a_wrong_download_is_not_kept(server):
 
 def test_offline_it_says_how_to_give_a_path(server):
     stop(server)
-    with pytest.raises(clengine.SpecError, match=r"refused\. .*--set data\.path=FOLDER"):
+    with pytest.raises(clengine.SpecError, match=r"refused\. .*set data\.path to that folder"):
         load()
 
 

@@ -212,7 +212,7 @@ def test_any_other_change_is_refused_and_nothing_is_touched():
         "--set=learning.optimizer.rate=0.2", "--set=learning.epochs=9"
     )
     assert "cannot shrink" in refusal("--set=learning.epochs=1")
-    assert "--backend numpy" in refusal("--backend=numba")
+    assert "backend numpy. Undo that, or run without --resume to" in refusal("--backend=numba")
     first, *groups = SPEC.splitlines(keepends=True)
     write("".join([first, groups[0], groups[2], groups[1], *groups[3:]]))
     assert "tiny.yaml:1 (groups): a.nc was made with the order input, hidden, output" in refusal()

@@ -223,7 +223,8 @@ LOCAL = {"learning.rule": "local", "energy.lateral": None, "energy.readout.w.lea
     [
         ({"energy.drive.w.update": "forced(vi)"}, "w.update.*'forced' .* has free, positive"),
         ({"energy.drive.w.update": "sine(w)"}, "'sine' is no function.* Did you mean 'sin'"),
-        ({"energy.drive.w.update": "fre(2)"}, "unknown function 'fre'"),
+        ({"energy.drive.w.update": "free(2)"}, "the same in every phase. Write 2 alone"),
+        ({"energy.drive.w.update": "sine(2)"}, "'sine' is no function.* did you mean 'sin'"),
         ({"energy.drive.w.update": "vi * vj"}, r"'vi' differs from phase to phase.*free\(vi\)"),
         ({"energy.drive.w.update": "free(positive(vi))"}, "one phase cannot stand inside"),
         ({"energy.drive.w.update": "free(gradient)"}, "'gradient' is made of all phases"),

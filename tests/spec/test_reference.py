@@ -95,13 +95,17 @@ def test_a_topic_shows_its_own_part(whole, topic, shown, absent):
         ("energy.resistr", "Did you mean 'resistor'?"),
         ("dynamics.xyz", "Available: average, beta,"),
         ("learning.epochs.count", "'epochs' has no keys"),
-        ("xqzzk", "one of your own needs --plugin."),
-        ("run", "`clengine COMMAND --help`"),
+        ("xqzzk", "one of your own needs 'plugins'."),
     ],
 )
 def test_a_wrong_topic_gets_a_way_out(whole, topic, message):
     with pytest.raises(clengine.SpecError, match=re.escape(message)):
         lookup(whole, topic)
+
+
+def test_python_gets_the_text_of_the_command():
+    assert command("help", "resistor").stdout == clengine.reference("resistor") + "\n"
+    assert "`clengine COMMAND --help`" in command("help", "run").stderr
 
 
 def test_the_command_knows_a_plugin_that_has_no_descriptions():

@@ -49,7 +49,7 @@ def run(
                 pass  # the result is in its file
         except clengine.RunError as error:
             kept = "" if error.result is None else f" What there is, is in {output}."
-            raise clengine.RunError(f"{error}{kept}") from None
+            raise clengine.RunError(f"{error.for_command}{kept}") from None
         except Interrupted:
             typer.echo(
                 f"Interrupted. What there is, is in {output}. Go on with --resume.", err=True

@@ -44,7 +44,10 @@ def reporting(quiet: bool = False) -> Iterator[None]:
         for fault in error.faults:
             typer.echo(f"error: {fault}", err=True)
         raise typer.Exit(2) from None
-    except (clengine.RunError, OSError, MemoryError) as error:
+    except clengine.RunError as error:
+        typer.echo(f"error: {error.for_command}", err=True)
+        raise typer.Exit(1) from None
+    except (OSError, MemoryError) as error:
         typer.echo(f"error: {str(error) or 'out of memory.'}", err=True)
         raise typer.Exit(1) from None
     finally:

@@ -7,6 +7,8 @@ random() - random()   ->    `random(1)` - `random(2)`
 import ast
 from collections.abc import Collection
 
+from clengine.errors import nearest
+
 RANDOM = "random"
 
 
@@ -47,6 +49,14 @@ class PhasesAsNames(ast.NodeTransformer):
                 "another"
             )
         self.phase, before = name, self.names
+        written = ast.unparse(node.args[0])
         inside = self.visit(node.args[0])
         self.phase = None
-        return inside if self.names > before else node
+        if self.names == before:
+            close = nearest(name, self.functions)
+            hint = f", or did you mean {close!r}?" if close else "."
+            raise ValueError(
+                f"{name!r} is no function, and what reads no variable is the same in every phase. "
+                f"Write {written} alone{hint}"
+            )
+        return inside

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import ConfigDict, GetPydanticSchema, ValidationInfo
 from pydantic_core import core_schema
 
-from clengine.errors import unknown
+from clengine.errors import PLUGIN_OPTION, unknown
 from clengine.plugin.options import Options, invalid, untyped, written_as
 
 Catalogue = Mapping[str, Mapping[str, type["Plugin"]]]
@@ -50,8 +50,8 @@ def select(kind: str, given: Any, info: ValidationInfo, default: str | None = No
         raise untyped(options, ["type"], f"'type' is required. Available: {available}.")
     if not isinstance(name, str) or name not in catalogue[kind]:
         place = () if isinstance(given, str) else ("type",)
-        hint = "One of your own needs --plugin."
-        raise invalid((place, f"{unknown(kind, name, catalogue[kind])} {hint}"))
+        problem = f"{unknown(kind, name, catalogue[kind])} One of your own needs "
+        raise invalid((place, PLUGIN_OPTION.between(problem, ".")))
     return catalogue[kind][name].model_validate(options | {"type": name}, context=catalogue)
 
 

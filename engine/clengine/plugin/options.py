@@ -129,8 +129,8 @@ def untyped(given: dict[str, Any], keys: list[str], otherwise: str) -> Exception
 def _explain(options: type[Options], error: Any) -> str:
     given = error["input"]
     match error["type"]:
-        case "explained":
-            return error["msg"]
+        case "explained":  # the text as it was given, which may be `Worded`
+            return error["ctx"]["text"]
         case "value_error":
             return str(error["ctx"]["error"])
         case "extra_forbidden" | "invalid_key":

@@ -37,8 +37,8 @@ TIE = ("same_as", "transpose")
 class Distribution(Options):
     scale: Literal["fan_in", "fan_sum"] | None = Field(
         default=None,
-        description="Divide by the square root of how many units feed one, or of that plus how "
-        "many are fed.",
+        description="The values are divided by the square root of how many units feed each unit, "
+        "or of that number plus how many it feeds.",
     )
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Normal(Distribution):
     """Drawn from the seed, with a normal distribution."""
 
     type: Literal["normal"] = "normal"
-    mean: float = Field(default=0.0, description="The centre.")
+    mean: float = Field(default=0.0, description="The mean of the distribution.")
     std: float = Field(default=1.0, ge=0, description="The standard deviation.")
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
@@ -91,7 +91,8 @@ class InitialDistance(Options):
 
     type: Literal["initial_distance"] = "initial_distance"
     period: Sides | None = Field(
-        default=None, description="The sides of a periodic box, to measure to the nearest image."
+        default=None,
+        description="The sides of a periodic box. Distances are then to the nearest image.",
     )
 
 
@@ -99,21 +100,24 @@ class File(Options):
     """Numbers in a file."""
 
     file: SpecPath = Field(
-        description="A text table, or `.npy`, `.npz`, `.mtx`, `.parquet` or `.xlsx`. Any may end "
-        "in `.gz`."
+        description="The path of a text table, or of a `.npy`, `.npz`, `.mtx`, `.parquet` or "
+        "`.xlsx` file. Any of them may end in `.gz`."
     )
     columns: list[Column] | None = Field(
         default=None,
-        description="Names, positions from 0, or ranges such as `0:8`. By default, all columns.",
+        description="The columns to read, as names, positions from 0 or ranges such as `0:8`. "
+        "By default, all are read.",
     )
     header: bool | None = Field(
-        default=None, description="Whether a line names the columns. By default it is seen."
+        default=None, description="Whether a line names the columns. By default, this is detected."
     )
     encoding: str | None = Field(
-        default=None, description="Of a text file, such as `cp1252`. By default it is UTF-8."
+        default=None,
+        description="The encoding of a text file, such as `cp1252`. The default is UTF-8.",
     )
     sheet: str | None = Field(
-        default=None, description="Of a workbook. By default, the first that has the named columns."
+        default=None,
+        description="The sheet of a workbook. The default is the first with the named columns.",
     )
     null: ClassVar[float | None] = None
     """The infinity that an entry may be, and that `null` stands for."""
@@ -299,18 +303,18 @@ class Parameter(Options):
     init: Init = Field(default=0.0, description="The value at the start.")
     learn: bool = Field(default=False, description="Whether the rule changes it.")
     rate: float | None = Field(
-        default=None, ge=0, description="Stands in for the optimizer's rate."
+        default=None, ge=0, description="Its own learning rate, in place of the optimizer's."
     )
     bounds: Bounds | None = Field(
         default=None,
-        description="`[low, high]`, each a value. Null or an infinity leaves a side or an entry "
-        "open. Applied at the start and after updates.",
+        description="It is clipped to `[low, high]` at the start and after each update. Each "
+        "bound is a value, and null or an infinity leaves a side or an entry open.",
     )
-    shared: bool = Field(default=False, description="One number for the whole term.")
+    shared: bool = Field(default=False, description="Whether the whole term shares one number.")
     schedule: Formula | None = Field(
         default=None,
-        description="In `step`, `epoch`, `steps` and `epochs`. It multiplies the rate if learned, "
-        "and else the value.",
+        description="A formula in `step`, `epoch`, `steps` and `epochs`. It multiplies the rate "
+        "of a learned parameter, and the value of a fixed one.",
     )
     update: UpdateFormula | None = Field(
         default=None,
@@ -321,7 +325,8 @@ class Parameter(Options):
     quantum: float | None = Field(
         default=None,
         ge=0,
-        description="The network feels the nearest multiple of this. What is stored stays exact.",
+        description="The network uses the nearest multiple of this, while the stored value stays "
+        "exact.",
     )
     update_quantum: float | None = Field(
         default=None,
@@ -331,13 +336,17 @@ class Parameter(Options):
     mismatch: float | None = Field(
         default=None,
         ge=0,
-        description="The spread of a fixed factor around 1 on each entry, unknown to the rule.",
+        description="Each entry is multiplied by a fixed random factor, which has this spread "
+        "around 1. The rule does not know the factors.",
     )
     same_as: str | None = Field(
         default=None,
-        description="Another parameter, by its name in the result. This is then that same array.",
+        description="The name of another parameter, as the result has it. The two are then one "
+        "array.",
     )
-    transpose: bool | None = Field(default=None, description="Whether it is that one's transpose.")
+    transpose: bool | None = Field(
+        default=None, description="Whether it is the transpose of the parameter in `same_as`."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clengine.errors import SpecError, within
+from clengine.errors import SpecError, Worded, within
 from clengine.plugin.loading.registry import Registry, discover
 from clengine.restoring.member import Member, Step
 from clengine.result.best import BEST
@@ -58,4 +58,5 @@ def _label(text: str) -> tuple[str, Any]:
     name, equals, label = text.partition("=")
     if not equals:
         raise SpecError(f"expected name=label, such as seed=3, not {text!r}.")
-    return name.strip(), yaml_text.read(label, lambda _: f"--at {text}", Path.cwd())
+    origin = Worded.of(f"--at {text}", f"at={text!r}")
+    return name.strip(), yaml_text.read(label, lambda _: origin, Path.cwd())

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from clengine.errors import SpecError
+from clengine.errors import PLUGIN_OPTION, SpecError
 from clengine.plugin.files import Files
 from clengine.plugin.loading.registry import Registry
 from clengine.result.attributes import Attributes
@@ -51,8 +51,8 @@ def changed_class(of_run: Mapping[Any, Any], registry: Registry) -> str:
         kind, name = used["kind"], used["type"]
         what = f"the {kind} {name!r} of {used['from']}"
         if name not in registry.catalogue[kind]:
-            advice = "Install it, or give --plugin, or in Python 'plugins'."
-            raise SpecError(f"this result was made with {what}. {advice}")
+            problem = f"this result was made with {what}. Install it, or give "
+            raise SpecError(PLUGIN_OPTION.between(problem, "."))
         advice = "Give the plugin as it was."
         has_file = used["code"] and _is_all_in_file(registry, kind, name)
         if has_file or "definition" not in used:  # format 1 has none

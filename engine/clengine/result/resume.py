@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from clengine.errors import Fault, Place, SpecError
+from clengine.errors import Fault, Place, SpecError, Worded
 from clengine.result.attributes import Attributes
 from clengine.result.sources import contents, spelling, stored_path, stored_tree
 from clengine.spec import yaml_text
@@ -15,6 +15,9 @@ from clengine.spec.sweep import dimensions
 from clengine.spec.tree import assign
 
 EPOCHS = ("learning", "epochs")
+ADVICE = Worded.of("--resume", "resume=True").between(
+    "Undo that, or run without ", " to start again."
+)
 ORDERED = [("groups",), ("fields",), ("energy",), ("sweep",)]
 
 
@@ -44,9 +47,8 @@ def earlier_epochs(
             for name, digest in is_now.items():
                 file = str(Path(spelling(text), name))
                 named[file] = named.get(file, True) and then.get(name) == digest
-    advice = "Undo that, or run without --resume to start again."
     faults = [
-        Fault(f"{path} was made with {before} here, not {after}. {advice}", place)
+        Fault(ADVICE.between(f"{path} was made with {before} here, not {after}. "), place)
         for place, before, after in _differences(yaml_text.plain(old), yaml_text.plain(new), ())
         if place not in (EPOCHS, ("name",))
     ]
@@ -57,10 +59,11 @@ def earlier_epochs(
     if after < before:
         faults.append(Fault(f"{path} has {before} epochs, and a run cannot shrink.", EPOCHS))
     if earlier["backend"] != now["backend"]:
-        faults.append(Fault(f"{path} was made with --backend {earlier['backend']}. {advice}"))
+        problem = f"{path} was made on the backend {earlier['backend']}. "
+        faults.append(Fault(ADVICE.between(problem)))
     if not faults:
         faults = [
-            Fault(f"{file} is not as it was when {path} was made. {advice}")
+            Fault(ADVICE.between(f"{file} is not as it was when {path} was made. "))
             for file, digest in read.items()
             if not named.get(file, _was_read(file, digest, hashes))
         ]

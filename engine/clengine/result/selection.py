@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clengine.errors import SpecError, unknown
+from clengine.errors import SpecError, Worded, unknown
 from clengine.plugin.sources import Patterns
 from clengine.result.attributes import HELD_OUT_KEYS
 from clengine.result.sources import stored_tree
@@ -148,8 +148,9 @@ def chosen(result: xr.Dataset, at: Mapping[str, Any]) -> Selection:
         found = [each for each in left if each in (label, json.dumps(label, default=str))]
         if not found:
             shown = ", ".join(map(str, left if len(left) <= 10 else [*left[:10], "..."]))
-            advice = f"Write --at {name}={left[0]}, or in Python at={{{name!r}: {left[0]!r}}}."
-            raise SpecError(f"choose one {name!r} of this sweep: {shown}. {advice}", name)
+            example = Worded.of(f"--at {name}={left[0]}", f"at={{{name!r}: {left[0]!r}}}")
+            problem = f"choose one {name!r} of this sweep: {shown}. Write "
+            raise SpecError(example.between(problem, "."), name)
         if found[0] not in labels:
             message = f"the spec has no label {found[0]!r}. Give the whole result, and 'at'."
             raise SpecError(message, name)

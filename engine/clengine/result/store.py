@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clengine.errors import RunError
+from clengine.errors import RunError, Worded
 from clengine.result import backups, files, reached
 from clengine.result.attributes import Attributes
 from clengine.result.checkpoint import Checkpoint
@@ -35,7 +35,9 @@ PATIENCE = 25
 MOST_UNSAVED = 2**28
 LARGEST_COPIED = 2**28
 """A larger result keeps the room of the weights reached, if that is under a tenth of it."""
-KEPT = "The records so far are kept. Make room, and go on with --resume."
+KEPT = Worded.of("--resume", "resume=True").between(
+    "The records so far are kept. Make room, and go on with ", "."
+)
 
 
 class Store:
@@ -221,6 +223,7 @@ def writing(path: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            advice += backups.room_taken(path)
-        raise RunError(f"could not write {path}: {error.strerror or error}. {advice}") from None
+        problem = f"could not write {path}: {error.strerror or error}. "
+        taken = backups.room_taken(path) if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        worded = advice if isinstance(advice, Worded) else Worded.of(advice, advice)
+        raise RunError(worded.between(problem, taken)) from None

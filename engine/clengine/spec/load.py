@@ -30,7 +30,7 @@ Settings = Mapping[str, Any] | Iterable[str]
 
 class ModelChoice(Options):
     model: Annotated[Model, selected("model")] = Field(
-        description="Supplies groups and terms, which the spec adds to or overrides."
+        description="A ready-made set of groups and terms. The spec may add to it or override it."
     )
 
 
@@ -41,10 +41,12 @@ def _or_best(given: Any) -> Any:
 class StoredStart(Options):
     """One member of a result, with its weights at one step."""
 
-    file: SpecPath = Field(description="A result (`.nc`), or a spec.")
+    file: SpecPath = Field(description="The path of a result (`.nc`) or of a spec.")
     at: Annotated[dict[str, Any], BeforeValidator(_or_best, dict[str, Any] | Literal["best"])] = (
         Field(
-            {}, description="A label for each sweep dimension, and a `step`, which may be `best`."
+            {},
+            description="The member and the weights to start from. Give a label for each sweep "
+            "dimension, and a `step`, which may be `best`.",
         )
     )
 

@@ -29,11 +29,12 @@ class SweepEntry(Options):
     )
     values: Annotated[Any, WithJsonSchema({"type": ["array", "object"]})] = Field(
         default=None,
-        description="A list, or `{label: value, ...}`. Without `set`, each value is "
-        "`{path: value, ...}`.",
+        description="The values to try, as a list or as `{label: value, ...}`. Without `set`, "
+        "each value is `{path: value, ...}`.",
     )
     count: Count | None = Field(
-        default=None, description="For `seed` only: so many, from the spec's seed up."
+        default=None,
+        description="The number of seeds, which count up from the spec's. Only `seed` has this.",
     )
 
     @model_validator(mode="before")

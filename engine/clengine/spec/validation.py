@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from clengine.errors import Fault, SpecError
 from clengine.plugin.base import Catalogue
@@ -16,10 +17,15 @@ def validate(options: type[T], tree: Any, catalogue: Catalogue | None = None) ->
         return options.model_validate(tree, context=catalogue)
     except ValidationError as error:
         faults = (
-            Fault(e["msg"], tuple(key for key in e["loc"] if key != "[key]"))
+            Fault(_message(e), tuple(key for key in e["loc"] if key != "[key]"))
             for e in error.errors()
         )
         raise SpecError.of(faults) from None
+
+
+def _message(error: ErrorDetails) -> str:
+    """The text that `invalid` was given may be worded for each caller, and pydantic's is not."""
+    return error["ctx"]["text"] if error["type"] == "explained" else error["msg"]
 
 
 def without_removed(given: Any) -> Any:

@@ -51,7 +51,7 @@ def read(source: bytes | str, origin: Callable[[int], str], folder: Path) -> Any
 
 def read_stored(source: str) -> Any:
     """The spec in a result. One from Python may be of any size, but it has no aliases."""
-    return _read(source, lambda line: f"stored spec:{line}", Path.cwd(), len(source))
+    return _read(source, lambda _: "the spec in the result", Path.cwd(), len(source))
 
 
 def _read(source: bytes | str, origin: Callable[[int], str], folder: Path, most_nodes: int) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from clengine.errors import SpecError, nearest, unknown
+from clengine.errors import SpecError, Worded, nearest, unknown
 from clengine.spec.reference.contents import Contents, Key, Section
 
 
@@ -48,10 +48,12 @@ def _anywhere(contents: Contents, name: str) -> list[Found]:
             return matches
     close = nearest(name, (each.name for each in top + others))
     suggestion = f" Did you mean {close!r}?" if close else ""
-    raise SpecError(
-        f"unknown key or type {name!r}.{suggestion} `clengine plugins` lists the types, and one of "
-        "your own needs --plugin. For a command, write `clengine COMMAND --help`."
+    advice = Worded.of(
+        "`clengine plugins` lists the types, and one of your own needs --plugin. For a command, "
+        "write `clengine COMMAND --help`.",
+        "clengine.plugins() lists the types, and one of your own needs 'plugins'.",
     )
+    raise SpecError(advice.between(f"unknown key or type {name!r}.{suggestion} "))
 
 
 def _inside(contents: Contents, found: list[Found]) -> list[Found]:
