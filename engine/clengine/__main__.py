@@ -20,6 +20,8 @@ def main() -> None:
     # BLAS gets one thread in any case. This saves starting the others, and reaches Apple's too.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
+    # sympy's usual 1,000 are too few for one plan, and the plans of a sweep have much in common.
+    os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")
     # A run reports its own troubles with workers, in one line.
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")

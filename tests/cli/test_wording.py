@@ -27,7 +27,7 @@ def test_what_is_wrong_with_a_result_is_told_without_flags():
         r"Write at=\{'seed': 0\}": lambda: clengine.Network("a.nc"),
         r"at='seed=\['": lambda: clengine.Network("a.nc", at="seed=["),
         "^the spec in the result": lambda: clengine.Network(
-            clengine.read("a.nc").pipe(lambda r: r.assign_attrs(spec="groups: [")),
+            clengine.read("a.nc").pipe(lambda r: r.assign_attrs(spec_as_given="groups: [")),
             at="seed=0",
         ),
     }

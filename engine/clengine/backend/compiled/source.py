@@ -128,7 +128,7 @@ class _Writer:
         flat = [each for each in walk(statements) if not isinstance(each, Block)]
         heads = [replace(each, body=[]) for each in walk(statements) if isinstance(each, Block)]
         self.readers = Tally(symbol for each in flat + heads for symbol in reads([each]))
-        if len(flat) > tuning.LONGEST_IN_ONE_FUNCTION:
+        if routine.is_incidental or len(flat) > tuning.LONGEST_IN_ONE_FUNCTION:
             techniques.add(Technique.OUTLINED)
         self.routine, self.layout, self.code = routine, layout, Code(layout, techniques)
         self.body = nested(statements, layout)

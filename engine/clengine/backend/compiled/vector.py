@@ -46,7 +46,7 @@ class Vector:
         """A vector of this shape: `value` itself, or a number in every lane."""
         if isinstance(value, Vector):
             return value
-        constant = ir.Constant(self.type, [ir.Constant(self.type.element, value)] * self.type.count)
+        constant = ir.Constant(self.type, self.type.element(value))
         return Vector(self.builder, [constant] * len(self.parts))
 
     def map(self, emit: Callable[..., Any], *others: Any, **options: Any) -> "Vector":

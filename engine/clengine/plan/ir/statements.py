@@ -118,6 +118,10 @@ class Assign:
         own = [a for index in self.target.index for a in axes_of(index)]
         return tuple(dict.fromkeys(own + (list(axes_of(self.value)) if self.adds else [])))
 
+    @cached_property
+    def mentioned(self) -> frozenset[Expr]:
+        return _mentioned(self)
+
 
 @dataclass(frozen=True)
 class BreakUnless:
@@ -289,7 +293,14 @@ def operands(statement: Statement) -> list[Expr]:
 
 def reads(statements: Iterable[Statement]) -> set[Expr]:
     """The buffers, counters and axes that the statements mention."""
-    return {s for each in walk(statements) for value in operands(each) for s in symbols_in(value)}
+    found: set[Expr] = set()
+    for each in walk(statements):
+        found |= each.mentioned if isinstance(each, Assign) else _mentioned(each)
+    return found
+
+
+def _mentioned(statement: Statement) -> frozenset[Expr]:
+    return frozenset().union(*map(symbols_in, operands(statement)))
 
 
 @lru_cache(maxsize=2**16)

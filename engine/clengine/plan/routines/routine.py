@@ -28,6 +28,8 @@ class Routine:
     """How to fill the buffers that follow from the system and its edges."""
     transposed: frozenset[str] = frozenset()
     """The buffers whose last two axes are stored in another order than the spec's."""
+    is_incidental: bool = False
+    """Whether it is a small part of any run, so that compiling it takes longer than its calls."""
 
     @cached_property
     def ports(self) -> dict[str, Port]:
@@ -49,7 +51,8 @@ def plan(system: System, name: Name, patterns: int = 1) -> Routine:
         writers |= {"score": frozen.score, "replay": frozen.replay, "cost": frozen.cost}
         writers |= {"gradient": step_gradient, "update": live.update_from_states}
         writers[name](lowering)
-    return _finished(name, lowering)
+    is_incidental = name == "blame" or (name == "replay" and system.learning is not None)
+    return _finished(name, lowering, is_incidental)
 
 
 def plan_live(system: System, name: LiveName, request: live.Request, patterns: int = 1) -> Routine:
@@ -59,10 +62,10 @@ def plan_live(system: System, name: LiveName, request: live.Request, patterns: i
     return _finished(name, lowering)
 
 
-def _finished(name: str, lowering: Lowering) -> Routine:
+def _finished(name: str, lowering: Lowering, is_incidental: bool = False) -> Routine:
     if is_debug_mode():
         verify(lowering.builder.statements, f"in the routine {name!r}, before the passes")
     body = optimise(lowering.builder)
     if is_debug_mode():
         verify(body, f"in the routine {name!r}, after the passes")
-    return Routine(name, body, lowering.tables, frozenset(lowering.transposed))
+    return Routine(name, body, lowering.tables, frozenset(lowering.transposed), is_incidental)
