@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 import clengine
 from clengine import Network, SpecError
 from clengine.running.simulation import Simulation
+from clengine_builtin.integrators import SciPy
 
 MASSES, START = np.array([0.5, 1.0, 2.0]), np.array([0.3, -1.0, 2.0])
 DRIVEN = {
@@ -65,6 +66,20 @@ def test_a_driven_motion_with_inertia_is_scipys(integrator, backend, error):
     t = times[:, None]
     energy = -np.cos(x - t) + x * np.cos(2 * t) + (1 + t) * (x - y) ** 2 / 8
     assert_allclose(result.trajectory_energy, energy.sum(axis=1), atol=10 * error)
+
+
+def test_scipy_starts_anew_only_when_a_mass_has_hit_a_wall(monkeypatch):
+    """One unit falls onto the floor and stays. The other is still falling at the end."""
+    starts, follow = [], SciPy.follow
+    monkeypatch.setattr(SciPy, "follow", lambda *given: starts.append(1) or follow(*given))
+    spec = {
+        "groups": {"x": {"size": 2, "initial": [0.2, 9], "mass": 1, "bounds": [0, None]}},
+        "energy": {"gravity": {"type": "site", "group": "x", "formula": "v"}},
+        "dynamics": {"integrator": {"type": "scipy", "method": "LSODA"}, "duration": 3},
+    }
+    end = Network(spec, backend="numpy").relax({}, duration=3).v["x"]
+    assert_allclose(end, [0, 9 - (3 - 1 + np.exp(-3))], atol=1e-5)
+    assert len(starts) == 2
 
 
 @pytest.mark.parametrize("integrator", ["auto", "rk4"])

@@ -146,8 +146,7 @@ class GridRelaxation(FlowRelaxation):
 
     def __init__(self, context: PhaseContext) -> None:
         super().__init__(context)
-        may_jump = self.clock.is_driven or self.inertia.has_walls
-        self.stepper = stepper_of(self.motion, self.system, is_driven=may_jump)
+        self.stepper = stepper_of(self.motion, self.system, is_driven=self.clock.is_driven)
         self.steps = self.builder.variable("steps", 0)
         self.watch: StabilityWatch | None = None
         if is_watchable(self.system.integrator):

@@ -52,10 +52,6 @@ class Inertia:
     def speeds(self) -> dict[str, Ref]:
         return {self.groups[k].speed_key: self.parts[place].state for k, place in self._places()}
 
-    @property
-    def has_walls(self) -> bool:
-        return any(self.groups[k].bounds != (None, None) for k in self.heavy)
-
     def positions(self, states: Sequence[Expr]) -> list[Expr]:
         """What the flow moves in each group, within its bounds."""
         pairs = enumerate(zip(self.walls, states, strict=False))
