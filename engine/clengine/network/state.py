@@ -118,7 +118,7 @@ class _ByGroup(Mapping[str, np.ndarray]):
         array = state.parts[form.root][slice(None) if state.is_many else 0, self._part]
         if form.place:
             array = array[form.place]
-        array.setflags(False)  # not writeable
+        array.setflags(write=False)
         return array
 
     def __iter__(self) -> Iterator[str]:
