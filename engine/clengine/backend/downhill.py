@@ -12,14 +12,12 @@ import numpy as np
 
 from clengine.backend import matrices
 from clengine.backend.matrices import Matrix, Solver, largest
-from clengine.plan.ir.subproblem import Terrain
+from clengine.plan.ir.subproblem import HIDDEN_FORCE, Terrain, least_shift
 
 Shifted = Callable[[float], Solver | None]
 """Gives a solver for `S + shift`, if that is positive definite."""
 
 MOST_REFINEMENTS, INVERSE_ITERATIONS = 20, 8
-# A force along a zero mode is real if it exceeds so many roundings of the other forces.
-ROUNDINGS = 100
 # An escape at most doubles the state, so a force spends a few steps within this factor of that.
 FADING = 8
 # A state is stalled at a saddle if its force is below this share of curvature times size.
@@ -63,11 +61,11 @@ def descent(
     matrix: Matrix, solver: Shifted, force: np.ndarray, probe: np.ndarray, scale: Scale
 ) -> tuple[np.ndarray, np.ndarray, Terrain]:
     """What `downhill` returns, within whatever space the `solver` keeps to."""
-    least = scale.epsilon ** (2 / 3) * (scale.norm or 1)
+    least = least_shift(scale.epsilon) * (scale.norm or 1)
     if solve := solver(least):
         step = _without_zero_modes(matrix, solve, least, force)
         escape = least * solve(force - matrix @ step)
-        noise = ROUNDINGS * scale.epsilon * (scale.norm * scale.state + scale.force)
+        noise = HIDDEN_FORCE * scale.epsilon * (scale.norm * scale.state + scale.force)
         terrain = Terrain.FADING if noise < largest(escape) <= FADING * noise else Terrain.CONVEX
         if largest(escape) <= noise:
             escape = np.zeros(len(force))

@@ -7,9 +7,10 @@ The energy has a minimum there if `S` is positive along all that `C` leaves free
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+import scipy.sparse
 
 from clengine.backend import matrices
 from clengine.backend.matrices import Matrix, Solver
@@ -17,6 +18,8 @@ from clengine.backend.sparse import factored
 
 # As a share of the matrix. Less would be a sharper test, but its rounding would hide zero modes.
 SOFTNESS = 1e-3
+# A constraint on no more unknowns than this adds few entries to the matrix.
+FEW = 16
 
 HeldSolver = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From a force and a gap to a step and the multipliers."""
@@ -63,11 +66,14 @@ class Constraints:
         border, weights, size = norm * self.normals, norm / self.lengths, matrix.shape[0]
         if definite and not self._is_positive(matrix, border, SOFTNESS * norm):
             return None
-        if not (whole := matrices.general_solver(matrices.bordered(matrix, border))):
+        # A search for a shift only asks whether there is a solver.
+        factors = cache(lambda: matrices.general_solver(matrices.bordered(matrix, border)))
+        if not (definite or factors()):
             return None
 
         def solve(force: np.ndarray, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            solution = whole(np.concatenate([force, weights * gap]))
+            whole, side = factors(), np.concatenate([force, weights * gap])
+            solution = whole(side) if whole else side * np.nan
             return solution[:size], weights * solution[size:]
 
         return solve
@@ -75,6 +81,10 @@ class Constraints:
     def _is_positive(self, matrix: Matrix, border: Matrix, softness: float) -> bool:
         if isinstance(matrix, np.ndarray):
             border = matrices.dense(border)
-            return bool(matrices.positive_solver(matrix + border.T @ border / softness))
-        # As a border, a constraint on all units does not fill the matrix.
-        return bool(factored(matrices.bordered(matrix, border, -softness), True, self.count))
+        else:
+            border = scipy.sparse.csr_array(border)
+            if np.sum(np.diff(border.indptr).astype(float) ** 2) > matrix.nnz + border.nnz * FEW:
+                # As a border, a constraint on all units does not fill the matrix.
+                whole = matrices.bordered(matrix, border, -softness)
+                return bool(factored(whole, True, self.count))
+        return bool(matrices.positive_solver(matrix + border.T @ border / softness))

@@ -1,9 +1,11 @@
 """The statements that SciPy executes, for one member and one pattern."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from clengine.backend import tuning
 from clengine.plan.ir.statements import HostMethod
 
 
@@ -13,6 +15,7 @@ class Host:
     def __init__(self) -> None:
         self._sparse: Any = None
         self._subproblems: Any = None
+        self._positive = lru_cache(maxsize=tuning.KEPT_FACTORISATIONS)(_positive_solver)
 
     def solve(
         self, method: HostMethod, matrix: np.ndarray, base: np.ndarray, sides: np.ndarray
@@ -30,16 +33,20 @@ class Host:
 
     def cholesky(self, entries: np.ndarray, diagonal: np.ndarray, sides: np.ndarray) -> np.ndarray:
         """The statement of this name, with the couplings as rows, columns and values."""
-        from clengine.backend import matrices
-
-        size, solutions = sides.shape[1], np.zeros(sides.shape)
-        moving = np.flatnonzero(diagonal[0] != np.inf)
-        if not len(moving):
-            return solutions
-        matrix = matrices.from_list(entries[:, entries[0] >= 0], size)[moving][:, moving]
-        solve = matrices.positive_solver(matrices.plus_diagonal(matrix, diagonal[0, moving]))
-        solutions[:, moving] = [solve(side) for side in sides[:, moving]] if solve else np.nan
+        moving, solutions = diagonal[0] != np.inf, np.zeros(sides.shape)
+        if moving.any():
+            solve = self._positive(*(each.astype(float).tobytes() for each in (entries, diagonal)))
+            solutions[:, moving] = [solve(side) for side in sides[:, moving]] if solve else np.nan
         return solutions
+
+
+def _positive_solver(entries: bytes, diagonal: bytes) -> Any:
+    from clengine.backend import matrices
+
+    listed, added = np.frombuffer(entries).reshape(3, -1), np.frombuffer(diagonal)
+    moving = np.flatnonzero(added != np.inf)
+    matrix = matrices.from_list(listed[:, listed[0] >= 0], len(added))[moving][:, moving]
+    return matrices.positive_solver(matrices.plus_diagonal(matrix, added[moving]))
 
 
 def solve_band(band: np.ndarray, sides: np.ndarray) -> np.ndarray:

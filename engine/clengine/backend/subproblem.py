@@ -139,7 +139,7 @@ class _Model:
                 low, high = given[Given.LOW : Given.HIGH + 1, self.moving].astype(float)
                 near = ROUNDINGS * self.whole.epsilon * size * given[Given.SCALE, self.moving]
                 solution = self._within(low, high, near, force, gap, size)
-            self._write(found, solution, force, gap)
+            self._write(found, solution, gap)
         return found
 
     def _within(
@@ -189,9 +189,7 @@ class _Model:
             last = self._last_face = stops.tobytes(), self.whole.stopping(stops)
         return last[1]
 
-    def _write(
-        self, found: np.ndarray, solution: _Solution, force: np.ndarray, gap: np.ndarray
-    ) -> None:
+    def _write(self, found: np.ndarray, solution: _Solution, gap: np.ndarray) -> None:
         report = found[Found.REPORT]
         found[Found.STEP, self.moving] = solution.step
         report[Report.CONDITION], report[Report.TERRAIN] = solution.condition, solution.terrain
@@ -201,16 +199,8 @@ class _Model:
         if len(gap):
             lengths = self.whole.held.lengths
             found[Found.STEP, self.held] = solution.multipliers
-            found[Found.PENALTY, self.held] = self._penalty(solution, force, gap) / lengths**2
+            found[Found.LENGTH, self.held] = lengths
             report[Report.DISTANCE] = largest(gap / lengths)
-
-    def _penalty(self, solution: _Solution, force: np.ndarray, gap: np.ndarray) -> float:
-        """As stiff as the energy is along the step, and stiff enough to make the step a descent."""
-        step, distances = solution.step, gap / self.whole.held.lengths
-        rise, squares = solution.multipliers @ gap - force @ step, distances @ distances
-        if rise > 0 and squares:
-            return float(2 * rise / squares)
-        return float(-rise / (step @ step) if rise < 0 else self.whole.norm or 1)
 
 
 class Subproblems:

@@ -1,4 +1,4 @@
-"""The Hessian through fields, as two sparse lists. `backend/chain.py` multiplies them out.
+"""The Hessian through fields, as two lists. `pointwise.py` or `backend/chain.py` multiplies them.
 
 Each entry of a field that moves is numbered as one more unknown. With `y = f(z)`,
 
@@ -21,6 +21,7 @@ from dataclasses import dataclass
 
 import sympy
 from sympy import Expr
+from sympy.core.symbol import Str
 
 from clengine.formula.functions import Where
 from clengine.formula.indices import flat_index
@@ -30,6 +31,7 @@ from clengine.plan.calculus.frames import elements
 from clengine.plan.calculus.hessian import Entries, Hessian, counted_over
 from clengine.plan.calculus.lowering import Activity, Lowering, View
 from clengine.plan.calculus.subsets import gathered
+from clengine.plan.ir.statements import Ref
 from clengine.system import derive
 from clengine.system.parts import Group
 from clengine.system.symbols import BETA, leg
@@ -53,6 +55,28 @@ def hessian_of(
     if not (fields or held or (system.has_forces and is_bounded)):
         return Hessian(lowering, view, own)
     return Chain(lowering, view, own, fields, held)
+
+
+class FieldEntry(sympy.Function):
+    """The row or column of an entry of a field, which still tells what it stands for."""
+
+    nargs = 4
+
+    @property
+    def field(self) -> str:
+        return self.args[0].name
+
+    @property
+    def unit(self) -> Expr:
+        return self.args[1]
+
+    @property
+    def component(self) -> Expr:
+        return self.args[2]
+
+    @property
+    def number(self) -> Expr:
+        return self.args[3]
 
 
 @dataclass(frozen=True)
@@ -92,8 +116,14 @@ class Chain(Hessian):
     def position(self, group: Group, at: Fixed) -> Expr:
         if not group.field:
             return super().position(group, at)
-        within = flat_index(self.system.state_axes(group.name))
-        return (self.first_entry[group.name] + within).xreplace(at)
+        number = self.first_entry[group.name] + flat_index(self.system.state_axes(group.name))
+        return FieldEntry(Str(group.name), group.axis, group.component or 0, number).xreplace(at)
+
+    def listed(self, entries: list[Entries]) -> Ref:
+        def numbered(place: Expr) -> Expr:
+            return place.number if isinstance(place, FieldEntry) else place
+
+        return super().listed([(numbered(i), numbered(j), value) for i, j, value in entries])
 
     def _is_seen(self, name: str) -> bool:
         return name in self.fields or super()._is_seen(name)
@@ -113,13 +143,19 @@ class Chain(Hessian):
         return [entries for entries in found if entries[2] != 0]
 
     def links(self, movable: dict[str, Expr]) -> list[Entries]:
+        return self.links_of_fields(movable) + self.links_of_held() or NO_LINKS
+
+    def links_of_fields(self, movable: dict[str, Expr]) -> list[Entries]:
         scales = self.scales_of(movable)
-        found = [each for n in self.fields for each in self._links(self.system.groups[n], scales)]
-        for name in self.held:
-            if name in self.fields:
-                place = self.position(self.system.groups[name], {})
-                found.append((self.held_rows[name], place, self.held[name]))
-        return [entries for entries in found if entries[2] != 0] or NO_LINKS
+        found = (each for n in self.fields for each in self._links(self.system.groups[n], scales))
+        return [entries for entries in found if entries[2] != 0]
+
+    def links_of_held(self) -> list[Entries]:
+        return [
+            (row, self.position(self.system.groups[name], {}), self.held[name])
+            for name, row in self.held_rows.items()
+            if name in self.fields and self.held[name] != 0
+        ]
 
     def _links(self, group: Group, scales: dict[str, Expr]) -> Iterator[Entries]:
         assert group.field

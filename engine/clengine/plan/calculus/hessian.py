@@ -81,6 +81,16 @@ class Hessian:
     def around(self, name: str, operator: Operator) -> Expr:
         return sum_over_incident(self.lowering, self.view, name, operator, self.own.get(name))
 
+    def joined(self, label: str, values: dict[str, Expr]) -> Ref:
+        """As one vector over all unknowns."""
+        vector = self.lowering.builder.declare(label, (self.unknown,))
+        for name, row in self.rows.items():
+            self.lowering.builder.assign(vector.buffer.at(row), values[name])
+        return vector
+
+    def by_group(self, vector: Ref) -> dict[str, Expr]:
+        return {name: vector.buffer.at(row) for name, row in self.rows.items()}
+
     def position(self, group: Group, at: Fixed) -> Expr:
         path, within = (
             self.system.path,

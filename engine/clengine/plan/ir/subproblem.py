@@ -7,6 +7,13 @@ from enum import IntEnum
 
 # A matrix worse than this leaves fewer than about three digits of a solution.
 WORST_CONDITION = {"float64": 1e12, "float32": 1e5}
+# A force along a zero mode is real if it exceeds so many roundings of the other forces.
+HIDDEN_FORCE = 100
+
+
+def least_shift(epsilon: float) -> float:
+    """As a share of the matrix. A mode that is softer than this counts as a zero mode."""
+    return epsilon ** (2 / 3)
 
 
 class Terrain(IntEnum):
@@ -45,8 +52,8 @@ class Found(IntEnum):
     """Of a held entry: the change of its multiplier."""
     ESCAPE = 1
     """See `backend/downhill.py`."""
-    PENALTY = 2
-    """The stiffness with which a line search is to hold each entry."""
+    LENGTH = 2
+    """Of the gradient of each held entry."""
     REPORT = 3
 
 

@@ -11,11 +11,11 @@ it counts in the Hessian and in the learning signals. A line search judges a ste
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Where
+from clengine.formula.functions import Below, Where
 from clengine.plan.calculus.lowering import View
 from clengine.plan.ir.statements import Ref
 from clengine.plan.phases.context import PhaseContext
-from clengine.plan.phases.subproblem import Solution
+from clengine.plan.phases.subproblem import ByGroup, Solution
 
 
 class HeldFields:
@@ -44,14 +44,38 @@ class HeldFields:
     def gap(self, view: View, name: str) -> Expr:
         return Where(self.masks[name], self.values[name] - view.seen[name].v, 0)
 
-    def rise(self, before: View, after: View, found: Solution) -> Expr:
+    def penalty(self, view: View, found: Solution, forces: ByGroup) -> Expr:
+        """As stiff as the energy is along the step, and stiff enough to make the step a descent.
+
+        It is for a constraint whose gradient has the length 1.
+        """
+        if not self.masks:
+            return sympy.S.Zero
+        gaps, steps = {name: self.gap(view, name) for name in self.masks}, found.steps
+        rise = self._total({name: found.multipliers[name] * gaps[name] for name in gaps})
+        rise -= self._total({name: forces[name] * steps[name] for name in steps})
+        distances = {n: Where(self.masks[n], gaps[n] / found.lengths[n], 0) for n in gaps}
+        apart, moved = (
+            self._total({name: value**2 for name, value in each.items()})
+            for each in (distances, steps)
+        )
+        usual = Where(found.stiffest, found.stiffest, 1)
+        uphill = Where(Below(0, rise) * apart, 2 * rise / apart, usual)
+        return self.builder.copy("penalty", Where(Below(rise, 0), -rise / moved, uphill))
+
+    def rise(self, before: View, after: View, found: Solution, penalty: Expr) -> Expr:
         """What the constraints add to the change of the energy in a line search."""
-        total = sympy.S.Zero
+        rises = {}
         for name, multiplier in self.multipliers.items():
             old, new = self.gap(before, name), self.gap(after, name)
-            pull = multiplier + found.multipliers[name] - found.penalties[name] * (old + new) / 2
-            total += self.builder.reduce("rise", pull * (old - new), self.system.state_axes(name))
-        return self.path_dt * total
+            stiffness = Where(self.masks[name], penalty / found.lengths[name] ** 2, 0)
+            pull = multiplier + found.multipliers[name] - stiffness * (old + new) / 2
+            rises[name] = pull * (old - new)
+        return self.path_dt * self._total(rises)
+
+    def _total(self, values: ByGroup) -> Expr:
+        axes = self.system.state_axes
+        return sympy.Add(*(self.builder.reduce("total", v, axes(n)) for n, v in values.items()))
 
     def advance(self, found: Solution, share: Expr) -> None:
         for name, multiplier in self.multipliers.items():

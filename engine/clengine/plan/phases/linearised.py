@@ -53,17 +53,19 @@ class Linearised:
         self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
         self.probe = probes(self.hessian)
 
-    def on_host(
-        self, movable: ByGroup, size: Expr, definite: bool, shift: Expr = sympy.S.Zero
-    ) -> Solution:
+    def forces(self, movable: ByGroup) -> ByGroup:
+        scales, slopes = self.hessian.scales, self.hessian.slopes
+        return {name: Where(movable[name], -scales[name] * slopes[name], 0) for name in self.own}
+
+    def subproblem(self, movable: ByGroup) -> Subproblem:
+        """For the host."""
         assert isinstance(self.hessian, Chain)
         problem = Subproblem(self.hessian, movable)
-        for name in self.own:
-            force = -self.hessian.scales[name] * self.hessian.slopes[name]
+        for name, force in self.forces(movable).items():
             problem.add_units(name, force, self.inward(name), self.walls(name))
         for name in self.held.masks:
             problem.add_held(name, self.held.gap(self.view, name))
-        return problem.solved(size, definite, shift)
+        return problem
 
     def unmet(self, found: Solution, changes: ByGroup) -> Expr:
         """Whether the constraints are dependent, or these changes come no nearer to them."""

@@ -2,12 +2,10 @@
 
 An action or a stated force has no minimum, and gets the step of `stationary.py`. Any other energy
 is minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method),
-and the step is halved until the energy falls. Where the Hessian is not clearly positive, its
-diagonal is raised until it is. Near a balance that would stall, so there `backend/downhill.py`
-supplies a step that leaves saddles, and that leaves zero modes alone.
+and the step is halved until the energy falls. The step itself comes from `minimum.py`.
 
-Where fields move or are held, the kernel has only the factors of the Hessian. The step, with its
-bounds, then comes from `subproblem.py`.
+Where the kernel cannot multiply out the Hessian through the fields, or they meet with bounds, the
+step comes from `subproblem.py`, which keeps the bounds too.
 """
 
 import sympy
@@ -18,40 +16,38 @@ from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import energy_change
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
-from clengine.plan.ir.statements import HostMethod, HostSolve, Ref
-from clengine.plan.ir.subproblem import WORST_CONDITION, Terrain
+from clengine.plan.ir.statements import Ref
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
-from clengine.plan.phases.positive import PositiveMatrix
+from clengine.plan.phases.minimum import InKernel, suits_kernel
 from clengine.plan.phases.stationary import ToStationaryState
 from clengine.plan.phases.subproblem import ByGroup, Solution
 from clengine.system.symbols import V
 
-MOST_HALVINGS, MOST_SHIFTS = 60, 40
-# As shares of the largest diagonal entry: the first shift, and the force per state that is far.
-FIRST_SHIFT, FAR = 0.02, 0.001
+MOST_HALVINGS = 60
 
 
 def step(
     context: PhaseContext, view: View, own: dict[str, Activity], held: HeldFields, damping: Ref
 ) -> Step:
+    """`damping` is the one number that a step hands to the next."""
     system = context.lowering.system
     if system.has_action or system.has_forces:
         return ToStationaryState(context, view, own, held).step(damping)
-    return _ToMinimum(context, view, own, held).step()
+    return _ToMinimum(context, view, own, held).step(damping)
 
 
 class _ToMinimum(Linearised):
-    def step(self) -> Step:
+    def step(self, needs_shift: Ref) -> Step:
         hessian, builder, names = self.hessian, self.builder, list(self.own)
         movable, forced = {}, {}
         for name in names:
             movable[name], forced[name] = self._stopped(name)
-        if isinstance(hessian, Chain):
-            found = self.on_host(movable, self.size(), definite=True)
+        if suits_kernel(self):
+            found = InKernel(self, movable, needs_shift).solved()
         else:
-            found = self._in_kernel(movable)
+            found = self.subproblem(movable).solved(self.size(), definite=True)
         steps, escapes = found.steps, found.escapes
         changes = {n: Where(movable[n], steps[n] / hessian.scales[n], forced[n]) for n in names}
         is_escaping, noise = Below(0, self.largest(escapes)), self.noise(found.condition)
@@ -69,7 +65,8 @@ class _ToMinimum(Linearised):
                 drift=drift,
                 is_exact=self.is_exact(found),
             )
-        share = self._searched(changes, found)
+        penalty = self.held.penalty(self.view, found, self.forces(movable))
+        share = self._searched(changes, found, penalty)
         changes = {n: share * changes[n] + share**3 * escapes[n] for n in names}
         unmet = self.unmet(found, changes)
         self.held.advance(found, share)
@@ -80,61 +77,6 @@ class _ToMinimum(Linearised):
         must_go_on = greatest([Below(share, 1), found.is_shifted, is_escaping, Below(0, is_woken)])
         must_go_on = builder.keep("on", must_go_on)
         return Step(states, drifts, noise, must_go_on, unmet=unmet, drift=drift)
-
-    def _in_kernel(self, movable: ByGroup) -> Solution:
-        hessian, builder, names = self.hessian, self.builder, list(self.own)
-        matrix = PositiveMatrix(self.context, hessian, movable, self.is_quadratic)
-        forces = {n: Where(movable[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names}
-        size, shift = self.size(), builder.variable("shift", 0)
-        growth, is_regular = builder.variable("growth", 0), builder.variable("regular", 0)
-        with builder.loop("shift", MOST_SHIFTS):
-            shifted = {n: builder.keep("diagonal", d + shift) for n, d in hessian.diagonal.items()}
-            # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
-            weights = {n: Where(movable[n], sympy.sqrt(shifted[n]), 0) for n in names}
-            sides = self.sides(forces, {n: weights[n] * self.probe[n] for n in names})
-            matrix.solve(shifted, sides)
-            builder.assign(
-                growth, self.largest({n: weights[n] * z for n, z in self.side(sides, 1).items()})
-            )
-            # The growth is NaN unless the matrix is positive.
-            builder.assign(is_regular, Below(growth, WORST_CONDITION[self.system.dtype]))
-            if self.is_quadratic:
-                builder.break_unless(sympy.S.Zero)
-            else:
-                self._raise_shift(shift, is_regular, forces, size)
-        condition = builder.variable("condition", growth)
-        steps = {n: self._variable(n, y) for n, y in self.side(sides, 0).items()}
-        escapes = {n: self._variable(n, sympy.S.Zero) for n in names}
-        terrain = builder.variable("terrain", int(Terrain.CONVEX))
-        with builder.when(1 - is_regular):
-            probe = {n: Where(movable[n], self.inward(n), 0) for n in names}
-            safe = self.sides(forces, probe, dict.fromkeys(names, size))
-            listed = matrix.listed()
-            builder.emit(HostSolve(HostMethod.DOWNHILL, listed, listed, safe))
-            for name in names:
-                builder.assign(steps[name], self.side(safe, 0)[name])
-                builder.assign(escapes[name], Where(size, size, 1) * self.side(safe, 1)[name])
-            builder.assign(terrain, safe.at(2, 0))
-            builder.assign(condition, self.system.epsilon ** (-1 / 3))
-        return Solution(
-            dict(steps), dict(escapes), size, condition, terrain, Below(0, shift), self._stiffest()
-        )
-
-    def _raise_shift(self, shift: Ref, is_regular: Ref, forces: ByGroup, size: Expr) -> None:
-        """Far from balance, any shift that makes the Hessian positive will do, and costs least."""
-        builder = self.builder
-        builder.break_unless(1 - is_regular)
-        stiffest = self._stiffest()
-        is_far = Below(0, stiffest) * Below(FAR * stiffest * size, self.largest(forces))
-        builder.break_unless(shift + is_far)
-        builder.assign(shift, Where(shift, 4 * shift, FIRST_SHIFT * stiffest))
-
-    def _stiffest(self) -> Expr:
-        diagonal = self.hessian.diagonal
-        return self.largest({n: Where(self.free[n], diagonal[n], 0) for n in diagonal})
-
-    def _variable(self, name: str, value: Expr) -> Ref:
-        return self.builder.variable("step", value, self.system.state_axes(name))
 
     def _stopped(self, name: str) -> tuple[Expr, Expr]:
         """Which units take part in the solve, and the change of `x` of those that do not."""
@@ -163,7 +105,7 @@ class _ToMinimum(Linearised):
         movable = keep("movable", Where(stops, 0, self.free[name]))
         return movable, keep("forced", Where(self.free[name], change, 0))
 
-    def _searched(self, changes: ByGroup, found: Solution) -> Expr:
+    def _searched(self, changes: ByGroup, found: Solution, penalty: Expr) -> Expr:
         """The share of the step that lowers the energy. An escape, a guess, shrinks faster."""
         builder, escapes, size = self.builder, found.escapes, found.size
         changes = {name: builder.keep("change", change) for name, change in changes.items()}
@@ -185,7 +127,7 @@ class _ToMinimum(Linearised):
             builder.break_unless(1 - AtMost(way, rounding))
             after = self.context.view(self.activities(states))
             rise = energy_change(self.lowering, self.view, after)
-            rise += self.held.rise(self.view, after, found)
+            rise += self.held.rise(self.view, after, found, penalty)
             builder.break_unless(1 - AtMost(rise, slack))
             builder.assign(share, share / 2)
         return share

@@ -7,17 +7,20 @@ eliminated last, so the phases, patterns and sweeps of a step share nearly all o
 
 import hashlib
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import Where
+from clengine.formula.functions import Where, absolute
 from clengine.formula.indices import Edges, flat_index
+from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.hessian import Entries, Hessian
 from clengine.plan.calculus.lowering import Lowering
-from clengine.plan.ir.statements import Buffer, Cholesky, axes_of
+from clengine.plan.calculus.pointwise import PointwiseFields
+from clengine.plan.ir.statements import Buffer, Cholesky, Ref, axes_of
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.subproblem import ByGroup
 from clengine.system.parts import Group
@@ -27,78 +30,119 @@ from clengine.system.symbols import Axis, shape_of
 MOST_LAST = 32
 NO_COUPLING: Entries = (sympy.S.Zero, sympy.S.Zero, sympy.S.Zero)
 
+Place = tuple[Expr, Expr, tuple[Axis, ...]]
+"""The row and the column of some couplings, and their axes."""
+Solve = Callable[[Expr, Expr], Buffer]
+"""From two sides, over all unknowns, to a buffer whose rows are their solutions."""
+
 
 class PositiveMatrix:
     def __init__(
-        self, context: PhaseContext, hessian: Hessian, movable: ByGroup, is_quadratic: bool
+        self,
+        context: PhaseContext,
+        hessian: Hessian,
+        movable: ByGroup,
+        free: ByGroup,
+        is_quadratic: bool,
     ) -> None:
         lowering = self.lowering = context.lowering
-        self.hessian, self.movable, self.builder = hessian, movable, lowering.builder
+        self.hessian, self.builder = hessian, lowering.builder
+        self.is_movable = hessian.joined("movable", movable)
+        self.diagonal = hessian.joined("diagonal", hessian.diagonal)
+        self.couplings: list[Ref] = []
+        self.places: list[Place] = []
         # The couplings of a held unit need not be finite, unless they are constants.
         coupled = dict.fromkeys(movable, sympy.S.One) if is_quadratic else movable
-        self.entries = hessian.couplings(coupled) or [NO_COUPLING]
-        self.couplings = [
-            self.builder.copy("couplings", each[2], axes_of(sympy.Tuple(*each)))
-            for each in self.entries
-        ]
-        self.count = sum(math.prod(each.buffer.shape) for each in self.couplings)
+        self.fields = PointwiseFields(hessian, coupled) if isinstance(hessian, Chain) else None
+        self._add(hessian.couplings(coupled))
+        if not self.couplings:
+            self._couple(NO_COUPLING)
+        self.unstiffened = self.diagonal, len(self.couplings)
+        own, axes = hessian.by_group(self.diagonal), lowering.system.state_axes
+        sizes = ((Where(free[name], absolute(own[name]), 0), axes(name)) for name in own)
+        self.stiffest = self.builder.keep("stiffest", self.builder.largest(*sizes))
         groups = [group for name in movable for group in lowering.system.aliases(name)]
         taught = self._unknowns([g for g in groups if g.has_target and is_quadratic])
         self.last = tuple(taught.tolist()) if len(taught) <= MOST_LAST else ()
         inputs = [g for g in groups if g.is_input and g in context.held_subsets(g.root or g.name)]
         self.still = np.setdiff1d(self._unknowns(inputs), self.last)
         """The unknowns that no phase moves."""
-        places = [
-            (*each[:2], ref.index) for each, ref in zip(self.entries, self.couplings, strict=True)
-        ]
-        owner = "" if len(taught) <= MOST_LAST else context.phase.name
-        identity = repr((places, hessian.size, self.last, self.still.tolist(), owner))
-        self.name = f"hessian {hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-        self._ends = partial(_ends, lowering, places)
+        self.owner = "" if len(taught) <= MOST_LAST else context.phase.name
+
+    def _add(self, entries: list[Entries]) -> None:
+        for row, column, value in self.fields.in_units(entries) if self.fields else entries:
+            if self.fields and row == column:
+                self.builder.assign(self.diagonal.buffer.at(row), value, adds=True)
+            else:
+                self._couple((row, column, value))
+
+    def _couple(self, entries: Entries) -> None:
+        values = self.builder.copy("couplings", entries[2], axes_of(sympy.Tuple(*entries)))
+        self.couplings.append(values)
+        self.places.append((*entries[:2], values.index))
+
+    def stiffen(self, entries: list[Entries]) -> None:
+        """For `solver` only. The host gets the matrix without them."""
+        self.diagonal = self.builder.variable("diagonal", self.diagonal, self.diagonal.index)
+        self._add(entries)
 
     def _unknowns(self, groups: list[Group]) -> np.ndarray:
         positions = [self.hessian.position(group, {}) for group in groups]
         found = [self.lowering.values_of(each, axes_of(each), {}) for each in positions]
         return np.unique(np.concatenate([np.empty(0, int), *found]))
 
-    def solve(self, diagonal: ByGroup, sides: Buffer) -> None:
-        pattern = self.lowering.table(f"{self.name}:pattern", 2 * self.count, self._pattern)
-        whole = self.builder.declare("diagonal", (self.hessian.unknown,)).buffer
-        for name, row in self.hessian.rows.items():
-            self.builder.assign(whole.at(row), Where(self.movable[name], diagonal[name], sympy.oo))
+    def _name(self, places: list[Place], role: str) -> str:
+        identity = repr((places, self.hessian.size, self.last, self.still.tolist(), self.owner))
+        return f"hessian {hashlib.sha256(identity.encode()).hexdigest()[:8]}:{role}"
+
+    def solver(self, shift: Expr, role: str) -> Solve:
+        """With a raised diagonal. Factors are kept for each `role`."""
+        builder, unknown = self.builder, self.hessian.unknown
+        name, count = self._name(self.places, f"{role}pattern"), _count(self.places)
+        pattern = self.lowering.table(name, 2 * count, self._pattern)
+        raised = Where(self.is_movable, self.diagonal + shift, sympy.oo)
+        diagonal = builder.variable("diagonal", raised, (unknown,)).buffer
         couplings = tuple(each.buffer for each in self.couplings)
-        self.builder.emit(Cholesky(pattern, couplings, whole, sides, self.last))
+
+        def solve(one: Expr, other: Expr) -> Buffer:
+            sides = builder.declare("sides", (Axis(".side", 2), unknown)).buffer
+            builder.assign(sides.at(0, unknown), one)
+            builder.assign(sides.at(1, unknown), other)
+            builder.emit(Cholesky(pattern, couplings, diagonal, sides, self.last))
+            return sides
+
+        return solve
 
     def _pattern(self, edges: Edges) -> np.ndarray:
-        ends = np.array([self._ends(k, edges) for k in (0, 1)])
+        ends = np.array([_ends(self.lowering, self.places, k, edges) for k in (0, 1)])
         is_still = np.zeros(self.hessian.size, bool)
         is_still[self.still] = True
         return np.where(is_still[ends].any(axis=0), -1, ends).ravel()
 
     def listed(self) -> Buffer:
         """As rows, columns and values, for the host."""
-        hessian, lowering = self.hessian, self.lowering
-        entries: list[Entries] = [
-            (row, row, Where(self.movable[name], hessian.diagonal[name], 1))
-            for name, row in hessian.rows.items()
-        ]
+        hessian, lowering, (diagonal, own) = self.hessian, self.lowering, self.unstiffened
+        places, unknown = self.places[:own], hessian.unknown
+        entry = Axis(".coupling", _count(places))
         rows, columns = (
-            lowering.table(f"{self.name}:{name}", self.count, partial(self._ends, k))
-            for k, name in enumerate(("rows", "columns"))
+            lowering.table(self._name(places, end), entry.size, partial(_ends, lowering, places, k))
+            for k, end in enumerate(("rows", "columns"))
         )
-        entry = Axis(".coupling", self.count)
-        listed = hessian.listed(
-            [*entries, (rows.at(entry), columns.at(entry), sympy.S.Zero)]
-        ).buffer
-        first = hessian.size
-        for each in self.couplings:
+        entries: list[Entries] = [
+            (unknown, unknown, Where(self.is_movable, diagonal, 1)),
+            (rows.at(entry), columns.at(entry), sympy.S.Zero),
+        ]
+        listed, first = hessian.listed(entries).buffer, hessian.size
+        for each in self.couplings[:own]:
             self.builder.assign(listed.at(2, first + flat_index(each.index)), each)
             first += math.prod(shape_of(each.index))
         return listed
 
 
-def _ends(
-    lowering: Lowering, places: list[tuple[Expr, Expr, tuple]], end: int, edges: Edges
-) -> np.ndarray:
+def _count(places: list[Place]) -> int:
+    return sum(math.prod(shape_of(axes)) for _, _, axes in places)
+
+
+def _ends(lowering: Lowering, places: list[Place], end: int, edges: Edges) -> np.ndarray:
     """The row or the column of each coupling."""
     return np.concatenate([lowering.values_of(each[end], each[2], edges) for each in places])

@@ -52,7 +52,7 @@ class ToStationaryState(Linearised):
         """Where the matrix is singular, the condition is infinite and the steps are NaN."""
         hessian, free, builder, names = self.hessian, self.free, self.builder, list(self.own)
         if isinstance(hessian, Chain):
-            return self.on_host(free, self.size(), definite=False, shift=shift)
+            return self.subproblem(free).solved(self.size(), definite=False, shift=shift)
         # The row of a held unit only needs a size like the others'.
         usual = self.largest(hessian.diagonal) + shift
         diagonal = {
@@ -64,10 +64,7 @@ class ToStationaryState(Linearised):
         is_sparse = has_sparse_terms and hessian.size >= LEAST_SPARSE
         matrix = hessian.listed(entries) if is_sparse else hessian.banded(entries)
         norm = builder.largest((absolute(matrix), axes_of(matrix)))
-        sides = self.sides(
-            {n: Where(free[n], -hessian.scales[n] * hessian.slopes[n], 0) for n in names},
-            {n: Where(free[n], self.probe[n], 0) for n in names},
-        )
+        sides = self.sides(self.forces(free), {n: Where(free[n], self.probe[n], 0) for n in names})
         if is_sparse:
             earlier = self.context.start.hessian if self.context.start else None
             builder.emit(

@@ -9,7 +9,8 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Where
 from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.hessian import Entries, Hessian
-from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve
+from clengine.plan.calculus.lowering import Lowering
+from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref
 from clengine.plan.ir.subproblem import Found, Given, Report, Setting, Terrain
 from clengine.system.symbols import Axis
 
@@ -34,7 +35,8 @@ class Solution:
     hessian: Buffer | None = None
     multipliers: ByGroup = field(default_factory=dict)
     """Their changes, by held field."""
-    penalties: ByGroup = field(default_factory=dict)
+    lengths: ByGroup = field(default_factory=dict)
+    """Of the gradients of the held entries."""
     distance: Expr = sympy.S.Zero
     """How far the units must move to meet the farthest constraint."""
     are_dependent: Expr = sympy.S.Zero
@@ -49,12 +51,14 @@ class Solution:
         return AtMost(self.terrain, int(Terrain.FADING))
 
 
-def probes(hessian: Hessian) -> ByGroup:
+def probe_along(lowering: Lowering, axis: Axis) -> Ref:
     """How much a solve magnifies an arbitrary vector estimates the condition number."""
-    size = hessian.size
-    arbitrary = np.random.default_rng(0).uniform(-1, 1, size)
-    table = hessian.lowering.table(f"probe{size}", size, lambda edges: arbitrary, "real")
-    return {name: table.at(row) for name, row in hessian.rows.items()}
+    arbitrary = np.random.default_rng(0).uniform(-1, 1, axis.size)
+    return lowering.table(f"probe{axis.size}", axis.size, lambda edges: arbitrary, "real").at(axis)
+
+
+def probes(hessian: Hessian) -> ByGroup:
+    return hessian.by_group(probe_along(hessian.lowering, hessian.unknown))
 
 
 class Subproblem:
@@ -84,10 +88,7 @@ class Subproblem:
     def solved(
         self, size: Expr, definite: bool, shift: Expr = sympy.S.Zero, transposed: bool = False
     ) -> Solution:
-        chain, builder, sides = self.chain, self.builder, self.sides
-        settings = {Setting.UNITS: chain.size, Setting.HELD: chain.held_count, Setting.SIZE: size}
-        for setting, value in settings.items():
-            builder.assign(sides.at(int(Given.SETTINGS), int(setting)), value)
+        chain = self.chain
         entries: list[Entries] = [
             (row, row, Where(self.movable[name], chain.diagonal[name] + shift, 0))
             for name, row in chain.rows.items()
@@ -97,8 +98,15 @@ class Subproblem:
             entries = [(column, row, value) for row, column, value in entries]
         matrix = chain.listed(entries)
         links = chain.listed(chain.links(self.movable))
+        return self.solved_from(matrix.buffer, links.buffer, size, definite)
+
+    def solved_from(self, matrix: Buffer, links: Buffer, size: Expr, definite: bool) -> Solution:
+        chain, builder, sides = self.chain, self.builder, self.sides
+        settings = {Setting.UNITS: chain.size, Setting.HELD: chain.held_count, Setting.SIZE: size}
+        for setting, value in settings.items():
+            builder.assign(sides.at(int(Given.SETTINGS), int(setting)), value)
         method = HostMethod.THROUGH_FIELDS_DEFINITE if definite else HostMethod.THROUGH_FIELDS
-        builder.emit(HostSolve(method, matrix.buffer, links.buffer, sides))
+        builder.emit(HostSolve(method, matrix, links, sides))
         steps, escapes = (self._found(side, chain.rows) for side in (Found.STEP, Found.ESCAPE))
         escapes = {name: Where(size, size, 1) * escape for name, escape in escapes.items()}
         condition, terrain, stiffest = (
@@ -110,7 +118,7 @@ class Subproblem:
         return replace(
             solution,
             multipliers=self._found(Found.STEP, chain.held_rows),
-            penalties=self._found(Found.PENALTY, chain.held_rows),
+            lengths=self._found(Found.LENGTH, chain.held_rows),
             distance=self._report(Report.DISTANCE),
             are_dependent=self._report(Report.DEPENDENT),
         )
