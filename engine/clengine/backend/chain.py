@@ -24,8 +24,8 @@ def composed(
         term = among_fields @ term
         total = total + term
     # A field without second derivatives, such as a mean that is only held, must fill nothing.
-    places = np.unique(entries[:2, entries[2] != 0]).astype(np.int64)
-    curved = places[places >= units]
+    places = entries[:2].compress(entries[2] != 0, axis=1).astype(np.int64)
+    curved = units + np.flatnonzero(np.bincount(places.ravel())[units:])
     slopes, second = in_best_form(total[curved - units]), from_list(entries, size)
     # Block by block, an infinite entry of a saturated unit stays in its place.
     reaching = second[:, :units] + second[:, curved] @ slopes
