@@ -13,6 +13,7 @@ Arrays come and go with their axes in the spec's order, whatever order a kernel 
 
 import logging
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,8 @@ class Driver:
         self._largest: dict[str, int] = {}
         """The largest value in each port that selects rows."""
         self._is_checked = False
+        self.kept: dict[str, Any] = {}
+        """What a reader has worked out from the graph, and keeps for the next call."""
         self._bind_constants(cohort)
 
     def names(self, role: Role) -> list[str]:

@@ -2,7 +2,6 @@
 
 import copy
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -40,28 +39,24 @@ class _Assembly:
         return matrix
 
 
-# For each driver: the masks that it was last read with. This saves time, and changes no result.
-_ASSEMBLIES: WeakKeyDictionary[Driver, tuple[list[bytes], _Assembly]] = WeakKeyDictionary()
-
-
 def read_hessian(driver: Driver, free: Masks) -> Any:
     """A SciPy sparse array over the units that are `free`, which has a mask for each group."""
     entries, links = (driver.read(f"out:{port}")[0] for port in ("entries", "links"))
     units = sum(mask.size for mask in free.values())
     if links[2].any() or entries.shape[1] > MOST_SORTED_PER_ROW * units:
-        matrix = _multiplied_out(entries, links, _kept(driver, free), units)
+        matrix = _multiplied_out(entries, links, _unknowns(driver, free), units)
     else:
-        masks, known = [mask.tobytes() for mask in free.values()], _ASSEMBLIES.get(driver)
+        masks, known = [mask.tobytes() for mask in free.values()], driver.kept.get("hessian")
         if not known or known[0] != masks:
-            assembly = _Assembly(entries[:2], _kept(driver, free), units, entries.dtype)
-            known = _ASSEMBLIES[driver] = masks, assembly
+            assembly = _Assembly(entries[:2], _unknowns(driver, free), units, entries.dtype)
+            known = driver.kept["hessian"] = masks, assembly
         matrix = known[1].matrix(entries[2])
     if not matrix.data.all():
         matrix.eliminate_zeros()
     return matrix
 
 
-def _kept(driver: Driver, free: Masks) -> np.ndarray:
+def _unknowns(driver: Driver, free: Masks) -> np.ndarray:
     numbers = (driver.read(f"out:unknowns:{name}")[0][mask] for name, mask in free.items())
     return np.concatenate(list(numbers)).astype(int)
 
