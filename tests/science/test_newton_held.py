@@ -171,7 +171,7 @@ def test_constraints_that_cannot_be_held_end_the_run(spec, inputs):
     assert result["status"] == "singular" and "held fields cannot all be met" in message
 
 
-def test_the_patterns_of_a_batch_share_their_factors(monkeypatch):
+def test_the_patterns_of_a_batch_share_their_factors_on_the_host(monkeypatch):
     factored = []
     monkeypatch.setattr(
         matrices, "factored", lambda *a, **k: factored.append(a) or sparse.factored(*a, **k)
@@ -179,7 +179,7 @@ def test_the_patterns_of_a_batch_share_their_factors(monkeypatch):
     net, counts = network(batteries(14), "energy.leak={type: site, group: n, formula: v**2}"), []
     for rows in (1, 5):
         net.parameters["wires_g"][0] += 1
-        net.relax({"battery": np.random.default_rng(0).normal(size=(rows, 3))})
+        net.relax({"battery": np.random.default_rng(0).normal(size=(rows, 3)), "level": 1})
         counts.append(len(factored))
     assert counts == [1, 2]
 

@@ -50,12 +50,14 @@ def _degree(formula: Expr, groups: tuple[str, ...], degrees: dict[str, float]) -
     powers = {leg(k).name: degrees[name] for k, name in enumerate(groups)}
     powers[INTEGRAL.name] = 2 * degrees[groups[0]]
     moving = [symbol for symbol in formula.atoms(Variable, Component) if powers.get(symbol.name)]
-    if any(powers[symbol.name] > HIGHEST for symbol in moving):
+    if not moving:
+        return 0
+    # Scaling alone would take a ratio of units, as in `log(vi / vj)`, for a constant.
+    if any(powers[each.name] > HIGHEST for each in moving) or not formula.is_polynomial(*moving):
         return math.inf
     factor = sympy.Dummy()
     scaled = formula.xreplace({each: factor ** powers[each.name] * each for each in moving})
-    if scaled.is_polynomial(factor):
-        for degree in range(HIGHEST + 1):
-            if scaled.diff(factor, degree + 1) == 0:
-                return degree
+    for degree in range(HIGHEST + 1):
+        if scaled.diff(factor, degree + 1) == 0:
+            return degree
     return math.inf

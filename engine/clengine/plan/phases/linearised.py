@@ -18,7 +18,7 @@ from clengine.system.symbols import Axis, X
 
 # The step at a solution is noise of so many roundings, times the condition number.
 ROUNDINGS = 16
-# The step of a linear problem is not refined by another if its noise is below this.
+# The step of a linear problem needs no other to refine it if its error is below this.
 EXACT = 1e-12
 
 
@@ -37,8 +37,8 @@ class Step:
     """Whether the held fields are dependent, or cannot be met. The states are NaN then."""
     drift: ByGroup = field(default_factory=dict)
     """The direction of a force along zero modes, or 0."""
-    is_exact: Expr = sympy.S.Zero
-    """Whether it has reached the solution, so that a further step could only be noise."""
+    error: Expr | None = None
+    """Where one step may be exact: how far it is from the solution, in the units of `noise`."""
 
 
 class Linearised:
@@ -112,10 +112,13 @@ class Linearised:
     def noise(self, condition: Expr) -> Expr:
         return ROUNDINGS * self.system.epsilon * Larger(condition, 1)
 
-    def is_exact(self, found: Solution) -> Expr:
+    def error(self, found: Solution) -> Expr | None:
+        """The probe may miss a soft mode. How much the force has been magnified shows that too."""
         if not self.is_quadratic or self.held.masks or ROUNDINGS * self.system.epsilon > EXACT:
-            return sympy.S.Zero
-        return Below(self.noise(found.condition), EXACT)
+            return None
+        force = self.largest(self.forces(self.free))
+        magnified = Where(force, found.stiffest * self.largest(found.steps) / force, 0)
+        return self.builder.copy("error", self.noise(Larger(found.condition, magnified)))
 
     def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
         """`u` and `v` after these changes of `x`."""

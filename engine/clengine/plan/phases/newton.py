@@ -57,14 +57,8 @@ class _ToMinimum(Linearised):
             states = self.moved({n: Where(has_none, sympy.nan, changes[n]) for n in names})
             self.held.advance(found, sympy.S.One)
             singular = has_none * (1 - found.is_concave)
-            return Step(
-                states,
-                singular,
-                noise,
-                unmet=found.are_dependent,
-                drift=drift,
-                is_exact=self.is_exact(found),
-            )
+            unmet, error = found.are_dependent, self.error(found)
+            return Step(states, singular, noise, unmet=unmet, drift=drift, error=error)
         penalty = self.held.penalty(self.view, found, self.forces(movable))
         share = self._searched(changes, found, penalty)
         changes = {n: share * changes[n] + share**3 * escapes[n] for n in names}

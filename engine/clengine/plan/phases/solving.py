@@ -18,7 +18,7 @@ from clengine.plan.phases import descent, marching, newton, starts
 from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.held_fields import HeldFields
 from clengine.plan.phases.kept_fields import KeptFields
-from clengine.plan.phases.linearised import Step
+from clengine.plan.phases.linearised import EXACT, Step
 from clengine.plugin.dynamics import Solver
 from clengine.system.degrees import is_quadratic
 from clengine.system.parts import Group
@@ -124,14 +124,13 @@ class SolverRelaxation:
         if self.solver.marches:
             builder.assign(self.unsettled, AtMost(tolerance, change))
         elif self.newton:  # its step is the way that was left
-            if self.newton.is_exact != 0 and not self.context.clock.is_driven:
-                left = Smaller(change, self.newton.noise / ROUNDINGS * settling.size)
-                builder.assign(change, Where(self.newton.is_exact, left, change))
             allowed = Larger(
                 tolerance * Smaller(settling.reach, 1), self.newton.noise * settling.size
             )
             goes_on = Larger(Below(allowed, change), self.newton.must_go_on)
             builder.assign(self.unsettled, Where(self._is_unproven(), 1, goes_on))
+            if self.newton.error is not None and not self.context.clock.is_driven:
+                self._end_if_exact(self.newton.error, settling.size)
             is_far = Larger(Below(0.01 * settling.reach, change), self.newton.must_go_on)
             builder.assign(self.adrift, self.unsettled * is_far)
         else:
@@ -150,6 +149,13 @@ class SolverRelaxation:
             creeps = AtMost(change, tolerance) * Below(0.1 * settling.size, way_left)
             is_far = Larger(settling.is_adrift(speeds, change, self.sweeps, rounding), creeps)
             builder.assign(self.adrift, self.unsettled * is_far)
+
+    def _end_if_exact(self, error: Expr, size: Expr) -> None:
+        """The residual is then the error of the step, which bounds the change of a further one."""
+        is_close = AtMost(error * Larger(size, 1), self.system.tolerance)
+        is_exact = self.builder.copy("exact", Below(error, EXACT) * is_close * self.unsettled)
+        self.builder.assign(self.change, Where(is_exact, error * size, self.change))
+        self.builder.assign(self.unsettled, self.unsettled - is_exact)
 
     def finish(self) -> PhaseResult:
         runaway = runs_away(self.first_size, self._size(), self.change, self.sweeps)

@@ -42,8 +42,8 @@ class ToStationaryState(Linearised):
         self.held.advance(found, sympy.S.One)
         states = self.moved({name: Where(unmet, sympy.nan, changes[name]) for name in changes})
         singular = AtMost(sympy.oo, found.condition)
-        noise, is_exact = self.noise(found.condition), self.is_exact(found)
-        return Step(states, singular, noise, was_cut, found.hessian, unmet, is_exact=is_exact)
+        noise, error = self.noise(found.condition), self.error(found)
+        return Step(states, singular, noise, was_cut, found.hessian, unmet, error=error)
 
     def _changes(self, found: Solution) -> ByGroup:
         return {name: step / self.hessian.scales[name] for name, step in found.steps.items()}
