@@ -23,9 +23,10 @@ class Newton(Solver):
     path, and keeps no bounds. With a stated force it seeks a balance within the bounds. Only it
     can hold a field.
 
-    The first step solves a linear network, and the second confirms it. On a path it factors a
-    banded matrix. With `edges` and 150 unknowns or more it factors a sparse one, and a phase that
-    starts from another reuses those factors if at most 24 rows differ.
+    The first step solves a linear network. A second refines it, unless the network is well
+    conditioned, is in float64 and holds no field. With `edges` it factors a sparse matrix, or
+    iterates where the factors would fill in. An action gives a banded matrix. The phases of a
+    linear network share most of their factors.
     """
 
     finds_saddles = True
