@@ -190,16 +190,16 @@ def test_the_value_the_way_back_and_the_gradient_are_convolutions_in_full_precis
 
 
 @pytest.mark.parametrize(
-    ("name", "solver", "callbacks"),
+    ("name", "solve", "callbacks"),
     [
-        ("allostery", "cholesky", {"under a condition"}),
-        ("lagrange", "lu", set()),
-        ("transistors_xor", "pure_callback", {"in each step"}),  # it holds a field
+        ("allostery", ("cholesky", True), {"under a condition"}),  # with a shift, or without
+        ("lagrange", ("lu", False), set()),
+        ("transistors_xor", ("pure_callback", False), {"in each step"}),  # forces and a held field
     ],
 )
-def test_only_a_held_field_calls_the_host_in_each_step(name, solver, callbacks):
+def test_only_what_needs_scipy_calls_the_host_in_each_step(name, solve, callbacks):
     found = set(operations(traced_training(SPECS / f"{name}.yaml", ONE_STEP).jaxpr))
-    assert (solver, False) in found
+    assert solve in found
     assert callbacks == {
         "under a condition" if is_conditional else "in each step"
         for operation, is_conditional in found

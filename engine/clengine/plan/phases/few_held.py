@@ -7,6 +7,8 @@ A spring on each entry changes no solution, but lets a `Cholesky` statement take
 multipliers then follow from the small matrix `C M⁻¹ C'`, which is the Schur complement.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import sympy
 from sympy import Expr
@@ -50,7 +52,7 @@ class FewHeld:
         """Their changes."""
         self.responses = builder.variable("responses", 0, (entry, unknown))
 
-    def _joined(self, values: ByGroup) -> Expr:
+    def _joined(self, values: Mapping[str, Expr]) -> Expr:
         joined = self.builder.declare("held", (self.entry,))
         for name, row in self.chain.held_rows.items():
             self.builder.assign(joined.buffer.at(row - self.chain.size), values[name])
