@@ -92,6 +92,27 @@ def test_it_tells_definite_matrices_from_those_that_just_fail_to_be(iterates):
     assert not solver.solve(diagonal, 0 * sides).any()
 
 
+def unequal_resistors(size):
+    """The first unit is tied to a source by 1e6. Every other conductance is 1e-4."""
+    edges = random_graph(size, 3 * size, np.random.default_rng(0))
+    rows, columns = np.hstack([edges, edges[::-1]])
+    couplings, matrix = np.full(len(rows), -1e-4), np.zeros((size, size))
+    np.add.at(matrix, (rows, columns), couplings)
+    diagonal, sides = 1e-4 - matrix.sum(axis=0), np.zeros((2, size))
+    diagonal[0] += 1e6
+    sides[:, 0] = 1e6
+    expected = dense_solution(matrix, diagonal, sides)
+    return Pattern(rows, columns, size), couplings, diagonal, sides, expected
+
+
+def test_a_stiff_unit_does_not_hide_the_errors_of_soft_ones(iterates):
+    # Plans are kept by pattern, so each way has a size of its own.
+    pattern, couplings, diagonal, sides, expected = unequal_resistors(200 + iterates)
+    solver = Solver(pattern, couplings)
+    assert solver.plan[Head.ITERATES] == iterates
+    np.testing.assert_allclose(solver.solve(diagonal, sides), expected, rtol=0, atol=1e-12)
+
+
 def test_a_large_random_graph_is_iterated_on_and_a_large_tree_or_lattice_is_factored():
     rng, size = np.random.default_rng(0), 150 * 150
     tree = np.array([np.arange(1, size), rng.integers(np.arange(1, size))])

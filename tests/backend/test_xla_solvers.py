@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from test_cholesky import dense_solution, lattice, problem
+from test_cholesky import dense_solution, lattice, problem, unequal_resistors
 
 import clengine
 from clengine.backend.host import Host
@@ -51,6 +51,14 @@ def test_a_positive_matrix_is_solved_and_any_other_gives_nan(
     np.testing.assert_allclose(solve(couplings, diagonal, sides), expected, atol=1e-11)
     assert not solve(couplings, diagonal, 0 * sides).any()
     assert np.isnan(solve(couplings, diagonal / 5, sides)).any()
+
+
+def test_a_stiff_unit_does_not_hide_the_errors_of_soft_ones(monkeypatch):
+    monkeypatch.setattr(solvers, "MOST_PRODUCTS_PER_ENTRY", 0)
+    ends, couplings, diagonal, sides, expected = unequal_resistors(200)
+    pattern = np.r_[ends.rows, ends.columns]
+    solve = jax.jit(partial(solvers.positive, order_for(pattern, ends.size), pattern))
+    np.testing.assert_allclose(solve(couplings, diagonal, sides), expected, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize(("size", "half"), [(5, 4), (70, 17)])

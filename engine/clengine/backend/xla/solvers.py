@@ -18,7 +18,8 @@ MOST_STORED = 2**25
 """Entries of blocks, in all the systems that are solved at once."""
 MOST_PRODUCTS_PER_ENTRY = 30_000
 """Of a sparse matrix. If its band takes more, iterating or sparse factors cost less."""
-MOST_ITERATIONS, RESIDUAL_IN_ROUNDINGS = 5000, 32
+MOST_ITERATIONS, RESIDUAL_IN_ROUNDINGS, HARMLESS_SPREAD = 5000, 32, 100
+"""As in `compiled/cholesky/routines.py`."""
 
 
 def stored(count: int, width: int) -> int:
@@ -172,16 +173,19 @@ def _lu(blocks: Any, sides: Any) -> Any:
 def _conjugate_gradients(rows: Any, columns: Any, couplings: Any, diagonal: Any, sides: Any) -> Any:
     """Scaled by the diagonal. NaN where it meets no positive curvature, or comes to no end."""
     whole = diagonal.at[rows].add(jnp.where(rows == columns, couplings, 0))
-    least = RESIDUAL_IN_ROUNDINGS * jnp.finfo(sides.dtype).eps
+    epsilon = jnp.finfo(sides.dtype).eps
+    least = RESIDUAL_IN_ROUNDINGS * epsilon
+    evenness = jnp.clip(HARMLESS_SPREAD * whole.min() / whole.max(), epsilon, 1)
 
     def solve(side: Any) -> Any:
         scale = jnp.where(side.any(), abs(side).max(), 1)  # so that no square underflows
         side = side / scale
         first = side @ (side / whole)
+        enough = least**2 * evenness * first
 
         def goes_on(carry: tuple) -> Any:
             passes, *_, squares = carry
-            return (passes < MOST_ITERATIONS) & (squares > least**2 * first)
+            return (passes < MOST_ITERATIONS) & (squares > enough)
 
         def step(carry: tuple) -> tuple:
             passes, x, residual, direction, before = carry
@@ -195,6 +199,6 @@ def _conjugate_gradients(rows: Any, columns: Any, couplings: Any, diagonal: Any,
 
         start = 0, jnp.zeros_like(side), side, side / whole, first
         _, x, *_, squares = jax.lax.while_loop(goes_on, step, start)
-        return jnp.where((squares <= least**2 * first) & (whole > 0).all(), scale * x, jnp.nan)
+        return jnp.where((squares <= enough) & (whole > 0).all(), scale * x, jnp.nan)
 
     return jax.vmap(solve)(sides)

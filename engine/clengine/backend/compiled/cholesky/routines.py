@@ -48,6 +48,9 @@ INDICES_ARE_FIXED = True
 MOST_ITERATIONS = 5000
 RESIDUAL_IN_ROUNDINGS = 32.0
 """Iterating ends when the residual has fallen to so many roundings of the side."""
+HARMLESS_SPREAD = 100.0
+"""That measure weighs the error of a unit by its diagonal entry, so stiff units hide the errors of
+soft ones. Where those entries differ by more than this factor, iterating goes further."""
 
 
 class Note(IntEnum):
@@ -321,9 +324,12 @@ def _iterate(plan: Indices, areas: Reals, memory: int) -> None:
     diagonal = offset(areas, plan[Head.FACTOR] + plan[Head.LISTED])
     x = offset(areas, plan[Head.VECTORS])
     residual, direction, product = offset(x, 2 * size), offset(x, 4 * size), offset(x, 6 * size)
-    scale = fill(0.0, 2, real)
+    scale, stiffest, softest = fill(0.0, 2, real), fill(0.0, 1, real), fill(0.0, 1, real)
     for row in range(size):
-        scale = peak(scale, where(load(inverses, row, 1), load(x, 2 * row, 2), 0.0))
+        inverse = load(inverses, row, 1)
+        scale = peak(scale, where(inverse, load(x, 2 * row, 2), 0.0))
+        stiffest = peak(stiffest, where(inverse, 1.0 / inverse, 0.0))
+        softest = peak(softest, inverse)
     scale = where(scale, scale, 1.0)  # so that no square underflows
     squares = fill(0.0, 2, real)
     for row in range(size):
@@ -334,6 +340,7 @@ def _iterate(plan: Indices, areas: Reals, memory: int) -> None:
         store(direction, 2 * row, 2, side * inverse)
         squares = squares + side * side * inverse
     enough = squares * (RESIDUAL_IN_ROUNDINGS * epsilon) * (RESIDUAL_IN_ROUNDINGS * epsilon)
+    enough = enough * min(max(HARMLESS_SPREAD / (stiffest * softest), epsilon), 1.0)
     for _ in range(MOST_ITERATIONS):
         goes_on = below(enough, squares)
         if not any_lane(goes_on):
