@@ -163,3 +163,41 @@ def test_each_hessian_is_that_of_its_own_call(backend, dtype):
         net.parameters["wires_g"][:] = np.random.default_rng(matrix.nnz).integers(
             3, size=len(EDGES)
         )
+
+
+def chain(g, dtype, backend, is_held=True, initial=0):
+    edges = np.column_stack([np.arange(len(g)), np.arange(1, len(g) + 1)])
+    spec = {
+        "dtype": dtype,
+        "groups": {"n": {"size": len(g) + 1, "initial": initial}},
+        "energy": {"wires": {"type": "resistor", "groups": ["n", "n"], "edges": edges, "g": g}},
+        "dynamics": {"integrator": "newton", "duration": 3},
+    }
+    if is_held:
+        spec["groups"]["source"] = {"of": "n", "units": [0]}
+        spec["data"] = {"inputs": {"source": [[1]]}}
+    return clengine.run(spec, backend=backend)["n_v"].isel(time=-1).values.ravel()
+
+
+@pytest.mark.parametrize(
+    ("g", "dtype", "backend", "options"),
+    [
+        ([1e-4, 100], "float32", "numba", {}),
+        ([1e-4, 100], "float32", "jax", {}),
+        ([1e-4, 100], "float32", "numpy", {"initial": 0.5}),
+        ([1e6, 1e-4, 1e6], "float32", "numpy", {}),
+        ([1e-4, 1e12], "float64", "numpy", {}),
+        ([1, 1e-7, 1], "float32", "numpy", {"is_held": False, "initial": [1, 1, 0, 0]}),
+        (np.ones(3000), "float32", "numpy", {"is_held": False, "initial": np.linspace(0, 1, 3001)}),
+    ],
+)
+def test_a_mode_that_rounding_hides_is_not_taken_for_a_zero_mode(g, dtype, backend, options):
+    """All units of each chain would end at one voltage."""
+    with pytest.raises(clengine.RunError, match=f"too weak beside the stiffest for {dtype}"):
+        chain(g, dtype, backend, **options)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_weak_edge_that_rounding_does_not_hide_lets_a_floating_chain_level_out(backend):
+    ends = chain([1, 1e-3, 1, 0], "float32", backend, False, [1, 1, 0, 0, 3])
+    np.testing.assert_allclose(ends, [0.5, 0.5, 0.5, 0.5, 3], atol=2e-3)

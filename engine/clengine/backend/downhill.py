@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clengine.backend import matrices
+from clengine.backend.lost_modes import lost_mode
 from clengine.backend.matrices import Matrix, Solver, largest
 from clengine.plan.ir.subproblem import HIDDEN_FORCE, Terrain, least_shift
 
@@ -34,7 +35,7 @@ class Scale:
     epsilon: float
 
 
-def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def downhill(entries: np.ndarray, sides: np.ndarray, is_quadratic: bool) -> np.ndarray:
     """`sides` are the forces, a probe that is 0 for units that stand still, and the state's size.
 
     Returns the step, an escape whose largest entry is 1 or 0, and the `Terrain`.
@@ -46,14 +47,19 @@ def downhill(entries: np.ndarray, sides: np.ndarray) -> np.ndarray:
     moving = np.flatnonzero(sides[1])
     if not len(moving):
         return found
-    matrix = matrices.from_list(entries, sides.shape[1])[moving][:, moving]
+    whole = matrices.from_list(entries, sides.shape[1])
+    matrix = whole[moving][:, moving]
     force, probe = sides[:2, moving].astype(float)
     scale = Scale(matrices.norm_of(matrix), float(sides[2, 0]), largest(force), epsilon)
 
     def solver(shift: float) -> Solver | None:
         return matrices.positive_solver(matrices.plus_diagonal(matrix, shift))
 
-    found[0, moving], found[1, moving], found[2] = descent(matrix, solver, force, probe, scale)
+    step, escape, terrain = descent(matrix, solver, force, probe, scale)
+    if is_quadratic and not escape.any() and terrain is Terrain.CONVEX:
+        size = max(scale.state, largest(step))
+        escape = lost_mode(whole, moving, force - matrix @ step, size, epsilon)
+    found[0, moving], found[1, moving], found[2] = step, escape, terrain
     return found
 
 

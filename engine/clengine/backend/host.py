@@ -26,8 +26,8 @@ class Host:
             self._subproblems = self._subproblems or subproblem.Subproblems()
             definite = method is HostMethod.THROUGH_FIELDS_DEFINITE
             return self._subproblems.solve(matrix, base, sides, definite)
-        if method is HostMethod.DOWNHILL:
-            return downhill.downhill(matrix, sides)
+        if method in (HostMethod.DOWNHILL, HostMethod.DOWNHILL_QUADRATIC):
+            return downhill.downhill(matrix, sides, method is HostMethod.DOWNHILL_QUADRATIC)
         self._sparse = self._sparse or sparse.SparseSolver()
         return self._sparse.solve(matrix, base, sides)
 

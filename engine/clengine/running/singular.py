@@ -33,7 +33,8 @@ def reason_for(setup: Setup, trouble: Trouble, drift: Arrays) -> str:
     named = " and ".join(_named(setup, name, each) for name, each in units.items() if len(each))
     return (
         f"a force acts along a zero mode, so {named} would drift without end. Hold one of them, or "
-        "balance the force."
+        f"balance the force. If edges do hold them, those are too weak beside the stiffest for "
+        f"{setup.system.dtype}."
     )
 
 

@@ -190,6 +190,8 @@ class HostMethod(IntEnum):
     """`backend/subproblem.py`, for the entries of a chain. Its links are in `base`."""
     THROUGH_FIELDS_DEFINITE = 3
     """The same, toward a minimum."""
+    DOWNHILL_QUADRATIC = 4
+    """As `DOWNHILL`, where the matrix is the same in every state."""
 
 
 @dataclass(frozen=True)

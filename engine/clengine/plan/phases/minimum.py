@@ -9,7 +9,8 @@ The first of these shifts that serves is taken:
 - Near it, one of about the force over the state. That is too small to stall at a saddle, and it
   fades so fast that the steps still converge quadratically.
 
-What is left goes to `backend/downhill.py`: saddles, and forces along zero modes.
+What is left goes to `backend/downhill.py`: saddles, forces along zero modes, and flat modes that
+may not be zero modes.
 """
 
 from dataclasses import replace
@@ -83,6 +84,8 @@ class InKernel:
             with builder.when(1 - self.is_solved):
                 # With factors of its own, each pattern finds both kinds still there.
                 self._without_zero_modes(self._attempt(self.least, "flat"), sympy.S.One)
+                if not held:
+                    builder.assign(self.is_solved, self.is_solved * (1 - self._may_lose_a_mode()))
         else:
             is_shifted = Below(2 * self.least, self._search_for_shift())
             builder.assign(self.needs_shift, Larger(self.needs_shift, is_shifted))
@@ -110,6 +113,19 @@ class InKernel:
 
     def _largest(self, vector: Expr) -> Expr:
         return self.builder.largest((absolute(vector), (self.hessian.unknown,)))
+
+    def _may_lose_a_mode(self) -> Expr:
+        """Whether it is a flow network in which rounding could hide the force along a soft mode.
+
+        Such a mode is at least as stiff as the weakest edge, over the square of the units.
+        """
+        builder, couplings = self.builder, self.matrix.couplings
+        faint = HIDDEN_FORCE * self.epsilon * self.norm * self.hessian.size**2
+        has_positive = builder.largest(*((Below(0, each), each.index) for each in couplings))
+        has_faint = builder.largest(
+            *((Below(each, 0) * Below(-each, faint), each.index) for each in couplings)
+        )
+        return has_faint * (1 - has_positive)
 
     def _attempt(self, shift: Expr, role: str = "") -> Solve:
         """Sets the step, and whether it serves. Returns the solver."""
@@ -207,6 +223,7 @@ class InKernel:
         probe = {n: Where(movable, problem.inward(n), 0) for n, movable in self.movable.items()}
         force = self.hessian.by_group(self.force)
         sides = problem.sides(force, probe, dict.fromkeys(probe, size))
-        self.builder.emit(HostSolve(HostMethod.DOWNHILL, listed, listed, sides))
+        method = HostMethod.DOWNHILL_QUADRATIC if problem.is_quadratic else HostMethod.DOWNHILL
+        self.builder.emit(HostSolve(method, listed, listed, sides))
         escapes = {n: Where(size, size, 1) * each for n, each in problem.side(sides, 1).items()}
         return Solution(problem.side(sides, 0), escapes, size, self.flat_condition, sides.at(2, 0))
