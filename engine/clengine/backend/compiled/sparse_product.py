@@ -72,7 +72,7 @@ class Shape(IntEnum):
 def multiply(memory: Reals, shape: Indices, target: Reals, left: Reals, right: Reals) -> None:
     """`gemm.py` knows how much `memory` it needs."""
     is_counted = 0
-    if (shape[Shape.LEFT_ROW] == 1) * (shape[Shape.RIGHT_COLUMN] == 1):
+    if shape[Shape.LEFT_ROW] == 1 and shape[Shape.RIGHT_COLUMN] == 1:
         is_counted = _by_counting(memory, shape, target, left, right)
     if not is_counted:
         _by_lists(memory, shape, target, left, right)
@@ -92,19 +92,20 @@ def _by_lists(memory: Reals, shape: Indices, target: Reals, left: Reals, right: 
             depth = earlier(usual_depth, inner - first)
             part = offset(left, top * row_step + first * column_step)
             has_values = _list(part, shape, count, depth, strip, starts, found)
-            for row in range(count * has_values):
-                for entry in range(starts[row], starts[row + 1]):
-                    place = row * row_step + found[entry] * column_step
-                    store(values, entry, 1, load(part, place, 1))
-            lists = pointer(address(values) * has_values, real)
+            if has_values:
+                for row in range(count):
+                    for entry in range(starts[row], starts[row + 1]):
+                        place = row * row_step + found[entry] * column_step
+                        store(values, entry, 1, load(part, place, 1))
             for column in range(0, columns, REGISTERS * lanes):
                 corner = first * shape[Shape.RIGHT_ROW] + column * shape[Shape.RIGHT_COLUMN]
                 _copy(strip, offset(right, corner), shape, depth, columns - column)
                 sums = offset(target, top * shape[Shape.TARGET_ROW] + column)
-                adds = shape[Shape.ADDS] + first
+                adds = shape[Shape.ADDS] or first > 0
                 for row in range(count):
                     own = offset(sums, row * shape[Shape.TARGET_ROW])
-                    _add(own, columns - column, adds, strip, offset(starts, row), found, lists)
+                    span = offset(starts, row)
+                    _add(own, columns - column, adds, strip, span, found, values, has_values)
 
 
 def _list(
@@ -134,7 +135,7 @@ def _list(
         for k in range(whole, depth):
             single = load(entries, k, 1)
             found[count] = k
-            count = count + any_lane(single)
+            count = count + any_lane(single)  # a branch would often be mispredicted
             others = peak(others, where(single, single - 1.0, 0.0))
         starts[row + 1] = count
     return any_lane(others)
@@ -165,11 +166,12 @@ def _add(
     starts: Indices,
     found: Indices,
     values: Reals,
+    has_values: int,
 ) -> None:
-    """One row of one strip. Without `values`, they are all 1."""
+    """One row of one strip. Unless it `has_values`, its nonzeros are all 1."""
     width, first, end = REGISTERS * lanes, starts[0], starts[1]
     even, odd = fill(0.0, width, real), fill(0.0, width, real)
-    if address(values):
+    if has_values:
         for k in range(first, end - 1, 2):
             even = even + load(strip, found[k] * width, width) * load(values, k, 1)
             odd = odd + load(strip, found[k + 1] * width, width) * load(values, k + 1, 1)
@@ -183,7 +185,7 @@ def _add(
             even = even + load(strip, found[end - 1] * width, width)
     total = even + odd
     for k in range(REGISTERS):
-        if k * lanes + 1 <= columns:
+        if k * lanes < columns:
             part = register_of(total, k)
             if adds:
                 part = part + load(target, k * lanes, lanes)

@@ -11,6 +11,7 @@ A value is a literal, a 64-bit index, a pointer or a `Vector`. A literal or a ve
 spread to the width that it meets. The calls are those of `memory.py`, `lanes.py`, `draws.py`
 and `guards.py`, and of the functions `nest_0`, `nest_1`, ... that may precede it, whose parameters
 are named by type. A `short_range` is a `range` of a few passes, which unrolling would slow down.
+Comparisons, `not`, `and` and `or` are for indices. Vectors have `below`, `unequal` and `where`.
 
 A module of **routines** is written by hand in the same language, with what `language.pyi` lists.
 Its functions have annotated parameters, and see the module's numbers and enumerations.
@@ -45,7 +46,8 @@ ARITHMETIC = {
 }
 POLYNOMIALS = {"exp", "log", "log1p", "tanh", "sigmoid", "sin", "cos"}
 WRITTEN_OUT = 4
-RELATIONS = {ast.Eq: "==", ast.NotEq: "!=", ast.LtE: "<=", ast.GtE: ">="}
+"""The most passes of a routine's loop that are written one after the other."""
+RELATIONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 
 
 def translate(text: str, dtype: np.dtype) -> ir.Module:
@@ -211,7 +213,7 @@ class _Translator:
         return options
 
     def branch(self, statement: ast.If) -> None:
-        holds = self.builder.icmp_signed("!=", index(self.value(statement.test)), INT64(0))
+        holds = self.is_true(self.value(statement.test))
         if not statement.orelse:
             with self.builder.if_then(holds):
                 self.block(statement.body)
@@ -250,12 +252,32 @@ class _Translator:
                 return self.compare("==", self.value(operand), 0)
             case ast.Compare(left, [relation], [right]):
                 return self.compare(RELATIONS[type(relation)], self.value(left), self.value(right))
+            case ast.BoolOp(connective, operands):
+                return self.short_circuit(connective, operands)
             case ast.Tuple(items):
                 return [self.value(item) for item in items]
         raise AssertionError(ast.unparse(node))
 
     def compare(self, relation: str, a: Any, b: Any) -> Any:
         return self.builder.zext(self.builder.icmp_signed(relation, index(a), index(b)), INT64)
+
+    def is_true(self, value: Any) -> Any:
+        return self.builder.icmp_signed("!=", index(value), INT64(0))
+
+    def short_circuit(self, connective: ast.boolop, operands: list[ast.expr]) -> Any:
+        """As in Python: the first operand that decides, and none after it is evaluated."""
+        builder = self.builder
+        first = index(self.value(operands[0]))
+        if len(operands) == 1:
+            return first
+        holds, decided_in = self.is_true(first), builder.block
+        with builder.if_then(holds if isinstance(connective, ast.And) else builder.not_(holds)):
+            rest = self.short_circuit(connective, operands[1:])
+            rest_in = builder.block
+        result = builder.phi(INT64)
+        result.add_incoming(first, decided_in)
+        result.add_incoming(rest, rest_in)
+        return result
 
     def chain(self, node: ast.expr) -> Any:
         """`a + b + c + ...` without recursion, as a sum may have a thousand terms."""
@@ -335,7 +357,8 @@ class _RoutineTranslator(_Translator):
                 self.names[name] = counter
                 self.block(body)
             del self.names[name]
-            self.names |= {name: variable} if variable else {}
+            if variable:
+                self.names[name] = variable
         else:
             super().repeat(name, limits, body)
 

@@ -85,10 +85,11 @@ def solve(memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int
     is_last_new = 0
     for column in range(plan[Head.INNER], size):
         entry = load(diagonal, units[column], 1)
-        is_last_new = is_last_new + any_lane(unequal(entry, load(kept, units[column], 1)))
+        if any_lane(unequal(entry, load(kept, units[column], 1))):
+            is_last_new = 1
         store(kept, units[column], 1, entry)
     keep(memory, plan[Head.DIAGONAL], diagonal, 1, size, 0)
-    is_new = notes[Note.HAS_CHANGED] + (notes[Note.PLAN] != address(plan))
+    is_new = notes[Note.HAS_CHANGED] or notes[Note.PLAN] != address(plan)
     notes[Note.PLAN] = address(plan)
     notes[Note.HAS_CHANGED] = 0
     for column in range(size):
@@ -102,7 +103,7 @@ def solve(memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int
             _assemble(plan, areas)
             _factor_thin_columns(plan, areas)
             _factor_panels(plan, areas)
-        if is_new + is_last_new:
+        if is_new or is_last_new:
             _factor_last_panel(plan, areas)
         _substitute(plan, areas)
     for column in range(size):
@@ -277,7 +278,7 @@ def _backward(plan: Indices, areas: Reals, panel: Indices) -> None:
     rows, x = offset(plan, plan[Head.ROWS] + panel[Panel.ROWS]), offset(areas, plan[Head.VECTORS])
     spare, apart, stride = offset(areas, plan[Head.SPARE]), plan[Head.TALLEST], panel[Panel.STRIDE]
     width = panel[Panel.WIDTH]
-    if width:
+    if width > 0:
         store(spare, stride - lanes, lanes, 0.0)
         store(spare, apart + stride - lanes, lanes, 0.0)
     for i in range(panel[Panel.HEIGHT]):
@@ -357,7 +358,8 @@ def _iterate(plan: Indices, areas: Reals, memory: int) -> None:
             steepest = load(residual, 2 * row, 2) * load(inverses, row, 1)
             store(direction, 2 * row, 2, steepest + kept * load(direction, 2 * row, 2))
     pointer(memory, int64)[Note.IS_EXHAUSTED] = any_lane(below(enough, squares))
-    scale = where(below(enough, squares) + unequal(squares, squares), nan, scale)
+    scale = where(below(enough, squares), nan, scale)
+    scale = where(unequal(squares, squares), nan, scale)  # the matrix is not definite
     for row in range(size):
         store(x, 2 * row, 2, load(x, 2 * row, 2) * scale)
 
