@@ -53,6 +53,8 @@ def init(folder: str | Path = "specs", plugins: Iterable[object] = ()) -> dict[P
         path = Path(folder) / source.name
         written[path] = not path.exists()
         if written[path]:
-            head = f"# yaml-language-server: $schema={SCHEMA_FILE}\n" * (path.suffix == ".yaml")
-            path.write_bytes(head.encode() + source.read_bytes())
+            content = source.read_bytes()
+            if path.suffix == ".yaml":
+                content = f"# yaml-language-server: $schema={SCHEMA_FILE}\n".encode() + content
+            path.write_bytes(content)
     return written

@@ -304,7 +304,7 @@ def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeyp
     start = crew.Crew._team
 
     def shrinking(self, first, last, size):
-        self.counters[crew.Counter.WANTED] = size - 1
+        self.counters[crew.TeamCounter.WANTED] = size - 1
         return start(self, first, last, size)
 
     monkeypatch.setattr(crew, "Pace", lambda most: None)
@@ -313,7 +313,7 @@ def test_results_do_not_depend_on_the_number_of_cores(case, executables, monkeyp
     spec, changes = CASES[case]
     results = [clengine.run(spec, set=changes, threads=threads) for threads in (1, 4)]
     assert len(executables[0].scratch) == 1 < len(executables[-1].scratch)
-    sizes = {each.crews.crews[0].counters[crew.Counter.SIZE] for each in executables}
+    sizes = {each.crews.crews[0].counters[crew.TeamCounter.SIZE] for each in executables}
     assert max(sizes) == (3 if case.endswith("in a team") else 1)
     xr.testing.assert_equal(*results)
 

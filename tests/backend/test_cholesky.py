@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clengine.backend import tuning
-from clengine.backend.compiled.cholesky.solver import Solver
+from clengine.backend.compiled.cholesky.solver import CholeskySolver
 from clengine.backend.compiled.cholesky.tables import Head, Pattern
 
 
@@ -50,7 +50,7 @@ def test_any_graph_gives_the_dense_solution(size, degree, last, dtype, seed):
     last = tuple(rng.permutation(size)[:last].tolist())
     edges = random_graph(size, size * degree, rng)
     pattern, couplings, diagonal, matrix = problem(edges, size, rng, last)
-    solver, sides = Solver(pattern, couplings, np.dtype(dtype)), rng.normal(size=(2, size))
+    solver, sides = CholeskySolver(pattern, couplings, np.dtype(dtype)), rng.normal(size=(2, size))
     for held in ([], list(last[::2]), rng.integers(size, size=3), []):
         changed = diagonal.copy()
         changed[held] = np.inf
@@ -62,12 +62,12 @@ def test_any_graph_gives_the_dense_solution(size, degree, last, dtype, seed):
 def test_a_lattice_has_thin_columns_and_panels_and_kept_factors_change_no_digit():
     rng, size = np.random.default_rng(0), 30 * 30
     pattern, couplings, diagonal, matrix = problem(lattice(30), size, rng, last=(5, 400, 801))
-    solver, sides = Solver(pattern, couplings), rng.normal(size=(2, size))
+    solver, sides = CholeskySolver(pattern, couplings), rng.normal(size=(2, size))
     assert solver.plan[Head.THIN] > size / 2 and solver.plan[Head.PANELS] > 10
     solver.solve(diagonal, sides)
     diagonal[[5, 400]] = np.inf, 7
     after = solver.solve(diagonal, sides)
-    np.testing.assert_array_equal(after, Solver(pattern, couplings).solve(diagonal, sides))
+    np.testing.assert_array_equal(after, CholeskySolver(pattern, couplings).solve(diagonal, sides))
     np.testing.assert_allclose(after, dense_solution(matrix, diagonal, sides), atol=1e-12)
 
 
@@ -81,7 +81,7 @@ def iterates(request, monkeypatch):
 def test_it_tells_definite_matrices_from_those_that_just_fail_to_be(iterates):
     rng, size = np.random.default_rng(int(iterates)), 300
     pattern, couplings, diagonal, matrix = problem(random_graph(size, 900, rng), size, rng)
-    solver, sides = Solver(pattern, couplings), rng.normal(size=(2, size))
+    solver, sides = CholeskySolver(pattern, couplings), rng.normal(size=(2, size))
     assert solver.plan[Head.ITERATES] == iterates
     diagonal -= np.linalg.eigvalsh(matrix + np.diag(diagonal))[0]
     assert np.isnan(solver.solve(diagonal - 1e-6, sides)).any()
@@ -103,7 +103,7 @@ def test_a_large_random_graph_is_iterated_on_and_a_large_tree_or_lattice_is_fact
     ]
     for edges, iterates in graphs:
         rows, columns = np.hstack([edges, edges[::-1]])
-        solver = Solver(Pattern(rows, columns, size), -np.ones(len(rows)))
+        solver = CholeskySolver(Pattern(rows, columns, size), -np.ones(len(rows)))
         assert solver.plan[Head.ITERATES] == iterates
         diagonal, sides = np.bincount(rows, minlength=size) + 0.01, rng.normal(size=(2, size))
         x = solver.solve(diagonal, sides)[0]

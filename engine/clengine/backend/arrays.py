@@ -47,9 +47,8 @@ class Grid:
         return 1 + len(self.axes) + len(self.members)
 
     def zeros(self, buffer: Buffer, patterns: int) -> Any:
-        return self.xp.zeros(
-            (patterns,) * buffer.is_local + buffer.shape + self.members, self.dtype
-        )
+        shape = (patterns, *buffer.shape) if buffer.is_local else buffer.shape
+        return self.xp.zeros(shape + self.members, self.dtype)
 
     def index(self, formula: Expr) -> Getter:
         def leaf(part: Expr) -> Getter | None:
@@ -148,7 +147,7 @@ class Grid:
 
     def slices(self, ref: Ref) -> tuple[Getter, list[int]] | None:
         """A basic index for `ref`, and the place on the grid of each dimension that it leaves."""
-        positions = [0] * ref.buffer.is_local
+        positions = [0] if ref.buffer.is_local else []
         entries: list[Getter] = [_constant(slice(None))] * len(positions)
         for entry in ref.index:
             if isinstance(entry, Axis) and 1 + self.axes.index(entry) not in positions:
@@ -158,7 +157,8 @@ class Grid:
                 return None
             else:
                 entries.append(self.index(entry))
-        positions += [self.rank - 1] * self._is_per_member(ref.buffer)
+        if self._is_per_member(ref.buffer):
+            positions.append(self.rank - 1)
         return (lambda state: tuple([entry(state) for entry in entries])), positions
 
     def _is_per_member(self, buffer: Buffer) -> bool:

@@ -43,7 +43,7 @@ _LIMIT = _Limit()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Of the libraries that are loaded. SciPy has one of its own, which `load_scipy` loads."""
+    """Limit each BLAS that is loaded. SciPy has one of its own, so call `load_scipy` first."""
     _LIMIT.enter()
     try:
         yield

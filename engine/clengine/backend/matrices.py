@@ -85,10 +85,10 @@ def _sparse_positive_solver(matrix: Matrix) -> Solver | None:
     pattern, zeros = compiled.Pattern(rows, matrix.indices, size), np.zeros(size)
     # Iterating finds a negative curvature only from a side that has a part along it.
     sides = np.array([arbitrary(size), zeros])
-    solver = compiled.Solver(pattern, matrix.data)
+    solver = compiled.CholeskySolver(pattern, matrix.data)
     found = solver.solve(zeros, sides)
     if solver.is_exhausted:
-        solver = compiled.Solver(pattern, matrix.data, may_iterate=False)
+        solver = compiled.CholeskySolver(pattern, matrix.data, may_iterate=False)
         found = solver.solve(zeros, sides)
     if not np.isfinite(found).all():
         return None

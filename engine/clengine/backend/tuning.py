@@ -53,6 +53,8 @@ WIDEST_VECTOR = 16
 """In lanes. A side of a sparse product is no shorter, so that it is padded to whole registers."""
 NARROW_ROW_REGISTERS, LEAST_PATTERNS_FOR_A_COPY = 2, 16
 """Summing along so short a row is mostly adding up lanes. So many patterns pay for a transpose."""
+LEAST_ROWS_FOR_A_COPY = 64
+"""Of a matrix with such short rows. In its transpose they fill the lanes."""
 
 # Loop nests (compiled/nests.py, compiled/loops.py, compiled/tiles.py, compiled/printer.py)
 

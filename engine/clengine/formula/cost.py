@@ -37,8 +37,10 @@ def _moments(formula: Expr) -> tuple[int, int, int]:
     inner = [_moments(argument) for argument in formula.args]
     count, first, second = (sum(each[k] for each in inner) for k in range(3))
     # A derivative copies a product once for each factor, a function twice, and a sum not at all.
-    factors = sum(not argument.is_Number for argument in formula.args)
-    step = 0 if formula.is_Add else factors if formula.is_Mul else 2
+    if formula.is_Mul:
+        step = sum(not argument.is_Number for argument in formula.args)
+    else:
+        step = 0 if formula.is_Add else 2
     return count + 1, first + step * count, second + 2 * step * first + step**2 * count
 
 

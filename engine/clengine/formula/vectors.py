@@ -41,9 +41,11 @@ def written_out(
 
     def components(value: Expr) -> list[Expr]:
         present = [vector for vector in vectors if value.has(vector)]
+        if not present:
+            return [value]
         return [
             value.xreplace({vector: component(vector, k) for vector in present})
-            for k in range(count if present else 1)
+            for k in range(count)
         ]
 
     def norm(value: Expr) -> Expr:

@@ -218,8 +218,10 @@ def _axes_of_groups(system: System) -> Iterator[tuple[Axis, Place, str]]:
         place = _place(system, name)
         if not group.is_metric:
             yield group.axis, place, _unit_of(system, name)
-        term = group.field and group.field.term
-        for axis, owner in zip(term.axes, term.owners, strict=True) if term else ():
+        if not group.field:
+            continue
+        term = group.field.term
+        for axis, owner in zip(term.axes, term.owners, strict=True):
             if owner is None:
                 yield axis, place, f"{axis.name.removeprefix(f'{name}_')} of {name}"
 

@@ -36,7 +36,7 @@ class UnclearHeader(ValueError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str
     """A space stands for any number of them."""
     lines_above: int
@@ -70,7 +70,7 @@ class Row:
 
 def find_layout(
     lines: list[str], columns: Sequence[Column], header: bool | None, delimiter: str | None
-) -> Layout:
+) -> TextLayout:
     """The header must have the names among `columns`. `header` is the user's word, if any."""
     names = [str(column) for column in columns if is_name(column)]
     sample = Sample(lines, delimiter or _delimiter(lines))
@@ -229,20 +229,20 @@ class Sample:
                 return header
         return None
 
-    def with_header(self, header: Row, lacks_first_name: bool = False) -> Layout:
+    def with_header(self, header: Row, lacks_first_name: bool = False) -> TextLayout:
         # pandas and R's write.csv leave the cell above the row names blank.
         blanks = next(k for k, cell in enumerate(header.cells) if cell)
         names = header.cells[blanks:]
         row_names = 1 if lacks_first_name else blanks
         rows = self.below(header)
         lines_above = rows[0].line - 1 if rows else header.last_line
-        return Layout(self.delimiter, lines_above, len(names), names, header.line, row_names)
+        return TextLayout(self.delimiter, lines_above, len(names), names, header.line, row_names)
 
-    def without_header(self, first: Row) -> Layout:
+    def without_header(self, first: Row) -> TextLayout:
         width = len(first.cells)
         if width < self.width <= first.written:  # it ends in a blank cell that others fill
             width = self.width
-        return Layout(self.delimiter, first.line - 1, width, [])
+        return TextLayout(self.delimiter, first.line - 1, width, [])
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -259,7 +259,7 @@ def _uncommented(row: Row, width: int) -> Row:
     return replace(row, cells=row.cells[1:], written=row.written - 1)
 
 
-def _by_names(likely: Sample, others: list[Sample], names: Sequence[str]) -> Layout | None:
+def _by_names(likely: Sample, others: list[Sample], names: Sequence[str]) -> TextLayout | None:
     """With the line as header that has most of the names. None if no line has any."""
     candidates: list[tuple[Sample, Row]] = []
     for sample in (*others, likely):
@@ -317,7 +317,7 @@ def _name_above_decimal_commas(sample: Sample) -> Row | None:
     return name if all(DECIMAL_COMMA.fullmatch(row.text.strip()) for row in rows) else None
 
 
-def _above_numbers(sample: Sample, header: bool | None) -> Layout:
+def _above_numbers(sample: Sample, header: bool | None) -> TextLayout:
     """The header is the last line of text above the numbers."""
     text: Row | None = None
     for row in sample.rows:
@@ -365,7 +365,7 @@ def _is_faulty_row(sample: Sample, header: Row, row: Row) -> bool:
     return has_text_columns or any(map(STARTS_WITH_NUMBER.match, row.cells))
 
 
-def _above_text(sample: Sample, header: bool | None) -> Layout:
+def _above_text(sample: Sample, header: bool | None) -> TextLayout:
     """In a table of names alone, a header is told from a row by what the other rows hold."""
     first = sample.below_titles(sample.rows)
     above = sample.above(first)
@@ -384,7 +384,7 @@ def _above_text(sample: Sample, header: bool | None) -> Layout:
     raise UnclearHeader(f"line {first.line} is text, like the lines below it.")
 
 
-def _as_header(sample: Sample, text: Row, header: bool | None) -> Layout | None:
+def _as_header(sample: Sample, text: Row, header: bool | None) -> TextLayout | None:
     """None if this line of text is only a title."""
     if sample.spans(text):
         return sample.with_header(text)

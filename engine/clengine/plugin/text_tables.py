@@ -31,7 +31,7 @@ class DecimalComma(Exception):
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     first_line: int
     text: str
     """Whole lines."""
@@ -130,7 +130,7 @@ class TextTable(Table):
     def _cleaned(self, text: str) -> str:
         return EDGE_ATTRIBUTES.sub("", text) if self.has_attributes else text
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[TextBlock]:
         """The lines below the header. No block ends within a quoted cell."""
         with self.open_text() as stream:
             for _ in range(self.layout.lines_above):
@@ -139,21 +139,21 @@ class TextTable(Table):
             while text := stream.read(BLOCK_SIZE) + stream.readline():
                 if _ends_within_quotes(text, self.layout.delimiter):
                     text += _rest_of_row(stream, self.layout.delimiter)
-                block = Block(line, self._cleaned(text))
+                block = TextBlock(line, self._cleaned(text))
                 yield block
                 line += len(block.lines)
 
     def _loaded_numbers(
-        self, block: Block, indices: list[int], decimal_mark: str
+        self, block: TextBlock, indices: list[int], decimal_mark: str
     ) -> np.ndarray | None:
         if decimal_mark == ",":
             if self.layout.delimiter == "," or POINT_BEFORE_THOUSANDS.search(block.text):
                 return None
-            block = Block(block.first_line, block.text.replace(",", "."))
+            block = TextBlock(block.first_line, block.text.replace(",", "."))
         loaded = self._loaded(block, indices, float)
         return loaded if loaded is not None and np.isfinite(loaded).all() else None
 
-    def _loaded(self, block: Block, indices: list[int], kind: type) -> np.ndarray | None:
+    def _loaded(self, block: TextBlock, indices: list[int], kind: type) -> np.ndarray | None:
         """These cells of each line that is not empty, or None unless all lines are regular."""
         delimiter, count = self.layout.delimiter, self.layout.row_names + self.width
         filled = list(filter(None, block.lines))
@@ -184,7 +184,7 @@ class TextTable(Table):
             return None
         return np.column_stack([rows[str(k)] for k in indices])
 
-    def _rows(self, block: Block, indices: list[int]) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, block: TextBlock, indices: list[int]) -> Iterator[tuple[int, list[str]]]:
         """The line and the chosen cells of each row that is not empty."""
         delimiter = self.layout.delimiter
         lines = ["\n" if _is_comment(line) else line + "\n" for line in block.lines]

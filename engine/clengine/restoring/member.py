@@ -132,7 +132,7 @@ class Member:
         step = int(step) if isinstance(step, np.integer) else step
         done = max(self.selection.steps_done, history.steps.max(initial=0))
         if type(step) is not int or not 0 <= step <= done:
-            best = f" or {BEST!r}" * (STEPS_BEST in self.result)
+            best = f" or {BEST!r}" if STEPS_BEST in self.result else ""
             raise SpecError(f"expected a step from 0 to {done}{best}, not {step!r}.", "step")
         return step
 

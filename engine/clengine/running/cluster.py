@@ -21,7 +21,7 @@ from clengine.running.workers import Unavailable
 
 log = logging.getLogger("clengine")
 MOST_PARCELS_UNDER_WAY = 2
-"""Each passes through the scheduler's memory."""
+"""A parcel passes through the scheduler's memory, so few are sent at once."""
 LOOK_SECONDS = 0.5
 """How often a turn that is waited for looks whether its worker still takes work."""
 
@@ -32,7 +32,7 @@ class _Holdings:
 
     parcel: distributed.Future
     shard: Shard | None = None
-    """The one that it returned last."""
+    """The shard that the worker returned last, whose arrays it still has."""
 
 
 class Cluster:
@@ -50,7 +50,7 @@ class Cluster:
         self.address = self.client.scheduler.address
         self.holdings: dict[str, _Holdings] = {}
         self.cores: dict[str, int] = {}
-        """Of each worker that takes work."""
+        """The number of cores of each worker that takes work."""
         self.is_waiting = False
         self.turns: dict[str, Future[WorkResult]] = {}
         self.sending = asyncio.Semaphore(MOST_PARCELS_UNDER_WAY)

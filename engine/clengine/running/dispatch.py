@@ -27,14 +27,11 @@ def turns(
     shards: list[Shard], workers: Workers, is_divisible: Callable[[Shard], bool]
 ) -> Iterator[WorkResult]:
     """Each is given once the next has begun, so that writing overlaps with computing."""
-    waiting = deque(
-        part
-        for shard in shards
-        if not shard.position.is_finished
-        for part in _parts(
-            shard, -(-len(shard.members) // MOST_MEMBERS) if is_divisible(shard) else 1
-        )
-    )
+    waiting: deque[Shard] = deque()
+    for shard in shards:
+        if not shard.position.is_finished:
+            count = -(-len(shard.members) // MOST_MEMBERS) if is_divisible(shard) else 1
+            waiting.extend(_parts(shard, count))
     explains = not any(shard.position.cause for shard in shards)
     busy: dict[Future[WorkResult], tuple[str, Shard]] = {}
     losses: Counter[tuple[int, int]] = Counter()

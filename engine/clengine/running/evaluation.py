@@ -34,7 +34,7 @@ SMALL_ARRAY, LARGEST_TILE = 2**13, 16
 
 
 @dataclass(frozen=True)
-class Batch:
+class MarkBatch:
     """Consecutive marks whose weights run side by side."""
 
     first: int
@@ -86,22 +86,23 @@ class EvaluationQueue:
         cohort = self.cohort
         calls: list[Call] = []
 
-        def loader(observer: Observer, batch: Batch) -> Callable[[], Driver]:
+        def loader(observer: Observer, batch: MarkBatch) -> Callable[[], Driver]:
             own = np.searchsorted(steps, batch.steps)
             return lambda: observer.loaded({n: w[:, own] for n, w in weights.items()}, batch.steps)
 
-        for batch in self._batches("epoch", after, stop) if sets else ():
-            load = loader(self.scorer, batch)
-            for label in sets:
-                portions = self.scorer.portions(len(cohort.scored_sets[label]), 1)
-                calls += [partial(self._score, load, batch, label, rows) for rows in portions]
+        if sets:
+            for batch in self._batches("epoch", after, stop):
+                load = loader(self.scorer, batch)
+                for label in sets:
+                    portions = self.scorer.portions(len(cohort.scored_sets[label]), 1)
+                    calls += [partial(self._score, load, batch, label, rows) for rows in portions]
         for batch in self._batches("trace", after, stop):
             load = loader(self.replayer, batch)
             portions = self.replayer.portions(cohort.recording.patterns, len(cohort.moments))
             calls += [partial(self._replay, load, batch, rows) for rows in portions]
         return calls
 
-    def _batches(self, dimension: str, after: int, stop: int) -> Iterator[Batch]:
+    def _batches(self, dimension: str, after: int, stop: int) -> Iterator[MarkBatch]:
         marks = self.cohort.marks[dimension]
         first, last = marks.up_to(after), marks.up_to(stop)
         if first == last:
@@ -114,10 +115,10 @@ class EvaluationQueue:
         for low in range(lowest, last, size):
             start, end = max(low, first), min(low + size, last)
             places = np.arange(low, low + size if self.is_tiled else end).clip(start, end - 1)
-            yield Batch(start, marks[places], slice(start - low, end - low))
+            yield MarkBatch(start, marks[places], slice(start - low, end - low))
 
     def _score(
-        self, load: Callable[[], Driver], batch: Batch, label: str, rows: slice
+        self, load: Callable[[], Driver], batch: MarkBatch, label: str, rows: slice
     ) -> Iterator[tuple[Record, np.ndarray]]:
         patterns = self.cohort.scored_sets[label]
         sums, trouble = self.scorer.sums(load(), patterns, rows)
@@ -131,7 +132,7 @@ class EvaluationQueue:
             yield Record(f"{label}_{name}", means, {"epoch": batch.first}), batch.steps[batch.real]
 
     def _replay(
-        self, load: Callable[[], Driver], batch: Batch, rows: slice
+        self, load: Callable[[], Driver], batch: MarkBatch, rows: slice
     ) -> Iterator[tuple[Record, np.ndarray]]:
         found = self.replayer.replay(load(), rows, self.cohort.moments[:])
         blank_after_divergence(found, False)

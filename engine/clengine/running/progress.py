@@ -10,7 +10,7 @@ from typing import Any
 from clengine.running.activity import Activity
 
 Progress = Callable[[float, float], None]
-"""Is told the share of the run that is done, and the latest loss."""
+"""Is told the fraction of the run that is done, and the latest loss."""
 REDRAW_SECONDS = 0.25
 
 

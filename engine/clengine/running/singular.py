@@ -48,4 +48,5 @@ def _named(setup: Setup, group: str, units: np.ndarray) -> str:
     names = dict(enumerate(setup.bindings.unit_names.get(group, ())))
     listed = ", ".join(str(names.get(unit) or unit) for unit in units[:MOST_NAMED].tolist())
     more = f" and {len(units) - MOST_NAMED:,} more" if len(units) > MOST_NAMED else ""
-    return f"the unit{'s' * (len(units) > 1)} {listed}{more} of {group!r}"
+    noun = "units" if len(units) > 1 else "unit"
+    return f"the {noun} {listed}{more} of {group!r}"

@@ -90,8 +90,8 @@ def _blocks(store: Store, name: str) -> Iterator[np.ndarray]:
         yield store.read(name, [*[slice(None)] * len(others), slice(first, first + stride)])
 
 
-def _ends(store: Store, members: np.ndarray, name: str, share: float = 0) -> tuple[float, float]:
-    """The means of this share of the members' first and last values, padding apart."""
+def _ends(store: Store, members: np.ndarray, name: str, fraction: float = 0) -> tuple[float, float]:
+    """The means of this fraction of the members' first and last values, padding apart."""
     dims, shape = store.layout.variables[name].dims, store.layout.shape(name)
     stride = store.layout.members * math.prod(shape) // MOST_READ + 1
     # Of a very long record: the first value of each block, the last, and evenly spaced ones.
@@ -108,7 +108,7 @@ def _ends(store: Store, members: np.ndarray, name: str, share: float = 0) -> tup
     if not len(rows):
         return math.nan, math.nan
     known = np.isfinite(rows)
-    count = np.maximum(1, share * known.sum(axis=1, keepdims=True))
+    count = np.maximum(1, fraction * known.sum(axis=1, keepdims=True))
     first, last = known.cumsum(axis=1) <= count, known[:, ::-1].cumsum(axis=1)[:, ::-1] <= count
     means = [rows.mean(axis=1, where=known & end) for end in (first, last)]
     return float(np.median(means[0])), float(np.median(means[1]))

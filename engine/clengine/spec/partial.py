@@ -139,7 +139,8 @@ def _leave_out_misspelt(
     missing = [key for key in known if key not in section]
     for stray in section.keys() - known:
         meant = nearest(stray, missing)
-        for key in [meant] if meant else missing:
+        suspects = [meant] if meant else missing
+        for key in suspects:
             findings.leave_out(*place, key)
 
 

@@ -172,11 +172,9 @@ def _shape(name: str, spec: Spec) -> tuple[int, ...]:
     """Of one row."""
     group = spec.groups[name]
     components = spec.groups[group.of or name].components
-    return (
-        *([spec.path.points] if spec.path else []),
-        group.count,
-        *[components] * (components > 1),
-    )
+    points = (spec.path.points,) if spec.path else ()
+    width = (components,) if components > 1 else ()
+    return (*points, group.count, *width)
 
 
 def _check_layout(encoding: Encoding, name: str, spec: Spec) -> None:
@@ -204,7 +202,9 @@ def _shaped_rows(rows: np.ndarray, name: str, spec: Spec) -> np.ndarray:
     shape = _shape(name, spec)
     width = shape[len(points) + 1 :]
     pictured = [(*points, *each, *width) for each in layouts(group.shape or [group.count])]
-    accepted = [shape, *pictured] + [(*points, *width)] * (group.count == 1)
+    accepted = [shape, *pictured]
+    if group.count == 1:
+        accepted.append((*points, *width))
     is_picture = len(shape) == 1 and math.prod(rows.shape[1:]) == group.count and not group.shape
     if not (rows.shape[1:] in accepted or is_picture) or not len(rows):
         forms = dict.fromkeys([shape, pictured[0]])

@@ -165,14 +165,16 @@ def _finished(
 ) -> Incidence:
     indices = [tuple(index.xreplace(solved) for index in access.indices) for access in term.legs]
     points = [_point(term, path, k).xreplace(solved) if path else None for k in range(len(indices))]
-    for k in range(len(term.legs)) if is_inner else term.outer_legs:
+    legs = range(len(term.legs)) if is_inner else term.outer_legs
+    for k in legs:
         if k != own:
             condition *= exists(term, path, k).xreplace(solved)
     if own is not None:
         indices[own] = _unravelled(unit_axis(term, own), term.legs[own].shape)
         points[own] = point_axis(path) if path else None
     over = tuple(a for a in term.axes if a not in solved and (is_inner or a not in term.summed))
-    values = {axis: solved.get(axis, axis) for axis in (*term.axes, *([path.axis] if path else []))}
+    axes = (*term.axes, path.axis) if path else term.axes
+    values = {axis: solved.get(axis, axis) for axis in axes}
     # A condition is 0 or 1, so one that has come twice counts once.
     condition = sympy.Mul(*(factor.as_base_exp()[0] for factor in sympy.Mul.make_args(condition)))
     return Incidence(own, values, over, tuple(indices), tuple(points), condition, listed)

@@ -148,7 +148,7 @@ class _Alone:
         result = simulate(
             self.spec
             | {"energy": self._energy(self.values), "record": {"patterns": count}}
-            | {"dynamics": dynamics | {"beta": float(bool(targets))}}
+            | {"dynamics": dynamics | {"beta": 1.0 if targets else 0.0}}
             | {"data": {"initial": initial, "targets": targets}},
         ).isel(trace=0, phase=0)
         energy = result["trajectory_energy"].values[:, 0] / self.spec.get("path", {}).get("dt", 1)

@@ -18,7 +18,7 @@ from clengine.analysis.explain import (
     training,
 )
 from clengine.analysis.explain.document import Block, Name
-from clengine.analysis.explain.formats import Latex, Markdown, Text
+from clengine.analysis.explain.formats import Latex, Markdown, PlainText
 from clengine.analysis.explain.notation import Notation
 from clengine.analysis.explain.programs import kernel_text, plan_text
 from clengine.checking import Checked, check
@@ -34,7 +34,7 @@ class Explanation:
     checked: Checked = field(compare=False)
 
     def __repr__(self) -> str:
-        return Text()(self.title, self.blocks)
+        return PlainText()(self.title, self.blocks)
 
     @property
     def latex(self) -> str:

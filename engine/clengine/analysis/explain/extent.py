@@ -29,9 +29,8 @@ def sweep(checked: Checked) -> Iterator[Block]:
     rows = []
     for dimension in dimensions:
         labels = [Name(str(label)) for label in dimension.labels[:MOST_LABELS]]
-        more = [say("... ({} in all)", len(dimension.labels))] * (
-            len(dimension.labels) > MOST_LABELS
-        )
+        count = len(dimension.labels)
+        more = [say("... ({} in all)", count)] if count > MOST_LABELS else []
         sets = say(" (sets {})", joined(map(Name, dimension.paths))) if dimension.paths else ""
         shown = labels[first.variant.position.get(dimension.name, 0)]
         rows.append([Name(dimension.name), shown, say("{}{}", joined(labels + more), sets)])
@@ -48,13 +47,13 @@ def sizes(checked: Checked) -> Iterator[Block]:
     for name, variable in layout.variables.items():
         alike.setdefault(variable.dims, []).append(name)
         total += math.prod(layout.shape(name)) * np.dtype(variable.dtype).itemsize
+    of_members = f", with these variables for each of the {checked.members:,} members"
     yield Heading("Sizes")
     yield say(
         "The state of one pattern is {} in {}, and {} can learn. The result holds {}{}:",
         *(counted(state, "number"), system.dtype, counted(learned, "distinct number")),
         decimal(total * checked.members),
-        f", with these variables for each of the {checked.members:,} members"
-        * (checked.members > 1),
+        of_members if checked.members > 1 else "",
     )
     rows = [
         [

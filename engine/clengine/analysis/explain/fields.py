@@ -49,12 +49,17 @@ def _entry(
     notation: Notation, group: Group, component: Any = None, stem: Stem | None = None
 ) -> Letter:
     stem = stem or notation.fields[group.name]
-    return stem("i" * (group.axis.size > 1), notation.time, component, Rank.STATE)
+    return stem("i" if group.axis.size > 1 else "", notation.time, component, Rank.STATE)
 
 
 def _role(notation: Notation, group: Group) -> Line:
-    parts: list[Any] = [joined(group.shape, " by ")] + ["vectors"] * bool(group.component)
-    parts += ["held at the input"] * group.is_input + ["given a target"] * group.has_target
+    parts: list[Any] = [joined(group.shape, " by ")]
+    if group.component:
+        parts.append("vectors")
+    if group.is_input:
+        parts.append("held at the input")
+    if group.has_target:
+        parts.append("given a target")
     if group.is_metric and notation.system.learning:
         parts.append("observed in the free phase of each step")
     elif group.is_observed:
@@ -103,8 +108,9 @@ def adjoints(notation: Notation) -> Iterator[Block]:
         *(_entry(notation, first, stem=notation.adjoint(first.name)), slope),
     )
     yield from (inside := list(_adjoints_at(notation, names, "inside")))
-    ends: tuple[Place, ...] = ("first", "last")
-    for place in ends if system.path and system.path.ends != "periodic" else ():
+    has_ends = system.path and system.path.ends != "periodic"
+    ends: tuple[Place, ...] = ("first", "last") if has_ends else ()
+    for place in ends:
         if others := [each for each in _adjoints_at(notation, names, place) if each not in inside]:
             yield say("At the {} point of the path, which has half the weight:", place)
             yield from others

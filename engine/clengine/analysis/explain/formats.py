@@ -41,9 +41,11 @@ class Format(ABC):
     def _rows(self, equation: Any) -> Iterator[tuple[str, str, Any]]:
         """The left side, the relation with a part of the right side, and the note."""
         left = self.printer(equation.left)
-        relation = ("←", r"\leftarrow")[self.printer.is_latex] if equation.assigns else "="
+        relation = "="
+        if equation.assigns:
+            relation = r"\leftarrow" if self.printer.is_latex else "←"
         for k, (formula, note) in enumerate(equation.rows):
-            lines, width = [[relation] * (k == 0)], 0
+            lines, width = [[relation] if k == 0 else []], 0
             shown = (printer.summands(formula, k == 0) for printer in (self.printer, TEXT))
             for summand, text in zip(*shown, strict=True):
                 if width and width + len(text) > FORMULA_WIDTH:
@@ -81,7 +83,7 @@ class Format(ABC):
     def table(self, header: list[str], rows: list[list[str]]) -> str: ...
 
 
-class Text(Format):
+class PlainText(Format):
     printer = TEXT
 
     def name(self, text: str) -> str:

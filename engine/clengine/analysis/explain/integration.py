@@ -114,8 +114,9 @@ class _Sweep:
 
     def minimise(self, group: str, point: Expr | None) -> None:
         system = self.notation.system
-        how = ["unit by unit"] * system.is_coupled_within(group)
-        how += ["component by component"] * bool(system.groups[group].component)
+        how = ["unit by unit"] if system.is_coupled_within(group) else []
+        if system.groups[group].component:
+            how.append("component by component")
         goal = "balance of its forces" if system.has_forces else "minimum of the energy"
         self.moves.append(
             say(

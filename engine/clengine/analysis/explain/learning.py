@@ -82,7 +82,7 @@ def _optimizer(notation: Notation, theta: Letter, gradient: Expr, signals: list)
     count = notation.own("n")()
     decay = decay_of(optimizer) if notation(decay_of(optimizer)) != 0 else 0
     change, after = optimizer.update(Entry(theta, gradient + decay * theta, rate, old, count))
-    other = "other " * (isinstance(gradient, Contrasted) and any(q.update for q in learned))
+    other = "other " if isinstance(gradient, Contrasted) and any(q.update for q in learned) else ""
     opening = say(
         "The optimizer {} changes each {}parameter {}", Name(optimizer.type), other, theta
     )

@@ -45,7 +45,7 @@ def motion(notation: Notation) -> Iterator[Block]:
         return
     force = -derivative(V("i", time)) / notation(PATH_DT if system.path else 1)
     ends = ENDS.get(system.path.ends, "") if system.path else ""
-    plus = ", plus the stated forces" * system.has_forces
+    plus = ", plus the stated forces" if system.has_forces else ""
     yield say("The force on a unit is {} = {}{}. {}", F("i", time), force, plus, ends)
     yield from stated.time(notation)
     if system.path and isinstance(system.integrator, Follower):
@@ -56,9 +56,10 @@ def motion(notation: Notation) -> Iterator[Block]:
     for group in system.free:
         yield _introduction(notation, group)
         yield from _equations(notation, group, "inside")
-        for place in MOVING_ENDS.get(system.path.ends, ()) if system.path else ():
-            yield say("At the {} point of its path:", place)
-            yield from _equations(notation, group, place)
+        if system.path:
+            for place in MOVING_ENDS.get(system.path.ends, ()):
+                yield say("At the {} point of its path:", place)
+                yield from _equations(notation, group, place)
         if isinstance(system.integrator, Follower):
             for alias in system.aliases(group.name):
                 yield from _while_held(notation, alias)

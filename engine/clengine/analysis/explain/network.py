@@ -93,15 +93,20 @@ def _role(notation: Notation, group: Group) -> Line:
     elif not group.root:
         activity = group.activation.function.xreplace({X: group.gain * U("i", rank=Rank.STATE)})
         parts.append(say("{} = {}", V("i"), notation(activity)))
-    parts += ["vectors"] * bool(group.component and not group.root)
-    return joined(parts + ["given a target"] * group.has_target, "; ")
+    if group.component and not group.root:
+        parts.append("vectors")
+    if group.has_target:
+        parts.append("given a target")
+    return joined(parts, "; ")
 
 
 def _listed(numbers: Any, unit: Expr = 1) -> Line:
     shown = [unit * exact(number) for number in numbers[:MOST_LISTED]]
-    if len(numbers) > MOST_LISTED and len(set(np.diff(numbers))) == 1:
+    if len(numbers) <= MOST_LISTED:
+        return joined(shown)
+    if len(set(np.diff(numbers))) == 1:
         return joined([*shown[:2], "...", unit * exact(numbers[-1])])
-    return joined(shown + ["..."] * (len(numbers) > MOST_LISTED))
+    return joined([*shown, "..."])
 
 
 def _path(notation: Notation) -> Line:
@@ -240,7 +245,8 @@ def _parameter(notation: Notation, array: Array) -> Line:
         parts.append(limits(*(value_of(bound) if bound else None for bound in source.bounds)))
     for name, tie in notation.bindings.ties.items():
         if tie.target == array.name:
-            parts.append(say("also used as {}{}", Name(name), " (transposed)" * tie.is_transposed))
+            how = " (transposed)" if tie.is_transposed else ""
+            parts.append(say("also used as {}{}", Name(name), how))
     if quantity.effective:
         effective = sums.element_of(notation, array)(
             quantity.effective.xreplace({symbols.V: array})

@@ -83,7 +83,7 @@ class Notation:
         repeats, seen = Counter(stems.values()), Counter[Stem]()
         for symbol, stem in stems.items():
             seen[stem] += 1
-            mark = stem.mark + str(seen[stem]) * (repeats[stem] > 1)
+            mark = f"{stem.mark}{seen[stem]}" if repeats[stem] > 1 else stem.mark
             self.stems[symbol] = self._free(Stem(stem.base, stem.latex, mark))
 
     def _key(self, symbol: Expr) -> str:

@@ -24,7 +24,7 @@ from clengine.analysis.explain.letters import Contrasted, Letter, Rank
 from clengine.analysis.explain.notation import ENERGY, TEACHING, Notation, T, V
 from clengine.job.timetable import StepCounts
 from clengine.plan.phases.context import where_held
-from clengine.plan.phases.relaxing import length_of, turns_of
+from clengine.plan.phases.relaxing import length_of, phases_by_update
 from clengine.plan.routines.frozen import frozen_phases
 from clengine.plugin.dynamics import Follower
 from clengine.plugin.learning import ContinuousRule, Phase
@@ -108,7 +108,8 @@ def _table(notation: Notation, timetable: StepCounts, found: list[Phase]) -> Tab
     for phase in found:
         start: Any = RESETS[system.learning.reset if system.learning else "initial"]
         if phase.start:
-            start = say("the end of {}{}", Name(phase.start), ", backward" * phase.backward)
+            direction = ", backward" if phase.backward else ""
+            start = say("the end of {}{}", Name(phase.start), direction)
         if system.learning and system.learning.goes_on(phase):
             start = say("its own last end, and at first {}", start)
         steps = getattr(timetable, f"{length_of(system, phase)}_steps")
@@ -147,10 +148,10 @@ def _updates(notation: Notation, found: list[Phase]) -> Iterator[Block]:
     """In the order of `plan.training`."""
     assert notation.system.learning
     stages: list[tuple[Line, Expr]] = []
-    for turn in turns_of(found):
-        contrast = sum(weight * _at(notation, ANYTHING, p) for p, weight in turn.items())
-        names = enumerated(Name(phase.name) for phase in turn)
-        stages.append((say("relaxes {}{}", names, ", and" * (contrast != 0)), contrast))
+    for weights in phases_by_update(found):
+        contrast = sum(weight * _at(notation, ANYTHING, p) for p, weight in weights.items())
+        names = enumerated(Name(phase.name) for phase in weights)
+        stages.append((say("relaxes {}{}", names, ", and" if contrast != 0 else ""), contrast))
     for phase in (phase for phase in found if phase.continual):
         change = _at(notation, ANYTHING, "after") - _at(notation, ANYTHING, "before")
         follows = say("follows {}, and after each of the integrator's steps", Name(phase.name))
@@ -160,7 +161,7 @@ def _updates(notation: Notation, found: list[Phase]) -> Iterator[Block]:
         if contrast == 0:
             yield say("{} {}.", opening, what)
         else:
-            mean = ", averaged over the batch" * (notation.system.learning.batch > 1)
+            mean = ", averaged over the batch" if notation.system.learning.batch > 1 else ""
             yield say("{} {} updates the parameters with this difference{}:", opening, what, mean)
             yield Equation.of(Contrasted(ANYTHING), sympy.together(contrast))
 

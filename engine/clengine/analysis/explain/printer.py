@@ -71,7 +71,7 @@ def _in_order(summands: list[Expr]) -> list[Expr]:
 
 
 @dataclass(frozen=True)
-class Printer:
+class FormulaPrinter:
     is_latex: bool
 
     def __call__(self, formula: Expr) -> str:
@@ -104,7 +104,7 @@ class Printer:
             key=lambda factor: (_rank(factor), factor.sort_key()),
         )
         last = [factors.pop()] if factors and _rank(factors[-1]) is Rank.OPERATOR else []
-        above, below = ([n] * (n != 1) for n in abs(number).as_numer_denom())
+        above, below = ([] if n == 1 else [n] for n in abs(number).as_numer_denom())
         for factor in factors:
             divides = factor.is_Pow and factor.exp.could_extract_minus_sign()
             (below if divides else above).append(factor.base**-factor.exp if divides else factor)
@@ -199,7 +199,7 @@ def _flat(formula: Expr) -> list[Expr]:
     return [s for part in formula.args for s in _flat(part)] if formula.is_Add else [formula]
 
 
-TEXT, LATEX = Printer(is_latex=False), Printer(is_latex=True)
+TEXT, LATEX = FormulaPrinter(is_latex=False), FormulaPrinter(is_latex=True)
 
 
 def as_letter(formula: Expr) -> Letter:

@@ -76,7 +76,9 @@ def _elsewhere(home: Element, quantity: Quantity) -> Expr:
         for k, image in enumerate(_mirror_images(home.term, entry)):
             given = dict(zip(axes, image, strict=True))
             total += factor * _in_fields(notation, use, given, home.sets)
-            for term in notation.system.terms if use.same_as else ():
+            if not use.same_as:
+                continue
+            for term in notation.system.terms:
                 # A term with mirrors counts an entry and its images as one.
                 if term.energy.has(Array(use.name)) and not (term.mirrors and k):
                     total += factor * _in_term(notation, term, use, given, home.sets)

@@ -33,7 +33,7 @@ def training(cohort: Cohort) -> Iterator[Block]:
 
 
 def _augmentation(augmentation: Augmentation) -> Line:
-    changes = [say("mirrored left to right half of the time")] * augmentation.flip
+    changes = [say("mirrored left to right half of the time")] if augmentation.flip else []
     if augmentation.shift:
         pixels = counted(augmentation.shift, "pixel")
         changes.append(say("shifted by up to {} along each axis, with 0 filling in", pixels))

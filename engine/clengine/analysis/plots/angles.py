@@ -84,9 +84,9 @@ def periodic_groups(result: xr.Dataset) -> list[str]:
     with suppress(SpecError):  # a picture is no reason to complain of a broken plugin
         catalogue = discover().catalogue
         for entry in contents.spec_of(result)["energy"].values():
-            turns = _is_periodic(entry, catalogue["term"].get(entry["type"]))
+            is_periodic = _is_periodic(entry, catalogue["term"].get(entry["type"]))
             for name in entry.get("groups", ()):
-                periodic[name] = periodic.get(name, True) and turns
+                periodic[name] = periodic.get(name, True) and is_periodic
     return [name for name in contents.moving_groups(result) if periodic.get(name)]
 
 

@@ -19,7 +19,7 @@ Ends = list[tuple[Node, Node]]
 
 
 @dataclass(frozen=True)
-class Coupling:
+class DrawnCoupling:
     ends: Ends
     values: xr.DataArray | None
     """The parameter, to be named in the picture."""
@@ -51,7 +51,7 @@ def period(member: xr.Dataset) -> Any:
     return None
 
 
-def couplings(member: xr.Dataset, name: str | None = None) -> list[Coupling]:
+def couplings(member: xr.Dataset, name: str | None = None) -> list[DrawnCoupling]:
     """Of the terms on pairs, and of the fields on edges that are neither sources nor targets.
 
     Each has the values of the parameter `name`, or else of its first.
@@ -93,7 +93,7 @@ def _parameters_on(member: xr.Dataset, field: str) -> list[str]:
 
 def _coupling(
     member: xr.Dataset, owner: str, groups: list[str], options: list[str]
-) -> Coupling | None:
+) -> DrawnCoupling | None:
     if owner not in contents.spec_of(member)["energy"] or f"{owner}_i" in member:
         ends = edges_of(member, owner, groups)
         own = [name for name in options if len(set(member[name].dims) - {"snapshot"}) == 1]
@@ -101,8 +101,8 @@ def _coupling(
         if values is None or (values := unpadded(values, [*map(str, values.dims)])).size != len(
             ends
         ):
-            return Coupling(ends, None, np.full(len(ends), np.nan), is_dense=False)
-        return Coupling(ends, values, numbers(values), is_dense=False)
+            return DrawnCoupling(ends, None, np.full(len(ends), np.nan), is_dense=False)
+        return DrawnCoupling(ends, values, numbers(values), is_dense=False)
     axes = [groups[0], f"{groups[1]}_2" if groups[0] == groups[1] else groups[1]]
     own = [name for name in options if set(member[name].dims) - {"snapshot"} == set(axes)]
     if not own:
@@ -111,7 +111,9 @@ def _coupling(
     check_size(values.size, MOST_DENSE_PAIRS, f"pairs of {owner}")
     i, j = np.meshgrid(*(values[axis].values for axis in axes), indexing="ij")
     kept = i < j if groups[0] == groups[1] else np.ones(i.shape, bool)
-    return Coupling(_pairs(member, groups, i[kept], j[kept]), values, numbers(values)[kept], True)
+    return DrawnCoupling(
+        _pairs(member, groups, i[kept], j[kept]), values, numbers(values)[kept], True
+    )
 
 
 def _pairs(member: xr.Dataset, groups: list[str], i: np.ndarray, j: np.ndarray) -> Ends:

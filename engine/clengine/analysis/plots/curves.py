@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from clengine.analysis.plots import contents, style
 from clengine.analysis.plots.contents import NothingToDraw
-from clengine.analysis.plots.reading import Windows, windows
+from clengine.analysis.plots.reading import Stretches, windows
 from clengine.errors import SpecError
 from clengine.result.best import STEPS_BEST
 
@@ -138,7 +138,7 @@ def unfinished(result: xr.Dataset) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items() if status != "done")
 
 
-def epoch_windows(result: xr.Dataset, array: xr.DataArray, count: int) -> Windows:
+def epoch_windows(result: xr.Dataset, array: xr.DataArray, count: int) -> Stretches:
     """Of whole epochs if there are enough, so that the order of the patterns leaves no ripple."""
     epoch = contents.entries_per_epoch(result)
     return windows(array, "step", count, epoch if 25 * epoch <= array.sizes["step"] else 1)
@@ -160,7 +160,7 @@ def _spread(result: xr.Dataset, most: int) -> Iterator[tuple[str, xr.Dataset]]:
         yield ", ".join(f"{dim} = {contents.shown(part[dim].item())}" for dim in dims), part
 
 
-def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
+def _curve(part: xr.Dataset, name: str, dim: str) -> Stretches:
     """One row per seed."""
     if dim != "step":
         x, mean, low, high = windows(part[name], dim, 4 * WINDOWS)
@@ -169,7 +169,7 @@ def _curve(part: xr.Dataset, name: str, dim: str) -> Windows:
     if (extreme := EXTREMES.get(name)) in part:
         further = epoch_windows(part, part[extreme], WINDOWS)
         low, high = np.fmin(low, further.low), np.fmax(high, further.high)
-    return Windows(x, *map(np.atleast_2d, (mean, low, high)))
+    return Stretches(x, *map(np.atleast_2d, (mean, low, high)))
 
 
 def _best(member: xr.Dataset, dim: str) -> float | None:
@@ -179,7 +179,7 @@ def _best(member: xr.Dataset, dim: str) -> float | None:
     return step / contents.steps_per_epoch(member) if dim == "epoch" else step
 
 
-def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bool:
+def _mark(ax: Axes, curve: Stretches, found: np.ndarray, colour: np.ndarray) -> bool:
     found = found & np.isfinite(curve.mean)
     following = np.pad(curve.high[:, 1:], [(0, 0), (0, 1)], "constant", constant_values=np.nan)
     heights = np.fmax(curve.high, following)[found]  # a spike may crest in the next window
@@ -189,7 +189,7 @@ def _mark(ax: Axes, curve: Windows, found: np.ndarray, colour: np.ndarray) -> bo
     return bool(len(highest))
 
 
-def _scale(ax: Axes, curves: list[tuple[xr.Dataset, Windows]]) -> None:
+def _scale(ax: Axes, curves: list[tuple[xr.Dataset, Stretches]]) -> None:
     """It suits the members that did not fail, if there are any. The others leave the picture."""
     sound = [
         ~np.ravel(contents.failed(part)) if "status" in part else np.ones(len(curve.mean), bool)

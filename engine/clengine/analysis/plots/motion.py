@@ -50,7 +50,7 @@ def trajectories(
     whole = unpadded(replay(member, name), [group])
     if "point" in whole.dims:
         whole = contents.latest(whole, "time")
-    dims = [group] * (group in whole.dims)
+    dims = [group] if group in whole.dims else []
     shown, (source, take) = sample(whole, dims, MOST_LINES), sampler(whole, dims, MOST_LINES)
     ax, x = by_phase(member, source, ax, take, shown[group].values.tolist() if dims else [0])
     if state == "v" and f"{group}_target" in member and "pattern" in shown.coords:
@@ -58,7 +58,8 @@ def trajectories(
     title = f"Trajectories of {group}"
     if shown.size < whole.size:
         title += f" ({shown.sizes[group]} of {whole.sizes[group]:,} units)"
-    y = "value" if is_field else "activity v" if state == "v" else "state u"
+    of_units = "activity v" if state == "v" else "state u"
+    y = "value" if is_field else of_units
     return style.finish(ax, title, contents.caption(member, shown), x, y)
 
 

@@ -88,7 +88,9 @@ def _moments(member: xr.Dataset) -> Iterator[Frame]:
         filled = np.flatnonzero(np.isfinite(first_unit.values))
         for k in _evenly(len(filled), MOST_FRAMES // len(phases)):
             time = own[dim].values[filled[k]].item()
-            words = f"{phase} phase, " * (len(phases) > 1) + f"t = {contents.shown(time)}"
+            words = f"t = {contents.shown(time)}"
+            if len(phases) > 1:
+                words = f"{phase} phase, {words}"
             yield words, member.sel(at | {dim: time})
 
 

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 
 from clengine.analysis.plots import contents, couplings, places, style
 from clengine.analysis.plots.contents import NothingToDraw
-from clengine.analysis.plots.couplings import Coupling, Ends
+from clengine.analysis.plots.couplings import DrawnCoupling, Ends
 from clengine.analysis.plots.places import Box, Places
 from clengine.analysis.plots.reading import numbers
 
@@ -80,7 +80,7 @@ def graph(
     return style.finish(ax, title, contents.caption(member, named))
 
 
-def _is_whole(member: xr.Dataset, found: list[Coupling]) -> bool:
+def _is_whole(member: xr.Dataset, found: list[DrawnCoupling]) -> bool:
     spec = contents.spec_of(member)
     joining = sum("groups" in entry for entry in spec["energy"].values())
     fields = [entry for entry in (spec.get("fields") or {}).values() if isinstance(entry, dict)]
@@ -107,7 +107,7 @@ def _mark_edges(ax: Axes, field: str, role: str, courses: list[list[np.ndarray]]
 def _edges(
     ax: Axes,
     courses: list[list[np.ndarray]],
-    found: list[Coupling],
+    found: list[DrawnCoupling],
     limits: style.Limits,
     has_bar: bool,
 ) -> None:

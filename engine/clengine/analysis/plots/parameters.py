@@ -130,7 +130,9 @@ def kernels(
         values = numbers(shown).reshape(-1, *shown.shape[-2:])
         tiles.mosaic(ax, values, "weight", limits, columns=shown.shape[1])
         x, y = "source channel", "channel"
-    title = f"Kernels of {field}" + " (a sample)" * (shown.size < whole.size)
+    title = f"Kernels of {field}"
+    if shown.size < whole.size:
+        title += " (a sample)"
     return style.finish(ax, title, contents.caption(member, whole), x, y)
 
 

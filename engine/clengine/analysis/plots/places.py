@@ -132,5 +132,10 @@ def course(start: np.ndarray, end: np.ndarray, layered: bool) -> np.ndarray:
     """An arc, where a straight line would run through the units between."""
     along = np.linspace(0, 1, 15)[:, None]
     dx, dy = np.abs(end - start)
-    bulge = [0, 0] if not layered or dx == 1 else [0, 0.08 * dx] if dx else [0.35 * dy, 0]
+    if not layered or dx == 1:
+        bulge = [0, 0]
+    elif dx == 0:  # within a layer
+        bulge = [0.35 * dy, 0]
+    else:
+        bulge = [0, 0.08 * dx]
     return start + along * (end - start) + 4 * along * (1 - along) * bulge

@@ -16,7 +16,7 @@ SCATTERED_COST = 1000
 Convert = Callable[[xr.DataArray], np.ndarray]
 
 
-class Windows(NamedTuple):
+class Stretches(NamedTuple):
     """Consecutive stretches of an axis, which comes last. NaN counts as absent."""
 
     x: np.ndarray
@@ -44,7 +44,7 @@ def windows(
     count: int,
     multiple: int = 1,
     convert: Convert = numbers,
-) -> Windows:
+) -> Stretches:
     """At most `count` of them, each a multiple of `multiple` long. Every entry is looked at."""
     width = multiple * math.ceil(array.sizes[dim] / (count * multiple))
     parts = []
@@ -61,7 +61,7 @@ def windows(
                 np.fmax.reduceat(values, starts, -1),
             )
         )
-    return Windows(*(np.concatenate(each, -1) for each in zip(*parts, strict=True)))
+    return Stretches(*(np.concatenate(each, -1) for each in zip(*parts, strict=True)))
 
 
 def outline(

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 
 from clengine.backend import tuning
-from clengine.backend.compiled.crew import Counter
+from clengine.backend.compiled.crew import TeamCounter
 from clengine.backend.compiled.vector import INT32, INT64, declared
 
 YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
@@ -20,35 +20,39 @@ YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
 def write_barrier(builder: Any, common: Any, rank: Any) -> None:
     """Wait until the whole team has come. A thread that is no longer in it leaves the kernel."""
-    size, passed = (_place(builder, common, each) for each in (Counter.SIZE, Counter.PASSED))
+    size, passed = (
+        _place(builder, common, each) for each in (TeamCounter.SIZE, TeamCounter.PASSED)
+    )
     with builder.if_else(builder.icmp_signed("==", builder.load(size), INT64(1))) as (alone, team):
         with alone:
             builder.store(builder.add(builder.load(passed), INT64(1)), passed)
         with team:
-            builder.call(_meeting(builder.module), [common])
+            builder.call(_barrier_function(builder.module), [common])
             remaining = builder.load_atomic(size, "monotonic", 8)
             with builder.if_then(builder.icmp_signed(">=", rank, remaining), likely=False):
                 builder.ret_void()
 
 
 def team_size(builder: Any, common: Any) -> Any:
-    """It holds until the next barrier."""
-    return builder.load(_place(builder, common, Counter.SIZE))
+    """The number of threads in the team, which stays the same until the next barrier."""
+    return builder.load(_place(builder, common, TeamCounter.SIZE))
 
 
-def _place(builder: Any, common: Any, counter: Counter) -> Any:
+def _place(builder: Any, common: Any, counter: TeamCounter) -> Any:
     return builder.gep(builder.inttoptr(common, INT64.as_pointer()), [INT64(int(counter))])
 
 
-def _meeting(module: Any) -> Any:
+def _barrier_function(module: Any) -> Any:
     """One function for all barriers of a kernel. The last thread to come lets the others go on."""
-    function = declared(module, "clengine.meeting", ir.VoidType(), [INT64])
+    function = declared(module, "clengine.barrier", ir.VoidType(), [INT64])
     if function.blocks:
         return function
     function.linkage = "internal"
     function.attributes.add("noinline")
     builder = ir.IRBuilder(function.append_basic_block())
-    size, wanted, passed, arrivals = (_place(builder, function.args[0], each) for each in Counter)
+    size, wanted, passed, arrivals = (
+        _place(builder, function.args[0], each) for each in TeamCounter
+    )
     team, before = builder.load(size), builder.load_atomic(passed, "monotonic", 8)
     arrived = builder.add(builder.atomic_rmw("add", arrivals, INT64(1), "acq_rel"), INT64(1))
     with builder.if_then(builder.icmp_signed("==", arrived, team)):

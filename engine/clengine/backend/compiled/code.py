@@ -34,7 +34,7 @@ class Line:
 
 
 @dataclass
-class Call:
+class OutlinedNest:
     """Lines that go into a function of their own."""
 
     depth: int
@@ -43,7 +43,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Definition:
+class NestFunction:
     """Of a function, apart from its name."""
 
     parameters: tuple[str, ...]
@@ -67,7 +67,7 @@ class Code:
         """What each pointer points to. A guarded kernel reports its place here, from 1."""
         self.unset: list[Region] = []
         """The memory that the kernel must write before it reads it."""
-        self.lines: list[Line | Call] = []
+        self.lines: list[Line | OutlinedNest] = []
         self.written = 0
         """How many lines there have been."""
         self.declarations: dict[str, str] = {}
@@ -80,7 +80,7 @@ class Code:
         self._vacant: dict[tuple[str, int], list[int]] = {}
         self._kinds = {"rank": "index", "team": "index"}
         """Of each name that may be passed to a function: an index, or what it points to."""
-        self._call: Call | None = None
+        self._call: OutlinedNest | None = None
         self._depth = 2
         self._serial = itertools.count(1)
 
@@ -130,7 +130,7 @@ class Code:
     def function(self) -> Iterator[None]:
         """What is written inside may use no value from outside but pointers and indices."""
         depth, self._depth = self._depth, 1
-        self._call = Call(depth)
+        self._call = OutlinedNest(depth)
         yield
         self.lines.append(self._call)
         self._call, self._depth = None, depth
@@ -189,12 +189,16 @@ class Code:
 
     def text(self, head: str, loop: str) -> str:
         """The outlined functions, and then the kernel, with all lines inside its `loop`."""
-        calls = {id(line): self._definition(line) for line in self.lines if isinstance(line, Call)}
+        calls = {
+            id(line): self._definition(line)
+            for line in self.lines
+            if isinstance(line, OutlinedNest)
+        }
         general = _with_offsets_passed(dict.fromkeys(each for each, _ in calls.values()))
-        functions: dict[Definition, str] = {}
+        functions: dict[NestFunction, str] = {}
         body = []
         for line in self.lines:
-            if isinstance(line, Call):
+            if isinstance(line, OutlinedNest):
                 definition, arguments = calls[id(line)]
                 definition, offsets = general.get(definition, (definition, []))
                 if definition.body:
@@ -215,7 +219,7 @@ class Code:
     def _is_needed(self, line: Line) -> bool:
         return line.only_for is None or line.only_for in self.loaded
 
-    def _definition(self, call: Call) -> tuple[Definition, list[str]]:
+    def _definition(self, call: OutlinedNest) -> tuple[NestFunction, list[str]]:
         """With its names numbered as they appear, and what to pass to it."""
         parameters: dict[str, str] = {}
         variables: dict[str, str] = {}
@@ -231,14 +235,14 @@ class Code:
         lines = (INDENT * line.depth + line.text for line in call.lines if self._is_needed(line))
         body = NAME.sub(renamed, "\n".join(lines))
         arguments = [self.declarations.get(name, name) for name in parameters]
-        return Definition(tuple(parameters.values()), body), arguments
+        return NestFunction(tuple(parameters.values()), body), arguments
 
 
 def _with_offsets_passed(
-    definitions: Iterable[Definition],
-) -> dict[Definition, tuple[Definition, list[str]]]:
+    definitions: Iterable[NestFunction],
+) -> dict[NestFunction, tuple[NestFunction, list[str]]]:
     """For each of many that differ only in offsets: one function for all, and its own offsets."""
-    families: dict[tuple[str, ...], list[Definition]] = {}
+    families: dict[tuple[str, ...], list[NestFunction]] = {}
     for definition in definitions:
         families.setdefault(tuple(OFFSET.split(definition.body)), []).append(definition)
     found = {}
@@ -255,7 +259,7 @@ def _with_offsets_passed(
                 name = passed.setdefault(tuple(each.removesuffix(".0") for each in column), name)
                 offset = f"fill({name}, 1, real)" if offset.endswith(".0") else name
             body += offset + piece
-        general = Definition((*variants[0].parameters, *passed.values()), body)
+        general = NestFunction((*variants[0].parameters, *passed.values()), body)
         for k, variant in enumerate(variants):
             found[variant] = general, [column[k] for column in passed]
     return found

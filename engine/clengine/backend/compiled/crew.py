@@ -21,7 +21,7 @@ Call = Callable[[int, int, int, int, int], None]
 """A kernel, given its first and last block, its scratch and common memory, and its rank."""
 
 
-class Counter(IntEnum):
+class TeamCounter(IntEnum):
     """The 64-bit numbers at the start of a team's common memory."""
 
     SIZE = 0
@@ -30,18 +30,18 @@ class Counter(IntEnum):
     PASSED = 2
     """How many barriers the call has behind it."""
     ARRIVALS = 3
-    """At the present barrier."""
+    """How many threads have come to the present barrier."""
 
 
 class Crew:
     def __init__(
         self, call: Call, scratch: list[np.ndarray], common: np.ndarray, is_paced: bool
     ) -> None:
-        """It has a thread for each `scratch`. Unless it `is_paced`, all work on every call."""
+        """One thread for each `scratch`. Unless the crew `is_paced`, every call uses them all."""
         self.call, self.most = call, len(scratch)
         self.scratch, self.common = [each.ctypes.data for each in scratch], common.ctypes.data
-        self.counters = common[: 8 * len(Counter)].view(np.int64)
-        self.counters[Counter.SIZE] = 1
+        self.counters = common[: 8 * len(TeamCounter)].view(np.int64)
+        self.counters[TeamCounter.SIZE] = 1
         self.pace = Pace(self.most) if is_paced else None
         self.threads = ThreadPoolExecutor(self.most)
 
@@ -54,7 +54,7 @@ class Crew:
         if self.pace and size == 1:
             begun = time.thread_time()
             self.call(first, last, self.scratch[0], self.common, 0)
-            self.pace.note(int(self.counters[Counter.PASSED]), time.thread_time() - begun)
+            self.pace.note(int(self.counters[TeamCounter.PASSED]), time.thread_time() - begun)
             return
         begun = time.perf_counter()
         with self._team(first, last, size) as team:
@@ -84,19 +84,19 @@ class Crew:
     def _watch(self, team: list[Future[None]], pace: Pace, begun: float) -> None:
         passed, is_done = 0, False
         while not is_done:
-            is_settled = self.counters[Counter.SIZE] == pace.threads > 1
+            is_settled = self.counters[TeamCounter.SIZE] == pace.threads > 1
             is_done = not wait(team, tuning.LOOK_SECONDS if pace.threads > 1 else None).not_done
-            now, barriers = time.perf_counter(), int(self.counters[Counter.PASSED])
+            now, barriers = time.perf_counter(), int(self.counters[TeamCounter.PASSED])
             if is_settled:
                 pace.note(barriers - passed, now - begun)
-                self.counters[Counter.WANTED] = pace.threads
+                self.counters[TeamCounter.WANTED] = pace.threads
             else:  # it has yet to become smaller, or one thread is left
                 pace.pass_time(now - begun)
             begun, passed = now, barriers
 
 
 class Crews:
-    """They share the blocks of an executable."""
+    """The crews of an executable, which divide its blocks of members between them."""
 
     def __init__(self, crews: list[Crew], blocks: int) -> None:
         self.crews, self.blocks = crews, blocks

@@ -19,7 +19,7 @@ HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     real: type
     mantissa: int
     bias: int
@@ -41,8 +41,8 @@ class Format:
 
 
 FORMATS = {
-    64: Format(np.float64, 52, 1023, 6, 13, 11, 8, 1e12),
-    32: Format(np.float32, 23, 127, 3, 7, 5, 5, 1e5),
+    64: FloatFormat(np.float64, 52, 1023, 6, 13, 11, 8, 1e12),
+    32: FloatFormat(np.float32, 23, 127, 3, 7, 5, 5, 1e5),
 }
 
 

@@ -1,4 +1,4 @@
-"""A matrix product as calls of BLAS or of `sparse_product.py`, in blocks that a team can share."""
+"""A matrix product as calls of BLAS or of `sparse_product.py`, in blocks that a team can divide."""
 
 import math
 from dataclasses import dataclass
@@ -91,9 +91,10 @@ class _Block:
             for ref in (product.right, product.left, self.statement.target)
         )
         # BLAS sees the transpose of each array, so it computes right times left.
-        flags = "T" if product.is_transposed else "N", "N" if product.left.index[0] == rows else "T"
+        right_flag = "T" if product.is_transposed else "N"
+        left_flag = "N" if product.left.index[0] == rows else "T"
         sizes = [self._side(axis) for axis in (columns, rows, product.inner)]
-        numbers = ", ".join([*(str(ord(flag)) for flag in flags), *sizes])
+        numbers = ", ".join([str(ord(right_flag)), str(ord(left_flag)), *sizes])
         factors = f"fill(1.0, 1, real), {right}, {left}"
         code.line(
             f"call_fortran(gemm, ({numbers}, {factors}, fill({int(adds)}, 1, real), {target}))"
@@ -125,7 +126,7 @@ class _Block:
 
 
 def _memory_needed(rows: int, columns: int, inner: int, lanes: int) -> int:
-    """By `sparse_product.py`, in entries of 4 bytes or more."""
+    """The working memory of `sparse_product.multiply`, in entries of 4 bytes or more."""
     listed = min(rows, sparse_product.ROWS)
     strip = sparse_product.DEPTH * sparse_product.REGISTERS * lanes
     by_lists = strip + listed * (2 * sparse_product.DEPTH + 1) + 2 * SCAN

@@ -51,13 +51,16 @@ class _Widening:
     def __init__(self, loop: Loop, axis: Axis, pattern: Expr, in_lanes: bool) -> None:
         self.loop, self.axis, self.pattern, self.in_lanes = loop, axis, pattern, in_lanes
         self.widened = {
-            buffer: Buffer(buffer.name, self._with(buffer.shape, axis.size), *buffer.tag[1:])
+            buffer: Buffer(
+                buffer.name, self._with(buffer.shape, axis.size), buffer.scope, buffer.kind
+            )
             for buffer in assignments(loop.body)
             if buffer.is_local
         }
         self.keys = {key: self._copy_of(key) for key in _keys_in(loop)} if in_lanes else {}
 
     def _with(self, own: tuple, of_patterns: object) -> tuple:
+        """A shape or an index, with an entry for the patterns' axis."""
         return (*own, of_patterns) if self.in_lanes else (of_patterns, *own)
 
     def _copy_of(self, key: Ref) -> Ref:
@@ -71,6 +74,7 @@ class _Widening:
         return [*copies, *self._statements(self.loop.body)]
 
     def _each(self, value: Expr) -> Expr:
+        """An expression for one pattern, as one along the patterns' axis."""
         value = value.xreplace(self.keys | {self.loop.counter: self.pattern})
         changes = {
             ref: self.widened[ref.buffer].at(*self._with(ref.index, self.axis))

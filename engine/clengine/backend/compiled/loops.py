@@ -197,9 +197,12 @@ class NestWriter:
         for total in totals:
             code.line(f"{total} = fill(-0.0, {printer.width}, real)")
         for part, (found, count) in parts.items():
-            whole = f"{count} - {count} % {len(totals)}"
-            runs = [(f"0, {whole}", totals), (f"{whole}, {count}", totals[:1])]
-            for limits, into in runs if len(totals) > 1 else [(f"0, {count}", totals)]:
+            if len(totals) > 1:
+                whole = f"{count} - {count} % {len(totals)}"
+                runs = [(f"0, {whole}", totals), (f"{whole}, {count}", totals[:1])]
+            else:
+                runs = [(f"0, {count}", totals)]
+            for limits, into in runs:
                 first = code.fresh("first")
                 with code.indented(f"for {first} in range({limits}, {len(into)}):"):
                     for k, total in enumerate(into):

@@ -168,7 +168,8 @@ def _joins_a_nest(statement: Assign, parts: list, uses: list[_Uses], layout: Lay
     read, written = reads([statement]), statement.target.buffer
     goes_far = bool(streams(statement, layout))
     earlier = zip(reversed(parts), reversed(uses), strict=True)
-    for part, used in itertools.islice(earlier, None if goes_far else tuning.LOOK_BACK):
+    reach = None if goes_far else tuning.LOOK_BACK
+    for part, used in itertools.islice(earlier, reach):
         if isinstance(part, Nest) and part.take(statement, layout):
             used.read.update(read)
             used.written.add(written)

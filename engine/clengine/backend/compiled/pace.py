@@ -1,12 +1,12 @@
 """How many threads a team should have, from the speed that each size is seen to reach.
 
 A team waits at each barrier for its slowest thread. Where barriers are close together, or other
-jobs take turns on its cores, it can be many times slower than one thread. A kernel passes the same
+jobs compete for its cores, it can be many times slower than one thread. A kernel passes the same
 barriers whatever its team, so the time from one to the next is the measure of speed.
 
 A team starts as one thread, and doubles from call to call. A size is kept while it saves time over
-all smaller ones. Once it has lost more than a small share of the time that was waited for it, it is
-halved at once, and the next try waits twice as long. No result depends on the size.
+all smaller ones. Once it has lost more than a small fraction of the time that was waited for it, it
+is halved at once, and the next try waits twice as long. No result depends on the size.
 """
 
 import math
@@ -44,7 +44,7 @@ class Pace:
         return self._sizes[self._level].threads
 
     def begin_call(self) -> int:
-        """The number of threads for it."""
+        """Choose the number of threads for the next call of the kernel."""
         own, larger = self._sizes[self._level], self._sizes[self._level + 1 :]
         if self._level and self._age > tuning.REMEASURE_SECONDS:
             own.wait = tuning.FIRST_WAIT
@@ -54,7 +54,7 @@ class Pace:
         return self.threads
 
     def note(self, barriers: int, seconds: float) -> None:
-        """So many have been passed with the present `threads`, which may be fewer afterwards.
+        """Record that the team passed `barriers` in `seconds`. That may lower `threads`.
 
         For one thread, give its processor time. A team then has to beat a thread that has a core
         to itself, and so leaves the cores that other jobs want to them.

@@ -56,7 +56,8 @@ def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> li
     def over_patterns(loop: Loop) -> list[Statement]:
         if lanes := _patterns_in_lanes(loop, layout):
             used.add(Technique.PATTERNS_IN_LANES)
-            return in_lockstep(replace(loop, body=masked(loop.body, everywhere)), lanes, True)
+            loop = replace(loop, body=masked(loop.body, everywhere))
+            return in_lockstep(loop, lanes, in_lanes=True)
         is_in_lockstep = _gains_by_lockstep(loop)
         copies, loop = with_transposes(loop, layout, is_in_lockstep)
         if copies:
@@ -65,7 +66,7 @@ def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> li
             return [*copies, replace(loop, body=list(visit(loop.body)))]
         used.add(Technique.LOCKSTEP)
         loop = replace(loop, body=masked(loop.body, everywhere))
-        return [*copies, *in_lockstep(loop, tuning.MOST_PATTERNS_IN_LOCKSTEP, False)]
+        return [*copies, *in_lockstep(loop, tuning.MOST_PATTERNS_IN_LOCKSTEP, in_lanes=False)]
 
     statements = list(visit(body))
     return propagate_copies(statements) if Technique.LOCKSTEP in used else statements

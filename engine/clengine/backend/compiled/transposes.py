@@ -34,7 +34,8 @@ def with_transposes(loop: Loop, layout: Layout, in_lockstep: bool) -> tuple[list
             return None if product.is_sparse else product
         is_narrow = product.inner.size <= tuning.NARROW_ROW_REGISTERS * layout.native
         is_worth_it = loop.usual >= tuning.LEAST_PATTERNS_FOR_A_COPY
-        return product if is_narrow and is_worth_it and product.columns.size >= 64 else None
+        is_long = product.columns.size >= tuning.LEAST_ROWS_FOR_A_COPY
+        return product if is_narrow and is_worth_it and is_long else None
 
     for product in filter(None, map(wanted, walk(loop.body))):
         axes = product.inner, product.columns
@@ -62,6 +63,13 @@ class Run:
     target_step: int
     source_step: int
 
+    def continues(self, inner: "Run") -> bool:
+        """Whether one step of it is the whole length of `inner`, in both arrays."""
+        return (
+            self.target_step == inner.size * inner.target_step
+            and self.source_step == inner.size * inner.source_step
+        )
+
 
 @dataclass(frozen=True)
 class Transpose:
@@ -77,13 +85,13 @@ def transpose_of(statement: Assign, layout: Layout) -> Transpose | None:
         return None
     if source.buffer.kind == "index" or len(statement.axes) < 2:
         return None
-    steps = [_steps(ref, statement.axes, layout) for ref in (target, source)]
-    if not (steps[0] and steps[1]):
+    target_steps, source_steps = (_steps(ref, statement.axes, layout) for ref in (target, source))
+    if not (target_steps and source_steps):
         return None
     runs: list[Run] = []
-    for axis in sorted(statement.axes, key=steps[0].__getitem__):
-        run = Run(axis.size, steps[0][axis], steps[1][axis])
-        if runs and run == Run(run.size, *(runs[-1].size * step for step in _both(runs[-1]))):
+    for axis in sorted(statement.axes, key=target_steps.__getitem__):
+        run = Run(axis.size, target_steps[axis], source_steps[axis])
+        if runs and run.continues(runs[-1]):
             runs[-1] = replace(runs[-1], size=runs[-1].size * run.size)
         elif axis.size > 1:
             runs.append(run)
@@ -94,10 +102,6 @@ def transpose_of(statement: Assign, layout: Layout) -> Transpose | None:
         return None
     others = [run for run in reversed(runs) if run not in (along_target, along_source)]
     return Transpose(along_target, along_source, others)
-
-
-def _both(run: Run) -> tuple[int, int]:
-    return run.target_step, run.source_step
 
 
 def _steps(ref: Ref, axes: tuple[Axis, ...], layout: Layout) -> dict[Axis, int] | None:

@@ -56,7 +56,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Convolution:
+class RecognisedConvolution:
     image: Expr
     """Over the pixels of the windows."""
     kernel: Expr
@@ -117,7 +117,7 @@ def _merged(array: Any, parts: list[list[int]]) -> Any:
     return array.transpose(order).reshape([math.prod(array.shape[k] for k in p) for p in parts])
 
 
-def convolution_in(product: Expr, over: tuple[Axis, ...]) -> Convolution | None:
+def convolution_in(product: Expr, over: tuple[Axis, ...]) -> RecognisedConvolution | None:
     """The sum of a product over some axes, if it is one."""
     factors, masks = _factors_and_masks(product)
     for ref in sorted(refs_in(product), key=str):
@@ -134,7 +134,7 @@ def convolution_in(product: Expr, over: tuple[Axis, ...]) -> Convolution | None:
         if (places | taps) & symbols_in(image):
             continue
         if (places | taps) & symbols_in(kernel) == taps:
-            return Convolution(image, kernel, tuple(windows.values()), over)
+            return RecognisedConvolution(image, kernel, tuple(windows.values()), over)
     return None
 
 
@@ -157,7 +157,8 @@ def _is_of(mask: Expr, place: Axis, tap: Axis) -> bool:
 
 def _window(index: Expr, over: tuple[Axis, ...], masks: list[Expr]) -> Window | None:
     axes = sorted(symbols_in(index), key=lambda axis: axis in over)
-    if [isinstance(axis, Axis) and axis in over for axis in axes] != [False, True]:
+    is_summed = [isinstance(axis, Axis) and axis in over for axis in axes]
+    if is_summed != [False, True]:  # a window has one place and one tap
         return None
     place, tap = axes
     linear, spacing = index, sympy.S.One

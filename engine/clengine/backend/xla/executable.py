@@ -47,9 +47,10 @@ class Executable(reference.Executable):
 
     def _order_unknowns(self) -> None:
         given, body = self.given_tables, self.routine.body
+        count = self.members if self.tables else 1
         graphs = [
             {buffer: tables[member % len(tables)] for buffer, tables in given.items()}
-            for member in range(self.members if self.tables else 1)
+            for member in range(count)
         ]
         for buffer, solve in ordering.sparse_solves(body).items():
             orders = ordering.orders(solve, body, graphs)
@@ -71,6 +72,7 @@ class Executable(reference.Executable):
         elif buffer.scope is Scope.SHARED and len(buffer.shape) > 1:  # rows of data, as they are
             self.arrays[buffer] = self._sent(array)
         elif buffer.shape[:1] == (0,):
+            # Each new shape is compiled anew, so the rows only grow, and by powers of two.
             self.rows[name] = len(array)
             least = max(
                 1,

@@ -80,6 +80,7 @@ def _ends(solve: Cholesky | HostSolve, body: list[Statement], tables: State) -> 
     wanted = {solve.matrix}
     for each in reversed(assignments):
         buffer = each.target.buffer
+        # The matrix is three lists: rows, columns and values.
         is_value = buffer == solve.matrix and each.target.index[0] == 2
         if buffer in wanted and not is_value:
             if buffer != solve.matrix and buffer.scope is not Scope.TEMPORARY:

@@ -29,6 +29,11 @@ def _row_length(count: int, width: int) -> int:
     return width if count == 1 else 3 * width
 
 
+def _first_column(block: Any, count: int, width: int) -> Any:
+    """A row of blocks is stored from the block left of the diagonal, unless there is only one."""
+    return block * width if count == 1 else (block - 1) * width
+
+
 def suits_blocks(order: Any, entries: int) -> bool:
     """Whether a sparse matrix with so many entries is worth factoring as a band."""
     count, width = order.shape
@@ -80,7 +85,7 @@ def banded(band: Any, sides: Any) -> Any:
     size, half = len(band), band.shape[1] // 3
     count, width = blocks_for(size, half)
     block, row, column = jnp.indices((count, width, _row_length(count, width)), sparse=True)
-    row, column = block * width + row, (block - (count > 1)) * width + column
+    row, column = block * width + row, _first_column(block, count, width) + column
     exists = (abs(row - column) <= half) & (column >= 0) & (jnp.maximum(row, column) < size)
     blocks = jnp.where(exists, band[column, 2 * half + row - column], row == column)
     return _lu(blocks, _by_block(sides, count, width)).reshape(-1, len(sides))[:size].T
@@ -101,7 +106,7 @@ def _in_order(
     values = jnp.concatenate(
         [listed[2], diagonal, jnp.ones_like(diagonal, shape=len(order) - len(diagonal))]
     )
-    first_columns = (rows // width - (count > 1)) * width
+    first_columns = _first_column(rows // width, count, width)
     blocks = jnp.zeros((len(order), _row_length(count, width)), sides.dtype)
     blocks = blocks.at[rows, columns - first_columns].add(values).reshape(count, width, -1)
     sides = _by_block(sides, count, width).reshape(len(order), -1)[order]

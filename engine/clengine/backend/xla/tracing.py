@@ -235,7 +235,7 @@ def compiled(routine: Routine, dtype: str, members: int) -> Callable[..., dict[s
         if buffer.shape[-1] < tuning.NARROW < buffer.shape[-2]
     }
     buffers = routine.externals | {order.name: order for order in ordering.sparse_solves(body)}
-    grid = JaxGrid(jnp, np.dtype(dtype), (members,) * (members > 1))
+    grid = JaxGrid(jnp, np.dtype(dtype), (members,) if members > 1 else ())
     program = JaxProgram(grid, _transposed(body, tall))
 
     def run(changed: dict[str, Any], given: dict[str, Any], counts: tuple) -> dict[str, Any]:

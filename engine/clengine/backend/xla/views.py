@@ -41,7 +41,7 @@ class Digit:
 
 
 @dataclass(frozen=True)
-class View:
+class BufferView:
     """Some entries of a buffer, as an array with one dimension for each digit."""
 
     buffer: Buffer
@@ -56,7 +56,7 @@ class View:
 
     @property
     def index(self) -> tuple[slice, ...]:
-        return (slice(None),) * self.buffer.is_local + self.slices
+        return (slice(None), *self.slices) if self.buffer.is_local else self.slices
 
     @property
     def has_repeats(self) -> bool:
@@ -71,7 +71,7 @@ class View:
         return array
 
 
-def view_of(ref: Ref) -> View | None:
+def view_of(ref: Ref) -> BufferView | None:
     """None if `ref` needs a gather, or not even a view."""
     is_plain = all(isinstance(index, Axis) or index.is_Integer for index in ref.index)
     if is_plain or not all(isinstance(s, Axis) for index in ref.index for s in symbols_in(index)):
@@ -95,7 +95,7 @@ def view_of(ref: Ref) -> View | None:
         digits += found
     if not digits or len({digit.axis for digit in digits}) < len(digits):
         return None
-    return View(ref.buffer, tuple(slices), tuple(digits))
+    return BufferView(ref.buffer, tuple(slices), tuple(digits))
 
 
 def _digits(index: Expr) -> list[Digit] | None:

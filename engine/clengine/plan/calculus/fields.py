@@ -31,7 +31,9 @@ def with_fields(lowering: Lowering, view: View, names: Iterable[str] | None = No
     if not fields:
         return view
     view = replace(view, seen=dict(view.seen), inner=dict(view.inner))
-    for name in fields if names is None else names:
+    if names is None:
+        names = list(fields)
+    for name in names:
         _compute(lowering, view, lowering.system.groups[name], fields[name])
     return view
 

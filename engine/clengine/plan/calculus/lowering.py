@@ -169,7 +169,10 @@ class Lowering:
         path = self.system.path
         if not path or path.ends == "periodic":
             return self.path_dt
-        return self.path_dt * self.by_point("trapezoid", point, lambda k: 1 - (k % k[-1] == 0) / 2)
+        weight = self.by_point(
+            "trapezoid", point, lambda k: np.where((k == 0) | (k == k[-1]), 0.5, 1.0)
+        )
+        return self.path_dt * weight
 
     @property
     def path_dt(self) -> Expr:
@@ -181,7 +184,9 @@ class Lowering:
         if not path or path.ends not in ("fixed", "fixed_start"):
             return moved
         last = path.axis.size - 1 if path.ends == "fixed" else 0
-        movable = self.by_point("movable", path.axis, lambda k: 1.0 * (k != 0) * (k != last))
+        movable = self.by_point(
+            "movable", path.axis, lambda k: np.where((k == 0) | (k == last), 0.0, 1.0)
+        )
         return Where(movable, moved, pinned)
 
     def limits(self, bounds: Bounds) -> list[Expr | None]:

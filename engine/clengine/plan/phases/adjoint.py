@@ -101,9 +101,9 @@ class Adjoint:
         for outward, bound in zip((-1, 1), lowering.limits(group.bounds), strict=True):
             if bound is not None:
                 is_free = Where(AtMost(outward * bound, outward * u), 0, is_free)
-        share = keep("share", Where(is_free, 1 / Where(diagonal, diagonal, 1), 0))
-        self.scales.append(keep("scale", sympy.sqrt(share * steepness)))
-        self.own_factors.append(keep("own", share * leak))
+        inverse_diagonal = keep("share", Where(is_free, 1 / Where(diagonal, diagonal, 1), 0))
+        self.scales.append(keep("scale", sympy.sqrt(inverse_diagonal * steepness)))
+        self.own_factors.append(keep("own", inverse_diagonal * leak))
 
     def _shifted(self, y: State, beta: int) -> View:
         shifts = {}

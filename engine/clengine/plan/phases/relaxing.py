@@ -61,14 +61,14 @@ def on_its_own(free: Phase) -> Phase:
     return replace(free, start=None, persistent=False)
 
 
-def turns_of(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
+def phases_by_update(phases: list[Phase]) -> list[dict[Phase, Expr | float]]:
     """The phases that relax before each update, with their weights in it. None is continual."""
-    turns: dict[int, dict[Phase, Expr | float]] = {}
+    by_update: dict[int, dict[Phase, Expr | float]] = {}
     for phase in (phase for phase in phases if not phase.continual):
         # A continual phase takes the signal of its start away by itself.
         taken = sum(each.weight for each in phases if each.continual and each.start == phase.name)
-        turns.setdefault(phase.update, {})[phase] = phase.weight + taken
-    return [turns[update] for update in sorted(turns)]
+        by_update.setdefault(phase.update, {})[phase] = phase.weight + taken
+    return [by_update[update] for update in sorted(by_update)]
 
 
 def relax(

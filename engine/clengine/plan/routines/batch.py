@@ -100,7 +100,8 @@ class Batch:
         found = {}
         for group in system.free:
             axes = system.state_axes(group.name)
-            for key in (group.name,) if group.mass is None else (group.name, group.speed_key):
+            keys = [group.name] if group.mass is None else [group.name, group.speed_key]
+            for key in keys:
                 found[key] = known, external(f"{port}:{key}", Scope.MEMBER, axes, row)
         return found
 

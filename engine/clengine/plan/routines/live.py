@@ -32,7 +32,7 @@ from clengine.plan.ir.statements import Ref, Scope
 from clengine.plan.phases import starts
 from clengine.plan.phases.context import PhaseContext, PhaseResult, where_held
 from clengine.plan.phases.pattern import Pattern
-from clengine.plan.phases.relaxing import convergence, relax, steps_of, turns_of
+from clengine.plan.phases.relaxing import convergence, phases_by_update, relax, steps_of
 from clengine.plan.routines.batch import Batch
 from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.frozen import each_pattern
@@ -127,19 +127,19 @@ def update_from_states(lowering: Lowering) -> None:
     assert system.learning
     row = lowering.series("rows", Scope.MEMBER, "index").at(batch.slot)
     phases = system.learning.rule.phases()
-    turns = [
-        {phase: weight for phase, weight in turn.items() if weight != 0}
-        for turn in turns_of(phases)
+    by_update = [
+        {phase: weight for phase, weight in weights.items() if weight != 0}
+        for weights in phases_by_update(phases)
     ]
     last = learned_last(system, phases)
-    in_turns = [quantity for quantity in system.learned if quantity not in last]
-    turns = [turn for turn in turns if turn]
+    at_every_update = [quantity for quantity in system.learned if quantity not in last]
+    by_update = [weights for weights in by_update if weights]
     # All are read before any update, as a gain that learns has a part in them.
     views = {phase: _as_the_rule_sees(lowering, phase, row) for phase in phases}
-    for number, turn in enumerate(turns):
-        weighted = [(weight * batch.share, views[phase]) for phase, weight in turn.items()]
+    for number, weights in enumerate(by_update):
+        weighted = [(weight * batch.share, views[phase]) for phase, weight in weights.items()]
         signal = Gradients(lowering, weighted, batch.axes)
-        update(lowering, signal, number, len(turns), in_turns)
+        update(lowering, signal, number, len(by_update), at_every_update)
     if last:
         update(lowering, Directions(lowering, views, batch.share, batch.axes), quantities=last)
 

@@ -12,7 +12,7 @@ from clengine.plan.calculus.lowering import Lowering, View, stored_axes
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.ir.statements import Ref, Scope, When
 from clengine.plan.phases.context import PhaseResult
-from clengine.plan.phases.relaxing import measure, on_its_own, relax, steps_of, turns_of
+from clengine.plan.phases.relaxing import measure, on_its_own, phases_by_update, relax, steps_of
 from clengine.plan.routines.batch import Batch
 from clengine.plan.routines.directions import Directions, learned_last
 from clengine.plan.routines.exact import exact_gradients, report_angle
@@ -81,8 +81,8 @@ def _add_gradients(
     total_of: Callable[[Quantity], Ref],
     lowering: Lowering,
     gradient_of: Callable[[Quantity], Expr],
-    turn: object,
-    turns: object,
+    number: object,
+    per_step: object,
     quantities: list[Quantity],
 ) -> None:
     for quantity in quantities:
@@ -110,29 +110,30 @@ def _compare_phases(
     kept: dict[str, PhaseResult] = {}
     continual = [phase for phase in phases if phase.continual]
     lengths = [steps_of(lowering, phase) for phase in continual]
-    turns = turns_of(phases)
-    updates = [turn for turn in turns if any(weight != 0 for weight in turn.values())]
+    by_update = phases_by_update(phases)
+    updates = [weights for weights in by_update if any(weight != 0 for weight in weights.values())]
     last = learned_last(lowering.system, phases)
-    in_turns = [quantity for quantity in lowering.system.learned if quantity not in last]
+    at_every_update = [quantity for quantity in lowering.system.learned if quantity not in last]
     share, axes = batch.share * batch.share_of_sample(), batch.axes + lowering.system.sample_axes
 
     def learn(signals: list[tuple[Expr | float, View]], number: Expr | int) -> None:
         weighted = [(weight * share, view) for weight, view in signals if weight != 0]
         signal = Gradients(lowering, weighted, axes)
-        apply(lowering, signal, number, len(updates) + sum(lengths), in_turns)
+        apply(lowering, signal, number, len(updates) + sum(lengths), at_every_update)
 
-    for turn in turns:
+    for weights in by_update:
         with batch.patterns() as (slot, position, pattern):
             if kept:
                 earlier = {name: batch.recalled(ending, slot) for name, ending in kept.items()}
-                endings = relax(lowering, pattern, turn, earlier)
+                endings = relax(lowering, pattern, weights, earlier)
             else:  # the metrics want every phase at the step's first weights
                 endings = relax(lowering, pattern, phases)
                 if reports:
                     measure(lowering, phases, endings, position)
-            kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in turn}
-        if turn in updates:
-            learn([(w, kept[p.name].signal_view) for p, w in turn.items()], updates.index(turn))
+            kept |= {phase.name: batch.kept(endings[phase.name], slot) for phase in weights}
+        if weights in updates:
+            signals = [(weight, kept[phase.name].signal_view) for phase, weight in weights.items()]
+            learn(signals, updates.index(weights))
     for k, phase in enumerate(continual):
         assert phase.start
         before = batch.as_variables(kept[phase.start])

@@ -25,11 +25,14 @@ from clengine.system.values import Symmetry
 def update(
     lowering: Lowering,
     gradient_of: Callable[[Quantity], Expr],
-    turn: Expr | int = 0,
-    turns: Expr | int = 1,
+    number: Expr | int = 0,
+    per_step: Expr | int = 1,
     quantities: list[Quantity] | None = None,
 ) -> None:
-    """The update number `turn`, from 0, of the `turns` that a step makes to these, or to all."""
+    """Move `quantities`, by default all that learn, by the optimizer.
+
+    A step makes `per_step` updates, and `number` counts them from 0.
+    """
     system, builder = lowering.system, lowering.builder
     quantities = system.learned if quantities is None else quantities
     # A gradient that reads learned parameters is stored before any of them changes. The others
@@ -42,7 +45,8 @@ def update(
         if _reads_parameters(system, quantity)
     }
     for quantity in quantities:
-        _apply(lowering, quantity, early.get(quantity.name) or gradient_of(quantity), turn, turns)
+        gradient = early.get(quantity.name) or gradient_of(quantity)
+        _apply(lowering, quantity, gradient, number, per_step)
 
 
 def _reads_parameters(system: System, quantity: Quantity) -> bool:
@@ -65,13 +69,13 @@ def _reads_parameters(system: System, quantity: Quantity) -> bool:
 
 
 def _apply(
-    lowering: Lowering, quantity: Quantity, gradient: Expr, turn: Expr | int, turns: Expr | int
+    lowering: Lowering, quantity: Quantity, gradient: Expr, number: Expr | int, per_step: Expr | int
 ) -> None:
     assert lowering.system.learning and quantity.rate is not None
     builder, optimizer = lowering.builder, lowering.system.learning.optimizer
     value = lowering.stored("array", quantity)
     memory = {name: lowering.stored(f"memory {name}", quantity) for name in optimizer.memory}
-    count = (lowering.series("count", Scope.SHARED).at(lowering.step) - 1) * turns + turn + 1
+    count = (lowering.series("count", Scope.SHARED).at(lowering.step) - 1) * per_step + number + 1
     rate = lowering.resolve(quantity.rate)
     gradient += decay_of(optimizer) * value
     change, after = optimizer.update(Entry(value, gradient, rate, memory, count))
@@ -83,7 +87,7 @@ def _apply(
         for name, entry in memory.items():
             builder.assign(entry, kept[name])
     if quantity.update_quantum is not None:
-        change = _quantised(lowering, quantity, change, value.index, turn)
+        change = _quantised(lowering, quantity, change, value.index, number)
     if not (value + change).has(value):  # a parameter that nothing reads would be no state
         change = builder.copy("change", change, value.index)
     builder.assign(value, within_bounds(lowering, quantity, value + change))
@@ -98,11 +102,11 @@ def _with_scalars_kept(builder: Builder, value: Expr) -> Expr:
 
 
 def _quantised(
-    lowering: Lowering, quantity: Quantity, change: Expr, axes: tuple[Axis, ...], turn: Expr | int
+    lowering: Lowering, quantity: Quantity, change: Expr, axes: tuple[Axis, ...], number: Expr | int
 ) -> Expr:
     """Rounded up or down at random, so that on average no small change is lost."""
     assert quantity.update_quantum is not None
-    draw = _noise_of_step(lowering).uniform(f"update {quantity.name}", axes, turn)
+    draw = _noise_of_step(lowering).uniform(f"update {quantity.name}", axes, number)
     steps = lowering.builder.copy(
         "quanta", Floor(Divide(change, quantity.update_quantum) + draw), axes
     )

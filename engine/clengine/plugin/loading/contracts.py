@@ -65,8 +65,9 @@ def check_class(declared: type[Plugin]) -> None:
             try:
                 if hint is str and key != "kind":
                     parse_with_vectors(value)
-                for force in value if key == "forces" else ():
-                    parse_with_vectors(force)
+                if key == "forces":
+                    for force in value:
+                        parse_with_vectors(force)
             except SpecError as error:
                 raise Breach(f"{name}.{key}, {error}") from None
 

@@ -77,7 +77,9 @@ def load(extra: Iterable[object]) -> dict[Provider, object]:
     """
     entries = {entry.value: entry for entry in importlib.metadata.entry_points(group="clengine")}
     given: dict[object, tuple[Provider, object]] = {}
-    for plugin in [extra] if isinstance(extra, str | Path | ModuleType | type) else extra:
+    if isinstance(extra, str | Path | ModuleType | type):
+        extra = [extra]
+    for plugin in extra:
         if not isinstance(plugin, str | Path):
             if not (isinstance(plugin, ModuleType) and plugin.__name__ in entries):
                 given[id(plugin)] = _from_object(plugin)

@@ -39,6 +39,8 @@ def held_fields(setup: Setup) -> Iterator[tuple[str, str, Place]]:
         elif groups[name].has_target and nudges:
             yield name, "the rule's nudge", ("fields", name)
     for key, term in spec.energy.items():
-        for _, (name, *_) in instances(key, term) if isinstance(term, declared.HoldTerm) else ():
+        if not isinstance(term, declared.HoldTerm):
+            continue
+        for _, (name, *_) in instances(key, term):
             if groups[name].field:
                 yield name, "this", ("energy", key)

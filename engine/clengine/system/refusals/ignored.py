@@ -47,24 +47,26 @@ def _ignored(setup: Setup) -> Iterator[tuple[Place, str]]:
         yield ("learning", "reset"), "no group has a random 'initial' to draw afresh"
     if spec.learning.reset != "initial" and isinstance(spec.learning.rule, ContinuousRule):
         yield ("learning", "reset"), "a continuous rule never starts again"
-    for label in spec.record.evaluate if "evaluate" in spec.record.model_fields_set else ():
-        if label not in setup.data.sets:
-            yield ("record", "evaluate"), f"'data' has no {label!r} set to score"
+    if "evaluate" in spec.record.model_fields_set:
+        for label in spec.record.evaluate:
+            if label not in setup.data.sets:
+                yield ("record", "evaluate"), f"'data' has no {label!r} set to score"
     stop = spec.learning.stop
     if stop and stop.goal is None and not stop.patience and spec.learning.keep != "best":
         yield ("learning", "stop"), "it has no 'below', 'above' or 'patience', and 'keep' is last"
     rule = spec.learning.rule
     drifts = isinstance(rule, ContinuousRule) and not rule.periods_per_update()
     no_optimizer = "this form of the rule moves the parameters without an optimizer"
-    for key in _changed(spec.learning.optimizer) - {"type"} if drifts else ():
-        yield ("learning", "optimizer", key), no_optimizer
+    if drifts:
+        for key in _changed(spec.learning.optimizer) - {"type"}:
+            yield ("learning", "optimizer", key), no_optimizer
     for place, parameter in parameters_of(spec).values():
-        of_learning = _changed(parameter) & {"rate", "update", "update_quantum"}
-        for key in of_learning if not parameter.learn else ():
-            yield (*place, key), "the parameter does not have 'learn: true'"
-        of_updates = _changed(parameter) & {"rate", "schedule", "update_quantum"}
-        for key in of_updates if drifts and parameter.learn else ():
-            yield (*place, key), no_optimizer
+        if not parameter.learn:
+            for key in _changed(parameter) & {"rate", "update", "update_quantum"}:
+                yield (*place, key), "the parameter does not have 'learn: true'"
+        elif drifts:
+            for key in _changed(parameter) & {"rate", "schedule", "update_quantum"}:
+                yield (*place, key), no_optimizer
 
 
 def _changed(options: Options) -> set[str]:

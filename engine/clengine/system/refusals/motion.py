@@ -10,6 +10,7 @@ from clengine.formula.evaluate import evaluate
 from clengine.formula.functions import Where
 from clengine.plugin.dynamics import Follower, Solver
 from clengine.plugin.learning import ContinuousRule
+from clengine.system.definition import Term
 from clengine.system.parts import Group
 from clengine.system.setup import Setup
 from clengine.system.symbols import INTEGRAL, Array, Number, Schedule, V, leg
@@ -90,19 +91,8 @@ def _path(setup: Setup) -> Iterator[Fault]:
             ("learning", "rule"),
         )
     links = [term for term in system.terms if term.is_action]
-    for group in system.free if from_rest else ():
-        later = group.components_of(leg(1))
-        own = [term.energy for term in links if group.name in term.groups]
-        has_inertia = all(any(energy.has(each) for energy in own) for each in later)
-        if not (has_inertia and group.activation.inverse == V):
-            message = "a motion from rest needs the identity activation and an action with v_dot."
-            yield Fault(message, ("groups", group.name))
-        if group.hold and system.keeps_state(group.hold):
-            message = (
-                "a motion from rest cannot have a soft clamp, as each point would see the next at "
-                "its target. Use a hard one, or teacher_forcing."
-            )
-            yield Fault(message, ("groups", group.name))
+    if from_rest:
+        yield from _of_motion_from_rest(setup, links)
     if not (isinstance(integrator, Solver) and integrator.finds_saddles):
         for term in links:
             # A positive mass makes the energy fall without end as neighbouring points part.
@@ -115,6 +105,23 @@ def _path(setup: Setup) -> Iterator[Fault]:
                         f"{integrator.type} would diverge. Use newton.",
                         ("dynamics", "integrator"),
                     )
+
+
+def _of_motion_from_rest(setup: Setup, links: list[Term]) -> Iterator[Fault]:
+    system = setup.system
+    for group in system.free:
+        later = group.components_of(leg(1))
+        own = [term.energy for term in links if group.name in term.groups]
+        has_inertia = all(any(energy.has(each) for energy in own) for each in later)
+        if not (has_inertia and group.activation.inverse == V):
+            message = "a motion from rest needs the identity activation and an action with v_dot."
+            yield Fault(message, ("groups", group.name))
+        if group.hold and system.keeps_state(group.hold):
+            message = (
+                "a motion from rest cannot have a soft clamp, as each point would see the next at "
+                "its target. Use a hard one, or teacher_forcing."
+            )
+            yield Fault(message, ("groups", group.name))
 
 
 def _typical(symbol: object, setup: Setup) -> np.float64:
@@ -151,7 +158,9 @@ def _leaks(setup: Setup) -> Iterator[Fault]:
     leaks = {term.name: term.energy.diff(INTEGRAL) for term in setup.system.terms}
     for key, entry in setup.spec.energy.items():
         for name, _ in instances(key, entry):
-            for option in entry.declared_parameters() if name in leaks else ():
+            if name not in leaks:
+                continue
+            for option in entry.declared_parameters():
                 tie = setup.bindings.ties.get(f"{name}_{option}")
                 source = setup.bindings.parameters[tie.target if tie else f"{name}_{option}"]
                 symbols = Array(f"{name}_{option}"), Number(f"energy.{name}.{option}")

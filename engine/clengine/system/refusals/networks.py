@@ -130,8 +130,8 @@ def _noise(setup: Setup) -> Iterator[Fault]:
             "thermal noise needs a flow of u, such as gradient, and a compiled integrator in time."
         )
         yield Fault(message, ("dynamics", "temperature"))
-    for group in setup.system.free if dynamics.temperature else ():
-        if not (group.mobility.is_Number and group.mobility >= 0):
+    for group in setup.system.free:
+        if dynamics.temperature and not (group.mobility.is_Number and group.mobility >= 0):
             message = "with thermal noise, a mobility must be one number from 0 up."
             yield Fault(message, ("groups", group.name, "mobility"))
     if dynamics.temperature and dynamics.tolerance:

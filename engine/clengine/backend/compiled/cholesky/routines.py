@@ -14,7 +14,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
-from clengine.backend.compiled.cholesky.tables import TILE, Head, Panel, Tile
+from clengine.backend.compiled.cholesky.tables import TILE, Head, Panel, PanelTile
 from clengine.backend.compiled.layout import ALIGNMENT
 
 if TYPE_CHECKING:
@@ -78,7 +78,10 @@ def keep(memory: int, first: int, source: Reals, rows: int, columns: int, stride
 
 
 def solve(memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int) -> None:
-    """In place, with the couplings that were kept. Unless it is definite, some entries are NaN."""
+    """Replace `sides` by the solutions. `A` is `diagonal` plus the couplings given to `keep`.
+
+    Unless `A` is positive definite, some entries of the solutions are NaN.
+    """
     notes, areas = pointer(memory, int64), pointer(memory + ALIGNMENT, real)
     size, units = plan[Head.SIZE], offset(plan, plan[Head.UNITS])
     kept, x = offset(areas, plan[Head.DIAGONAL]), offset(areas, plan[Head.VECTORS])
@@ -147,7 +150,7 @@ def _factor_panels(plan: Indices, areas: Reals) -> None:
         panel = _panel(plan, number)
         _factor_panel(plan, areas, panel)
         for tile in range(panel[Panel.TILES], panel[Panel.END_OF_TILES]):
-            _update(plan, areas, panel, offset(plan, plan[Head.TILES] + Tile.NEXT * tile))
+            _update(plan, areas, panel, offset(plan, plan[Head.TILES] + PanelTile.NEXT * tile))
     last = _panel(plan, plan[Head.PANELS])
     block = offset(areas, plan[Head.FACTOR] + last[Panel.BASE])
     for i in range(0, last[Panel.WIDTH] * last[Panel.STRIDE], lanes):
@@ -166,7 +169,7 @@ def _factor_last_panel(plan: Indices, areas: Reals) -> None:
 
 
 def _factor_panel(plan: Indices, areas: Reals, panel: Indices) -> None:
-    """It gets `L`, with zeros on and above the diagonal. `L D` is left in `unscaled`."""
+    """The panel becomes `L`, with zeros on and above the diagonal. `unscaled` gets `L D`."""
     block = offset(areas, plan[Head.FACTOR] + panel[Panel.BASE])
     inverses = offset(areas, plan[Head.INVERSES] + panel[Panel.FIRST])
     unscaled, stride = offset(areas, plan[Head.UNSCALED]), panel[Panel.STRIDE]
@@ -191,8 +194,8 @@ def _update(plan: Indices, areas: Reals, panel: Indices, tile: Indices) -> None:
     """Subtract `L D L'` from the columns of a tile. Above a diagonal, that does no harm."""
     factor, unscaled = offset(areas, plan[Head.FACTOR]), offset(areas, plan[Head.UNSCALED])
     block, spare = offset(factor, panel[Panel.BASE]), offset(areas, plan[Head.SPARE])
-    places = offset(plan, plan[Head.PLACES] + tile[Tile.PLACES])
-    row, height, stride = tile[Tile.ROW], panel[Panel.HEIGHT], panel[Panel.STRIDE]
+    places = offset(plan, plan[Head.PLACES] + tile[PanelTile.PLACES])
+    row, height, stride = tile[PanelTile.ROW], panel[Panel.HEIGHT], panel[Panel.STRIDE]
     for first in range(row, height, 2 * lanes):
         zero = fill(0.0, 2 * lanes, real)
         a, b, c, d = zero, zero, zero, zero
@@ -216,13 +219,13 @@ def _subtract(factor: Reals, tile: Indices, places: Indices, amounts: Reals, cou
     if places[count - 1] - places[0] == count - 1:
         is_wanted = below(ramp(lanes, real), count)
         for column in range(TILE):
-            place = tile[Tile.COLUMNS + column] + places[0]
+            place = tile[PanelTile.COLUMNS + column] + places[0]
             amount = where(is_wanted, load(amounts, 2 * lanes * column, lanes), 0.0)
             store(factor, place, lanes, load(factor, place, lanes) - amount)
     else:
         for i in range(count):
             for column in range(TILE):
-                place = tile[Tile.COLUMNS + column] + places[i]
+                place = tile[PanelTile.COLUMNS + column] + places[i]
                 single = load(amounts, 2 * lanes * column + i, 1)
                 store(factor, place, 1, load(factor, place, 1) - single)
 
@@ -251,7 +254,7 @@ def _substitute(plan: Indices, areas: Reals) -> None:
 
 
 def _forward(plan: Indices, areas: Reals, panel: Indices) -> None:
-    """With `L`, and then `D`. In `spare`, each side has its rows next to one another."""
+    """Solve with a panel of `L`, and divide by `D`. In `spare`, each side's rows are adjacent."""
     block = offset(areas, plan[Head.FACTOR] + panel[Panel.BASE])
     rows = offset(plan, plan[Head.ROWS] + panel[Panel.ROWS])
     x, inverses = offset(areas, plan[Head.VECTORS]), offset(areas, plan[Head.INVERSES])

@@ -35,12 +35,12 @@ def _plan(
 
 
 def memory_for(plans: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
-    """It serves any of these plans, but one thread only."""
+    """Working memory that is large enough for any of `plans`. Each thread needs its own."""
     entries = max(int(plan[Head.END]) for plan in plans)
     return aligned_zeros((ALIGNMENT + entries * dtype.itemsize,), np.dtype(np.uint8))
 
 
-class Solver:
+class CholeskySolver:
     """For matrices that have one pattern and one set of couplings."""
 
     def __init__(

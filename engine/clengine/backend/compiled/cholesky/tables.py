@@ -74,7 +74,7 @@ class Panel(IntEnum):
     NEXT = auto()
 
 
-class Tile(IntEnum):
+class PanelTile(IntEnum):
     """Up to `TILE` rows of a panel that are columns of one other panel."""
 
     ROW = 0
