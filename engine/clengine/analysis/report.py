@@ -13,7 +13,7 @@ MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class TextTable:
+class ReportTable:
     """Cells of text, with sentences above and below them."""
 
     above: list[str]
@@ -70,7 +70,7 @@ def _has(dataset: xr.Dataset, columns: Mapping[str, tuple[str, ...]]) -> bool:
     return all(name in dataset and dataset[name].dims == dims for name, dims in columns.items())
 
 
-def attractor_table(probed: xr.Dataset) -> TextTable:
+def attractor_table(probed: xr.Dataset) -> ReportTable:
     about, count = probed.attrs, probed.sizes["attractor"]
     above = []
     if "spike_step" in about:
@@ -89,7 +89,7 @@ def attractor_table(probed: xr.Dataset) -> TextTable:
         mark = "*" if one["usual"] else ""
         rows.append([mark, f"{one['energy'].item():.6g}", f"{one['share'].item():.1%}", states])
     below = [f"and {count - MOST_SHOWN:,} with smaller shares."] if count > MOST_SHOWN else []
-    return TextTable(above, rows, below, "{:1} {:>12} {:>7}  {}")
+    return ReportTable(above, rows, below, "{:1} {:>12} {:>7}  {}")
 
 
 def _brief(values: np.ndarray) -> str:
@@ -97,7 +97,7 @@ def _brief(values: np.ndarray) -> str:
     return f"[{shown} ...]" if values.size > 8 else f"[{shown}]"
 
 
-def gradient_table(checked: xr.Dataset) -> TextTable:
+def gradient_table(checked: xr.Dataset) -> ReportTable:
     rows = [["parameter", "entries", "push", "angle", "rel. error", ""]]
     for k, name in enumerate(checked["parameter"].values):
         for place, push in enumerate(checked["push"].values):
@@ -113,7 +113,7 @@ def gradient_table(checked: xr.Dataset) -> TextTable:
         )
     below += checked.attrs["remarks"].splitlines()
     width = max(len(row[0]) for row in rows)
-    return TextTable([], rows, below, f"{{:<{width}}} " + "{:>7} {:>9} {:>9} {:>10} {}")
+    return ReportTable([], rows, below, f"{{:<{width}}} " + "{:>7} {:>9} {:>9} {:>10} {}")
 
 
 def as_csv(predicted: xr.Dataset) -> str:
