@@ -18,7 +18,7 @@ from clengine.system.symbols import Axis, X
 
 # The step at a solution is noise of so many roundings, times the condition number.
 ROUNDINGS = 16
-# The step of a linear problem is not refined by another if its noise is below this.
+# The step of a linear problem needs no other to refine it if its error is below this.
 EXACT = 1e-12
 
 
@@ -37,8 +37,8 @@ class Step:
     """Whether the held fields are dependent, or cannot be met. The states are NaN then."""
     drift: ByGroup = field(default_factory=dict)
     """The direction of a force along zero modes, or 0."""
-    is_exact: Expr = sympy.S.Zero
-    """Whether it has reached the solution, so that a further step could only be noise."""
+    error: Expr | None = None
+    """Where one step may be exact: how far it is from the solution, in the units of `noise`."""
 
 
 class Linearised:
@@ -53,17 +53,19 @@ class Linearised:
         self.free = {name: lowering.unless_pinned(view, name, sympy.S.One, 0) for name in own}
         self.probe = probes(self.hessian)
 
-    def on_host(
-        self, movable: ByGroup, size: Expr, definite: bool, shift: Expr = sympy.S.Zero
-    ) -> Solution:
+    def forces(self, movable: ByGroup) -> ByGroup:
+        scales, slopes = self.hessian.scales, self.hessian.slopes
+        return {name: Where(movable[name], -scales[name] * slopes[name], 0) for name in self.own}
+
+    def subproblem(self, movable: ByGroup) -> Subproblem:
+        """For the host."""
         assert isinstance(self.hessian, Chain)
         problem = Subproblem(self.hessian, movable)
-        for name in self.own:
-            force = -self.hessian.scales[name] * self.hessian.slopes[name]
+        for name, force in self.forces(movable).items():
             problem.add_units(name, force, self.inward(name), self.walls(name))
         for name in self.held.masks:
             problem.add_held(name, self.held.gap(self.view, name))
-        return problem.solved(size, definite, shift)
+        return problem
 
     def unmet(self, found: Solution, changes: ByGroup) -> Expr:
         """Whether the constraints are dependent, or these changes come no nearer to them."""
@@ -110,10 +112,13 @@ class Linearised:
     def noise(self, condition: Expr) -> Expr:
         return ROUNDINGS * self.system.epsilon * Larger(condition, 1)
 
-    def is_exact(self, found: Solution) -> Expr:
+    def error(self, found: Solution) -> Expr | None:
+        """The probe may miss a soft mode. How much the force has been magnified shows that too."""
         if not self.is_quadratic or self.held.masks or ROUNDINGS * self.system.epsilon > EXACT:
-            return sympy.S.Zero
-        return Below(self.noise(found.condition), EXACT)
+            return None
+        force = self.largest(self.forces(self.free))
+        magnified = Where(force, found.stiffest * self.largest(found.steps) / force, 0)
+        return self.builder.copy("error", self.noise(Larger(found.condition, magnified)))
 
     def moved(self, changes: ByGroup) -> dict[str, tuple[Expr, Expr]]:
         """`u` and `v` after these changes of `x`."""
