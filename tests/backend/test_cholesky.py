@@ -108,7 +108,7 @@ def unequal_resistors(size):
 def test_a_stiff_unit_does_not_hide_the_errors_of_soft_ones(iterates):
     # Plans are kept by pattern, so each way has a size of its own.
     pattern, couplings, diagonal, sides, expected = unequal_resistors(200 + iterates)
-    solver = Solver(pattern, couplings)
+    solver = CholeskySolver(pattern, couplings)
     assert solver.plan[Head.ITERATES] == iterates
     np.testing.assert_allclose(solver.solve(diagonal, sides), expected, rtol=0, atol=1e-12)
 
