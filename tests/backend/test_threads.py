@@ -1,6 +1,7 @@
 """How many threads there are. A team's pace is tried on made-up times, so no test has a clock."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -122,3 +123,16 @@ def test_a_team_that_cannot_be_completed_calls_no_kernel(monkeypatch):
         team.run(0, 1)
     team.threads.shutdown()
     assert not calls
+
+
+def test_blas_is_limited_whichever_thread_asks():
+    def threads_inside():
+        with one_blas_thread():
+            return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    load_scipy()
+    with threadpool_limits(2, "blas"):
+        assert threads_inside() == {1}
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(threads_inside).result() == {1}
+        assert {e["num_threads"] for e in threadpool_info() if e["user_api"] == "blas"} == {2}

@@ -28,14 +28,23 @@ class _Limit:
             for library in libraries:
                 if (threads := library.num_threads) != 1:
                     self._usual.setdefault(library.filepath, (library, threads))
-                    library.set_num_threads(1)
+                    _set_threads(library, 1)
 
     def leave(self) -> None:
         with self._lock:
             self._users -= 1
             while self._usual and not self._users:
                 _, (library, threads) = self._usual.popitem()
-                library.set_num_threads(threads)
+                _set_threads(library, threads)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """threadpoolctl ignores all threads but the first that has set OpenBLAS, until told not to."""
+    from threadpoolctl import OpenBLASController
+
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
 
 
 _LIMIT = _Limit()

@@ -252,7 +252,7 @@ class GuardedExecutable(Executable):
         self, buffer: Buffer, shape: tuple[int, ...], entries: tuple[slice, ...]
     ) -> np.ndarray:
         array = super()._allocate(buffer, shape, entries)
-        if buffer.kind == "real" and buffer not in self.kernel.source.zero_padded:
+        if buffer.kind == "real":
             array[...] = np.nan
             array[entries] = 0
         return array

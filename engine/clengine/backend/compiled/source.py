@@ -35,7 +35,6 @@ from clengine.plan.ir.statements import (
     HostSolve,
     If,
     Loop,
-    Ref,
     Statement,
     When,
     reads,
@@ -69,9 +68,6 @@ class Source:
     """The memory that it must write before it reads it."""
     factors: dict[Buffer, int]
     """For each pattern: where in `scratch` it finds the address of the memory for its factors."""
-    zero_padded: frozenset[Buffer]
-    """The buffers whose padding must be 0. It is copied with them into a sparse buffer, and the
-    search for that one's nonzero entries goes in whole vectors."""
 
 
 def table_columns(layout: Layout) -> int:
@@ -81,15 +77,6 @@ def table_columns(layout: Layout) -> int:
 
 def generate(routine: Routine, layout: Layout) -> Source:
     return _Writer(routine, layout).write()
-
-
-def _copied_into_sparse(routine: Routine) -> frozenset[Buffer]:
-    return frozenset(
-        statement.value.buffer
-        for statement in walk(routine.body)
-        if isinstance(statement, Assign) and isinstance(statement.value, Ref)
-        if statement.target.buffer.kind == "sparse"
-    )
 
 
 def _statements(part: object) -> list[Statement]:
@@ -164,7 +151,6 @@ class _Writer:
             code.arrays,
             tuple(code.unset),
             self.factors,
-            _copied_into_sparse(self.routine),
         )
 
     def block(self, parts: list) -> None:
