@@ -1,4 +1,11 @@
+import gc
+import os
+
 import pytest
+
+# As the command line does. Planning is most of the tests' time, and these make it quicker.
+os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(params=["numpy", "numba"])

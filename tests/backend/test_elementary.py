@@ -1,6 +1,7 @@
 """The polynomial functions of the numba backend against mpmath, and against libm at the edges."""
 
 import functools
+from ctypes import c_int64
 
 import mpmath
 import numpy as np
@@ -37,7 +38,7 @@ def kernel(dtype):
 def computed(name, x):
     padded = np.resize(x, -(-len(x) // WIDTH) * WIDTH)
     out = np.empty((len(FUNCTIONS), len(padded)), x.dtype)
-    kernel(x.dtype.name)(len(padded), padded.ctypes.data, out.ctypes.data)
+    kernel(x.dtype.name)(*map(c_int64, (len(padded), padded.ctypes.data, out.ctypes.data)))
     return out[list(FUNCTIONS).index(name), : len(x)]
 
 
