@@ -11,6 +11,7 @@ import scipy.sparse.linalg
 import xarray as xr
 
 import clengine
+from clengine.backend import matrices
 
 SPECS = Path(__file__).parents[2] / "specs"
 RANDOM = np.random.default_rng(0)
@@ -77,11 +78,10 @@ def test_a_flow_network_obeys_kirchhoff_in_both_phases(size, integrator, backend
     assert result["sources_unit"].values.tolist() == [5, 0]
 
 
-def test_the_phases_of_a_large_linear_network_share_one_factorisation(monkeypatch):
-    calls, factor = [], scipy.sparse.linalg.splu
-    monkeypatch.setattr(
-        scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or factor(*a, **k)
-    )
+def test_phases_that_hold_the_same_units_share_one_factorisation(monkeypatch):
+    """Each of three steps has a free phase, and two clamped ones."""
+    calls, factor = [], matrices.positive_solver
+    monkeypatch.setattr(matrices, "positive_solver", lambda m: calls.append(1) or factor(m))
     spec = flow_network(400, {"type": "lattice", "shape": [20, 20]}, SETTLED["newton"])
     changes = {
         "learning.rule.variant": "centred",
@@ -89,7 +89,7 @@ def test_the_phases_of_a_large_linear_network_share_one_factorisation(monkeypatc
         "record.trajectories": "none",
     }
     assert clengine.run(spec, set=changes, backend="numpy")["unconverged"].sum() == 0
-    assert len(calls) == 3
+    assert len(calls) == 3 * 2
 
 
 def test_nodes_adrift_in_a_large_network_stay_unless_a_force_acts_on_them():
