@@ -1,4 +1,4 @@
-"""Processor time and memory of a whole `clengine run` with an empty cache, as a network grows.
+"""The time and memory of a whole `clengine run` with an empty cache, as a network grows.
 
 python benchmarks/compiling.py [NAME...]
 """
@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -68,12 +69,13 @@ CASES = {
 
 
 def measured(spec, folder):
-    """Processor seconds and MB of one run, with the cache in `folder`."""
+    """Seconds on the clock, and MB, of one run, with the cache in `folder`."""
     command = [sys.executable, "-m", "clengine", "run", spec, "--quiet", "-o", f"{folder}/out.nc"]
+    start = time.perf_counter()
     child = subprocess.Popen(command, env=os.environ | {"CLENGINE_CACHE": folder})
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def row(name, size, spec):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import xarray as xr
 
+import clengine
 from clengine.backend.compiled import cache as kernels
 
 SPEC = """
@@ -81,3 +82,19 @@ def test_code_that_another_user_could_have_written_is_not_loaded(tmp_path, monke
         os.chown(path, 12345, -1)
     monkeypatch.setattr(os, "geteuid", lambda: 54321)
     assert kernels._stored(path) is None
+
+
+def test_other_processes_compile_the_later_sizes_of_a_sweep(tmp_path, monkeypatch):
+    compiled_here, of_kernel = [], kernels._of_kernel
+    monkeypatch.setattr(kernels, "_of_kernel", lambda *a: compiled_here.append(1) or of_kernel(*a))
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    monkeypatch.setenv("CLENGINE_CACHE", str(tmp_path / "cache"))
+    spec = {
+        "groups": {"x": {"size": 1, "initial": 1}},
+        "energy": {"well": {"type": "site", "group": "x", "formula": "v**2 / 2 + v**6 / 77"}},
+        "dynamics": {"integrator": "euler", "duration": 1},
+        "sweep": {"n": {"set": "groups.x.size", "values": [3, 5, 9]}},
+    }
+    result = clengine.run(spec, threads=2)
+    assert len(compiled_here) == 1 and len(list((tmp_path / "cache").iterdir())) == 3
+    xr.testing.assert_allclose(result, clengine.run(spec, backend="numpy"))

@@ -62,6 +62,12 @@ class Backend(ABC):
     def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> Executable:
         """Its memory is arranged for the `usual` number of members that share a graph."""
 
+    def expect(self, routine: Routine, dtype: str, usual: int) -> None:  # noqa: B027
+        """Such an executable will be asked for later. Other cores may prepare it meanwhile."""
+
+    def close(self) -> None:  # noqa: B027
+        """End whatever `expect` has begun."""
+
 
 class _WithOneBlasThread(Backend):
     """For a backend that may reach BLAS in any call. The compiled one knows which kernels do."""

@@ -141,6 +141,8 @@ LEAST_NAMED_SUM = 4
 """In summands. So long a sum is written once for all reductions of a loop that have it."""
 MOST_INLINED = 200
 """Of functions such as `tanh`, each some 30 instructions. Code that has more calls them instead."""
+MOST_COMPILERS = 4
+"""Of processes that compile ahead. Planning, which feeds them, is about four times as fast."""
 LARGEST_ON_STACK = 1024
 """In bytes for each member. LLVM can keep so small an array in registers."""
 STACK_BYTES = 200_000

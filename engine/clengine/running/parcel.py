@@ -7,16 +7,13 @@ engine, and the parent, which waits for that, can go on to start the next proces
 from __future__ import annotations
 
 import importlib.metadata
-import os
 import pickle
-import signal
 import threading
-import time
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from clengine.errors import RunError
+from clengine.processes import follow
 
 if TYPE_CHECKING:
     from clengine.result.shards import Shard, WorkResult
@@ -60,21 +57,9 @@ class Parcel:
 
 def serve(parent: int, parcel: Parcel) -> None:
     """Make this process a worker of the process `parent`."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all, and the parent decides
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    follow(parent)
     _OF_THIS_PROCESS["parcel"] = parcel
 
 
 def turn_in_this_process(shard: Shard, explains: bool, cores: int) -> WorkResult:
     return _OF_THIS_PROCESS["parcel"].turn(shard, explains, cores)
-
-
-def _end_with(pid: int) -> None:
-    """`os.getppid` would not tell: on Windows it never changes, and may be that of a launcher."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(pid)
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    os._exit(1)

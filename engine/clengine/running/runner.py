@@ -18,6 +18,9 @@ TURN_SECONDS = 1.0
 TURN_BYTES = 2**25
 # Where it takes more seconds than this to hand over the state, turns grow in proportion.
 CHEAP_HANDOVER = 0.01
+# With fewer structures in a sweep, starting processes to compile them costs what it saves.
+LEAST_FAMILIES_AHEAD = 3
+COHORTS_AHEAD = 4
 
 
 class Runner:
@@ -30,6 +33,10 @@ class Runner:
         self._backend: backends.Backend | None = None
         self._session: Session | None = None
         self._handover = 0.0
+        self.takes_all = False
+        """Whether no other worker has any of the cohorts."""
+        self._expected: set[int] = set()
+        """The identities of the families that the backend has been told of."""
 
     def turn(self, shard: Shard, explains: bool, cores: int) -> WorkResult:
         with one_blas_thread():  # for what is drawn or worked out between the calls of kernels
@@ -73,9 +80,32 @@ class Runner:
         backend = self._backend
         if self.activity:
             self.activity("planning")
+        if self.takes_all and backend.cores > 1 and self._has_many_kernels:
+            self._look_ahead(shard.cohort, backend)
+        if self.activity:
             uses(cohort, backend)  # all now, or the rest would be planned under another name
             backend = AnnouncingBackend(backend, self.activity, bool(cohort.system.learning))
         return (Training if cohort.system.learning else Simulation)(cohort, backend, shard)
+
+    @cached_property
+    def _has_many_kernels(self) -> bool:
+        families = {id(cohort.family) for cohort in self.cohorts}
+        return self.backend_name == "numba" and len(families) >= LEAST_FAMILIES_AHEAD
+
+    def _look_ahead(self, present: int, backend: backends.Backend) -> None:
+        """Plan the next few structures, so that other cores can compile them."""
+        self._expected.add(id(self.cohorts[present].family))
+        for cohort in self.cohorts[present + 1 : present + 1 + COHORTS_AHEAD]:
+            if id(cohort.family) not in self._expected and not self.is_stopped:
+                self._expected.add(id(cohort.family))
+                for use in uses(cohort, backend):
+                    backend.expect(use.routine, cohort.system.dtype, use.members)
+
+    def stop(self) -> None:
+        """From any thread. A turn that is under way ends after its chunk."""
+        self.is_stopped = True
+        if self._backend:
+            self._backend.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.cohorts, self.backend_name, self.seconds)

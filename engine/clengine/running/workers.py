@@ -32,6 +32,7 @@ class Thread:
 
     def __init__(self, runner: Runner, cores: int) -> None:
         self.runner, self.cores, self.executor = runner, cores, ThreadPoolExecutor(1)
+        runner.takes_all = True
 
     def names(self) -> list[str]:
         return ["thread"]
@@ -43,7 +44,7 @@ class Thread:
         pass
 
     def close(self) -> None:
-        self.runner.is_stopped = True
+        self.runner.stop()
         self.executor.shutdown(wait=False)
 
 

@@ -76,9 +76,20 @@ def compile_routines(routines: ModuleType, dtype: np.dtype) -> MachineCode:
     return _cached(f"{dtype} {routines.__name__}", partial(_of_routines, routines, dtype))
 
 
-def _cached(subject: str, object_file: Callable[[], bytes]) -> MachineCode:
+def has_room_for(text: str, dtype: np.dtype) -> bool:
+    """Whether the cache lacks this kernel, and can be written."""
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+    return os.access(folder(), os.W_OK) and _stored(_path(f"{dtype} {text}")) is None
+
+
+def _path(subject: str) -> Path:
     key = f"{_toolchain()} {subject}"
-    path = folder() / f"clengine_kernel_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    return folder() / f"clengine_kernel_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
+def _cached(subject: str, object_file: Callable[[], bytes]) -> MachineCode:
+    path = _path(subject)
     with _LLVM:
         code = _stored(path)
         if code is None:

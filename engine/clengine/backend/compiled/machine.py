@@ -18,6 +18,7 @@ import numpy as np
 from clengine.backend import base
 from clengine.backend.blas_threads import load_scipy, one_blas_thread
 from clengine.backend.compiled import sparse_product
+from clengine.backend.compiled.ahead import Compilers
 from clengine.backend.compiled.blas import ROUTINES, address_of, host_callback
 from clengine.backend.compiled.cache import compile_kernel, compile_routines
 from clengine.backend.compiled.crew import Crew, Crews
@@ -46,7 +47,20 @@ class Backend(base.Backend):
 
     def __init__(self, cores: int) -> None:
         super().__init__(cores)
-        self.kernel = cache(_kernel)
+        self.kernel, self._source = cache(self._compiled), cache(generate)
+        self._compilers = Compilers(cores)
+
+    def _compiled(self, routine: Routine, layout: Layout) -> Kernel:
+        source = self._source(routine, layout)
+        self._compilers.finish(source.text, layout.dtype)
+        return _kernel(source, layout)
+
+    def expect(self, routine: Routine, dtype: str, usual: int) -> None:
+        layout = Layout.choose(routine, np.dtype(dtype), usual)
+        self._compilers.start(self._source(routine, layout).text, layout.dtype)
+
+    def close(self) -> None:
+        self._compilers.close()
 
     def executable(self, routine: Routine, dtype: str, members: int, usual: int) -> "Executable":
         layout = Layout.choose(routine, np.dtype(dtype), usual)
@@ -55,8 +69,7 @@ class Backend(base.Backend):
         return Executable(self, routine, layout, members)
 
 
-def _kernel(routine: Routine, layout: Layout) -> Kernel:
-    source = generate(routine, layout)
+def _kernel(source: Source, layout: Layout) -> Kernel:
     letter = "d" if layout.dtype == np.float64 else "s"
     library = [
         address_of(module, letter + name) if f"({name}, " in source.text else 0
