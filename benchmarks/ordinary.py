@@ -84,7 +84,7 @@ def formulas() -> None:
 
 def cores() -> None:
     print(f"1,024 XOR networks on two cores: {ensemble() / ensemble(cores=2):.2f} times as fast")
-    one, two = (work("dynamics.duration", 5, 25, "graph.yaml", cores=n) for n in (1, 2))
+    one, two = (work("dynamics.duration", 5, 65, "graph.yaml", cores=n) for n in (1, 2))
     print(f"100,000 oscillators on two cores: {one / two:.2f} times as fast")
 
 

@@ -149,7 +149,7 @@ def stops() -> None:
         with scratch():
             process = subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL)
             seen: dict[Path, float] = {}
-            while len(seen) < 4:
+            while len(seen) < 3:
                 assert process.poll() is None
                 for file in Path("out.nc.checkpoint").glob("*.npz"):
                     seen.setdefault(file, time.perf_counter())
@@ -164,17 +164,7 @@ def stops() -> None:
         print(f"| {name} | {np.diff(list(seen.values())).max():.1f} | {waited:.2f} |", flush=True)
 
 
-def jobs() -> None:
-    """Each seed has a graph of its own, so one process has no members to give a second core."""
-    arguments = [SPECS / "allostery.yaml", "--set=sweep.seed.count=200"]
-    with scratch():
-        one, two = (
-            min(measured(command(*arguments, f"--jobs={n}"))[0] for _ in range(2)) for n in (1, 2)
-        )
-    print(f"200 flow networks: {one:.1f} s in one process, and {two:.1f} s with --jobs 2")
-
-
 if __name__ == "__main__":
-    for check in (history, tenfold, stops, jobs):
+    for check in (history, tenfold, stops):
         if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
             check()

@@ -8,6 +8,7 @@ endless loop for each core. The results of the two runs must be the same, bit fo
 """
 
 import argparse
+import logging
 import subprocess
 import sys
 import time
@@ -123,6 +124,7 @@ def main() -> None:
     parser.add_argument("--idle", dest="loads", action="store_const", const=["idle"])
     parser.add_argument("--busy", dest="loads", action="store_const", const=["busy"])
     given = parser.parse_args()
+    logging.getLogger("clengine").setLevel(logging.ERROR)  # short phases are not meant to settle
     for name in given.cases:
         checked = clengine.check(CASES[name])
         timed(checked, 1)  # plans and compiles
