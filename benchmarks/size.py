@@ -1,6 +1,6 @@
 """Whether time and memory follow the size of the job, and what a stop costs.
 
-    python benchmarks/size.py [history] [tenfold] [stops] [jobs]
+    python benchmarks/size.py [history] [tenfold] [stops]
 
 Every figure is of a whole `clengine run`, with a warm compile cache. It needs Linux, and for
 `history` 5 GB free in the temporary folder.
@@ -141,6 +141,7 @@ def stops() -> None:
         "a 4 GB history": [
             *HISTORIES["weights of a wide network"][0],
             "--set=learning.epochs=3100",
+            "--set=dynamics.duration=20",  # or it would end before its third checkpoint
         ],
         "100,000 oscillators": ["graph.yaml", "--set=dynamics.duration=1000"],
     }
