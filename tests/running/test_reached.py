@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -13,6 +14,18 @@ from clengine.result import reached, store
 from linear import ROWS, assert_predicts_with, run, start, stopped
 
 ENDS = {"record.weights": "ends", "learning.optimizer.momentum": 0.5}
+
+
+def assert_same_file(*names):
+    """Byte for byte, but for the root's header, where an older h5py notes the time."""
+    contents = []
+    for name in names:
+        with h5py.File(name) as file:
+            header = h5py.h5o.get_info(file.id)
+        content = bytearray(Path(name).read_bytes())
+        del content[header.addr : header.addr + header.hdr.space.total]
+        contents.append(content)
+    assert contents[0] == contents[1]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +72,7 @@ def test_a_finished_file_drops_them_and_is_the_unbroken_one():
     whole = run(ENDS, output="whole.nc")
     stopped(0.5, ENDS, output="a.nc")
     assert_same_bits(run(ENDS, output="a.nc", resume=True), whole)
-    assert Path("a.nc").read_bytes() == Path("whole.nc").read_bytes()
+    assert_same_file("a.nc", "whole.nc")
     assert_same_bits(xr.load_dataset("a.nc"), run(ENDS))
     assert "steps_reached" not in whole and not list(Path().glob(".*"))
 
@@ -70,7 +83,7 @@ def test_a_large_file_is_not_copied_for_their_little_room(monkeypatch):
     assert whole[["steps_reached", "link_w_reached"]].isnull().to_dataarray().all()
     stopped(0.5, ENDS, output="a.nc")
     run(ENDS, output="a.nc", resume=True)
-    assert Path("a.nc").read_bytes() == Path("whole.nc").read_bytes()
+    assert_same_file("a.nc", "whole.nc")
 
 
 def test_a_kill_while_they_are_written_leaves_those_of_the_checkpoint(weights, monkeypatch):
