@@ -9,6 +9,7 @@ sorted by unit, and a unit's pair with itself is left out.
 """
 
 import math
+import operator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -192,13 +193,14 @@ class _Order:
 
     def __init__(self, term: Term, lookups: dict[int, Lookup], own: int, size: int) -> None:
         self.term, self.lookups, self.own, self.size = term, lookups, own, size
-        self._edges: np.ndarray | None = None
-        self._tables: dict[str | int, np.ndarray] = {}
+        self._last: tuple[list[np.ndarray | None], dict[str | int, np.ndarray]] | None = None
 
     def of(self, edges: Edges) -> dict[str | int, np.ndarray]:
-        if not self._tables or self._edges is not edges.get(self.term.name):
-            self._edges, self._tables = edges.get(self.term.name), self._sorted(edges)
-        return self._tables
+        # A field's list may belong to a term, so it is known by the tables that are read.
+        lists, last = [edges.get(each.table.name) for each in self.lookups.values()], self._last
+        if last is None or not all(map(operator.is_, lists, last[0])):
+            last = self._last = lists, self._sorted(edges)
+        return last[1]
 
     def _sorted(self, edges: Edges) -> dict[str | int, np.ndarray]:
         ends = {k: lookup.table.read(edges) for k, lookup in self.lookups.items()}

@@ -191,6 +191,6 @@ class _Remembered:
         self._last: tuple[Edges, Colouring] | None = None
 
     def of(self, edges: Edges) -> Colouring:
-        if self._last is None or self._last[0] is not edges:
-            self._last = edges, Colouring.of(self.system, self.root, edges)
-        return self._last[1]
+        if (last := self._last) is None or last[0] is not edges:
+            last = self._last = edges, Colouring.of(self.system, self.root, edges)
+        return last[1]
