@@ -194,7 +194,8 @@ def test_the_value_the_way_back_and_the_gradient_are_convolutions_in_full_precis
     [
         ("allostery", ("cholesky", True), {"under a condition"}),  # with a shift, or without
         ("lagrange", ("lu", False), set()),
-        ("transistors_xor", ("pure_callback", False), {"in each step"}),  # forces and a held field
+        ("transistors_xor", ("lu", False), {"under a condition"}),  # forces and a held field
+        ("digits_resistors", ("cholesky", True), {"under a condition"}),  # 67 held drops
     ],
 )
 def test_only_what_needs_scipy_calls_the_host_in_each_step(name, solve, callbacks):

@@ -135,3 +135,48 @@ learning: {{rule: recurrent_backprop}}
             return (answer - 2) ** 2 / 2
 
         np.testing.assert_allclose(gradient[name].ravel(), slopes(loss, first.ravel()), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("side", "backend"), [(4, "numba"), (4, "jax"), (13, "numpy"), (13, "jax")]
+)
+def test_held_drops_across_transistors_carry_the_currents_that_are_left(side, backend):
+    """The second drop is masked in the second row."""
+    size, pairs = side**2, np.array([[1, side + 2], [2 * side, 2 * side + 1]])
+    spec = f"""
+groups:
+  n: {{size: {size}}}
+  ends: {{of: n, units: [0, {size - 1}]}}
+fields:
+  drop: {{type: difference, of: n, edges: {pairs.tolist()}}}
+energy:
+  channels:
+    type: transistor
+    groups: [n, n]
+    edges: {{type: lattice, shape: [{side}, {side}]}}
+    gate: {{type: uniform, low: 1.2, high: 1.6}}
+"""
+    net = network(spec, NEWTON, backend=backend)
+    wanted = np.ma.masked_array([[0.1, -0.05], [-0.2, 0]], [[0, 0], [0, 1]])
+    state, layout = net.relax({"ends": [0, 0.5], "drop": wanted}), net.result()
+    i, j, nodes = layout["channels_i"].values, layout["channels_j"].values, np.eye(size)
+    rows = nodes[pairs[:, 0]] - nodes[pairs[:, 1]]
+    at_i, at_j = (
+        np.maximum(net.parameters["channels_gate"] - 0.62 - state.v["n"][:, end], 0) ** 2 / 2
+        for end in (i, j)
+    )
+    inflows = (at_j - at_i) @ (nodes[j] - nodes[i])
+    assert abs(state.v["n"] @ rows.T - wanted).max() < 1e-12
+    assert abs(inflows - state.force["drop"] @ rows)[:, 1:-1].max() < 1e-12
+    assert state.force["drop"][1, 1] == 0 and abs(state.force["drop"][0]).min() > 1e-3
+
+
+def test_dependent_drops_are_told_from_a_singular_jacobian():
+    spec = """
+groups: {n: {size: 3}}
+fields: {drop: {type: difference, of: n, edges: [[0, 1], [1, 2], [0, 2]]}}
+energy: {home: {type: site, group: n, force: 1 - v - v**3}}
+data: {inputs: {drop: [[1, 1, 2]]}}
+"""
+    message, result = failure(spec, NEWTON, backend="numpy")
+    assert result["status"] == "singular" and "held fields cannot all be met" in message

@@ -1,6 +1,5 @@
 """A matrix that is dense or sparse, whichever is quicker, and the solvers for it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,12 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from clengine.backend import tuning
+from clengine.backend.band import Solver as Solver
 from clengine.backend.compiled.cholesky import solver as compiled
 from clengine.backend.sparse import factored
 
 Matrix = Any
 """A NumPy array or a SciPy sparse array. Both have `@`, `.T`, and `*` entry by entry."""
-Solver = Callable[[np.ndarray], np.ndarray]
 
 
 def _suits_sparse(shape: tuple[int, int], entries: int) -> bool:

@@ -1,6 +1,5 @@
 """Sparse linear systems, for every backend."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from clengine.backend import tuning
+from clengine.backend.band import Band, Solver
+from clengine.backend.recent import Recent
 
 
 class SparseSolver:
@@ -18,23 +19,31 @@ class SparseSolver:
     """
 
     def __init__(self) -> None:
-        self._factored = lru_cache(maxsize=tuning.KEPT_FACTORISATIONS)(_factored)
+        self._bands: Recent[Band] = Recent()
+        self._solvers: Recent[Solver | None] = Recent()
+
+    def _solver(self, entries: np.ndarray, size: int) -> Solver | None:
+        ends = entries[:2]
+        band = self._bands.get((size, ends.tobytes()), lambda: Band(ends.astype(np.int64), size))
+        if band.is_narrow:
+            return band.solver(entries[2])
+        factors = factored(from_entries(entries, size), definite=False)
+        return factors and factors.solve
 
     def solve(self, entries: np.ndarray, base: np.ndarray, sides: np.ndarray) -> np.ndarray:
         """The solution for each row of `sides`. It is NaN if the matrix is exactly singular."""
-        size, right = sides.shape[1], np.array(sides.T, float)
-        own, shared = (np.array(each, float).tobytes() for each in (entries, base))
-        matrix, factors = self._factored(shared, size)
-        if own == shared:
-            return right.T * np.nan if factors is None else factors.solve(right).T
-        difference = (from_entries(entries, size) - matrix).tocsr()
+        size, right, shared = sides.shape[1], np.array(sides.T, float), base.tobytes()
+        solve = self._solvers.get((size, shared), lambda: self._solver(base, size))
+        if entries.tobytes() == shared:
+            return right.T * np.nan if solve is None else solve(right).T
+        difference = (from_entries(entries, size) - from_entries(base, size)).tocsr()
         rows = np.flatnonzero(np.diff(difference.indptr))
-        if factors is None or len(rows) > tuning.MOST_CHANGED_ROWS:
+        if solve is None or len(rows) > tuning.MOST_CHANGED_ROWS:
             return self.solve(entries, entries, sides)
         # Woodbury's identity, for a change of these rows.
         units = np.zeros((size, len(rows)))
         units[rows, np.arange(len(rows))] = 1
-        plain, responses = np.hsplit(factors.solve(np.hstack([right, units])), [len(sides)])
+        plain, responses = np.hsplit(solve(np.hstack([right, units])), [len(sides)])
         change = difference[rows]
         capacitance = np.eye(len(rows)) + change @ responses
         try:
@@ -47,11 +56,6 @@ class SparseSolver:
 def from_entries(entries: np.ndarray, size: int) -> Any:
     rows, columns = entries[:2].astype(np.int32)
     return scipy.sparse.csc_array((entries[2].astype(float), (rows, columns)), (size, size))
-
-
-def _factored(entries: bytes, size: int) -> tuple[Any, Any]:
-    matrix = from_entries(np.frombuffer(entries).reshape(3, -1), size)
-    return matrix, factored(matrix, definite=False)
 
 
 def factored(matrix: Any, definite: bool, negative: int = 0) -> Any:

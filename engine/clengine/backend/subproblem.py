@@ -10,16 +10,16 @@ All that depends only on the matrices is kept. So the patterns of a batch, the s
 the phases of a rule share one factorisation wherever their matrices are the same.
 """
 
-from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from clengine.backend import downhill, matrices, tuning
+from clengine.backend import downhill, matrices
 from clengine.backend.chain import composed
 from clengine.backend.held import Constraints, HeldSolver
 from clengine.backend.matrices import Matrix, Solver, largest
+from clengine.backend.recent import Recent
 from clengine.plan.ir.subproblem import WORST_CONDITION, Found, Given, Report, Setting, Terrain
 
 MOST_PIVOTS, ROUNDINGS = 100, 16
@@ -207,16 +207,11 @@ class Subproblems:
     """What is remembered saves time, and has no effect on any result. Threads may share it."""
 
     def __init__(self) -> None:
-        self._models: deque[tuple[tuple, _Model]] = deque(maxlen=tuning.KEPT_FACTORISATIONS)
+        self._models: Recent[_Model] = Recent()
 
     def solve(
         self, entries: np.ndarray, links: np.ndarray, given: np.ndarray, definite: bool
     ) -> np.ndarray:
         counts = given[Given.SETTINGS, : Setting.SIZE]
         key = (definite, *(each.tobytes() for each in (counts, given[Given.PROBE], entries, links)))
-        # Comparing a few keys takes far less time than hashing one.
-        model = next((model for known, model in tuple(self._models) if known == key), None)
-        if model is None:
-            model = _Model(entries, links, given, definite)
-            self._models.appendleft((key, model))
-        return model.solve(given)
+        return self._models.get(key, lambda: _Model(entries, links, given, definite)).solve(given)

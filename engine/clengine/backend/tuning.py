@@ -160,7 +160,7 @@ NARROW = 128
 """XLA vectorises along the last axis only. A matrix is transposed if that axis is shorter than
 this, and the other longer."""
 
-# Linear systems (elimination.py, compiled/cholesky, sparse.py, matrices.py, subproblem.py)
+# Linear systems (elimination.py, compiled/cholesky, band.py, sparse.py, matrices.py, subproblem.py)
 
 MOST_THIN_ROWS = 16
 """A column of a factor with no more rows than this costs least entry by entry, without vectors."""
@@ -172,6 +172,8 @@ MOST_PRODUCTS_PER_ENTRY = 8000
 """Of the matrix. If factoring takes more, the hundreds of passes of iterating cost less."""
 MOST_CHANGED_ROWS = 24
 """With more changed rows than this, new sparse factors cost less than correcting the old ones."""
+WIDEST_HALF_BAND, BAND_ENTRIES = 70, 2**23
+"""LAPACK factors a lattice of side 30 as a band four times as fast as SuperLU, and ties at 80."""
 KEPT_FACTORISATIONS = 8
 """Enough for the phases of a step, which take turns. Each may take much memory."""
 LEAST_SPARSE_UNKNOWNS, MOST_SPARSE_FILL = 150, 0.1

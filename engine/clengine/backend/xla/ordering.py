@@ -6,8 +6,8 @@ up fill its last row. The program is compiled for its shape, and takes its conte
 """
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
 
+from clengine.backend import band
 from clengine.backend.arrays import Grid, State
 from clengine.backend.program import Program
 from clengine.plan.ir.statements import (
@@ -52,21 +52,13 @@ def blocks_for(size: int, half_width: int) -> tuple[int, int]:
 def orders(solve: Cholesky | HostSolve, body: list[Statement], graphs: list[State]) -> np.ndarray:
     """One for the tables of each graph. All have one shape, so that they share a program."""
     size = solve.sides.shape[1]
-    narrowed = [_narrowed(_ends(solve, body, tables), size) for tables in graphs]
+    listed = (_ends(solve, body, tables) for tables in graphs)
+    narrowed = [
+        (np.arange(size), size) if ends is None else band.narrowed(ends, size) for ends in listed
+    ]
     count, width = blocks_for(size, max(half_width for _, half_width in narrowed))
     filled = [np.append(order, np.arange(size, count * width)) for order, _ in narrowed]
     return np.reshape(filled, (len(graphs), count, width)).astype(np.int32)
-
-
-def _narrowed(ends: np.ndarray | None, size: int) -> tuple[np.ndarray, int]:
-    """The unknowns in order, and how far from the diagonal an entry then lies at most."""
-    if ends is None:
-        return np.arange(size), size
-    graph = csr_array((np.ones(ends.shape[1]), tuple(ends)), (size, size))
-    # A path comes point by point, which may be narrower than what the search finds.
-    candidates = np.arange(size), csgraph.reverse_cuthill_mckee(graph)
-    widths = [int(np.ptp(np.argsort(order)[ends], axis=0).max(initial=0)) for order in candidates]
-    return candidates[np.argmin(widths)], min(widths)
 
 
 def _ends(solve: Cholesky | HostSolve, body: list[Statement], tables: State) -> np.ndarray | None:

@@ -242,10 +242,11 @@ class Hessian:
             reach = self.at_a_point
         return min(size - 1, neighbours * self.at_a_point + reach - 1)
 
-    def banded(self, entries: list[Entries]) -> Ref:
-        """In LAPACK's band storage, with room for the factors."""
-        builder, half = self.lowering.builder, self.half_width
-        band = builder.variable("band", 0, (self.unknown, Axis(".diagonal", 3 * half + 1)))
+    def banded(self, entries: list[Entries], border: int = 0) -> Ref:
+        """In LAPACK's band storage, with room for the factors. A `border` has full rows."""
+        builder, size = self.lowering.builder, self.size + border
+        half = size - 1 if border else self.half_width
+        band = builder.variable("band", 0, (Axis(".row", size), Axis(".diagonal", 3 * half + 1)))
         for row, column, value in entries:
             builder.assign(band.buffer.at(column, 2 * half + row - column), value, adds=True)
         return band

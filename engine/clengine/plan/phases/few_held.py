@@ -7,8 +7,6 @@ A spring on each entry changes no solution, but lets a `Cholesky` statement take
 multipliers then follow from the small matrix `C M⁻¹ C'`, which is the Schur complement.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import sympy
 from sympy import Expr
@@ -17,6 +15,7 @@ from clengine.formula.functions import Where, absolute
 from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.hessian import Entries
 from clengine.plan.ir.statements import Cholesky
+from clengine.plan.phases.held_entries import HeldEntries
 from clengine.plan.phases.positive import PositiveMatrix, Solve
 from clengine.plan.phases.subproblem import ByGroup, probe_along
 from clengine.system.symbols import Axis
@@ -25,42 +24,25 @@ from clengine.system.symbols import Axis
 MOST_HELD = 16
 
 
-class FewHeld:
+class FewHeld(HeldEntries):
     def __init__(self, chain: Chain, matrix: PositiveMatrix, gaps: ByGroup) -> None:
         assert matrix.fields
-        self.chain, self.builder = chain, chain.lowering.builder
-        builder, unknown = self.builder, chain.unknown
-        entry = self.entry = Axis(".held", chain.held_count)
-        self.is_held, self.gaps = self._joined(chain.held), self._joined(gaps)
-        links = chain.links_of_held()
-        self.links = matrix.fields.in_units(links)
+        super().__init__(chain, matrix.fields, gaps, matrix.is_movable)
+        builder, entry, unknown = self.builder, self.entry, chain.unknown
         gradients = builder.variable("gradients", 0, (entry, unknown))
         for row, column, slope in self.links:
             builder.assign(gradients.buffer.at(row - chain.size, column), slope, adds=True)
         self.gradients = builder.copy("gradients", Where(matrix.is_movable, gradients, 0))
-        squares = builder.reduce("squares", self.gradients**2, (unknown,))
-        self.lengths = builder.copy("lengths", sympy.sqrt(squares))
-        distances = Where(squares, absolute(self.gaps) / self.lengths, 0)
-        self.distance = builder.largest((distances, (entry,)))
+        squares = self.lengths**2
         self.springs = builder.copy("springs", Where(squares, matrix.stiffest / squares, 0))
         springs: list[Entries] = [
-            (place, place, self.springs.xreplace({entry: row - chain.size}))
-            for row, place, _ in links
+            (place, place, self.in_row(self.springs, row))
+            for row, place, _ in chain.links_of_held()
         ]
         matrix.stiffen(springs)
         self.multipliers = builder.variable("multipliers", 0, (entry,))
         """Their changes."""
         self.responses = builder.variable("responses", 0, (entry, unknown))
-
-    def _joined(self, values: Mapping[str, Expr]) -> Expr:
-        joined = self.builder.declare("held", (self.entry,))
-        for name, row in self.chain.held_rows.items():
-            self.builder.assign(joined.buffer.at(row - self.chain.size), values[name])
-        return joined
-
-    def by_field(self, values: Expr) -> ByGroup:
-        rows, units = self.chain.held_rows, self.chain.size
-        return {name: values.xreplace({self.entry: row - units}) for name, row in rows.items()}
 
     def begin(self, solve: Solve) -> None:
         """With a new matrix."""

@@ -8,6 +8,7 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain, hessian_of
 from clengine.plan.calculus.lowering import Activity, View
+from clengine.plan.calculus.pointwise import is_pointwise
 from clengine.plan.integration.motion import greatest
 from clengine.plan.ir.statements import Buffer
 from clengine.plan.phases.context import PhaseContext
@@ -57,14 +58,24 @@ class Linearised:
         scales, slopes = self.hessian.scales, self.hessian.slopes
         return {name: Where(movable[name], -scales[name] * slopes[name], 0) for name in self.own}
 
+    def gaps(self) -> ByGroup:
+        return {name: self.held.gap(self.view, name) for name in self.held.masks}
+
+    def suits_kernel(self) -> bool:
+        """Through fields, bounds need the pivoting of the host."""
+        if not isinstance(self.hessian, Chain):
+            return True
+        is_bounded = any(wall is not None for name in self.own for wall in self.walls(name))
+        return is_pointwise(self.hessian) and not is_bounded
+
     def subproblem(self, movable: ByGroup) -> Subproblem:
         """For the host."""
         assert isinstance(self.hessian, Chain)
         problem = Subproblem(self.hessian, movable)
         for name, force in self.forces(movable).items():
             problem.add_units(name, force, self.inward(name), self.walls(name))
-        for name in self.held.masks:
-            problem.add_held(name, self.held.gap(self.view, name))
+        for name, gap in self.gaps().items():
+            problem.add_held(name, gap)
         return problem
 
     def unmet(self, found: Solution, changes: ByGroup) -> Expr:

@@ -20,10 +20,11 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute
 from clengine.plan.calculus.chain import NO_LINKS, Chain
-from clengine.plan.calculus.pointwise import is_pointwise
 from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref
 from clengine.plan.ir.subproblem import HIDDEN_FORCE, WORST_CONDITION, Terrain, least_shift
 from clengine.plan.phases.few_held import MOST_HELD, FewHeld
+from clengine.plan.phases.forest import differences_in
+from clengine.plan.phases.held_differences import HeldDifferences
 from clengine.plan.phases.linearised import Linearised
 from clengine.plan.phases.positive import PositiveMatrix, Solve
 from clengine.plan.phases.subproblem import ByGroup, Solution, probe_along
@@ -38,12 +39,10 @@ SHRINKING = 0.7
 
 
 def suits_kernel(problem: Linearised) -> bool:
-    """Through fields, bounds need the pivoting of the host."""
     hessian = problem.hessian
-    if not isinstance(hessian, Chain):
-        return True
-    is_bounded = any(wall is not None for name in problem.own for wall in problem.walls(name))
-    return is_pointwise(hessian) and hessian.held_count <= MOST_HELD and not is_bounded
+    if not (problem.suits_kernel() and isinstance(hessian, Chain)):
+        return problem.suits_kernel()
+    return hessian.held_count <= MOST_HELD or bool(differences_in(hessian))
 
 
 class InKernel:
@@ -58,10 +57,13 @@ class InKernel:
             problem.context, hessian, movable, problem.free, problem.is_quadratic
         )
         self.force, self.size = hessian.joined("force", problem.forces(movable)), problem.size()
-        self.held = None
+        self.held: HeldDifferences | FewHeld | None = None
         if isinstance(hessian, Chain) and hessian.held:
-            gaps = {name: problem.held.gap(problem.view, name) for name in hessian.held}
-            self.held = FewHeld(hessian, matrix, gaps)
+            kind = HeldDifferences if differences_in(hessian) else FewHeld
+            self.held = kind(hessian, matrix, problem.gaps())
+        self.side: Expr = self.force
+        if isinstance(self.held, HeldDifferences):
+            self.side = builder.copy("side", self.force - matrix.times(self.held.closing))
         self.norm = 2 * matrix.stiffest
         self.least = least_shift(self.epsilon) * self.norm
         self.flat_condition = self.epsilon ** (-1 / 3)
@@ -77,7 +79,7 @@ class InKernel:
             is_soft = Below(self.matrix.diagonal, self.epsilon**0.5 * self.norm)
             has_soft = self._largest(Where(self.matrix.is_movable, is_soft, 0))
             builder.assign(self.needs_shift, 1 - has_soft)
-        is_shifted = sympy.S.Zero
+        is_shifted = shift = sympy.S.Zero
         if self.problem.is_quadratic:
             with builder.when(1 - self.needs_shift):
                 self._attempt(sympy.S.Zero)
@@ -87,8 +89,11 @@ class InKernel:
                 if not held:
                     builder.assign(self.is_solved, self.is_solved * (1 - self._may_lose_a_mode()))
         else:
-            is_shifted = Below(2 * self.least, self._search_for_shift())
+            shift = self._search_for_shift()
+            is_shifted = Below(2 * self.least, shift)
             builder.assign(self.needs_shift, Larger(self.needs_shift, is_shifted))
+        if isinstance(held, HeldDifferences):
+            held.finish(self.step, self.force, Where(is_shifted, shift, 0))
         found = Solution(
             hessian.by_group(self.step),
             hessian.by_group(builder.variable("escape", 0, (hessian.unknown,))),
@@ -135,12 +140,15 @@ class InKernel:
         weight = builder.copy(
             "weight", Where(matrix.is_movable, sympy.sqrt(matrix.diagonal + shift), 0)
         )
-        sides = solve(self.force, weight * probe_along(self.problem.lowering, unknown))
+        sides = solve(self.side, weight * probe_along(self.problem.lowering, unknown))
         # It is NaN unless the matrix is positive.
         builder.assign(self.condition, self._largest(weight * sides.at(1, unknown)))
         builder.assign(self.is_solved, Below(self.condition, self.worst))
         builder.assign(self.step, sides.at(0, unknown))
-        if self.held:
+        if isinstance(self.held, HeldDifferences):
+            builder.assign(self.is_hopeless, self.held.are_dependent)
+            builder.assign(self.is_solved, self.is_solved * (1 - self.is_hopeless))
+        elif self.held:
             with builder.when(self.is_solved):
                 self.held.begin(solve)
                 step, condition = self.held.constrained(self.step, self.held.gaps)
@@ -188,7 +196,7 @@ class InKernel:
             builder.assign(step, 0)
             with builder.loop("term", MOST_TERMS):
                 following = solve(self.least * term, sympy.S.Zero).at(0, *axes)
-                if self.held:
+                if isinstance(self.held, FewHeld):
                     following = self.held.constrained(following, sympy.S.Zero)[0]
                 fall = builder.copy("fall", term - following)
                 length = self._largest(fall)

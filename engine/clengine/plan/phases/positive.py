@@ -67,6 +67,7 @@ class PositiveMatrix:
         inputs = [g for g in groups if g.is_input and g in context.held_subsets(g.root or g.name)]
         self.still = np.setdiff1d(self._unknowns(inputs), self.last)
         """The unknowns that no phase moves."""
+        self.leaders: Buffer | None = None
         self.owner = "" if len(taught) <= MOST_LAST else context.phase.name
 
     def _add(self, entries: list[Entries]) -> None:
@@ -86,6 +87,19 @@ class PositiveMatrix:
         self.diagonal = self.builder.variable("diagonal", self.diagonal, self.diagonal.index)
         self._add(entries)
 
+    def merge(self, leaders: Buffer) -> None:
+        """For `solver` only: each unknown moves just as the one that this table names for it."""
+        self.leaders = leaders
+
+    def times(self, vector: Ref) -> Ref:
+        """For a vector that is 0 where nothing moves."""
+        builder = self.builder
+        own = Where(self.is_movable, self.diagonal * vector, 0)
+        product = builder.variable("product", own, vector.index)
+        for (row, column, _), values in zip(self.places, self.couplings, strict=True):
+            builder.assign(product.buffer.at(row), values * vector.buffer.at(column), adds=True)
+        return product
+
     def _unknowns(self, groups: list[Group]) -> np.ndarray:
         positions = [self.hessian.position(group, {}) for group in groups]
         found = [self.lowering.values_of(each, axes_of(each), {}) for each in positions]
@@ -98,26 +112,42 @@ class PositiveMatrix:
     def solver(self, shift: Expr, role: str) -> Solve:
         """With a raised diagonal. Factors are kept for each `role`."""
         builder, unknown = self.builder, self.hessian.unknown
+        role += self.leaders.name if self.leaders else ""
         name, count = self._name(self.places, f"{role}pattern"), _count(self.places)
         pattern = self.lowering.table(name, 2 * count, self._pattern)
-        raised = Where(self.is_movable, self.diagonal + shift, sympy.oo)
+        raised = self._merged(Where(self.is_movable, self.diagonal + shift, sympy.oo))
+        if self.leaders:  # the others have no coupling left
+            raised = Where(self.leaders.at(unknown) - unknown, 1, raised)
         diagonal = builder.variable("diagonal", raised, (unknown,)).buffer
         couplings = tuple(each.buffer for each in self.couplings)
 
         def solve(one: Expr, other: Expr) -> Buffer:
             sides = builder.declare("sides", (Axis(".side", 2), unknown)).buffer
-            builder.assign(sides.at(0, unknown), one)
-            builder.assign(sides.at(1, unknown), other)
+            builder.assign(sides.at(0, unknown), self._merged(one))
+            builder.assign(sides.at(1, unknown), self._merged(other))
             builder.emit(Cholesky(pattern, couplings, diagonal, sides, self.last))
-            return sides
+            if not self.leaders:
+                return sides
+            side = Axis(".side", 2)
+            return builder.copy("sides", sides.at(side, self.leaders.at(unknown))).buffer
 
         return solve
+
+    def _merged(self, vector: Expr) -> Expr:
+        """With the entry of each unknown added to its leader's."""
+        if not self.leaders or vector == 0:
+            return vector
+        unknown = self.hessian.unknown
+        merged = self.builder.variable("merged", 0, (unknown,))
+        self.builder.assign(merged.buffer.at(self.leaders.at(unknown)), vector, adds=True)
+        return merged
 
     def _pattern(self, edges: Edges) -> np.ndarray:
         ends = np.array([_ends(self.lowering, self.places, k, edges) for k in (0, 1)])
         is_still = np.zeros(self.hessian.size, bool)
         is_still[self.still] = True
-        return np.where(is_still[ends].any(axis=0), -1, ends).ravel()
+        merged = self.lowering.tables[self.leaders.name](edges)[ends] if self.leaders else ends
+        return np.where(is_still[ends].any(axis=0), -1, merged).ravel()
 
     def listed(self) -> Buffer:
         """As rows, columns and values, for the host."""

@@ -13,18 +13,14 @@ import sympy
 from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
-from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import sum_over_incident
-from clengine.plan.calculus.hessian import Entries
-from clengine.plan.ir.statements import BandSolve, HostMethod, HostSolve, Ref, axes_of
-from clengine.plan.ir.subproblem import WORST_CONDITION
+from clengine.plan.ir.statements import Ref
+from clengine.plan.phases.bordered import Bordered
 from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
 from clengine.plan.phases.subproblem import ByGroup, Solution
 from clengine.system import derive
 
 MOST_SHIFTS = 16
-# With fewer unknowns, a dense factorisation is done before a sparse one has begun.
-LEAST_SPARSE = 150
 # A step may miss its promise by this share of the force.
 MOST_MISSED = 0.9
 
@@ -50,38 +46,9 @@ class ToStationaryState(Linearised):
 
     def _solved(self, shift: Expr) -> Solution:
         """Where the matrix is singular, the condition is infinite and the steps are NaN."""
-        hessian, free, builder, names = self.hessian, self.free, self.builder, list(self.own)
-        if isinstance(hessian, Chain):
-            return self.subproblem(free).solved(self.size(), definite=False, shift=shift)
-        # The row of a held unit only needs a size like the others'.
-        usual = self.largest(hessian.diagonal) + shift
-        diagonal = {
-            n: Where(free[n], hessian.diagonal[n] + shift, Where(usual, usual, 1)) for n in names
-        }
-        entries: list[Entries] = [(row, row, diagonal[name]) for name, row in hessian.rows.items()]
-        entries += hessian.couplings(free)
-        has_sparse_terms = not all(term.is_dense for term in self.system.terms)
-        is_sparse = has_sparse_terms and hessian.size >= LEAST_SPARSE
-        matrix = hessian.listed(entries) if is_sparse else hessian.banded(entries)
-        norm = builder.largest((absolute(matrix), axes_of(matrix)))
-        sides = self.sides(self.forces(free), {n: Where(free[n], self.probe[n], 0) for n in names})
-        if is_sparse:
-            earlier = self.context.start.hessian if self.context.start else None
-            builder.emit(
-                HostSolve(HostMethod.SPARSE, matrix.buffer, earlier or matrix.buffer, sides)
-            )
-        else:
-            builder.emit(BandSolve(matrix.buffer, sides))
-        condition = builder.copy("condition", norm * self.largest(self.side(sides, 1)))
-        regular = builder.copy("regular", Below(condition, WORST_CONDITION[self.system.dtype]))
-        return Solution(
-            {name: Where(regular, y, sympy.nan) for name, y in self.side(sides, 0).items()},
-            {},
-            self.size(),
-            Where(regular, condition, Where(Below(norm, sympy.oo), sympy.oo, 0)),
-            stiffest=usual,
-            hessian=matrix.buffer if is_sparse else None,
-        )
+        if self.suits_kernel():
+            return Bordered(self, shift).solved()
+        return self.subproblem(self.free).solved(self.size(), definite=False, shift=shift)
 
     def _trusted(self, damping: Ref) -> tuple[Solution, Expr]:
         """The solution for the first shift that keeps its promise, and whether it is damped."""
