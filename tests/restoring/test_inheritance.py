@@ -76,6 +76,15 @@ def test_generated_edges_are_kept_beside_a_parameter_that_is_called_like_an_end(
         np.testing.assert_array_equal(second[name], first[name])
 
 
+def test_a_generated_graph_is_kept_if_its_only_edge_joins_the_first_units():
+    given = {"energy.link.edges": {"type": "random", "count": 1}}
+    seed = next(k for k in range(20) if run(given | {"seed": k})["link_i"] == 0)
+    other = next(k for k in range(20) if run(given | {"seed": k})["link_i"] == 1)
+    first = run(given | {"seed": seed}, output="a.nc")
+    second = start("a.nc", seed=other)
+    assert second["link_i"] == 0 and second["link_w"] == first["link_w"][-1]
+
+
 def test_a_new_edge_has_no_weight():
     network()
     message = refusal(energy={"pipes": {"edges": [*EDGES[:3], [0, 2]]}})

@@ -284,13 +284,15 @@ def _with_stored_structure(tree: Section, selection: Selection) -> Section:
     entries = (*tree["energy"].values(), *(tree.get("fields") or {}).values())
     has_lost_edges = any(missing_in(value_at(entry, ("edges",))) for entry in entries)
     unnamed = [g for g in tree["groups"] if has_lost_edges and f"{g}_name" in selection.result]
+    # Until a run has begun, all its edges are 0. Afterwards, its only edge may be [0, 0].
+    has_begun = selection.steps_done > 0 or selection.status != "interrupted"
     for key, term in tree["energy"].items():
         given = value_at(term, ("edges",))
         is_generated = isinstance(given, str | dict) and not value_at(given, ("file",))
         has_lost_names = given is not None and any(group in unnamed for group in term["groups"])
         if is_generated or has_lost_names or missing_in(given):
             edges = selection.edges(key, len(term["groups"]))
-            if edges is not None and edges.any():  # all are 0 until the run has begun
+            if edges is not None and (has_begun or edges.any()):
                 tree = assign(tree, ["energy", key, "edges"], edges, tree.origin)
     for name, entry in (tree.get("fields") or {}).items():
         given = value_at(entry, ("edges",))
@@ -300,7 +302,7 @@ def _with_stored_structure(tree: Section, selection: Selection) -> Section:
         has_lost_names = value_at(entry, ("of",)) in unnamed and not value_at(given, ("same_as",))
         if given is not None and (missing_in(given) or has_lost_names or not is_listed):
             edges = selection.edges(name, 2, name)
-            if edges is not None and edges.any():
+            if edges is not None and (has_begun or edges.any()):
                 tree = assign(tree, ["fields", name, "edges"], edges, tree.origin)
     for name, group in tree["groups"].items():
         is_lost = isinstance(value_at(group, ("units",)), Missing)
