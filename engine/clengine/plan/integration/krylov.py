@@ -27,6 +27,10 @@ class Krylov:
         self.first_size = self.builder.keep("size", space.size(self.residual))
         self.allowed = self.builder.keep("allowed", tolerance * self.first_size)
 
+    def start_from(self, guess: State) -> None:
+        self.space.assign(self.space.now, guess)
+        self.space.assign(self.residual, self.residual - self.product(self.space.now))
+
     def is_above(self, size: Expr) -> Expr:
         return Below(size, self.space.size(self.residual))
 

@@ -7,7 +7,8 @@ the leak, the shifts solve
 
 on the units that are not held or at a bound. With `δ = s y` for `s = sqrt(D / diagonal)`, that
 has a diagonal of 1, and is symmetric unless a force is stated. No matrix is formed: a product is
-one force evaluation of the dual.
+one force evaluation of the dual. Only where `newton` has factored the matrix anyway, its solution
+is the first guess, which seldom needs another step.
 """
 
 import copy
@@ -17,16 +18,21 @@ from dataclasses import replace
 import sympy
 from sympy import Expr
 
-from clengine.formula.functions import AtMost, Larger, Where, absolute
+from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
+from clengine.plan.calculus.chain import Chain, hessian_of
 from clengine.plan.calculus.energy import Operator, sum_over_incident
 from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.lowering import Activity, Lowering, View
+from clengine.plan.calculus.pointwise import is_pointwise
 from clengine.plan.calculus.subsets import with_subsets
 from clengine.plan.integration.krylov import Krylov
 from clengine.plan.integration.motion import Motion, Part
-from clengine.plan.phases.context import PhaseResult
+from clengine.plan.ir.subproblem import WORST_CONDITION
+from clengine.plan.phases.context import PhaseContext, PhaseResult
+from clengine.plan.phases.positive import PositiveMatrix
 from clengine.plugin.dynamics import Solver, State
 from clengine.system import derive
+from clengine.system.degrees import is_quadratic
 from clengine.system.dual import dual_of
 from clengine.system.parts import Group
 from clengine.system.symbols import X, shift_name
@@ -43,8 +49,10 @@ def dual_lowering(lowering: Lowering) -> Lowering:
 
 
 class Adjoint:
-    def __init__(self, lowering: Lowering, dual: Lowering, free: PhaseResult) -> None:
-        self.lowering, self.dual, self.free = lowering, dual, free
+    def __init__(self, context: PhaseContext, dual: Lowering, free: PhaseResult) -> None:
+        """`context` is that of the `free` phase."""
+        lowering = self.lowering = context.lowering
+        self.context, self.dual, self.free = context, dual, free
         self.system, self.builder, self.view = lowering.system, lowering.builder, free.signal_view
         self.groups = self.system.free
         self.scales: list[Expr] = []
@@ -64,6 +72,8 @@ class Adjoint:
         if system.has_forces:
             solver.bicgstab(self._steps())
         else:
+            if self._is_newton() and (guess := self._factored(solver.residual)):
+                solver.start_from(guess)
             solver.conjugate_gradients(self._steps())
         verdict = self.free.verdict
         if system.tolerance != 0:
@@ -76,12 +86,35 @@ class Adjoint:
         view = self._shifted(space.now, beta=1)
         return replace(self.free, signal_view=view, verdict=verdict, trouble=trouble)
 
+    def _is_newton(self) -> bool:
+        integrator = self.system.integrator
+        return isinstance(integrator, Solver) and integrator.finds_saddles
+
+    def _factored(self, b: State) -> State | None:
+        """The solution, or 0 unless the Hessian is clearly positive. None if it has no pattern."""
+        lowering, system, builder = self.lowering, self.system, self.builder
+        own = {group.name: self.view.seen[group.name] for group in self.groups}
+        hessian = hessian_of(lowering, self.view, own, {})
+        if system.has_action or (isinstance(hessian, Chain) and not is_pointwise(hessian)):
+            return None
+        scales = dict(zip(own, self.scales, strict=True))
+        movable = {name: builder.keep("movable", Where(s, 1, 0)) for name, s in scales.items()}
+        ratios = {name: Where(s, hessian.scales[name] / s, 0) for name, s in scales.items()}
+        sides = {name: ratios[name] * part for name, part in zip(own, b.parts, strict=True)}
+        matrix = PositiveMatrix(self.context, hessian, movable, movable, is_quadratic(system, {}))
+        found, condition = matrix.probed(
+            matrix.solver(sympy.S.Zero, ""), hessian.joined("side", sides)
+        )
+        is_sound = builder.copy("sound", Below(condition, WORST_CONDITION[system.dtype]))
+        parts = hessian.by_group(builder.copy("found", found)).items()
+        return State(tuple(Where(is_sound, ratios[name] * part, 0) for name, part in parts))
+
     def _steps(self) -> Expr:
         """An iteration costs about a step or a sweep. One of Newton's steps is a whole solve."""
         assert self.system.learning
         owner = "rule" if self.system.learning.has_own_duration else "dynamics"
-        steps, integrator = self.lowering.count(f"steps:{owner}"), self.system.integrator
-        if isinstance(integrator, Solver) and integrator.finds_saddles:
+        steps = self.lowering.count(f"steps:{owner}")
+        if self._is_newton():
             shapes = (self.system.state_axes(group.name) for group in self.groups)
             return steps * sum(math.prod(axis.size for axis in axes) for axes in shapes)
         return steps

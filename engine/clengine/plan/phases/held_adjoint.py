@@ -14,15 +14,15 @@ from clengine.formula.functions import AtMost, Larger, Where
 from clengine.plan.calculus.chain import Chain, hessian_of
 from clengine.plan.calculus.lowering import Lowering, View
 from clengine.plan.phases.adjoint import Adjoint
-from clengine.plan.phases.context import PhaseResult
+from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.subproblem import Subproblem, probes
 from clengine.plugin.dynamics import State
 from clengine.system.symbols import shift_name
 
 
-def with_shifts(lowering: Lowering, dual: Lowering, free: PhaseResult) -> PhaseResult:
-    is_held = any(free.view.multiplier(name) != 0 for name in lowering.system.fields)
-    return (_HeldAdjoint if is_held else Adjoint)(lowering, dual, free).solved()
+def with_shifts(context: PhaseContext, dual: Lowering, free: PhaseResult) -> PhaseResult:
+    is_held = any(free.view.multiplier(name) != 0 for name in context.lowering.system.fields)
+    return (_HeldAdjoint if is_held else Adjoint)(context, dual, free).solved()
 
 
 class _HeldAdjoint(Adjoint):

@@ -27,7 +27,7 @@ from clengine.plan.phases.forest import differences_in
 from clengine.plan.phases.held_differences import HeldDifferences
 from clengine.plan.phases.linearised import Linearised
 from clengine.plan.phases.positive import PositiveMatrix, Solve
-from clengine.plan.phases.subproblem import ByGroup, Solution, probe_along
+from clengine.plan.phases.subproblem import ByGroup, Solution
 
 MOST_SHIFTS, MOST_TERMS = 40, 24
 # As shares of the largest diagonal entry: the first shift, and the force per state that is far.
@@ -134,17 +134,12 @@ class InKernel:
 
     def _attempt(self, shift: Expr, role: str = "") -> Solve:
         """Sets the step, and whether it serves. Returns the solver."""
-        builder, matrix, unknown = self.builder, self.matrix, self.hessian.unknown
+        builder, matrix = self.builder, self.matrix
         solve = matrix.solver(shift, role)
-        # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
-        weight = builder.copy(
-            "weight", Where(matrix.is_movable, sympy.sqrt(matrix.diagonal + shift), 0)
-        )
-        sides = solve(self.side, weight * probe_along(self.problem.lowering, unknown))
-        # It is NaN unless the matrix is positive.
-        builder.assign(self.condition, self._largest(weight * sides.at(1, unknown)))
+        step, condition = matrix.probed(solve, self.side, shift)
+        builder.assign(self.condition, condition)
         builder.assign(self.is_solved, Below(self.condition, self.worst))
-        builder.assign(self.step, sides.at(0, unknown))
+        builder.assign(self.step, step)
         if isinstance(self.held, HeldDifferences):
             builder.assign(self.is_hopeless, self.held.are_dependent)
             builder.assign(self.is_solved, self.is_solved * (1 - self.is_hopeless))

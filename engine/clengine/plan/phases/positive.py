@@ -22,7 +22,7 @@ from clengine.plan.calculus.lowering import Lowering
 from clengine.plan.calculus.pointwise import PointwiseFields
 from clengine.plan.ir.statements import Buffer, Cholesky, Ref, axes_of
 from clengine.plan.phases.context import PhaseContext
-from clengine.plan.phases.subproblem import ByGroup
+from clengine.plan.phases.subproblem import ByGroup, probe_along
 from clengine.system.parts import Group
 from clengine.system.symbols import Axis, shape_of
 
@@ -132,6 +132,17 @@ class PositiveMatrix:
             return builder.copy("sides", sides.at(side, self.leaders.at(unknown))).buffer
 
         return solve
+
+    def probed(self, solve: Solve, side: Expr, shift: Expr = sympy.S.Zero) -> tuple[Ref, Expr]:
+        """The solution, and the condition, which is NaN unless the matrix is positive."""
+        builder, unknown = self.builder, self.hessian.unknown
+        # With the diagonal scaled to 1, units of very different stiffness are no ill condition.
+        weight = builder.copy(
+            "weight", Where(self.is_movable, sympy.sqrt(self.diagonal + shift), 0)
+        )
+        sides = solve(side, weight * probe_along(self.lowering, unknown))
+        growth = builder.largest((absolute(weight * sides.at(1, unknown)), (unknown,)))
+        return sides.at(0, unknown), growth
 
     def _merged(self, vector: Expr) -> Expr:
         """With the entry of each unknown added to its leader's."""

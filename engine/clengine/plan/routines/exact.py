@@ -9,7 +9,7 @@ from clengine.plan.calculus.lowering import Lowering, stored_axes
 from clengine.plan.calculus.signals import Gradients
 from clengine.plan.ir.statements import Ref, Scope
 from clengine.plan.phases.adjoint import dual_lowering
-from clengine.plan.phases.context import PhaseResult
+from clengine.plan.phases.context import PhaseContext, PhaseResult
 from clengine.plan.phases.held_adjoint import with_shifts
 from clengine.plan.phases.relaxing import measure, relax
 from clengine.plan.routines.batch import Batch
@@ -24,7 +24,8 @@ def exact_gradients(
     """Each is stored before any parameter changes. Also returns the batch's free states."""
     system, dual = lowering.system, dual_lowering(lowering)
     with batch.patterns() as (slot, position, pattern):
-        ending = with_shifts(lowering, dual, relax(lowering, pattern, [free])[free.name])
+        ending = relax(lowering, pattern, [free])[free.name]
+        ending = with_shifts(PhaseContext(lowering, pattern, free), dual, ending)
         if reports:
             measure(lowering, [free], {free.name: ending}, position)
         kept = batch.kept(ending, slot)
