@@ -4,10 +4,22 @@ A unit of work is one epoch where a case learns, and else one relaxation or one 
 leave out the metrics that clengine reports with each step.
 """
 
-from cases import flows, integrators, layers, live, paths, populations, rules, springs, terms
+from cases import (
+    circuits,
+    fields,
+    flows,
+    forces,
+    integrators,
+    layers,
+    live,
+    paths,
+    populations,
+    rules,
+    spins,
+    springs,
+    terms,
+)
 
-CASES = {
-    name: case
-    for family in (integrators, rules, terms, layers, paths, populations, flows, springs, live)
-    for name, case in family.CASES.items()
-}
+FAMILIES = (integrators, rules, terms, layers, fields, forces, paths, populations, spins)
+FAMILIES += (flows, circuits, springs, live)
+CASES = {name: case for family in FAMILIES for name, case in family.CASES.items()}

@@ -44,7 +44,8 @@ def training(spec: Spec, script: Training, plugins: Iterable[Path] = (), **optio
     """A unit is one epoch of `Network.train`. The changes of the parameters are compared."""
     net = clengine.Network(spec, plugins=plugins)
     first = parameters_of(net)
-    (inputs,), (targets,) = spec["data"]["inputs"].values(), spec["data"]["targets"].values()
+    (inputs,) = spec["data"]["inputs"].values()
+    (targets,) = spec["data"].get("targets", {"none": ()}).values()
     rows = (np.asarray(each, spec.get("dtype", float)) for each in (inputs, targets))
     epochs = script(parameters_of(net), *rows)
 

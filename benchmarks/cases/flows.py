@@ -78,11 +78,14 @@ class Pipes:
         flows = self.g * (v[self.i] - v[self.j])
         return np.bincount(self.i, flows, self.size) - np.bincount(self.j, flows, self.size)
 
-    def step(self, x, y):
+    def phases(self, x, y):
         sides = np.zeros((self.size, 4))
         sides[self.sources, 0], sides[self.targets, [1, 2, 3]] = PINNED * x, 1
         solved = self.banded.solve(self.entries(), self.sources, sides)
-        self.update(solved[:, 0], nudged(solved[:, 0], solved[:, 1:], self.targets, y))
+        return solved[:, 0], nudged(solved[:, 0], solved[:, 1:], self.targets, y)
+
+    def step(self, x, y):
+        self.update(*self.phases(x, y))
 
     def update(self, free, held):
         squares = (held[self.i] - held[self.j]) ** 2 - (free[self.i] - free[self.j]) ** 2
