@@ -149,6 +149,7 @@ CASES = {
     "graph, unit by unit": graph(12, 20, **DESCENT),
     "patterns on a graph": flows(11, **DESCENT),
     "linear flows": flows(2, dynamics={"integrator": "newton", "duration": 3}),
+    "many linear flows": flows(37, dynamics={"integrator": "newton", "duration": 3}),
     "boltzmann machine": boltzmann(),
     "chain": chain(),
 }
@@ -173,6 +174,7 @@ TAKES = {
     "large graph in a team": {"DIVIDED_UNITS", "INTERLEAVED_ARRAYS"},
     "patterns on a graph": {"PATTERNS_IN_LANES"},
     "linear flows": {"KEPT_FACTORS"},
+    "many linear flows": {"PATTERNS_IN_LANES", "SHARED_FACTORS"},
     "boltzmann machine": {"SPARSE_PRODUCT"},
     "chain": {"SHIFTED_LOADS"},
 }

@@ -76,6 +76,18 @@ def numba(spec):
     assert_same(run(spec, "numba"), run(spec), tolerance_of(spec), "numba")
 
 
+def for_large_batch(seed, without=(), always=()):
+    """With enough rows to move side by side. Each repeat of the drawn rows is a little smaller."""
+    spec = for_backends(seed, [*without, "oscillating", "model"], [*always, "learning"])
+    size = spec["learning"]["batch"] = 9 + seed % 32
+    for part in ("inputs", "targets", "initial"):
+        for name, rows in spec["data"].get(part, {}).items():
+            if isinstance(rows, list):
+                repeats = [np.array(rows) * (1 - k / 200) for k in range(size)]
+                spec["data"][part][name] = np.concatenate(repeats).tolist()
+    return spec
+
+
 def jax(spec):
     assert_same(run(spec, "jax"), run(spec), tolerance_of(spec), "jax")
 
@@ -216,6 +228,7 @@ def explained(spec):
 CHECKS = {
     "mathematics": (for_mathematics, mathematics),
     "numba": (for_backends, numba),
+    "large_batch": (for_large_batch, numba),
     "jax": (for_backends, jax),
     "sweep": (for_sweep, sweep),
     "sweep_in_lanes": (for_sweep, sweep_in_lanes),

@@ -166,6 +166,8 @@ MOST_THIN_ROWS = 16
 """A column of a factor with no more rows than this costs least entry by entry, without vectors."""
 WIDEST_PANEL = 32
 """In columns. A panel of the usual height then stays in the nearest cache while it is applied."""
+REGISTERS_OF_SIDES = 4
+"""Where patterns fill the lanes, so many are solved for at once, each a sum of its own."""
 ZEROS_PER_UPDATED_ENTRY = 0.25
 """A stored zero is read in every solve, so it costs about as much as four scattered updates."""
 MOST_PRODUCTS_PER_ENTRY = 8000

@@ -278,6 +278,7 @@ class Relaxer:
             request = Request(
                 held=whole,
                 partly_held=frozenset(held) - whole,
+                rows_share_masks=usual > 1 and not call.rows.masked,
                 targets=frozenset(targets),
                 initial=frozenset(call.initial),
                 continues=bool(call.start),

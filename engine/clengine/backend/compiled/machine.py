@@ -78,7 +78,7 @@ def _kernel(source: Source, layout: Layout) -> Kernel:
     callback = host_callback(layout.dtype) if "(host, " in source.text else None
     calls_blas = any(library)
     library.append(ctypes.cast(callback or 0, ctypes.c_void_p).value or 0)
-    library += _solver_addresses(layout.dtype) if source.factors else [0, 0]
+    library += _solver_addresses(layout.dtype) if source.factors else [0, 0, 0]
     multiplies = Technique.SPARSE_PRODUCT in source.techniques
     library.append(
         compile_routines(sparse_product, layout.dtype).address("multiply") if multiplies else 0
@@ -94,7 +94,7 @@ def _kernel(source: Source, layout: Layout) -> Kernel:
 def _solver_addresses(dtype: np.dtype) -> list[int]:
     from clengine.backend.compiled.cholesky import solver  # SciPy's graphs are slow to import
 
-    return [solver.compiled(dtype).address(name) for name in ("keep", "solve")]
+    return [solver.compiled(dtype).address(name) for name in ("keep", "solve", "solve_many")]
 
 
 def _bound(kernel: Kernel, table: int) -> Callable[..., None]:

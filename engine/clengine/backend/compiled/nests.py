@@ -206,9 +206,11 @@ def is_dense_product(statement: Assign, layout: Layout) -> bool:
 
 def outer_vector(statement: Assign, layout: Layout) -> Axis | None:
     """The axis of the target that fills the lanes, if one can."""
-    if not statement.axes or statement.adds or statement.target.buffer.kind == "index":
+    if not statement.axes or statement.target.buffer.kind == "index":
         return None
     last = statement.axes[-1]
+    if statement.adds and not statement.target.has(last):  # the lanes would meet in one entry
+        return None
     if statement.span and statement.span.row.has(last):
         return None
     return last if _contiguous(last, statement.value, layout, statement.target) else None

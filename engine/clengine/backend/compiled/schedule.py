@@ -7,6 +7,7 @@ first (`plan/ir/masks.py`), so each still stops at its own time, with the values
 
 import itertools
 import math
+from collections import Counter as Tally
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ import sympy
 from clengine.backend import tuning
 from clengine.backend.compiled.blas import matrix_product
 from clengine.backend.compiled.layout import Layout, goes_unit_by_unit
-from clengine.backend.compiled.lockstep import in_lockstep
+from clengine.backend.compiled.lockstep import differing, in_lockstep, is_solving
 from clengine.backend.compiled.techniques import Technique
 from clengine.backend.compiled.transposes import with_transposes
 from clengine.plan.ir.masks import assignments, masked
@@ -23,8 +24,10 @@ from clengine.plan.ir.passes import propagate_copies
 from clengine.plan.ir.statements import (
     Assign,
     Block,
+    BandSolve,
     BreakUnless,
-    LinearSolve,
+    Buffer,
+    Cholesky,
     Loop,
     Scope,
     Statement,
@@ -54,7 +57,7 @@ def scheduled(body: list[Statement], layout: Layout, used: set[Technique]) -> li
                 yield statement
 
     def over_patterns(loop: Loop) -> list[Statement]:
-        if lanes := _patterns_in_lanes(loop, layout):
+        if lanes := _patterns_in_lanes(loop, layout) or _sides_in_lanes(loop, layout, everywhere):
             used.add(Technique.PATTERNS_IN_LANES)
             loop = replace(loop, body=masked(loop.body, everywhere))
             return in_lockstep(loop, lanes, in_lanes=True)
@@ -100,8 +103,7 @@ def _interleaved(statements: list[Statement]) -> list[Statement]:
 
 
 def _can_move_together(loop: Loop) -> bool:
-    is_solving = any(isinstance(statement, LinearSolve) for statement in walk(loop.body))
-    return loop.usual >= tuning.LEAST_PATTERNS_IN_LOCKSTEP and not is_solving
+    return loop.usual >= tuning.LEAST_PATTERNS_IN_LOCKSTEP and not is_solving(loop)
 
 
 def _patterns_in_lanes(loop: Loop, layout: Layout) -> int:
@@ -114,6 +116,26 @@ def _patterns_in_lanes(loop: Loop, layout: Layout) -> int:
         return 0
     is_small = largest <= tuning.LARGEST_BUFFER_IN_WIDE_LANES
     return layout.native * (tuning.REGISTERS_WITH_FUNCTIONS if is_small else 1)
+
+
+def _sides_in_lanes(loop: Loop, layout: Layout, everywhere: Tally[Buffer]) -> int:
+    """How many patterns, or 0 unless they solve with the same matrices."""
+    inside = list(walk(loop.body))
+    solves = [statement for statement in inside if isinstance(statement, Cholesky)]
+    if not solves or any(isinstance(statement, BandSolve) for statement in inside):
+        return 0
+    # The solver takes whole registers, and fewer patterns would be padded to a part of one.
+    if loop.usual < tuning.LEAST_PATTERNS_IN_LOCKSTEP or 2 * loop.usual <= layout.native:
+        return 0
+    own = differing(replace(loop, body=masked(loop.body, everywhere)))
+    if not own or any(own & {*each.couplings, each.diagonal} for each in solves):
+        return 0
+    largest = max(math.prod(buffer.shape) for buffer in own)
+    if largest > tuning.LARGEST_BUFFER_IN_LANES_UNIT_BY_UNIT:
+        return 0
+    is_small = largest <= tuning.LARGEST_BUFFER_IN_WIDE_LANES
+    # Each pattern has two sides, so half as many registers still keep the solver busy.
+    return layout.native * tuning.REGISTERS_OF_SIDES // (1 if is_small else 2)
 
 
 def _gains_by_lockstep(loop: Loop) -> bool:

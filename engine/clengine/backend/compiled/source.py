@@ -44,7 +44,7 @@ from clengine.plan.ir.statements import (
 from clengine.plan.ir.verify import verify
 from clengine.plan.routines.routine import Routine
 
-CALLED = "gemm, gbsv, host, keep, solve, multiply"
+CALLED = "gemm, gbsv, host, keep, solve, solve_many, multiply"
 HEAD = f"def kernel(addresses, first, last, scratch, common, rank, {CALLED}):"
 
 
@@ -198,8 +198,12 @@ class _Writer:
             code.line(f"call(keep, ({memory}, {first}, {given}))")
             first += math.prod(buffer.shape)
         arrays = map(printer.pointer, (statement.pattern, statement.diagonal, statement.sides))
-        stride = layout.strides(statement.sides)[0]
-        code.line(f"call(solve, ({memory}, {', '.join(arrays)}, {stride}))")
+        sizes = [*layout.strides(statement.sides)[:-1], *statement.sides.shape[2:]]
+        routine = "solve"
+        if statement.sides.shape[2:]:
+            routine = "solve_many"
+            code.techniques.add(Technique.SHARED_FACTORS)
+        code.line(f"call({routine}, ({', '.join([memory, *arrays, *map(str, sizes)])}))")
 
     def release(self, buffer: Buffer) -> None:
         """In a guarded kernel, whatever gets its memory next finds NaN there."""

@@ -13,6 +13,7 @@ class Technique(Enum):
     TRANSPOSED_COPY = "a matrix is transposed once for many patterns"
     TRANSPOSED_BLOCKS = "a transpose is copied in squares of whole vectors"
     KEPT_FACTORS = "factors are kept while their matrix stays the same"
+    SHARED_FACTORS = "patterns are solved for together, with one matrix"
     SKIPPED_ZEROS = "inputs that are 0 are skipped"
     STREAMED_ROWS = "a large matrix is read row after row"
     FUSED_REDUCTIONS = "sums are gathered in the loops that make their summands"

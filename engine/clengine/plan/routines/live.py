@@ -56,6 +56,8 @@ class Request:
     held: frozenset[str]
     """The groups and fields that are held whole. None of them, nor of the next, is a subset."""
     partly_held: frozenset[str] = frozenset()
+    rows_share_masks: bool = False
+    """Whether all rows hold the same units of those, so that Newton's method has one matrix."""
     targets: frozenset[str] = frozenset()
     """The groups whose teachers act. There are none at β = 0."""
     initial: frozenset[str] = frozenset()
@@ -241,7 +243,8 @@ def _masks(lowering: Lowering, request: Request, row: Expr) -> dict[str, tuple[E
     builder, masks = lowering.builder, {}
     for name in sorted(request.partly_held):
         given = external(f"held:{name}", Scope.SHARED, lowering.system.state_axes(name), row)
-        is_held = builder.copy("mask", _is_number(given))
+        like = given.buffer.at(0, *given.index[1:]) if request.rows_share_masks else given
+        is_held = builder.copy("mask", _is_number(like))
         v = builder.copy("held", Where(is_held, given, 0))
         masks[name] = is_held, lowering.held(lowering.system.groups[name], v)
     return masks

@@ -1,6 +1,7 @@
-"""`A x = b` for two sides `b` at once, by `A = L D L'`, where `L` has 1 on its diagonal.
+"""`A x = b` for two sides `b` at once, or two for each of many patterns, by `A = L D L'`.
 
-This is written in the language of kernels, and is never run as Python. `tables.py` explains `plan`.
+`L` has 1 on its diagonal. This is written in the language of kernels, and is never run as Python.
+`tables.py` explains `plan`.
 
 The memory keeps the last matrix and its factors. If only the diagonal of the last panel has changed
 since, only that panel is factored anew. Its diagonal is always added after all updates, so no digit
@@ -14,7 +15,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
-from clengine.backend.compiled.cholesky.tables import TILE, Head, Panel, PanelTile
+from clengine.backend.compiled.cholesky.tables import STRIP, TILE, Head, Panel, PanelTile
 from clengine.backend.compiled.layout import ALIGNMENT
 
 if TYPE_CHECKING:
@@ -85,9 +86,25 @@ def solve(memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int
 
     Unless `A` is positive definite, some entries of the solutions are NaN.
     """
+    _prepare(memory, plan, diagonal)
+    _solve_two(memory, plan, sides, stride, 1)
+
+
+def solve_many(
+    memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int, step: int, patterns: int
+) -> None:
+    """As `solve`, where each entry of `sides` is a row of `step` numbers, one for each pattern."""
+    _prepare(memory, plan, diagonal)
+    if plan[Head.ITERATES]:
+        _solve_in_turn(memory, plan, sides, stride, step, patterns)
+    else:
+        _solve_in_strips(memory, plan, sides, stride, step, (patterns + lanes - 1) // lanes)
+
+
+def _prepare(memory: int, plan: Indices, diagonal: Reals) -> None:
     notes, areas = pointer(memory, int64), pointer(memory + ALIGNMENT, real)
     size, units = plan[Head.SIZE], offset(plan, plan[Head.UNITS])
-    kept, x = offset(areas, plan[Head.DIAGONAL]), offset(areas, plan[Head.VECTORS])
+    kept = offset(areas, plan[Head.DIAGONAL])
     is_last_new = 0
     for column in range(plan[Head.INNER], size):
         entry = load(diagonal, units[column], 1)
@@ -98,12 +115,9 @@ def solve(memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int
     is_new = notes[Note.HAS_CHANGED] or notes[Note.PLAN] != address(plan)
     notes[Note.PLAN] = address(plan)
     notes[Note.HAS_CHANGED] = 0
-    for column in range(size):
-        store(x, 2 * column, 2, load_apart(sides, units[column], 2, stride))
     if plan[Head.ITERATES]:
         if is_new:
             _sort_by_row(plan, areas)
-        _iterate(plan, areas, memory)
     else:
         if is_new:
             _assemble(plan, areas)
@@ -111,9 +125,64 @@ def solve(memory: int, plan: Indices, diagonal: Reals, sides: Reals, stride: int
             _factor_panels(plan, areas)
         if is_new or is_last_new:
             _factor_last_panel(plan, areas)
+
+
+def _solve_two(memory: int, plan: Indices, sides: Reals, stride: int, step: int) -> None:
+    areas, units = pointer(memory + ALIGNMENT, real), offset(plan, plan[Head.UNITS])
+    x = offset(areas, plan[Head.VECTORS])
+    for column in range(plan[Head.SIZE]):
+        store(x, 2 * column, 2, load_apart(sides, step * units[column], 2, stride))
+    if plan[Head.ITERATES]:
+        _iterate(plan, areas, memory)
+    else:
         _substitute(plan, areas)
-    for column in range(size):
-        store_apart(sides, units[column], 2, load(x, 2 * column, 2), stride)
+    for column in range(plan[Head.SIZE]):
+        store_apart(sides, step * units[column], 2, load(x, 2 * column, 2), stride)
+
+
+def _solve_in_turn(
+    memory: int, plan: Indices, sides: Reals, stride: int, step: int, patterns: int
+) -> None:
+    """Repeats of the last pattern, which only fill the lanes, get its solution."""
+    last = 0
+    for row in range(0, plan[Head.SIZE] * step, step):
+        for pattern in range(last + 1, patterns):
+            own = load_apart(sides, row + pattern, 2, stride)
+            if any_lane(unequal(own, load_apart(sides, row + pattern - 1, 2, stride))):
+                last = pattern
+    for pattern in range(last + 1):
+        _solve_two(memory, plan, offset(sides, pattern), stride, step)
+    for row in range(0, plan[Head.SIZE] * step, step):
+        for pattern in range(last + 1, patterns):
+            store_apart(sides, row + pattern, 2, load_apart(sides, row + last, 2, stride), stride)
+
+
+def _solve_in_strips(
+    memory: int, plan: Indices, sides: Reals, stride: int, step: int, registers: int
+) -> None:
+    """The patterns fill so many `registers`. If the second side is 0 for all, it stays so."""
+    areas, units = pointer(memory + ALIGNMENT, real), offset(plan, plan[Head.UNITS])
+    x, size = offset(areas, plan[Head.STRIP]), plan[Head.SIZE]
+    total = registers
+    for i in range(stride, stride + size * step, lanes):
+        if any_lane(load(sides, i, lanes)):
+            total = 2 * registers
+            break
+    for first in range(0, total, STRIP):
+        for k in range(STRIP):
+            # A strip is filled with repeats.
+            own = earlier(first + k, total - 1)
+            given = offset(sides, own // registers * stride + own % registers * lanes)
+            for column in range(size):
+                entries = load(given, step * units[column], lanes)
+                store(x, (STRIP * column + k) * lanes, lanes, entries)
+        _forward_strip(plan, areas)
+        _backward_strip(plan, areas)
+        for own in range(first, earlier(first + STRIP, total)):
+            given = offset(sides, own // registers * stride + own % registers * lanes)
+            for column in range(size):
+                entries = load(x, (STRIP * column + own - first) * lanes, lanes)
+                store(given, step * units[column], lanes, entries)
 
 
 def _panel(plan: Indices, number: int) -> Indices:
@@ -303,6 +372,55 @@ def _backward(plan: Indices, areas: Reals, panel: Indices) -> None:
         store(spare, apart + j, 1, two)
         store(x, 2 * (panel[Panel.FIRST] + j), 1, one)
         store(x, 2 * (panel[Panel.FIRST] + j) + 1, 1, two)
+
+
+def _forward_strip(plan: Indices, areas: Reals) -> None:
+    """Solve with `L`. The lanes are sides, so each entry of the factor is read once for all."""
+    factor, x = offset(areas, plan[Head.FACTOR]), offset(areas, plan[Head.STRIP])
+    starts, rows = offset(plan, plan[Head.STARTS]), offset(plan, plan[Head.ROWS])
+    width = STRIP * lanes
+    for column in range(plan[Head.THIN]):
+        own = load(x, width * column, width)
+        for entry in range(starts[column] + 1, starts[column + 1]):
+            place = width * rows[entry]
+            store(x, place, width, load(x, place, width) - load(factor, entry, 1) * own)
+    for number in range(plan[Head.PANELS] + 1):
+        panel = _panel(plan, number)
+        block, solved = offset(factor, panel[Panel.BASE]), offset(x, width * panel[Panel.FIRST])
+        for i in range(1, panel[Panel.HEIGHT]):
+            place = width * rows[panel[Panel.ROWS] + i]
+            left = load(x, place, width)
+            for j in range(earlier(i, panel[Panel.WIDTH])):
+                factor_entry = load(block, j * panel[Panel.STRIDE] + i, 1)
+                left = left - factor_entry * load(solved, width * j, width)
+            store(x, place, width, left)
+
+
+def _backward_strip(plan: Indices, areas: Reals) -> None:
+    """Solve with `D L'`."""
+    factor = offset(areas, plan[Head.FACTOR])
+    starts, rows = offset(plan, plan[Head.STARTS]), offset(plan, plan[Head.ROWS])
+    for number in range(plan[Head.PANELS] + 1):
+        panel = _panel(plan, plan[Head.PANELS] - number)
+        for done in range(panel[Panel.WIDTH]):
+            j = panel[Panel.WIDTH] - 1 - done
+            entries = offset(factor, panel[Panel.BASE] + j * panel[Panel.STRIDE] + j)
+            own_rows = offset(rows, panel[Panel.ROWS] + j)
+            _backward_column(plan, areas, entries, own_rows, panel[Panel.HEIGHT] - j)
+    for done in range(plan[Head.THIN]):
+        start, end = starts[plan[Head.THIN] - 1 - done], starts[plan[Head.THIN] - done]
+        _backward_column(plan, areas, offset(factor, start), offset(rows, start), end - start)
+
+
+def _backward_column(
+    plan: Indices, areas: Reals, entries: Reals, rows: Indices, count: int
+) -> None:
+    """Its `entries` and their `rows` begin at the diagonal."""
+    x, width = offset(areas, plan[Head.STRIP]), STRIP * lanes
+    left = load(x, width * rows[0], width) * load(areas, plan[Head.INVERSES] + rows[0], 1)
+    for back in range(1, count):
+        left = left - load(entries, count - back, 1) * load(x, width * rows[count - back], width)
+    store(x, width * rows[0], width, left)
 
 
 def _sort_by_row(plan: Indices, areas: Reals) -> None:

@@ -18,6 +18,8 @@ from clengine.backend.elimination import Elimination, eliminated
 
 TILE = 4
 """So many columns of an update are computed at once."""
+STRIP = tuning.REGISTERS_OF_SIDES
+"""In registers: the sides of many patterns that are solved for at once."""
 
 
 class Head(IntEnum):
@@ -57,6 +59,7 @@ class Head(IntEnum):
     UNSCALED = auto()
     LAST_PANEL = auto()
     SPARE = auto()
+    STRIP = auto()
     END = auto()
 
 
@@ -201,6 +204,7 @@ class _Factor:
             Head.UNSCALED: tallest * self.widths.max(),
             Head.LAST_PANEL: self.bases[-1] - self.bases[-2],
             Head.SPARE: max(2 * tallest, 2 * TILE * self.lanes),
+            Head.STRIP: STRIP * self.lanes * self.size,
         }
         return counts, lists, areas
 
