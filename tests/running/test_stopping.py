@@ -1,6 +1,7 @@
 """`learning.stop` and `keep: best`, against the whole run that a NumPy loop gives."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import delta
 import tiny
 from clengine.analysis.plots import curves, parameters
 from clengine.result import store
-from clengine.running import runner
+from clengine.running import evaluation, runner
 from delta import FIRST, X, Y, gradient, loss, run
 
 # These targets lie on the way to the solution, so their loss falls and then rises.
@@ -123,6 +124,28 @@ def test_an_extension_joins_the_windows_of_a_member_that_stopped(monkeypatch):
     longer = run(spec(BY_LOSS, RATES, 40), changes, output="run.nc", resume=True)
     assert short["step"][1] < longer["step"][1]
     xr.testing.assert_allclose(longer, run(spec(BY_LOSS, RATES, 40), changes))
+
+
+@pytest.mark.parametrize("explodes", [1, 1e200], ids=["sound", "fails after the stop"])
+def test_a_chunk_may_pass_epochs_that_are_scored(backend, explodes, monkeypatch):
+    given = spec(BY_PATIENCE, RATES[1:])
+    last = len(by_hand(BY_PATIENCE)[1])
+    given["learning"]["optimizer"]["schedule"] = f"where(step <= {last}, 1, {explodes})"
+    watched = evaluation.EvaluationQueue.watched
+    found = {}
+    for seconds in (0, 1e9):
+        monkeypatch.setattr(evaluation, "SECONDS_AHEAD", seconds)
+        with mock.patch.object(
+            evaluation.EvaluationQueue, "watched", autospec=True, side_effect=watched
+        ) as ahead:
+            found[seconds] = run(given, backend=backend)
+        assert ahead.called == bool(seconds)
+    assert_same_bits(found[1e9], found[0])
+    assert found[0]["steps_done"][0] == last
+    net = clengine.Network(given, set={"sweep": None}, backend=backend)
+    net.train()
+    assert (net.steps, net.has_stopped) == (last, True)
+    np.testing.assert_allclose(net.parameters["link_w"], by_hand(BY_PATIENCE)[0][-1])
 
 
 def test_what_fails_after_the_stop_does_not_count():

@@ -10,7 +10,8 @@ from scipy import ndimage
 
 import clengine
 import delta
-from clengine.running import augmenting, runner
+from clengine.running import runner
+from clengine.system.augmentation import Augmentation
 from delta import run
 
 IMAGES = np.random.default_rng(1).uniform(0.1, 1, (3, 2, 3, 4))
@@ -53,6 +54,30 @@ def test_each_image_is_shifted_and_mirrored_anew_in_each_epoch():
     assert moves_in(run(spec(epochs=4), {"seed": 1})) != moves[:12]
 
 
+@pytest.mark.parametrize("debug", ["0", "1"])
+@pytest.mark.parametrize("shape", [(17, 23), (3, 9, 14)])
+def test_large_images_move_as_scipy_moves_them(shape, debug, monkeypatch):
+    """A kernel reads so many pixels as vectors. The members of a sweep each have their draws."""
+    monkeypatch.setenv("CLENGINE_DEBUG", debug)
+    images = np.random.default_rng(2).uniform(0.1, 1, (3, *shape))
+    result = run(spec(images, shape), {"data.augment.shift": 8, "sweep.seed.count": 3}, "numba")
+    for seed in range(3):
+        member, counters = result.isel(seed=seed), np.arange(result.sizes["step"])[None]
+        moves = Augmentation(8, True, ("x",)).moves(member["seed"].values[None], counters)
+        shown = np.diff(member["link_w"].values[..., 0], axis=0)
+        shown /= 1e-4 * np.sqrt(2 * member["loss"].values)[:, None]
+        for step, (down, right, flip) in enumerate(moves[:, 0].T):
+            plain = images[step % 3, ..., :: 1 - 2 * flip]
+            moved = ndimage.shift(plain, (0, down, right)[-len(shape) :], order=0)
+            np.testing.assert_allclose(shown[step], moved.ravel(), atol=1e-9)
+
+
+def test_a_step_of_a_network_sees_the_plain_image():
+    net = clengine.Network(spec())
+    error = np.sqrt(2 * net.step(IMAGES[0], [1.0])["loss"])
+    np.testing.assert_allclose(net.parameters["link_w"].ravel(), 1e-4 * error * IMAGES[0].ravel())
+
+
 def test_each_part_works_alone():
     flips = moves_in(run(spec(epochs=6), {"data.augment.shift": 0}))
     assert set(flips) == {(0, 0, False), (0, 0, True)}
@@ -75,8 +100,6 @@ def test_no_bit_depends_on_calls_chunks_or_resuming(backend, monkeypatch):
     net.train(steps=3)
     net.train(steps=7)
     np.testing.assert_allclose(net.parameters["link_w"], whole["link_w"][2, -1], rtol=1e-13)
-    monkeypatch.setattr(augmenting, "NUMBERS_AT_ONCE", 300)
-    xr.testing.assert_equal(run(given, backend=backend), whole)
     monkeypatch.setattr(runner, "TURN_SECONDS", 0)
     run(given, {"learning.epochs": 3}, backend, output="run.nc")
     xr.testing.assert_equal(run(given, backend=backend, output="run.nc", resume=True), whole)

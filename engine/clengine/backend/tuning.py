@@ -30,6 +30,8 @@ REGISTERS_FOR_SUMS = 12
 """The sums of one loop share so many. Of the 16 that x86 has, the others hold the summands."""
 LEAST_REGISTERS_OF_A_SUM = 2
 """With one, each addition would wait for the last."""
+SHORTEST_SPLIT_SUM = 64
+"""In summands. From so many, a sum of one or two registers has several totals, which overlap."""
 CACHE_SET_BYTES = 1024
 """Rows whose length is a multiple of this would share a few cache sets, so get a spare line."""
 

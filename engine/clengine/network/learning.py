@@ -29,6 +29,7 @@ from clengine.running.observers import AT_ONCE
 from clengine.running.singular import reason_for
 from clengine.running.stopping import GOES_ON, Watch
 from clengine.running.trainer import NO_STEPS, Learner, Trainer
+from clengine.system.augmentation import MOVES
 from clengine.system.data import encoded
 from clengine.system.setup import Setup
 
@@ -158,6 +159,7 @@ class Stepper(Learner):
         """Whether its last step was. One that failed may have left NaN in the kernel's padding."""
         self.largest = float(np.finfo(cohort.system.dtype).max)
         self.bind_records(np.zeros(1, int), NO_STEPS, NO_STEPS)
+        self.bind_moves(np.zeros((len(MOVES), 1, cohort.counts.batch), int))  # images stay plain
         self._metric_ports = [f"out:{name}" for name in self.metric_names]
         self.target_ports = [port for port in self.driver.ports if port.startswith("targets ")]
         """Of `update`."""

@@ -26,14 +26,14 @@ class Referee:
         )
 
     def end_of_chunk(self, watch: Watch, done: int) -> int:
-        return watch.end_of_chunk(done, self.queue.marks_at_once)
+        return watch.end_of_chunk(done, self.queue)
 
     def at_start(self, watch: Watch, step: int, weights: Arrays) -> bool:
         """Whether the weights that it begins with need no learning."""
         if not watch.stop.scored_set or step % watch.epoch:
             return False
         by_step = {name: values[:, None] for name, values in weights.items()}
-        return self._by_score(watch, step, by_step) != GOES_ON
+        return self._by_score(watch, np.array([step]), by_step) != GOES_ON
 
     def after(self, watch: Watch, first: int, loss: np.ndarray, weights: Arrays) -> int:
         """The step at which it stops, or `GOES_ON`.
@@ -45,13 +45,11 @@ class Referee:
         steps = watch.epoch_ends(first, last)
         weights = {name: values[:, : len(steps)] for name, values in weights.items()}
         if watch.stop.scored_set:
-            return self._by_score(watch, last, weights) if len(steps) else GOES_ON
+            return self._by_score(watch, steps, weights) if len(steps) else GOES_ON
         if last == first:
             return GOES_ON
         return watch.judge(watch.epoch_means(first, loss), steps, weights, np.array([last])).item()
 
-    def _by_score(self, watch: Watch, step: int, weights: Arrays) -> int:
-        calls = self.queue.calls(step - 1, step, [step], weights, [watch.stop.scored_set])
-        found = {record.name: record.values for call in calls for record, _ in call()}
-        steps = np.array([step])
-        return watch.judge(found[watch.stop.watch], steps, weights, steps).item()
+    def _by_score(self, watch: Watch, steps: np.ndarray, weights: Arrays) -> int:
+        scores = self.queue.watched(int(steps[0]) - 1, int(steps[-1]), steps.tolist(), weights)
+        return watch.judge(scores, steps, weights, steps[-1:]).item()

@@ -5,6 +5,7 @@ shard or on where a chunk ends. NumPy and XLA add in an order that follows the s
 what keeps every digit the same when a run is divided, resumed or extended.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -29,6 +30,8 @@ from clengine.running.session import is_divisible, trajectory_name
 TROUBLE = "trouble"
 """The name of a record that is not stored, and tells how its patterns ended."""
 USUAL_COPIES = 64
+SECONDS_AHEAD = 0.05
+"""Under `learning.stop`, a chunk may pass so many epochs as take this long to score."""
 # Up to this many numbers, an operation on arrays costs little more than on one.
 SMALL_ARRAY, LARGEST_TILE = 2**13, 16
 
@@ -46,6 +49,8 @@ class MarkBatch:
 
 Call = Callable[[], Iterator[tuple[Record, np.ndarray]]]
 """Gives records, each with the steps that it is by."""
+Sums = tuple[Arrays, np.ndarray]
+"""As `Scorer.sums` gives them."""
 
 
 class EvaluationQueue:
@@ -64,6 +69,10 @@ class EvaluationQueue:
             tile = int(np.clip(SMALL_ARRAY // size, 1, LARGEST_TILE))
             return min(at_once, tile if self.is_tiled else USUAL_COPIES)
 
+        self.epochs_ahead = 1
+        """How many a chunk may pass, where the score of each could end the learning."""
+        self._known: dict[tuple, Sums] = {}
+        """What `watched` has found, until a call records it."""
         self.observers: list[Observer] = []
         if cohort.marks["epoch"]:
             count = max(map(len, cohort.scored_sets.values()))
@@ -85,22 +94,41 @@ class EvaluationQueue:
         """
         cohort = self.cohort
         calls: list[Call] = []
-
-        def loader(observer: Observer, batch: MarkBatch) -> Callable[[], Driver]:
-            own = np.searchsorted(steps, batch.steps)
-            return lambda: observer.loaded({n: w[:, own] for n, w in weights.items()}, batch.steps)
-
         if sets:
             for batch in self._batches("epoch", after, stop):
-                load = loader(self.scorer, batch)
+                load = partial(_loaded, self.scorer, batch, steps, weights)
                 for label in sets:
                     portions = self.scorer.portions(len(cohort.scored_sets[label]), 1)
                     calls += [partial(self._score, load, batch, label, rows) for rows in portions]
         for batch in self._batches("trace", after, stop):
-            load = loader(self.replayer, batch)
+            load = partial(_loaded, self.replayer, batch, steps, weights)
             portions = self.replayer.portions(cohort.recording.patterns, len(cohort.moments))
             calls += [partial(self._replay, load, batch, rows) for rows in portions]
         return calls
+
+    def watched(self, after: int, stop: int, steps: list[int], weights: Arrays) -> np.ndarray:
+        """The score that `learning.stop` watches, by member and epoch, as `calls` would give it."""
+        assert self.cohort.stop
+        label, self._known, found = self.cohort.stop.scored_set, {}, []
+        name = self.cohort.stop.watch.removeprefix(f"{label}_")
+        count = len(self.cohort.scored_sets[label])
+        for batch in self._batches("epoch", after, stop):
+            load, total = partial(_loaded, self.scorer, batch, steps, weights), np.zeros(1)
+            for rows in self.scorer.portions(count, 1):
+                sums = self._known[_key(batch, label, rows)] = self._sums(load, batch, label, rows)
+                with np.errstate(all="ignore"):
+                    total = total + sums[0][name]
+            found.append(total[:, batch.real] / count)
+        return np.hstack(found)
+
+    def _sums(self, load: Callable[[], Driver], batch: MarkBatch, label: str, rows: slice) -> Sums:
+        patterns, begun = self.cohort.scored_sets[label], time.perf_counter()
+        found = self.scorer.sums(load(), patterns, rows)
+        if self.cohort.stop and label == self.cohort.stop.scored_set:
+            epochs = len(batch.steps) * (rows.stop - rows.start) / len(patterns)
+            ahead = epochs * SECONDS_AHEAD / (time.perf_counter() - begun)
+            self.epochs_ahead = int(np.clip(ahead, 1, self.marks_at_once))
+        return found
 
     def _batches(self, dimension: str, after: int, stop: int) -> Iterator[MarkBatch]:
         marks = self.cohort.marks[dimension]
@@ -121,7 +149,8 @@ class EvaluationQueue:
         self, load: Callable[[], Driver], batch: MarkBatch, label: str, rows: slice
     ) -> Iterator[tuple[Record, np.ndarray]]:
         patterns = self.cohort.scored_sets[label]
-        sums, trouble = self.scorer.sums(load(), patterns, rows)
+        known = self._known.pop(_key(batch, label, rows), None)
+        sums, trouble = known or self._sums(load, batch, label, rows)
         yield Record(TROUBLE, trouble[:, batch.real]), batch.steps[batch.real]
         with np.errstate(all="ignore"):
             self.sums = {n: self.sums[n] + sums[n] for n in sums} if rows.start else sums
@@ -142,3 +171,12 @@ class EvaluationQueue:
         for key in found:
             record = Record(trajectory_name(key), found[key][:, batch.real], starts)
             yield record, batch.steps[batch.real]
+
+
+def _loaded(observer: Observer, batch: MarkBatch, steps: list[int], weights: Arrays) -> Driver:
+    own = np.searchsorted(steps, batch.steps)
+    return observer.loaded({name: each[:, own] for name, each in weights.items()}, batch.steps)
+
+
+def _key(batch: MarkBatch, label: str, rows: slice) -> tuple:
+    return batch.steps.tobytes(), label, rows.start

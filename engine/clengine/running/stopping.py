@@ -12,6 +12,7 @@ from clengine.job.cohorts import Cohort
 from clengine.result.best import best_records
 from clengine.result.shards import Arrays, Record, state_of, weights_in
 from clengine.result.windows import Windows
+from clengine.running.evaluation import EvaluationQueue
 
 GOES_ON = -1
 EPOCH_SUM = "loss"
@@ -38,9 +39,10 @@ class Watch:
         """After `first` steps, and up to `stop`."""
         return np.arange(first // self.epoch + 1, stop // self.epoch + 1) * self.epoch
 
-    def end_of_chunk(self, done: int, at_once: int) -> int:
-        """Scores come after a chunk, so a chunk must not pass an epoch whose score may end it."""
-        return (done // self.epoch + (1 if self.stop.scored_set else at_once)) * self.epoch
+    def end_of_chunk(self, done: int, queue: EvaluationQueue) -> int:
+        """What a chunk learns past the stop is thrown away."""
+        epochs = queue.epochs_ahead if self.stop.scored_set else queue.marks_at_once
+        return (done // self.epoch + epochs) * self.epoch
 
     def epoch_means(self, first: int, loss: np.ndarray) -> np.ndarray:
         """Take the loss of the steps from `first` on. Returns it for each epoch that they end."""

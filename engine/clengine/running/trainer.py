@@ -17,8 +17,8 @@ from clengine.plan.routines.routine import Name
 from clengine.plugin.learning import ContinuousRule
 from clengine.result.shards import Arrays, state_of, weights_in
 from clengine.result.windows import OBSERVED
-from clengine.running.augmenting import Augmenter
 from clengine.running.driver import Driver, noise_keys
+from clengine.system.augmentation import MOVES
 from clengine.system.streams import uniforms
 
 METRICS = ("contrast", "loss", "energy", "residual", "unconverged", "trouble")
@@ -38,13 +38,6 @@ class Chunk:
     """By member and moment, for the steps of a continuous rule that were watched."""
     angles: dict[str, np.ndarray]
     """By parameter, and then by member and watched step."""
-
-    @classmethod
-    def joined(cls, chunks: list["Chunk"]) -> "Chunk":
-        if len(chunks) == 1:
-            return chunks[0]
-        kinds = zip(*(vars(chunk).values() for chunk in chunks), strict=True)
-        return cls(*({n: np.hstack([each[n] for each in kind]) for n in kind[0]} for kind in kinds))
 
 
 class Learner:
@@ -107,6 +100,10 @@ class Learner:
             }
         )
 
+    def bind_moves(self, moves: np.ndarray) -> None:
+        """Each of `MOVES`, by member and presentation."""
+        self.driver.offer({f"move:{name}": each for name, each in zip(MOVES, moves, strict=True)})
+
     def bind_records(self, steps: np.ndarray, marks: np.ndarray, watched: np.ndarray) -> None:
         """Keep the weights after each of `marks` steps, and the motion or the angles of the
         `watched` steps."""
@@ -151,9 +148,7 @@ class Trainer(Learner):
         super().__init__(cohort, backend, "train", begun)
         self.done = done
         self._order: tuple[range, np.ndarray] = range(0), np.empty(0)
-        self._augmenter = Augmenter(cohort) if cohort.setup.data.augmentation else None
-        if not self._augmenter:
-            self.driver.bind_data(cohort.setup.data.train)
+        self.driver.bind_data(cohort.setup.data.train)
         self.driver.offer(state)
 
     def advance(
@@ -163,19 +158,13 @@ class Trainer(Learner):
 
         During the steps in `watched`, a continuous rule keeps the motion, and another its angles.
         """
-        at_once = self._augmenter.steps_at_once if self._augmenter else stop - self.done
-        firsts = range(self.done, stop, at_once)
-        return Chunk.joined([self._call(min(k + at_once, stop), marks, watched) for k in firsts])
-
-    def _call(self, stop: int, marks: np.ndarray, watched: np.ndarray) -> Chunk:
         steps = np.arange(self.done, stop)
         rows, shares = self.batches(steps)
-        if self._augmenter:
-            data, places = self._augmenter.presented(steps, rows)
-            self.driver.offer(data)
-            self.bind_batches(places, shares, rows)
-        else:
-            self.bind_batches(rows, shares)
+        self.bind_batches(rows, shares)
+        if augmentation := self.cohort.setup.data.augmentation:
+            counts = self.cohort.counts
+            counters = (steps // counts.steps_per_epoch)[:, None] * counts.patterns + rows
+            self.bind_moves(augmentation.moves(self.cohort.seeds, counters.reshape(len(rows), -1)))
         self.bind_records(steps, marks, watched)
         self.driver.offer(self.clock(steps))
         self.driver.run()

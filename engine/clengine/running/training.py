@@ -173,7 +173,7 @@ class Training(Session):
         stops = [done + length, self._furthest(self.cohort.marks)]
         stops.append(done + max(1, AT_ONCE // 4 // (len(self.status) * counts.batch)))
         if self.watch:
-            stops.append(self.watch.end_of_chunk(done, self.queue.marks_at_once))
+            stops.append(self.watch.end_of_chunk(done, self.queue))
         return min(stops)
 
     def _furthest(self, names: Iterable[str]) -> int:
@@ -206,6 +206,10 @@ class Training(Session):
         if self.watch and not self.watch.stop.scored_set:
             means = self.watch.epoch_means(first, metrics["loss"])
             self._judge(means, self.watch.epoch_ends(first, stop))
+        elif self.watch and len(passed := self.watch.epoch_ends(first, stop - 1)):
+            # An epoch that ends with the chunk is judged once its scores are recorded.
+            scores = self.queue.watched(first, stop, self.position.pending, self.pending)
+            self._judge(scores[:, : len(passed)], passed)
         for failure in (each for each in failures if self.status[each.member] != DONE):
             self.status[failure.member] = STATUS_OF.get(failure.trouble, DIVERGED)
             if (

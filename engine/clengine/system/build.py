@@ -81,7 +81,7 @@ def _setup(
     data = data or _data(replace(variant, spec=for_data), files, findings)
     if learning:
         learning = replace(learning, batch=min(learning.batch, len(data.train)))
-    terms = network.add_terms(data.train)
+    terms = network.add_terms(data)
     system = _system(spec, network.groups, terms, path, learning, bindings, findings)
     setup = Setup(variant, system, bindings, data)
     if findings.has(*WHOLE, SUITED):

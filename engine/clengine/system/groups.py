@@ -15,6 +15,7 @@ from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Distribution, File, Normal, Uniform, contents, fixed_array
 from clengine.spec.group import Group as GroupEntry
 from clengine.spec.schema import Spec
+from clengine.system.augmentation import Augmentation
 from clengine.system.meanings import bind, formula_in, in_components
 from clengine.system.parts import Activation, Group, TimePath, TwoValues
 from clengine.system.setup import Bindings
@@ -97,7 +98,7 @@ def subset_of(name: str, given: GroupEntry, root: Group) -> Group:
     return replace(root, name=name, axis=axis, root=root.name, units=units, layout=layout)
 
 
-def with_data(group: Group, train: Patterns) -> Group:
+def with_data(group: Group, train: Patterns, augmentation: Augmentation | None) -> Group:
     rows = train.inputs.get(group.name)
     if rows is None and group.values:  # it learns to draw states like its targets
         rows = train.targets.get(group.name)
@@ -107,6 +108,7 @@ def with_data(group: Group, train: Patterns) -> Group:
         group,
         is_input=group.name in train.inputs,
         is_sparse=rows is not None and is_wide and bool(np.mean(rows[:256] == 0) > 0.4),
+        is_augmented=augmentation is not None and group.name in augmentation.images,
         starts_from_data=group.name in train.initial,
         has_target=group.name in train.targets,
     )

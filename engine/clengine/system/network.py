@@ -13,11 +13,11 @@ from functools import partial
 from clengine.errors import Place, SpecError, unknown
 from clengine.plugin import terms as declared
 from clengine.plugin.fields import FieldType
-from clengine.plugin.sources import Patterns
 from clengine.plugin.values import Parameter
 from clengine.spec.findings import Findings, collecting
 from clengine.spec.schema import Spec
 from clengine.system.arrays import Arrays, LeftOut
+from clengine.system.data import Prepared
 from clengine.system.definition import Term
 from clengine.system.fields import EDGES, FieldBuilder
 from clengine.system.groups import group_of, subset_of, with_data
@@ -124,9 +124,10 @@ class NetworkBuilder:
         sizes.check_term(key, with_fields_as_groups(self.spec, self.groups))
         self.term_builder.declare(key, name, self.spec.energy[key], groups)
 
-    def add_terms(self, train: Patterns) -> list[Term]:
+    def add_terms(self, data: Prepared) -> list[Term]:
+        train = data.train
         for name, group in self.groups.items():
-            self.groups[name] = with_data(group, train)
+            self.groups[name] = with_data(group, train, data.augmentation)
             if group.field and name in train.initial:
                 with self.findings.noting("data", "initial", name):
                     raise SpecError("a field has no state to start from.")

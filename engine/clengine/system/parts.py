@@ -92,6 +92,8 @@ class Group:
     is_input: bool = False
     is_sparse: bool = False
     """An input, or a discrete group with targets, that is mostly zeros."""
+    is_augmented: bool = False
+    """An input whose images are shifted or mirrored in training."""
     starts_from_data: bool = False
     has_target: bool = False
     hold: Hold | None = None

@@ -17,8 +17,10 @@ from clengine.plan.ir.statements import (
     Buffer,
     Counter,
     LinearSolve,
+    Ref,
     Scope,
     buffers,
+    refs_in,
     walk,
 )
 from clengine.plan.ir.verify import is_debug_mode
@@ -110,7 +112,7 @@ def _suits_members_in_lanes(routine: Routine) -> bool:
     if any(isinstance(statement, LinearSolve) for statement in statements):
         return False
     assignments = [statement for statement in statements if isinstance(statement, Assign)]
-    if any(map(_writes_a_row_by_member, assignments)):  # the lanes would need a scatter
+    if any(map(_indexes_by_member, assignments)):
         return False
     largest = max(math.prod(buffer.shape) for buffer in buffers(routine.body))
     if any(map(goes_unit_by_unit, assignments)):
@@ -118,8 +120,13 @@ def _suits_members_in_lanes(routine: Routine) -> bool:
     return largest <= tuning.LARGEST_BUFFER_IN_LANES
 
 
-def _writes_a_row_by_member(statement: Assign) -> bool:
-    tables = (buffer for index in statement.target.index for buffer in index.atoms(Buffer))
+def _indexes_by_member(statement: Assign) -> bool:
+    """Members in lanes can each read a row of their own, but not write one, or read elsewhere."""
+    indices = list(statement.target.index)
+    for ref in refs_in(statement.value):
+        is_whole_row = bool(ref.index) and isinstance(ref.index[0], Ref)
+        indices += ref.index[1:] if is_whole_row else ref.index
+    tables = (buffer for index in indices for buffer in index.atoms(Buffer))
     return any(table.scope is Scope.MEMBER for table in tables)
 
 

@@ -15,6 +15,7 @@ import sympy
 from sympy import Expr
 
 from clengine.backend import tuning
+from clengine.backend.compiled.blas import matrix_product
 from clengine.backend.compiled.layout import SCAN
 from clengine.backend.compiled.nests import (
     Nest,
@@ -34,7 +35,7 @@ from clengine.plan.ir.statements import Assign, Ref, Scope, Span, reads
 from clengine.system.symbols import Axis
 
 Listed = tuple[str, str]
-"""A list of indices, and its length."""
+"""A list of indices, and its length. One without a name has all indices."""
 ListedSummands = dict[Expr, Listed]
 """The parts of a summand, each with the indices at which it is not 0."""
 NEUTRAL = {"sum": "-0.0", "max": "0.0", "signed_max": "(-inf)"}
@@ -207,7 +208,8 @@ class NestWriter:
                 with code.indented(f"for {first} in range({limits}, {len(into)}):"):
                     for k, total in enumerate(into):
                         printer.indices[axis] = code.fresh("i")
-                        code.line(f"{printer.indices[axis]} = {found}[{first} + {k}]")
+                        index = f"{found}[{first} + {k}]" if found else f"{first} + {k}"
+                        code.line(f"{printer.indices[axis]} = {index}")
                         code.line(f"{total} = {total} + {printer.real(part)}")
         return " + ".join(totals)
 
@@ -354,6 +356,8 @@ class NestWriter:
         else:
             width = self._width(inner, statements)
         limits: list[Expr] = []
+        if len(statements) == 1 and self._waits_on_itself(first):
+            return [self._sum_of_listed(first, {first.value: ("", str(first.over[0].size))})]
         if inner is None and len(statements) == 1:
             limits, rest = _limits_of(first, printer.vector)
             statements = [replace(first, value=rest)]
@@ -389,6 +393,15 @@ class NestWriter:
         return [
             f"{_fold(s)}_of_lanes({total})" for s, total in zip(statements, totals, strict=True)
         ]
+
+    def _waits_on_itself(self, total: Assign) -> bool:
+        """Whether it is a long matrix product into a vector that fills few registers."""
+        return (
+            self.printer.vector is not None
+            and 2 * self.printer.width <= tuning.LEAST_REGISTERS * self.layout.native
+            and matrix_product(total) is not None
+            and total.over[0].size >= tuning.SHORTEST_SPLIT_SUM
+        )
 
     def _along_row(self, span: Span, axis: Axis) -> AbstractContextManager[None]:
         """A loop over the entries in one row of an edge list."""

@@ -173,6 +173,7 @@ class Printer:
         if value.is_Integer:
             return str(value)
         if isinstance(value, Ref):
+            assert self.layout.lanes(value.buffer) == 1, f"{value} differs between the lanes"
             return f"{self.pointers[value.buffer]}[{self.offset(value)}]"
         if isinstance(value, fn.Smaller | fn.Larger):
             name = "earlier" if isinstance(value, fn.Smaller) else "later"

@@ -23,8 +23,8 @@ from clengine.plan.ir.masks import assignments, masked
 from clengine.plan.ir.passes import propagate_copies
 from clengine.plan.ir.statements import (
     Assign,
-    Block,
     BandSolve,
+    Block,
     BreakUnless,
     Buffer,
     Cholesky,

@@ -79,8 +79,10 @@ def stored_axes(system: System, quantity: Quantity) -> tuple[Axis, ...]:
 class Lowering:
     """One system, as the statements of one routine refer to it."""
 
-    def __init__(self, system: System, patterns: int) -> None:
+    def __init__(self, system: System, patterns: int, augments: bool = False) -> None:
         self.system = system
+        self.augments = augments
+        """Whether it sees the images of training, rather than the plain ones."""
         self.patterns = patterns
         """About how many a frozen routine is called for."""
         self.builder = Builder()

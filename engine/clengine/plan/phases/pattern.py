@@ -9,6 +9,7 @@ from clengine.plan.calculus.lowering import Activity, Lowering
 from clengine.plan.calculus.subsets import spread
 from clengine.plan.ir.builder import external
 from clengine.plan.ir.statements import Ref, Scope
+from clengine.plan.phases.augmenting import augmented
 from clengine.plan.phases.noise import Noise
 from clengine.system.parts import Group
 from clengine.system.symbols import NORMAL_DRAW, UNIFORM_DRAW
@@ -37,6 +38,8 @@ class Pattern:
             for group in groups:
                 axes = system.state_axes(group.name)
                 data = external(f"{name}:{group.name}", Scope.SHARED, axes, row)
+                if name == "inputs" and group.is_augmented and lowering.augments:
+                    data = augmented(lowering, group, data, position)
                 copy = builder.declare(
                     name, axes, Scope.TEMPORARY, "sparse" if group.is_sparse else "real"
                 )

@@ -43,7 +43,7 @@ class Routine:
 
 def plan(system: System, name: Name, patterns: int = 1) -> Routine:
     """`patterns` is a hint for the backends: about how many a frozen routine is called for."""
-    lowering = Lowering(system, patterns)
+    lowering = Lowering(system, patterns, augments=name == "train")
     if name == "train" and system.learning and isinstance(system.learning.rule, ContinuousRule):
         train_continuously(lowering, system.learning.rule)
     else:
