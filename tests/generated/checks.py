@@ -78,7 +78,7 @@ def numba(spec):
 
 def for_large_batch(seed, without=(), always=()):
     """With enough rows to move side by side. Each repeat of the drawn rows is a little smaller."""
-    spec = for_backends(seed, [*without, "oscillating", "model"], [*always, "learning"])
+    spec = for_backends(seed, [*without, "oscillating", "model", "classes"], [*always, "learning"])
     size = spec["learning"]["batch"] = 9 + seed % 32
     for part in ("inputs", "targets", "initial"):
         for name, rows in spec["data"].get(part, {}).items():

@@ -13,6 +13,7 @@ SAMPLE = [
     ("numba", range(200, 202), [*COSTLY, "float32"], []),
     ("numba", [212], COSTLY, ["float32"]),
     ("numba", [220], ["learning"], ["auto"]),
+    ("large_batch", [240], COSTLY, ["shape", "augment"]),
     ("jax", [300], [*COSTLY, "float32"], []),
     ("jax", [310], COSTLY, ["float32"]),
     ("sweep", range(400, 403), COSTLY, []),

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from sympy import Expr
 
 from clengine.backend import tuning
 from clengine.backend.compiled.processor import register_bytes
@@ -17,6 +18,7 @@ from clengine.plan.ir.statements import (
     Buffer,
     Counter,
     LinearSolve,
+    Random,
     Ref,
     Scope,
     buffers,
@@ -121,13 +123,20 @@ def _suits_members_in_lanes(routine: Routine) -> bool:
 
 
 def _indexes_by_member(statement: Assign) -> bool:
-    """Members in lanes can each read a row of their own, but not write one, or read elsewhere."""
-    indices = list(statement.target.index)
-    for ref in refs_in(statement.value):
-        is_whole_row = bool(ref.index) and isinstance(ref.index[0], Ref)
-        indices += ref.index[1:] if is_whole_row else ref.index
-    tables = (buffer for index in indices for buffer in index.atoms(Buffer))
-    return any(table.scope is Scope.MEMBER for table in tables)
+    """In lanes, an index of a member can only be the row that it reads, or the key of a draw."""
+
+    def has_one(value: Expr) -> bool:
+        if isinstance(value, Random) or not any(map(is_of_a_member, refs_in(value))):
+            return False
+        if not isinstance(value, Ref):
+            return any(map(has_one, value.args))
+        is_whole_row = bool(value.index) and isinstance(value.index[0], Ref)
+        return is_of_a_member(value) or any(map(has_one, value.index[is_whole_row:]))
+
+    def is_of_a_member(ref: Ref) -> bool:
+        return ref.buffer.kind == "index" and ref.buffer.scope is Scope.MEMBER
+
+    return any(map(has_one, (*statement.target.index, statement.value)))
 
 
 def goes_unit_by_unit(statement: Assign) -> bool:

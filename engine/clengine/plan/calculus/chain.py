@@ -1,4 +1,4 @@
-"""The Hessian through fields, as two lists. `pointwise.py` or `backend/chain.py` multiplies them.
+"""The Hessian through fields, as two lists. `expanded.py` or `backend/chain.py` multiplies them.
 
 Each entry of a field that moves is numbered as one more unknown. With `y = f(z)`,
 

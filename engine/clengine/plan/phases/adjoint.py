@@ -21,9 +21,9 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain, hessian_of
 from clengine.plan.calculus.energy import Operator, sum_over_incident
+from clengine.plan.calculus.expanded import can_expand
 from clengine.plan.calculus.fields import with_fields
 from clengine.plan.calculus.lowering import Activity, Lowering, View
-from clengine.plan.calculus.pointwise import is_pointwise
 from clengine.plan.calculus.subsets import with_subsets
 from clengine.plan.integration.krylov import Krylov
 from clengine.plan.integration.motion import Motion, Part
@@ -95,7 +95,7 @@ class Adjoint:
         lowering, system, builder = self.lowering, self.system, self.builder
         own = {group.name: self.view.seen[group.name] for group in self.groups}
         hessian = hessian_of(lowering, self.view, own, {})
-        if system.has_action or (isinstance(hessian, Chain) and not is_pointwise(hessian)):
+        if system.has_action or (isinstance(hessian, Chain) and not can_expand(hessian)):
             return None
         scales = dict(zip(own, self.scales, strict=True))
         movable = {name: builder.keep("movable", Where(s, 1, 0)) for name, s in scales.items()}

@@ -13,8 +13,8 @@ from sympy import Expr
 
 from clengine.formula.functions import Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain
+from clengine.plan.calculus.expanded import ExpandedFields
 from clengine.plan.calculus.hessian import Entries
-from clengine.plan.calculus.pointwise import PointwiseFields
 from clengine.plan.ir.statements import BandSolve, Buffer, HostMethod, HostSolve, axes_of
 from clengine.plan.ir.subproblem import WORST_CONDITION
 from clengine.plan.phases.held_entries import HeldEntries
@@ -33,7 +33,7 @@ class Bordered:
         stiffest, couplings = problem.largest(hessian.diagonal), hessian.couplings(problem.free)
         self.held, self.size = None, hessian.size
         if isinstance(hessian, Chain):
-            fields = PointwiseFields(hessian, problem.free)
+            fields = ExpandedFields(hessian, problem.free)
             couplings = fields.in_units(couplings)
             on_diagonal = (value for row, column, value in couplings if row == column)
             for value in on_diagonal:

@@ -13,7 +13,7 @@ from sympy import Expr
 
 from clengine.formula.indices import Edges
 from clengine.plan.calculus.chain import Chain
-from clengine.plan.calculus.pointwise import PointwiseFields
+from clengine.plan.calculus.expanded import ExpandedFields
 from clengine.plan.ir.statements import Buffer, axes_of
 from clengine.system.symbols import shape_of
 
@@ -23,7 +23,7 @@ Difference = tuple[Expr, Expr, Expr]
 
 def differences_in(chain: Chain) -> list[Difference]:
     """None, unless all held entries are such differences, in every state and with no mask."""
-    fields = PointwiseFields(chain, dict.fromkeys(chain.own, sympy.S.One))
+    fields = ExpandedFields(chain, dict.fromkeys(chain.own, sympy.S.One))
     by_row: dict[Expr, list[tuple[Expr, Expr]]] = {}
     for row, unit, slope in fields.in_units(chain.links_of_held()):
         by_row.setdefault(row, []).append((slope, unit))

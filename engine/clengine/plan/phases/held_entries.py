@@ -7,7 +7,7 @@ from sympy import Expr
 
 from clengine.formula.functions import Where, absolute
 from clengine.plan.calculus.chain import Chain
-from clengine.plan.calculus.pointwise import PointwiseFields
+from clengine.plan.calculus.expanded import ExpandedFields
 from clengine.plan.ir.statements import Ref
 from clengine.plan.phases.subproblem import ByGroup
 from clengine.system.symbols import Axis
@@ -15,7 +15,7 @@ from clengine.system.symbols import Axis
 
 class HeldEntries:
     def __init__(
-        self, chain: Chain, fields: PointwiseFields, gaps: ByGroup, is_movable: Ref | None = None
+        self, chain: Chain, fields: ExpandedFields, gaps: ByGroup, is_movable: Ref | None = None
     ) -> None:
         """`is_movable` is needed if the links of `fields` reach units that stand still."""
         self.chain, self.builder = chain, chain.lowering.builder

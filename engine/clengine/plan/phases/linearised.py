@@ -7,8 +7,8 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain, hessian_of
+from clengine.plan.calculus.expanded import can_expand
 from clengine.plan.calculus.lowering import Activity, View
-from clengine.plan.calculus.pointwise import is_pointwise
 from clengine.plan.integration.motion import greatest
 from clengine.plan.ir.statements import Buffer
 from clengine.plan.phases.context import PhaseContext
@@ -66,7 +66,7 @@ class Linearised:
         if not isinstance(self.hessian, Chain):
             return True
         is_bounded = any(wall is not None for name in self.own for wall in self.walls(name))
-        return is_pointwise(self.hessian) and not is_bounded
+        return can_expand(self.hessian) and not is_bounded
 
     def subproblem(self, movable: ByGroup) -> Subproblem:
         """For the host."""

@@ -17,9 +17,9 @@ from sympy import Expr
 from clengine.formula.functions import Where, absolute
 from clengine.formula.indices import Edges, flat_index
 from clengine.plan.calculus.chain import Chain
+from clengine.plan.calculus.expanded import ExpandedFields
 from clengine.plan.calculus.hessian import Entries, Hessian
 from clengine.plan.calculus.lowering import Lowering
-from clengine.plan.calculus.pointwise import PointwiseFields
 from clengine.plan.ir.statements import Buffer, Cholesky, Ref, axes_of
 from clengine.plan.phases.context import PhaseContext
 from clengine.plan.phases.subproblem import ByGroup, probe_along
@@ -53,7 +53,7 @@ class PositiveMatrix:
         self.places: list[Place] = []
         # The couplings of a held unit need not be finite, unless they are constants.
         coupled = dict.fromkeys(movable, sympy.S.One) if is_quadratic else movable
-        self.fields = PointwiseFields(hessian, coupled) if isinstance(hessian, Chain) else None
+        self.fields = ExpandedFields(hessian, coupled) if isinstance(hessian, Chain) else None
         self._add(hessian.couplings(coupled))
         if not self.couplings:
             self._couple(NO_COUPLING)
