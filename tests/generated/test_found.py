@@ -245,3 +245,15 @@ def test_newton_does_not_take_a_saturated_unit_to_be_at_its_bounds(push):
         dynamics: {{integrator: newton}}
     """)
     assert result["n_u"].values.flat[-1] == pytest.approx(-0.1)
+
+
+def test_newton_goes_on_after_a_cut_step_that_moves_only_saturated_units():
+    """The full step would overshoot, and half of it leaves `v` at 0."""
+    result = run("""
+        groups: {n: {size: 1, activation: relu, initial: -1}}
+        energy:
+          leak: {type: integral_leak, group: n}
+          well: {type: site, group: n, formula: 50 * v**2 - v / 10}
+        dynamics: {integrator: newton, duration: 30, tolerance: 0}
+    """)
+    assert result["n_v"].values.flat[-1] == pytest.approx(0.1 / 101)

@@ -98,8 +98,11 @@ class SolverRelaxation:
                 self.kept_fields.refresh(self.own(), self.groups)
             elif self.settling:
                 builder.break_unless(self.unsettled * AtMost(0, self.change))
-            else:  # after a sweep that changed nothing, the rest would change nothing either
-                builder.break_unless(Below(0, self.change) + self._is_unproven())
+            else:  # after a whole sweep that changed nothing, the rest would change nothing either
+                was_cut = (
+                    self.unsettled * AtMost(0, self.change) if self.solver.finds_saddles else 0
+                )
+                builder.break_unless(Below(0, self.change) + self._is_unproven() + was_cut)
             before = [builder.copy("before", v, v.index) for v in self.v.values()]
             last_change = builder.copy("last", self.change)
             builder.assign(self.change, 0)
@@ -108,6 +111,8 @@ class SolverRelaxation:
             if self.settling:
                 self.settling.note()
                 self._judge(self.settling, before, last_change)
+            elif self.solver.finds_saddles:
+                builder.assign(self.unsettled, self.newton.must_go_on if self.newton else 0)
             if self.settling and clock.is_driven:
                 clock.note(self.unsettled, clock.time)
                 builder.assign(self.adrift, 0)
