@@ -1,12 +1,14 @@
 """A sparse matrix as a band, with its unknowns in an order that keeps the band narrow."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.sparse import csgraph, csr_array
 
 from clengine.backend import tuning
+from clengine.backend.compiled import band_routines
+from clengine.backend.compiled.cache import compile_routines
 
 Solver = Callable[[np.ndarray], np.ndarray]
 
@@ -30,9 +32,9 @@ class Band:
         self.order, self.half = narrowed(ends, size)
         self.places = np.argsort(self.order)
         rows, columns = self.places[ends]
-        diagonals = 3 * self.half + 1  # LAPACK needs room for the rows that it swaps
+        diagonals = 3 * self.half + 1  # with room for the rows that are swapped
         self.slots = columns * diagonals + 2 * self.half + rows - columns
-        self.stored = size * diagonals
+        self.stored = size * diagonals + tuning.WIDEST_VECTOR
 
     @property
     def is_narrow(self) -> bool:
@@ -44,9 +46,21 @@ class Band:
         """For sides in columns. None if the matrix is exactly singular, or not finite."""
         if not np.isfinite(values).all():
             return None
-        half, order, places = self.half, self.order, self.places
-        band = np.bincount(self.slots, values, self.stored).reshape(len(order), -1).T
-        lu, pivots, failed = lapack.dgbtrf(band, half, half, overwrite_ab=True)
-        if failed:
+        size, (factor, substitute) = len(self.order), self._routines
+        band, pivots = np.bincount(self.slots, values, self.stored), np.empty(size, np.int32)
+        if factor(band.ctypes.data, size, self.half, pivots.ctypes.data):
             return None
-        return lambda sides: lapack.dgbtrs(lu, half, half, sides[order], pivots)[0][places]
+
+        def solve(sides: np.ndarray) -> np.ndarray:
+            rows = np.zeros((sides.shape[1], size + tuning.WIDEST_VECTOR))
+            rows[:, :size] = sides.T[:, self.order]
+            for row in rows:
+                substitute(band.ctypes.data, size, self.half, pivots.ctypes.data, row.ctypes.data)
+            return rows[:, self.places].T
+
+        return solve
+
+    @cached_property
+    def _routines(self) -> tuple[Callable[..., int], Callable[..., int]]:
+        code = compile_routines(band_routines, np.dtype(float))
+        return code.function("factor", 4), code.function("substitute", 5)

@@ -177,7 +177,7 @@ MOST_PRODUCTS_PER_ENTRY = 8000
 MOST_CHANGED_ROWS = 24
 """With more changed rows than this, new sparse factors cost less than correcting the old ones."""
 WIDEST_HALF_BAND, BAND_ENTRIES = 70, 2**23
-"""LAPACK factors a lattice of side 30 as a band four times as fast as SuperLU, and ties at 80."""
+"""As a band, a lattice of side 30 is factored five times as fast as by SuperLU. They tie at 90."""
 KEPT_FACTORISATIONS = 8
 """Enough for the phases of a step, which take turns. Each may take much memory."""
 LEAST_SPARSE_UNKNOWNS, MOST_SPARSE_FILL = 150, 0.1

@@ -46,6 +46,10 @@ class MachineCode:
         with _LLVM:
             return self._engine.get_function_address(function)
 
+    def function(self, name: str, arguments: int) -> Callable[..., int]:
+        """A routine, for Python to call with addresses and whole numbers."""
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(self.address(name))
+
     def __call__(self, *arguments: ctypes.c_int64) -> None:
         self._function(*arguments)
 

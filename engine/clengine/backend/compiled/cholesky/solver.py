@@ -1,8 +1,6 @@
 """Calling the routines: from a kernel, and from Python."""
 
-import ctypes
 import threading
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -52,8 +50,8 @@ class CholeskySolver:
     ) -> None:
         self.dtype, self.plan = dtype, plan_of(pattern, dtype, may_iterate)
         self.memory, code = memory_for([self.plan], dtype), compiled(dtype)
-        self._solve = _function(code.address("solve"), 5)
-        given, keep = np.ascontiguousarray(couplings, dtype), _function(code.address("keep"), 6)
+        self._solve = code.function("solve", 5)
+        given, keep = np.ascontiguousarray(couplings, dtype), code.function("keep", 6)
         keep(self.memory.ctypes.data, 0, given.ctypes.data, 1, len(given), 0)
         self._in_use = threading.Lock()
 
@@ -69,7 +67,3 @@ class CholeskySolver:
         with self._in_use:
             self._solve(*(each.ctypes.data for each in arrays), found.shape[1])
         return found
-
-
-def _function(address: int, arguments: int) -> Callable[..., None]:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(address)
