@@ -6,8 +6,18 @@ from scipy.linalg import cho_factor, cho_solve, solve_banded
 
 import clengine
 from cases.banded import PINNED
-from cases.contest import training
-from cases.flows import BOUNDS, NUDGE, RATE, Pipes, flow_network, lattice, random_graph, terminals
+from cases.contest import Contest, training
+from cases.flows import (
+    BOUNDS,
+    NUDGE,
+    RATE,
+    Pipes,
+    flow_network,
+    lattice,
+    nudged,
+    random_graph,
+    terminals,
+)
 from cases.specs import PATTERNS, rows
 from cases.steps import DT
 
@@ -198,10 +208,39 @@ def exact(n):
     return training(spec, script)
 
 
+def angles(n):
+    """Each step also records the angle between the rule's gradient and the exact one."""
+    record = {"gradient_angle": 1, "weights": "ends", "trajectories": "none"}
+    spec = flow_network(n, lattice(n), record=record)
+    (x,), (y,) = spec["data"]["inputs"]["sources"], spec["data"]["targets"]["targets"]
+    pipes = Pipes(clengine.Network(spec))
+    first, sides, i, j = pipes.g, np.zeros((n, 4)), pipes.i, pipes.j
+    sides[pipes.sources, 0], sides[pipes.targets, [1, 2, 3]] = PINNED * x, 1
+
+    def ours(units):
+        return {"angle": clengine.run(spec, set={"learning.epochs": units})["pipes_g_angle"].values}
+
+    def script(units):
+        pipes.g, found = first, []
+        for _ in range(units):
+            solved = pipes.banded.solve(pipes.entries(), pipes.sources, sides)
+            v, responses = solved[:, 0], solved[:, 1:]
+            held = nudged(v, responses, pipes.targets, y)
+            adjoint = responses @ (y - v[pipes.targets])
+            drops = v[i] - v[j]
+            rule, exact = (held[i] - held[j]) ** 2 - drops**2, drops * (adjoint[i] - adjoint[j])
+            found.append(rule @ exact / np.sqrt((rule @ rule) * (exact @ exact)))
+            pipes.g = np.clip(pipes.g - RATE / (2 * NUDGE) * rule, *BOUNDS)
+        return {"angle": np.degrees(np.arccos(found))}
+
+    return Contest(ours, script, plans=True)
+
+
 CASES = {
     "newton, transistors with a held drop": (transistors, 16, 900),
     "newton, resistors with inputs on edges": (on_edges, 40, 600),
     "newton, a stated update with a power penalty": (low_power, 64, 6400),
     "newton, recurrent_backprop on flows": (exact, 64, 6400),
+    "newton, gradient_angle on flows": (angles, 64, 6400),
     "euler, reset: each_phase": (out_of_equilibrium, 64, 20_000),
 }

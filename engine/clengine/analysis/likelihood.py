@@ -6,7 +6,8 @@ Inputs are held in both sums. Units that are independent given the others are su
 each adds `softplus(-gap / T)` to the logarithm. The others are enumerated.
 """
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ from clengine.system.neighbours import is_local
 from clengine.system.parts import System
 
 MOST_ENUMERATED = 25
-NUMBERS_AT_ONCE = 500_000
+NUMBERS_AT_ONCE = 30_000
+"""Up to twice as many are summed at a time, so that they stay in the cache."""
 SETS = ("train", "validation", "test")
 
 
@@ -102,6 +104,11 @@ def _activities(system: System, data: Any) -> Patterns:
     return Patterns(inputs={name: found.pop(name) for name in inputs}, targets=found)
 
 
+def _softplus(x: np.ndarray) -> np.ndarray:
+    """NumPy vectorises these functions, and not `logaddexp`."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
 class _Sums:
     """A state is one row, with the units of all groups side by side. An open unit is inf."""
 
@@ -135,23 +142,37 @@ class _Sums:
                 f"{len(counted)} units cannot be summed in closed form, and at most "
                 f"{MOST_ENUMERATED} can be enumerated."
             )
-        totals, count = np.full(len(states), -np.inf), len(states) << len(counted)
-        portion = max(1, NUMBERS_AT_ONCE // len(is_open))
-        for first in range(0, count, portion):
-            rows, numbers = np.divmod(
-                np.arange(first, min(first + portion, count)), 2 ** len(counted)
-            )
-            some = np.where(is_open, self.low, states[rows])
-            is_high = (numbers[:, None] >> np.arange(len(counted))) & 1
-            some[:, counted] = np.where(is_high, self.high[counted], self.low[counted])
-            np.logaddexp.at(totals, rows, self._log_weights(some, closed))
+        # One call has all values of the inner units, and one of the outer.
+        bits = (NUMBERS_AT_ONCE // len(is_open)).bit_length()
+        inner, outer = counted[:bits], counted[bits:]
+        table, at_once = np.array(list(self._values_of(inner))), 2 ** (bits - len(inner))
+        totals = np.full(len(states), -np.inf)
+        for first in range(0, len(states), at_once):
+            rows = slice(first, first + at_once)
+            some = np.where(is_open, self.low, states[rows])[:, None].repeat(len(table), axis=1)
+            some[..., inner] = table
+            for values in self._values_of(outer):
+                some[..., outer] = values
+                weights = self._log_weights(some.reshape(-1, len(is_open)), closed)
+                weights = weights.reshape(len(some), -1)
+                totals[rows] = np.logaddexp(totals[rows], np.logaddexp.reduce(weights, axis=1))
         return totals
 
+    def _values_of(self, units: np.ndarray) -> Iterator[tuple[float, ...]]:
+        return itertools.product(*zip(self.low[units], self.high[units], strict=True))
+
     def _log_weights(self, states: np.ndarray, closed: np.ndarray) -> np.ndarray:
-        state = self.network.state({g.name: states[:, self.columns[g.name]] for g in self.roots})
-        forces = np.hstack([state.force[group.name] for group in self.roots])[:, closed]
-        gaps = -forces * (self.high - self.low)[closed] / self.temperature
-        return -state.energy / self.temperature + np.logaddexp(0, -gaps).sum(axis=1)
+        by_group = np.split(states, [self.columns[g.name][0] for g in self.roots[1:]], axis=1)
+        state = self.network.state({g.name: v for g, v in zip(self.roots, by_group, strict=True)})
+        total, steps = -state.energy / self.temperature, (self.high - self.low) / self.temperature
+        for group in self.roots:
+            columns = self.columns[group.name]
+            if (is_closed := closed[columns]).any():
+                own = slice(None) if is_closed.all() else is_closed
+                total += _softplus(state.force[group.name][:, own] * steps[columns][own]).sum(
+                    axis=1
+                )
+        return total
 
     def _independent(self, is_open: np.ndarray) -> np.ndarray:
         """Open units, of which none acts on another. The largest groups are tried first."""

@@ -358,10 +358,11 @@ def _marches(system: System) -> bool:
 
 def _has_failures(summary: np.ndarray) -> bool:
     """A state without a finite energy has failed too, however it was reached."""
-    for row in summary.tolist():
-        if (row[TROUBLE] and row[TROUBLE] != Trouble.ADRIFT) or not math.isfinite(row[ENERGY]):
-            return True
-    return False
+    if len(summary) == 1:  # plain numbers are several times as fast
+        (row,) = summary.tolist()
+        return not (row[TROUBLE] <= Trouble.ADRIFT and math.isfinite(row[ENERGY]))
+    is_sound = summary[:, TROUBLE].max() <= Trouble.ADRIFT
+    return not (is_sound and np.isfinite(summary[:, ENERGY]).all())
 
 
 def _blank_failures(parts: Arrays, summary: np.ndarray) -> None:
