@@ -152,13 +152,19 @@ def floating(n):
     return relaxations(net, pipes, {}, script)
 
 
-def diodes(n):
+def diodes(n, through_a_field=False):
     """A diode keeps every node at 0 or above. The script is a primal-dual active set method."""
     x, currents = np.abs(rows(6)), rows(n) - 0.1
     feed = {"type": "bias", "group": "nodes", "b": {"init": currents, "learn": False}}
     spec = flow_network(n, lattice(n), energy__feed=feed, groups__nodes__bounds=[0, None])
     net = clengine.Network(changed(spec, data__inputs={"sources": [x]}))
     pipes = Pipes(net)
+    if through_a_field:
+        edges = np.column_stack([pipes.i, pipes.j])
+        spec["fields"] = {"drop": {"type": "difference", "of": "nodes", "edges": edges}}
+        heat = {"type": "site", "group": "drop", "formula": "g * v**2 / 2"}
+        heat["parameters"] = {"g": {"init": pipes.g, "learn": True}}
+        net = clengine.Network(changed(spec, energy__pipes=heat))
 
     def script():
         sides, stopped = currents.copy(), currents < 0
@@ -200,5 +206,6 @@ CASES = {
     "newton, flows that learn between all pairs": (all_pairs, 12, 300),
     "newton, floating flows": (floating, 64, 6400),
     "newton, flows with diodes": (diodes, 64, 2500),
+    "newton, the same through a field": (lambda n: diodes(n, through_a_field=True), 64, 2500),
     "newton, flows on a random graph": (filling_in, 2000, 20_000),
 }

@@ -195,6 +195,41 @@ def held_bond(n, strain=0.05):
     return calls(ours, script, tolerance=1e-5)
 
 
+def held_bonds(n, strain=0.02):
+    """The same for every third bond of one direction, in every other row."""
+    spec, places, springs = sheet(n)
+    rest, side = spec["energy"]["springs"]["length"]["init"], round(n**0.5)
+    row, column = np.divmod(springs.i, side)
+    rods = np.flatnonzero((springs.j == springs.i + 1) & (column % 3 == 0) & (row % 2 == 0))
+    ends = np.column_stack([springs.i[rods], springs.j[rods]])
+    spec["fields"] = {"rods": {"type": "stretch", "of": "nodes", "edges": ends}}
+    net, columns = clengine.Network(spec), 1 + np.arange(len(rods))[:, None]
+
+    def script():
+        x, loaded = places, rest.copy()
+        while True:
+            bonds, sides = springs.bonds(x), np.zeros((springs.size, 1 + len(rods)))
+            slopes, blocks = linearised(bonds, 1.0, loaded)
+            lengths = norms(bonds[rods])
+            sides[:, 0] = springs.on_nodes(slopes)
+            along = bonds[rods] / lengths[:, None]
+            sides[springs.ends[rods], columns] = np.hstack([along, -along])
+            solved = springs.solve(blocks, gauge(n), sides)
+            responses = sides[:, 1:].T @ solved
+            tensions = np.linalg.solve(responses[:, 1:], lengths - 1 - strain - responses[:, 0])
+            step = solved @ np.append(1, tensions)
+            x = x - step.reshape(x.shape)
+            loaded[rods] -= tensions
+            if np.abs(step).max() < TOLERANCE:
+                return {"stretch": springs.lengths(x) - rest}
+
+    def ours():
+        state = net.relax({"rods": strain}, forces=False)
+        return {"stretch": springs.lengths(state.v["nodes"]) - rest}
+
+    return calls(ours, script, tolerance=1e-5)
+
+
 def periodic(n, fraction=0.92, rate=100):
     """The width of a packing is held at a strain, and its height learns to follow."""
     discs, contacts = jammed(n, fraction, 1.4, 0)
@@ -247,5 +282,6 @@ CASES = {
     "newton, pinned springs": (pinned, 16, 1600),
     "newton, floating springs": (floating, 16, 1600),
     "newton, springs with a held bond": (held_bond, 16, 1600),
+    "newton, springs with many held bonds": (held_bonds, 144, 1600),
     "newton, periodic springs at a held strain": (periodic, 64, 1024),
 }

@@ -153,7 +153,9 @@ def test_a_stated_update_is_averaged_too():
 
 
 @pytest.mark.parametrize("lateral", [False, True])
-def test_the_likelihood_is_that_of_an_enumeration(lateral):
+@pytest.mark.parametrize("at_once", [10, 10**5])
+def test_the_likelihood_is_that_of_an_enumeration(lateral, at_once, monkeypatch):
+    monkeypatch.setattr("clengine.analysis.likelihood.NUMBERS_AT_ONCE", at_once)
     settings, energies = ["dynamics.temperature=1.5"], ENERGIES
     if lateral:
         settings.append("energy.side={type: pair, groups: [hidden, hidden], formula: sin(vi * vj)}")

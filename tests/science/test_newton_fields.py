@@ -200,7 +200,11 @@ energy: {hill: {type: site, group: edge, formula: -v**2}}
 
 
 @pytest.mark.parametrize("side", [4, 14])
-def test_zero_modes_and_bounds_are_kept_through_fields(side):
+@pytest.mark.parametrize(("is_in_kernel", "steps"), [(False, 3), (True, 5)])
+def test_zero_modes_and_bounds_are_kept_through_fields(side, is_in_kernel, steps, monkeypatch):
+    """The host pivots within one step. The kernel finds the stopped units over several."""
+    if not is_in_kernel:
+        monkeypatch.setattr("clengine.plan.phases.linearised.can_expand", lambda _: False)
     net = network(lattice_of_drops(side), backend="numpy")
     start = net.relax({}, duration=0).v["x"]
     np.testing.assert_allclose(net.relax({}).v["x"], start.mean(), atol=1e-9)
@@ -211,7 +215,7 @@ def test_zero_modes_and_bounds_are_kept_through_fields(side):
     bounds = np.where(has_diode, -0.3, -np.inf), np.where(has_diode, 0.2, np.inf)
     exact = lsq_linear(drops[:, 1:-1], -drops[:, [0, -1]] @ [2, -2], bounds, "bvls", 1e-14).x
     np.testing.assert_allclose(
-        net.relax({"ends": [2, -2]}, duration=3).v["x"][1:-1], exact, atol=1e-9
+        net.relax({"ends": [2, -2]}, duration=steps).v["x"][1:-1], exact, atol=1e-9
     )
     assert np.isin(exact, [-0.3, 0.2]).any()
 

@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
+from scipy.optimize import lsq_linear, minimize
 
 import clengine
 from clengine.backend.host import Host
@@ -107,6 +107,41 @@ def test_one_step_solves_a_quadratic_energy_through_stacked_fields():
     rows = np.vstack([np.c_[3 * DROPS, -np.ones(len(EDGES))], np.eye(17)])
     exact = np.linalg.lstsq(rows, np.r_[np.ones(len(EDGES)), np.full(16, 2), 0], rcond=None)[0]
     np.testing.assert_allclose(np.r_[state.v["n"], state.v["offset"]], exact, atol=1e-12)
+
+
+@pytest.mark.usefixtures("_without_the_host")
+def test_bounds_are_kept_through_a_field(backend):
+    net = network(
+        backend,
+        groups={"n": {"size": 16, "bounds": [-0.4, 0.3]}},
+        fields={"drop": {"type": "difference", "of": "n", "edges": EDGES}},
+        energy={
+            "through": {"type": "site", "group": "drop", "formula": "(v - 0.3)**2"},
+            "home": {"type": "site", "group": "n", "formula": "v**2"},
+        },
+    )
+    rows, wanted = np.vstack([DROPS, np.eye(16)]), np.r_[np.full(len(EDGES), 0.3), np.zeros(16)]
+    exact = lsq_linear(rows, wanted, (-0.4, 0.3), "bvls", 1e-14).x
+    assert 0 < np.isin(exact, [-0.4, 0.3]).sum() < 16
+    np.testing.assert_allclose(net.relax({}).v["n"], exact, atol=1e-12)
+
+
+@pytest.mark.parametrize("is_in_kernel", [True, False])
+def test_forty_held_entries_give_the_constrained_minimum(is_in_kernel, monkeypatch):
+    if not is_in_kernel:
+        monkeypatch.setattr("clengine.plan.phases.minimum.MOST_HELD", 39)
+    random, edges = np.random.default_rng(0), np.arange(40)[:, None] + [0, 7]
+    net = network(
+        groups={"n": {"size": 50}},
+        fields={"drop": {"type": "difference", "of": "n", "edges": edges}, "bent": "sinh(drop)"},
+        energy={"home": {"type": "site", "group": "n", "formula": "v**2"}},
+    )
+    wanted, drops = random.normal(0, 0.3, 40), np.eye(50)[edges[:, 0]] - np.eye(50)[edges[:, 1]]
+    with mock.patch.object(Host, "solve", autospec=True, side_effect=Host.solve) as host:
+        state = net.relax({"bent": wanted})
+    exact = np.linalg.pinv(drops) @ np.arcsinh(wanted)
+    np.testing.assert_allclose(state.v["n"], exact, atol=1e-9)
+    assert host.called != is_in_kernel
 
 
 @pytest.mark.parametrize("spread", [1, 100])

@@ -108,6 +108,15 @@ class ExpandedFields:
                 yield unit, link.xreplace(here) * slope, summed + inner
 
 
+def diagonal_of(chain: Chain, movable: dict[str, Expr]) -> dict[str, Expr]:
+    """By group, with what comes through the fields."""
+    diagonal = chain.joined("diagonal", chain.diagonal)
+    for row, column, value in ExpandedFields(chain, movable).in_units(chain.couplings(movable)):
+        if row == column:
+            chain.lowering.builder.assign(diagonal.buffer.at(row), value, adds=True)
+    return chain.by_group(diagonal)
+
+
 def _by_component(entries: Entries) -> list[Entries]:
     """Each component of a field has links of its own, so none may be left as an axis."""
     for place in entries[:2]:

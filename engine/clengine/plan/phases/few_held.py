@@ -21,7 +21,7 @@ from clengine.plan.phases.subproblem import ByGroup, probe_along
 from clengine.system.symbols import Axis
 
 # Each costs a solve in every step. With more of them, the host's bordered matrix costs less.
-MOST_HELD = 16
+MOST_HELD = 128
 
 
 class FewHeld(HeldEntries):

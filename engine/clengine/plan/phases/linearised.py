@@ -61,12 +61,16 @@ class Linearised:
     def gaps(self) -> ByGroup:
         return {name: self.held.gap(self.view, name) for name in self.held.masks}
 
+    @property
+    def is_bounded(self) -> bool:
+        return any(wall is not None for name in self.own for wall in self.walls(name))
+
     def suits_kernel(self) -> bool:
-        """Through fields, bounds need the pivoting of the host."""
+        """Unless a line search can judge them, bounds need the pivoting of the host."""
         if not isinstance(self.hessian, Chain):
             return True
-        is_bounded = any(wall is not None for name in self.own for wall in self.walls(name))
-        return can_expand(self.hessian) and not is_bounded
+        is_minimum = not (self.system.has_forces or self.system.has_action or self.hessian.held)
+        return can_expand(self.hessian) and (is_minimum or not self.is_bounded)
 
     def subproblem(self, movable: ByGroup) -> Subproblem:
         """For the host."""

@@ -4,8 +4,8 @@ An action or a stated force has no minimum, and gets the step of `stationary.py`
 is minimised. A unit that would cross its bound stops there (Bertsekas's projected Newton method),
 and the step is halved until the energy falls. The step itself comes from `minimum.py`.
 
-Where the kernel cannot multiply out the Hessian through the fields, or they meet with bounds, the
-step comes from `subproblem.py`, which keeps the bounds too.
+Where the kernel cannot multiply out the Hessian through the fields, or a held field meets with
+bounds, the step comes from `subproblem.py`, which keeps the bounds too.
 """
 
 import sympy
@@ -14,6 +14,7 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Below, Larger, Where
 from clengine.plan.calculus.chain import Chain
 from clengine.plan.calculus.energy import energy_change
+from clengine.plan.calculus.expanded import diagonal_of
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
 from clengine.plan.ir.statements import Ref
@@ -42,9 +43,13 @@ class _ToMinimum(Linearised):
     def step(self, needs_shift: Ref) -> Step:
         hessian, builder, names = self.hessian, self.builder, list(self.own)
         movable, forced = {}, {}
+        is_in_kernel, diagonal = suits_kernel(self), hessian.diagonal
+        if is_in_kernel and self.is_bounded and isinstance(hessian, Chain):
+            diagonal = diagonal_of(hessian, self.free)
         for name in names:
-            movable[name], forced[name] = self._stopped(name)
-        if suits_kernel(self):
+            walls = self.walls(name) if is_in_kernel else [None, None]
+            movable[name], forced[name] = self._stopped(name, diagonal[name], walls)
+        if is_in_kernel:
             found = InKernel(self, movable, needs_shift).solved()
         else:
             found = self.subproblem(movable).solved(self.size(), definite=True)
@@ -72,13 +77,13 @@ class _ToMinimum(Linearised):
         must_go_on = builder.keep("on", must_go_on)
         return Step(states, drifts, noise, must_go_on, unmet=unmet, drift=drift)
 
-    def _stopped(self, name: str) -> tuple[Expr, Expr]:
+    def _stopped(self, name: str, diagonal: Expr, walls: list[Expr | None]) -> tuple[Expr, Expr]:
         """Which units take part in the solve, and the change of `x` of those that do not."""
         hessian, now, keep = self.hessian, self.own[name], self.builder.keep
-        slope, stiffness = hessian.slopes[name], Larger(hessian.diagonal[name], 0)
+        slope, stiffness = hessian.slopes[name], Larger(diagonal, 0)
         stops, change = sympy.S.Zero, sympy.S.Zero
-        for outward, wall in zip((-1, 1), self.walls(name), strict=True):
-            if wall is not None and not isinstance(hessian, Chain):
+        for outward, wall in zip((-1, 1), walls, strict=True):
+            if wall is not None:
                 gap, push = outward * (wall - now.x), -outward * slope
                 # Moving alone it would pass the bound. With no curvature, it has to be there.
                 passes = Where(
