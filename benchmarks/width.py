@@ -46,7 +46,9 @@ class Stopwatch:
         # Where each call plans anew, the time of a call that does next to nothing is left out.
         self.planning = min(seconds(work, 1) for _ in range(REPEATS)) if plans else 0
         enough = ENOUGH_BESIDE_PLANNING if plans else ENOUGH_SECONDS
-        while (taken := seconds(work, self.units) - self.planning) < enough:
+        # A longer run may need another kernel, which only the first try compiles.
+        tries = range(2 if plans else 1)
+        while (taken := min(seconds(work, self.units) for _ in tries) - self.planning) < enough:
             self.units = math.ceil(self.units * 1.2 * enough / max(taken, enough / 10))
         self.best = taken / self.units
 
