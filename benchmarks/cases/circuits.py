@@ -6,7 +6,7 @@ from scipy.linalg import cho_factor, cho_solve, solve_banded
 
 import clengine
 from cases.banded import PINNED
-from cases.contest import Contest, training
+from cases.contest import Contest, calls, training
 from cases.flows import (
     BOUNDS,
     NUDGE,
@@ -98,6 +98,35 @@ def transistors(n):
             yield p
 
     return training(spec, script, tolerance=1e-4)
+
+
+def clipped(n):
+    """Linear forces with no energy, between bounds. The script pivots all wrong units at once."""
+    w, bias = np.random.default_rng(0).normal(0, 0.6 / n**0.5, (n, n)), rows(n)
+    np.fill_diagonal(w, 0)
+    spec = {
+        "groups": {"units": {"size": n, "bounds": [-0.5, 0.5]}},
+        "energy": {
+            "links": {"type": "directed_coupling", "groups": ["units"] * 2, "w": w},
+            "leak": {"type": "integral_leak", "group": "units"},
+            "bias": {"type": "bias", "group": "units", "b": bias},
+        },
+        "dynamics": {"integrator": "newton"},
+    }
+    net, matrix = clengine.Network(spec), np.eye(n) - w.T
+
+    def script():
+        walls = np.zeros(n)
+        while True:
+            is_free, v = walls == 0, walls.copy()
+            left = (bias - matrix @ walls)[is_free]
+            v[is_free] = np.linalg.solve(matrix[np.ix_(is_free, is_free)], left)
+            pushed = v + bias - matrix @ v
+            before, walls = walls, np.where(np.abs(pushed) > 0.5, np.sign(pushed) / 2, 0)
+            if (walls == before).all():
+                return {"v": v}
+
+    return calls(lambda: {"v": net.relax({}, forces=False).v["units"]}, script)
 
 
 def on_edges(n, batch=30):
@@ -238,6 +267,7 @@ def angles(n):
 
 CASES = {
     "newton, transistors with a held drop": (transistors, 16, 900),
+    "newton, stated forces within bounds": (clipped, 12, 400),
     "newton, resistors with inputs on edges": (on_edges, 40, 600),
     "newton, a stated update with a power penalty": (low_power, 64, 6400),
     "newton, recurrent_backprop on flows": (exact, 64, 6400),

@@ -204,7 +204,7 @@ energy: {hill: {type: site, group: edge, formula: -v**2}}
 def test_zero_modes_and_bounds_are_kept_through_fields(side, is_in_kernel, steps, monkeypatch):
     """The host pivots within one step. The kernel finds the stopped units over several."""
     if not is_in_kernel:
-        monkeypatch.setattr("clengine.plan.phases.linearised.can_expand", lambda _: False)
+        monkeypatch.setattr("clengine.plan.phases.minimum.can_expand", lambda _: False)
     net = network(lattice_of_drops(side), backend="numpy")
     start = net.relax({}, duration=0).v["x"]
     np.testing.assert_allclose(net.relax({}).v["x"], start.mean(), atol=1e-9)

@@ -95,11 +95,26 @@ class _Face:
         condition = self.epsilon ** (-1 / 3)
         return _Solution(step, multipliers, condition, escape if escape.any() else None, terrain)
 
-    def stopping(self, stops: np.ndarray) -> "_Face":
+    def stopping(self, stops: np.ndarray) -> "_Face | _Part":
+        if not (self.definite or self.held.count or stops.all()):
+            return _Part(self, np.flatnonzero(~stops))
         matrix = matrices.scaled(matrices.scaled(self.matrix, ~stops), ~stops[:, None])
         matrix = matrices.plus_diagonal(matrix, stops * (self.norm or 1))
         gradients = matrices.scaled(self.held.gradients, np.where(stops, FAINT, 1))
         return _Face(matrix, gradients, self.probe, self.dtype, self.definite)
+
+
+class _Part:
+    """A face under stated forces with nothing held. Its matrix leaves out the stopped units."""
+
+    def __init__(self, whole: _Face, kept: np.ndarray) -> None:
+        matrix, nothing = whole.matrix[kept][:, kept], np.empty((0, len(kept)))
+        self.kept, self.face = kept, _Face(matrix, nothing, whole.probe[kept], whole.dtype, False)
+
+    def solve(self, force: np.ndarray, gap: np.ndarray, size: float) -> _Solution:
+        solution, step = self.face.solve(force[self.kept], gap, size), np.zeros_like(force)
+        step[self.kept] = solution.step
+        return replace(solution, step=step)
 
 
 class _Model:
@@ -122,7 +137,7 @@ class _Model:
         if len(self.moving) and self.is_finite:
             self.whole = _Face(matrix, gradients, probe[self.moving], given.dtype, definite)
             self.are_dependent = self.whole.held.are_dependent(self.whole.worst)
-        self._last_face: tuple[bytes, _Face] | None = None
+        self._last_face: tuple[bytes, _Face | _Part] | None = None
 
     def solve(self, given: np.ndarray) -> np.ndarray:
         found = np.zeros(given.shape)
@@ -181,7 +196,7 @@ class _Model:
         is_uphill = self.whole.definite and not len(gap) and force @ step < 0
         return first if first and is_uphill else solution
 
-    def _face(self, stops: np.ndarray) -> _Face:
+    def _face(self, stops: np.ndarray) -> _Face | _Part:
         if not stops.any():
             return self.whole
         last = self._last_face

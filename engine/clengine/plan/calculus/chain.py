@@ -45,7 +45,7 @@ def hessian_of(
 ) -> Hessian:
     """A `Chain` if a field moves that the energy reads, or if one is `held`.
 
-    Stated forces within bounds get one too, as only its solver can keep those without an energy.
+    Stated forces within bounds get one too, as the host may have to keep those.
     """
     system = lowering.system
     acting = (term for term in system.terms if term.formula.xreplace({BETA: view.beta}) != 0)

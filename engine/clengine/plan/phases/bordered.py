@@ -13,17 +13,27 @@ from sympy import Expr
 
 from clengine.formula.functions import Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain
-from clengine.plan.calculus.expanded import ExpandedFields
+from clengine.plan.calculus.expanded import ExpandedFields, can_expand
 from clengine.plan.calculus.hessian import Entries
 from clengine.plan.ir.statements import BandSolve, Buffer, HostMethod, HostSolve, axes_of
 from clengine.plan.ir.subproblem import WORST_CONDITION
 from clengine.plan.phases.held_entries import HeldEntries
 from clengine.plan.phases.linearised import Linearised
+from clengine.plan.phases.pivoting import Pivoting
 from clengine.plan.phases.subproblem import Solution, probe_along
 from clengine.system.symbols import Axis
 
 # With fewer unknowns, a dense factorisation is done before a sparse one has begun.
 LEAST_SPARSE = 150
+
+
+def suits_kernel(problem: Linearised) -> bool:
+    """Each choice of the units that stop at bounds needs new factors, so these must be small."""
+    hessian = problem.hessian
+    if not isinstance(hessian, Chain):
+        return True
+    is_small = hessian.size + hessian.held_count < LEAST_SPARSE
+    return can_expand(hessian) and (is_small or not problem.is_bounded)
 
 
 class Bordered:
@@ -32,6 +42,7 @@ class Bordered:
         hessian, builder = self.hessian, self.builder = problem.hessian, problem.builder
         stiffest, couplings = problem.largest(hessian.diagonal), hessian.couplings(problem.free)
         self.held, self.size = None, hessian.size
+        self.pivots = problem.is_bounded and isinstance(hessian, Chain)
         if isinstance(hessian, Chain):
             fields = ExpandedFields(hessian, problem.free)
             couplings = fields.in_units(couplings)
@@ -61,7 +72,8 @@ class Bordered:
     def solved(self) -> Solution:
         """Where the matrix is singular, the condition is infinite and the steps are NaN."""
         if not (held := self.held):
-            return self._factored()
+            found = self._within_bounds()
+            return self._or_from_host(found) if self.pivots else found
         builder, row = self.builder, self.hessian.size + held.entry
         weights = builder.copy("weights", Where(held.lengths, self.usual / held.lengths, 0))
         self.entries.append((row, row, Where(held.is_held, 0, self.usual)))
@@ -70,19 +82,24 @@ class Bordered:
             self.entries += [(held_row, column, value), (column, held_row, value)]
         probe = Where(held.is_held, probe_along(self.problem.lowering, held.entry), 0)
         self._set_sides(row, weights * held.gaps, probe)
-        found = self._factored()
+        found = self._within_bounds()
         multipliers = held.by_field(weights * self.sides.at(0, row))
         return self._or_from_host(replace(found, multipliers=multipliers, distance=held.distance))
 
-    def _factored(self) -> Solution:
+    def _within_bounds(self) -> Solution:
+        if not self.pivots:
+            return self._factored(self.entries)
+        return Pivoting(self.problem, self.entries, self.sides, self.usual).solved(self._factored)
+
+    def _factored(self, entries: list[Entries]) -> Solution:
         problem, hessian, builder, sides = self.problem, self.hessian, self.builder, self.sides
         has_sparse_terms = not all(term.is_dense for term in problem.system.terms)
         is_chain = isinstance(hessian, Chain)
         is_sparse = (has_sparse_terms or is_chain) and self.size >= LEAST_SPARSE
         if is_sparse:
-            matrix = hessian.listed(self.entries)
+            matrix = hessian.listed(entries)
         else:
-            matrix = hessian.banded(self.entries, self.size - hessian.size)
+            matrix = hessian.banded(entries, self.size - hessian.size)
         norm = builder.largest((absolute(matrix), axes_of(matrix)))
         shared: Buffer | None = matrix.buffer if is_sparse and not is_chain else None
         if is_sparse:

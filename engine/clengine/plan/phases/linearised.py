@@ -7,7 +7,6 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.chain import Chain, hessian_of
-from clengine.plan.calculus.expanded import can_expand
 from clengine.plan.calculus.lowering import Activity, View
 from clengine.plan.integration.motion import greatest
 from clengine.plan.ir.statements import Buffer
@@ -64,13 +63,6 @@ class Linearised:
     @property
     def is_bounded(self) -> bool:
         return any(wall is not None for name in self.own for wall in self.walls(name))
-
-    def suits_kernel(self) -> bool:
-        """Unless a line search can judge them, bounds need the pivoting of the host."""
-        if not isinstance(self.hessian, Chain):
-            return True
-        is_minimum = not (self.system.has_forces or self.system.has_action or self.hessian.held)
-        return can_expand(self.hessian) and (is_minimum or not self.is_bounded)
 
     def subproblem(self, movable: ByGroup) -> Subproblem:
         """For the host."""

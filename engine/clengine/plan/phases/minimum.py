@@ -20,6 +20,7 @@ from sympy import Expr
 
 from clengine.formula.functions import AtMost, Below, Larger, Smaller, Where, absolute
 from clengine.plan.calculus.chain import NO_LINKS, Chain
+from clengine.plan.calculus.expanded import can_expand
 from clengine.plan.ir.statements import Buffer, HostMethod, HostSolve, Ref
 from clengine.plan.ir.subproblem import HIDDEN_FORCE, WORST_CONDITION, Terrain, least_shift
 from clengine.plan.phases.few_held import MOST_HELD, FewHeld
@@ -40,8 +41,11 @@ SHRINKING = 0.7
 
 def suits_kernel(problem: Linearised) -> bool:
     hessian = problem.hessian
-    if not (problem.suits_kernel() and isinstance(hessian, Chain)):
-        return problem.suits_kernel()
+    if not isinstance(hessian, Chain):
+        return True
+    # Beside held fields, bounds need the pivoting of the host.
+    if not can_expand(hessian) or (hessian.held and problem.is_bounded):
+        return False
     return hessian.held_count <= MOST_HELD or bool(differences_in(hessian))
 
 

@@ -15,7 +15,7 @@ from sympy import Expr
 from clengine.formula.functions import AtMost, Below, Larger, Where, absolute
 from clengine.plan.calculus.energy import sum_over_incident
 from clengine.plan.ir.statements import Ref
-from clengine.plan.phases.bordered import Bordered
+from clengine.plan.phases.bordered import Bordered, suits_kernel
 from clengine.plan.phases.linearised import ROUNDINGS, Linearised, Step
 from clengine.plan.phases.subproblem import ByGroup, Solution
 from clengine.system import derive
@@ -46,7 +46,7 @@ class ToStationaryState(Linearised):
 
     def _solved(self, shift: Expr) -> Solution:
         """Where the matrix is singular, the condition is infinite and the steps are NaN."""
-        if self.suits_kernel():
+        if suits_kernel(self):
             return Bordered(self, shift).solved()
         return self.subproblem(self.free).solved(self.size(), definite=False, shift=shift)
 
