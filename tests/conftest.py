@@ -6,6 +6,8 @@ import pytest
 # As the command line does. Planning is most of the tests' time, and these make it quicker.
 os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")
 gc.set_threshold(100_000)
+# Or each command that a test starts would compile all the modules that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(params=["numpy", "numba"])

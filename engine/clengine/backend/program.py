@@ -43,18 +43,16 @@ class Program:
         # A Python integrator gets one pattern at a time, so that none sets another's step size.
         self.in_turn = needs_python(body)
         self.host = Host()
-        self._body, self._action = body, self.block(body, grid)
+        self._scratch = _written(body, (Scope.BATCH, Scope.LOCAL, Scope.TEMPORARY))
+        self._action = self.block(body, grid)
 
     def __call__(self, state: State) -> None:
-        self.allocate(state, self._body, 1, (Scope.BATCH, Scope.LOCAL, Scope.TEMPORARY))
+        self.allocate(state, self._scratch, 1)
         self._action(state)
 
-    def allocate(
-        self, state: State, body: list[Statement], patterns: int, scopes: tuple[Scope, ...]
-    ) -> None:
-        for buffer in writes(body):
-            if isinstance(buffer, Buffer) and buffer.scope in scopes:
-                state[buffer] = self.grid.zeros(buffer, patterns)
+    def allocate(self, state: State, buffers: list[Buffer], patterns: int) -> None:
+        for buffer in buffers:
+            state[buffer] = self.grid.zeros(buffer, patterns)
 
     def block(self, body: list[Statement], grid: Grid) -> Action:
         actions = [self.statement(statement, grid) for statement in body]
@@ -97,10 +95,11 @@ class Program:
     def side_by_side(self, loop: Loop, grid: Grid) -> Action:
         count = grid.index(loop.count)
         body = self.block(loop.body, replace(grid, side_by_side=loop.counter))
+        scratch = _written(loop.body, (Scope.LOCAL, Scope.TEMPORARY))
 
         def action(state: State) -> None:
             state[loop.counter] = int(count(state))
-            self.allocate(state, loop.body, state[loop.counter], (Scope.LOCAL, Scope.TEMPORARY))
+            self.allocate(state, scratch, state[loop.counter])
             body(state)
 
         return action
@@ -177,6 +176,10 @@ class Program:
     def on_host(self, function: Callable[..., np.ndarray], arrays: list[Any]) -> Any:
         """Call a function whose result is like its last argument."""
         return function(*arrays)
+
+
+def _written(body: list[Statement], scopes: tuple[Scope, ...]) -> list[Buffer]:
+    return [each for each in writes(body) if isinstance(each, Buffer) and each.scope in scopes]
 
 
 def _each(solver: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:

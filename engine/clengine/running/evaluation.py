@@ -66,7 +66,9 @@ class EvaluationQueue:
 
         def copies(patterns: int, at_once: int) -> int:
             size = cohort.usual * patterns * moment_size(cohort.setup)
-            tile = int(np.clip(SMALL_ARRAY // size, 1, LARGEST_TILE))
+            # Array code runs members with graphs of their own in turn, so a tile saves nothing.
+            largest = LARGEST_TILE if len(cohort.graphs) == 1 else 1
+            tile = int(np.clip(SMALL_ARRAY // size, 1, largest))
             return min(at_once, tile if self.is_tiled else USUAL_COPIES)
 
         self.epochs_ahead = 1
