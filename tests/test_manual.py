@@ -34,6 +34,7 @@ def is_whole(text):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.thorough("long-runs")
 def test_the_examples_run(page, monkeypatch, tmp_path):
     """In order: a block with a title is a file, and the others are run or, if specs, checked."""
     monkeypatch.syspath_prepend(tmp_path)

@@ -223,6 +223,7 @@ def test_numba_agrees_with_numpy(case, executables):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thorough(but=["members", "wide layer", "convolution", "many linear"])
 def test_debug_mode_finds_no_fault(case, executables, monkeypatch):
     expected = reference(case)
     monkeypatch.setenv("CLENGINE_DEBUG", "1")
@@ -242,6 +243,7 @@ def test_every_technique_has_a_case():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thorough(but=["members", "wide layer", "unit by unit"])
 def test_outlining_changes_no_result(case, executables, monkeypatch):
     whole = run(case, "numba")
     assert any("nest_0" not in each.kernel.source.text for each in executables)
@@ -251,6 +253,7 @@ def test_outlining_changes_no_result(case, executables, monkeypatch):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thorough(but=["phases", "large graph", "chain"])
 def test_cutting_nests_up_and_passing_offsets_changes_no_result(case, monkeypatch):
     whole = run(case, "numba")
     for name in ("LONGEST_IN_ONE_FUNCTION", "LONGEST_NEST", "LONGEST_SCALAR_NEST", "MOST_VARIANTS"):
@@ -258,6 +261,7 @@ def test_cutting_nests_up_and_passing_offsets_changes_no_result(case, monkeypatc
     assert_same(run(case, "numba"), whole, 1e-12)
 
 
+@pytest.mark.thorough
 def test_the_entries_of_a_hessian_share_their_compiled_functions(executables):
     ring = [[k, (k + step) % 14] for k in range(14) for step in (1, 2, 5)]
     spec = {
@@ -274,6 +278,7 @@ def test_the_entries_of_a_hessian_share_their_compiled_functions(executables):
     assert 0 < executables[0].kernel.source.text.count("def nest_") < 11**2
 
 
+@pytest.mark.thorough
 def test_layers_of_one_shape_share_their_compiled_functions(executables):
     for depth in (5, 10):
         spec, changes = layered([6] * depth + [2], 2, **{"dynamics.integrator": "rk4"})

@@ -42,6 +42,7 @@ def test_a_random_spec(name, seed, without, always):
     ("name", "seed", "always"),
     [("numba", 230, []), ("numba", 232, ["float32"]), ("sweep_in_lanes", 412, [])],
 )
+@pytest.mark.thorough(but=["230"])
 def test_a_random_spec_in_debug_mode(name, seed, always, monkeypatch):
     monkeypatch.setenv("CLENGINE_DEBUG", "1")
     check(name, seed, COSTLY, always)

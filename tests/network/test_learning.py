@@ -47,6 +47,7 @@ RUNS += [("noise, schedules and a short batch", backend) for backend in ("numpy"
 
 
 @pytest.mark.parametrize(("case", "backend"), RUNS)
+@pytest.mark.thorough("jax")
 def test_train_and_step_give_the_numbers_of_run(case, backend):
     settings = CASES[case]
     result = clengine.run(LAYERS, set=settings, backend=backend)
@@ -88,6 +89,7 @@ def coupled_gradient(x, y):
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
 @pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.thorough("jax")
 def test_gradient_step_and_update_follow_the_published_rule(backend, count):
     gradients, free, clamped = map(np.array, zip(*map(coupled_gradient, X, Y), strict=True))
     expected = gradients[:count].mean(axis=0)

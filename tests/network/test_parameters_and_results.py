@@ -35,6 +35,7 @@ def test_parameters_have_the_names_and_axes_of_the_result():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
+@pytest.mark.thorough("jax")
 def test_an_edit_in_place_reaches_every_kernel(backend):
     net, cut = Network(RESISTORS, backend=backend), CONDUCTANCES.copy()
     net.relax(HELD)

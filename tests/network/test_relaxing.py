@@ -73,6 +73,7 @@ def test_a_resistor_network_obeys_kirchhoff(backend):
         ("jax", {"integrator": "rk4"}),
     ],
 )
+@pytest.mark.thorough("jax")
 def test_each_row_may_hold_other_units(backend, dynamics):
     net = Network(LAYERS, set={f"dynamics.{k}": v for k, v in dynamics.items()}, backend=backend)
     held = np.full((3, 6), np.nan)

@@ -62,6 +62,7 @@ def kirchhoff(size, i, j, g, held):
     [*((7, name, "numpy") for name in SETTLED), (7, "block_descent", "numba")]
     + [(200, "newton", backend) for backend in ("numpy", "numba", "jax")],
 )
+@pytest.mark.thorough("jax")
 def test_a_flow_network_obeys_kirchhoff_in_both_phases(size, integrator, backend):
     edges = {"type": "random", "count": 2 * size, "connected": True}
     result = clengine.run(flow_network(size, edges, SETTLED[integrator]), backend=backend)

@@ -33,6 +33,7 @@ FLOWS = {
     ("backend", "integrator"),
     [("numba", "newton"), ("numba", "block_descent"), ("numpy", "newton"), ("jax", "newton")],
 )
+@pytest.mark.thorough("jax")
 def test_each_member_ends_as_it_does_alone(backend, integrator):
     changes = {"dynamics.integrator": integrator}
     (cohort,) = clengine.check(FLOWS, set=changes).job.cohorts

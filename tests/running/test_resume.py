@@ -69,6 +69,7 @@ def run_in_bits(checked, backend):
         *((case, "numba") for case in list(CASES)[::3]),
     ],
 )
+@pytest.mark.thorough("short batch-numba")
 def test_a_run_that_is_stopped_at_every_turn_keeps_every_bit(
     case, backend, step_by_step, monkeypatch
 ):
@@ -248,6 +249,7 @@ def stopped_halfway(*settings, **options):
         learn(*settings, output="a.nc", progress=stop_halfway, **options)
 
 
+@pytest.mark.thorough
 def test_jax_keeps_every_bit_too(step_by_step):
     settings = ["record={evaluate: train, trajectories: none}", "sweep.seed.count=2"]
     whole = learn(*settings, backend="jax")

@@ -70,6 +70,7 @@ def interrupted(given, share, **options):
 
 @STOPS
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
+@pytest.mark.thorough("jax")
 def test_each_member_ends_by_itself(stop, backend):
     pytest.importorskip("jax" if backend == "jax" else "numpy")
     result = run(spec(stop, RATES), backend=backend)

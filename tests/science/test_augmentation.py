@@ -91,6 +91,7 @@ def test_scores_see_the_plain_images():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
+@pytest.mark.thorough("jax")
 def test_no_bit_depends_on_calls_chunks_or_resuming(backend, monkeypatch):
     pytest.importorskip("jax" if backend == "jax" else "numpy")
     given = spec(epochs=5, batch=2, order="shuffled", reset="pattern")

@@ -214,6 +214,7 @@ def test_the_layer_at_a_wall_is_right_with_coarse_steps(integrator, temperature,
 
 
 @pytest.mark.parametrize("backend", ["numba", "jax"])
+@pytest.mark.thorough("jax")
 def test_a_state_slides_along_a_kink(backend, caplog):
     """The pair closes up by the time 0.4, and from there moves as one."""
     spec = """

@@ -245,6 +245,7 @@ def test_energies_forces_and_signals(name):
 
 @pytest.mark.parametrize("backend", ["numba", "jax"])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.thorough("jax", but=["images"])
 def test_backends_train_alike(name, backend):
     spec = spec_of(CASES[name], np.random.default_rng(1), rows=3)
     settings = {"learning.batch": 2, "learning.optimizer.rate": 0.01, "record.trajectories": "none"}

@@ -218,6 +218,7 @@ def poisson_ratio(result, k):
 
 
 @pytest.mark.parametrize(("name", "epochs"), [("auxetic", 60), ("ageing", 60)])
+@pytest.mark.thorough
 def test_the_shipped_packings_come_to_a_negative_poisson_ratio(name, epochs):
     result = clengine.run(SPECS / f"{name}.yaml", set={"learning.epochs": epochs})
     first, last = result["springs_k"].values[[0, -1]]

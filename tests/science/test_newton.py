@@ -40,6 +40,7 @@ energy:
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
 @pytest.mark.parametrize("height", [0.1, -1e-3, 0])
+@pytest.mark.thorough("jax")
 def test_a_strut_buckles(height, backend):
     start = f"groups.nodes.initial=[[0, 0], [0.8, {height}], [1.6, 0]]"
     result = run(STRUT, NEWTON, start, backend=backend)

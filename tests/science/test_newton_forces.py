@@ -140,6 +140,7 @@ learning: {{rule: recurrent_backprop}}
 @pytest.mark.parametrize(
     ("side", "backend"), [(4, "numba"), (4, "jax"), (13, "numpy"), (13, "jax")]
 )
+@pytest.mark.thorough("jax")
 def test_held_drops_across_transistors_carry_the_currents_that_are_left(side, backend):
     """The second drop is masked in the second row."""
     size, pairs = side**2, np.array([[1, side + 2], [2 * side, 2 * side + 1]])

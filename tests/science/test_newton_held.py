@@ -51,6 +51,7 @@ def constrained(matrix, rows, values):
 
 
 @pytest.mark.parametrize(("side", "backend"), [(4, "jax"), (14, "numba")])
+@pytest.mark.thorough("jax")
 def test_batteries_in_a_floating_network(side, backend):
     net = network(batteries(side), backend=backend)
     matrix, rows = laplacian(net, side**2), differences(side**2, [[0, 5], [5, 10], [3, 12]])

@@ -226,6 +226,7 @@ def chain(g, dtype, backend, is_held=True, initial=0):
         (np.ones(3000), "float32", "numpy", {"is_held": False, "initial": np.linspace(0, 1, 3001)}),
     ],
 )
+@pytest.mark.thorough("jax")
 def test_a_mode_that_rounding_hides_is_not_taken_for_a_zero_mode(g, dtype, backend, options):
     """All units of each chain would end at one voltage."""
     with pytest.raises(clengine.RunError, match=f"too weak beside the stiffest for {dtype}"):

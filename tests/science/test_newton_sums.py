@@ -43,6 +43,7 @@ def units_of(state):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
+@pytest.mark.thorough("jax")
 def test_a_step_is_that_of_an_independent_hessian(backend, host):
     net = small.network(READ_OUT, NEWTON, backend=backend)
 

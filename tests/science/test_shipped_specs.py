@@ -88,6 +88,7 @@ def test_resistors_learn_three_digits_from_drops():
     assert accuracy[-1] > 0.8
 
 
+@pytest.mark.thorough
 def test_feedback_that_is_fixed_comes_to_point_along_the_gradient():
     pytest.importorskip("sklearn")
     feedback = {"learn": False, "init": {"type": "normal", "std": 0.5, "scale": "fan_in"}}
@@ -118,6 +119,7 @@ def test_the_memory_recalls_every_digit_from_its_upper_half():
     np.testing.assert_allclose(recalled, np.loadtxt(SPECS / "digits.csv", delimiter=","), atol=0.01)
 
 
+@pytest.mark.thorough
 def test_the_autoencoder_learns_to_give_its_input_back(digits):
     settings = digits | {"learning.epochs": 300, "record.trajectories": "none"}
     loss = clengine.run(SPECS / "mnist_autoencoder.yaml", set=settings)["test_loss"]

@@ -101,6 +101,7 @@ def changes_of_every_kind(p, free, positive, step):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
+@pytest.mark.thorough("jax")
 def test_each_entry_moves_by_the_mean_of_its_formula(backend):
     settings = EVERY_KIND | {"learning.optimizer.rate": 0.1, "learning.epochs": 2}
     result = clengine.run(SPEC, set=settings | {"record.weights": 1}, backend=backend)

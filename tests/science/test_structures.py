@@ -172,6 +172,7 @@ def states(result):
 
 @pytest.mark.parametrize("backend", ["numpy", "numba", "jax"])
 @pytest.mark.parametrize("declared", CLASSES)
+@pytest.mark.thorough("jax")
 def test_energy_and_force(declared, backend):
     step = {"dynamics": {"integrator": {"type": "euler", "dt": 0.01}, "duration": 0.01}}
     result = clengine.run(network(declared) | step, plugins=plugin(declared), backend=backend)
@@ -214,6 +215,7 @@ def test_solvers_find_the_minimum(declared, solver):
 
 
 @pytest.mark.parametrize("declared", CLASSES)
+@pytest.mark.thorough(but=["Ring", "Pooled"])
 def test_it_learns_and_its_result_serves(declared):
     spec = network(declared)
     spec["energy"]["teacher"] = {"type": "teacher_forcing", "group": "a"}
