@@ -125,8 +125,3 @@ class Colouring:
             colours[unit] = colour
             counts[colour] += 1
         return cls(np.array(colours), np.argsort(colours, kind="stable"), np.cumsum([0, *counts]))
-
-    @property
-    def places(self) -> np.ndarray:
-        """Of each unit, among those of its colour."""
-        return np.argsort(self.order) - self.starts[self.colours]

@@ -165,14 +165,14 @@ class Sampling:
         order = table("order", size + width, lambda each: np.resize(each.order, size + width))
         first = table("starts", size + 2, lambda each: each.starts)
         colours = table("colours", size, lambda each: each.colours).at(group.axis)
-        places = table("places", size, lambda each: each.places).at(group.axis)
         through_fields = self._through_fields(self._view(), group)
         with self.builder.loop("colour", count.at(0)) as colour:
             at = {group.axis: order.at(first.at(colour) + place)}
             view = replace(self._view(changing=group.name), through_fields=through_fields)
             gap = local_gap(self.lowering, view, group, at)
-            new = self.builder.copy("v", self._chosen(view, group, gap, threshold, at), (place,))
-            self.builder.assign(v, Where(colours - colour, v, new.buffer.at(places)))
+            new, old = self._chosen(view, group, gap, threshold, at), v.xreplace(at)
+            new = self.builder.copy("v", Where(colours.xreplace(at) - colour, old, new), (place,))
+            self.builder.assign(old, new)
 
     def _through_fields(self, view: View, group: Group) -> dict[str, Expr]:
         """Of a local group, that slope does not depend on its own units."""
