@@ -25,6 +25,7 @@ from clengine.plan.ir.statements import (
     Assign,
     Block,
     Buffer,
+    Logistic,
     Ref,
     Statement,
     reads,
@@ -78,6 +79,7 @@ class Nest:
             or statement.adds
             or self.is_transpose
             or (statement.over and self._would_spoil_tiles(statement, layout))
+            or (statement.over and self._would_slow_draws(layout))
             or streams(first, layout) != streams(statement, layout)
             or not reads([statement]).isdisjoint(writes(self.fused_reductions))
             or statement.target.buffer in reads(self.fused_reductions)
@@ -98,6 +100,14 @@ class Nest:
         """A tile has the registers for one sum."""
         sums = [statement for statement in self.statements if statement.over]
         return bool(sums) and any(is_dense_product(each, layout) for each in (*sums, total))
+
+    def _would_slow_draws(self, layout: Layout) -> bool:
+        """A draw is one long chain. In the narrow vectors of a sum, too few of them overlap."""
+        if self.vector is None or not any(each.value.has(Logistic) for each in self.statements):
+            return False
+        narrow = layout.width(self.vector.size, tuning.REGISTERS_WITH_FUNCTIONS)
+        wide = layout.width(self.vector.size, tuning.MOST_REGISTERS)
+        return narrow < min(wide, tuning.REGISTERS_WITH_FUNCTIONS * layout.native)
 
     def _can_fuse(self, statement: Assign, layout: Layout) -> bool:
         """Whether it reduces over the nest's one axis, into few enough sums."""
