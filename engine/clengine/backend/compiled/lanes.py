@@ -65,6 +65,16 @@ def _into(combine: Callable[[Vector, Vector], Vector], total: Vector, wide: Vect
     return reduce(combine, (Vector(wide.builder, [part]) for part in wide.parts), total)
 
 
+def all_or_none(condition: Vector, yes: Vector, no: Vector) -> Vector:
+    """`where` with one condition for all lanes.
+
+    With a mask, LLVM turns `x = where(c, y, x)` into a masked store, which is very slow on AMD's
+    processors without AVX-512.
+    """
+    (holds,) = condition.compare("!=", 0.0).lanes()
+    return yes.map(partial(yes.builder.select, holds), no)
+
+
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "below": partial(_truth, "<"),
     "at_most": partial(_truth, "<="),

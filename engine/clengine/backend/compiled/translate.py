@@ -313,6 +313,8 @@ class _Translator:
     def call(self, name: str, arguments: list[Any]) -> Any:
         if name in POLYNOMIALS and self.is_crowded:
             return self.spread(arguments, self.real)[0].out_of_line(name, lanes.FUNCTIONS[name])
+        if name == "where" and isinstance(arguments[0], Vector) and arguments[0].width == 1:
+            return lanes.all_or_none(arguments[0], *self.spread(arguments[1:], self.real))
         if name in lanes.FUNCTIONS:
             return lanes.FUNCTIONS[name](*self.spread(arguments, self.real))
         if name in lanes.OF_MIXED_WIDTHS:
