@@ -313,7 +313,7 @@ class _Translator:
     def call(self, name: str, arguments: list[Any]) -> Any:
         if name in POLYNOMIALS and self.is_crowded:
             return self.spread(arguments, self.real)[0].out_of_line(name, lanes.FUNCTIONS[name])
-        if name == "where" and isinstance(arguments[0], Vector) and arguments[0].width == 1:
+        if name == "where" and _is_one_for_many(*arguments):
             return lanes.all_or_none(arguments[0], *self.spread(arguments[1:], self.real))
         if name in lanes.FUNCTIONS:
             return lanes.FUNCTIONS[name](*self.spread(arguments, self.real))
@@ -328,6 +328,11 @@ class _Translator:
             is_first = self.builder.icmp_signed("<" if name == "earlier" else ">", a, b)
             return self.builder.select(is_first, a, b)
         return getattr(self.intrinsics, name)(*arguments)
+
+
+def _is_one_for_many(condition: Any, *choices: Any) -> bool:
+    are_wide = any(isinstance(each, Vector) and each.width > 1 for each in choices)
+    return are_wide and isinstance(condition, Vector) and condition.width == 1
 
 
 class _RoutineTranslator(_Translator):
